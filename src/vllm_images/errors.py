@@ -1,0 +1,59 @@
+"""Every failure that a user should read about. The command line catches these, once."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Failure(Exception):
+    """A check or a build failed."""
+
+    exit_code = 1
+
+
+class BadInput(Failure):
+    """A file or an argument is wrong."""
+
+    exit_code = 2
+
+
+class NotFound(BadInput):
+    """The image, release or file that was named does not exist."""
+
+
+class Unreachable(Failure):
+    """An engine, registry or index could not be reached, or refused."""
+
+    exit_code = 3
+
+
+class Where(NamedTuple):
+    file: Path
+    line: int
+
+    def __str__(self) -> str:
+        return f"{shown(self.file)}:{self.line}"
+
+    def error(self, cause: str) -> BadInput:
+        return BadInput(f"{self}: {cause}")
+
+
+def shown(path: Path) -> str:
+    """A path as the user would type it from here."""
+    return str(path).removeprefix(os.getcwd() + os.sep)
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    import difflib
+
+    by_lower = {each.lower(): each for each in known}
+    matches = difflib.get_close_matches(name.lower(), by_lower, 1, cutoff)
+    return by_lower[matches[0]] if matches else None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    match = nearest(name, known)
+    return f"; did you mean {match}?" if match else ""

@@ -1,0 +1,3 @@
+"""What goes into every image. Standard library only, Python 3.10 to 3.14, relative imports."""
+
+IMAGE_DIR = "/opt/vllm-images"

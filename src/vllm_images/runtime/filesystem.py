@@ -1,0 +1,48 @@
+"""An image's files by absolute path: the real disk in a container, or layers outside one."""
+
+from __future__ import annotations
+
+import os
+from typing import Protocol
+
+
+class Filesystem(Protocol):
+    """Every method follows symbolic links."""
+
+    def read(self, path: str) -> bytes | None: ...
+
+    def listdir(self, path: str) -> list[str]:
+        """Sorted names; none for what is not a directory."""
+
+    def is_file(self, path: str) -> bool: ...
+
+    def is_dir(self, path: str) -> bool: ...
+
+    def realpath(self, path: str) -> str: ...
+
+
+class Disk:
+    def read(self, path: str) -> bytes | None:
+        if not os.path.isfile(path):
+            return None
+        with open(path, "rb") as file:
+            return file.read()
+
+    def listdir(self, path: str) -> list[str]:
+        try:
+            return sorted(os.listdir(path))
+        except OSError:
+            return []
+
+    def is_file(self, path: str) -> bool:
+        return os.path.isfile(path)
+
+    def is_dir(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def realpath(self, path: str) -> str:
+        return os.path.realpath(path)
+
+
+def read_text(filesystem: Filesystem, path: str) -> str:
+    return (filesystem.read(path) or b"").decode("utf-8", "replace")

@@ -1,0 +1,110 @@
+"""Which Python a command runs on and where that Python imports from, read from files alone."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from posixpath import basename, dirname, join, normpath
+
+from .filesystem import Filesystem, read_text
+
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+Environment = Mapping[str, str]
+
+
+@dataclass
+class ImportPaths:
+    directories: list[str] = field(default_factory=list)  # sys.path, less the standard library
+    sites: list[str] = field(default_factory=list)  # where packages get installed
+    hooked: dict[str, str] = field(default_factory=dict)  # packages that an import hook finds
+
+
+def programs(filesystem: Filesystem, env: Environment, name: str) -> list[str]:
+    """Each program of this name on PATH, the one that would run first."""
+    folders = [folder for folder in env.get("PATH", DEFAULT_PATH).split(":") if folder[:1] == "/"]
+    return [join(folder, name) for folder in folders if filesystem.is_file(join(folder, name))]
+
+
+def python_of(filesystem: Filesystem, env: Environment, command: str) -> str | None:
+    """The interpreter of a console script, or None for a wrapper that hides it."""
+    first, second, *_ = [*read_text(filesystem, command).split("\n", 2), ""]
+    words = first[2:].split() if first.startswith("#!") else []
+    if second.startswith("'''exec'"):  # how pip and uv write a long or relocatable path
+        match = re.search(r"""([^\s"']*python[\d.]*t?)["']? """, second)
+        if match:
+            return join(dirname(filesystem.realpath(command)), match[1])
+    python = next((word for word in words if basename(word).startswith("python")), None)
+    if python and not python.startswith("/"):
+        return next(iter(programs(filesystem, env, python)), None)
+    return python
+
+
+def home_of(filesystem: Filesystem, env: Environment, user: str) -> str:
+    account = user.partition(":")[0] or "0"
+    for line in read_text(filesystem, "/etc/passwd").splitlines():
+        fields = line.split(":")
+        if len(fields) > 5 and account in (fields[0], fields[2]):
+            return env.get("HOME") or fields[5]
+    return env.get("HOME") or "/"
+
+
+def import_paths(filesystem: Filesystem, env: Environment, python: str) -> ImportPaths:
+    """What `site` would work out. The environment must hold HOME."""
+    real = filesystem.realpath(python)
+    venv = dirname(dirname(python))
+    settings = dict(re.findall(r"(?m)^(\S+) *= *(.*?)\s*$", read_text(filesystem, f"{venv}/pyvenv.cfg")))
+    prefix = env.get("PYTHONHOME") or dirname(settings.get("home") or dirname(real))
+    version = _version_folder(filesystem, real, venv if settings else prefix)
+    own = [f"{venv}/{lib}/{version}/site-packages" for lib in ("lib", "lib64") if settings]
+    user, system = [], []
+    if settings.get("include-system-site-packages", "true").lower() == "true":
+        system = _system_sites(filesystem, prefix, version)
+        if not env.get("PYTHONNOUSERSITE"):
+            base = env.get("PYTHONUSERBASE") or join(env["HOME"], ".local")
+            user = [f"{base}/lib/{version}/site-packages"]
+    paths = ImportPaths([each for each in env.get("PYTHONPATH", "").split(":") if each[:1] == "/"])
+    paths.sites = [normpath(site) for site in own + system]
+    for site in filter(filesystem.is_dir, map(normpath, own + user + system)):
+        _add_site(filesystem, site, paths)
+    return paths
+
+
+def _version_folder(filesystem: Filesystem, real_python: str, prefix: str) -> str:
+    pattern = re.compile(r"python3\.\d+t?")
+    if pattern.fullmatch(basename(real_python)):
+        return basename(real_python)
+    folders = [name for name in filesystem.listdir(join(prefix, "lib")) if pattern.fullmatch(name)]
+    return max(folders, key=lambda name: (len(name), name), default="python3")
+
+
+def _system_sites(filesystem: Filesystem, prefix: str, version: str) -> list[str]:
+    if "dist-packages" in read_text(filesystem, join(prefix, f"lib/{version}/site.py")):  # Debian
+        folders = [f"local/lib/{version}", "lib/python3", f"lib/{version}"]
+        return [join(prefix, folder, "dist-packages") for folder in folders]
+    libs = ["lib"]
+    if filesystem.is_file(join(prefix, f"lib64/{version}/site.py")):  # Fedora and its kin
+        libs = ["local/lib64", "local/lib", "lib64", "lib"]
+    return [join(prefix, lib, version, "site-packages") for lib in libs]
+
+
+def _add_site(filesystem: Filesystem, site: str, paths: ImportPaths) -> None:
+    paths.directories.append(site)
+    for name in filesystem.listdir(site):
+        if not name.endswith(".pth") or name.startswith("."):
+            continue
+        for line in read_text(filesystem, join(site, name)).splitlines():
+            if finder := re.match(r"import (__editable___\w+)", line):
+                source = read_text(filesystem, join(site, finder[1] + ".py"))
+                paths.hooked = _editable_mapping(source) | paths.hooked
+            elif line.strip() and not line.startswith(("#", "import ", "import\t")):
+                paths.directories.append(normpath(join(site, line.rstrip())))
+
+
+def _editable_mapping(finder_source: str) -> dict[str, str]:
+    match = re.search(r"(?m)^MAPPING\b[^=]*= *(\{.*\})\s*$", finder_source)
+    try:
+        return dict(ast.literal_eval(match[1])) if match else {}
+    except (SyntaxError, ValueError, TypeError):
+        return {}

@@ -1,0 +1,80 @@
+"""/opt/vllm-images/serve: work out the command, then become it."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` costs a millisecond for its enums
+import json
+import os
+
+from . import argv, endpoint, environment
+from .argv import UsageError
+from .environment import note
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+_HERE = os.path.dirname(os.path.dirname(__file__))
+
+
+def main(arguments: list[str]) -> int:
+    # As PID 1 this process would otherwise ignore a `docker stop` that comes before the exec.
+    _signal.signal(_signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    image = read_json("image.json")
+    print_only = "--print-command" in arguments
+    try:
+        env = environment.prepare(dict(os.environ), image["source"], image["plugins"])
+        arguments = [each for each in arguments if each != "--print-command"]
+        command = _program(image, arguments, env) or _server(image, arguments, env, print_only)
+        if print_only:
+            print(json.dumps(command))
+            return 0
+        for name in ("SIGPIPE", "SIGXFSZ"):  # Python ignores these, and exec would pass that on
+            _signal.signal(getattr(_signal, name), _signal.SIG_DFL)
+        program = environment.which(command[0], env)
+        if program is None:
+            note(f"{command[0]} is not on PATH")
+            return 127
+        os.execve(program, command, env)
+    except (UsageError, OSError) as error:
+        note(str(error))
+        return 2
+
+
+def read_json(name: str) -> dict[str, Any]:
+    with open(os.path.join(_HERE, name), encoding="utf-8") as file:
+        return dict(json.load(file))
+
+
+def _program(image: Mapping[str, Any], arguments: list[str], env: Mapping[str, str]) -> list[str]:
+    """The command, if it is anything but `vllm serve`."""
+    first = arguments[0] if arguments else "-"
+    serves = image["model"] and (first == "serve" or _is_vllm_serve(arguments))
+    if not serves and not first.startswith("-") and environment.which(first, env):
+        return arguments
+    return [*image["command"], *arguments] if not image["model"] else []
+
+
+def _server(
+    image: Mapping[str, Any], arguments: list[str], env: Mapping[str, str], print_only: bool
+) -> list[str]:
+    while arguments[:1] == ["serve"] or _is_vllm_serve(arguments):
+        arguments = arguments[1:]
+    model, flags = argv.override(image["model"], image["flags"], arguments, _config_file)
+    if not print_only:
+        environment.warn_of_small_shm(flags)
+        environment.warn_of_shadows(env, read_json("record.json"))
+        endpoint.save(flags, _config_file(flags["config"]) if "config" in flags else {})
+        note("starting " + json.dumps(argv.serve_argv(model, argv.masked(flags))))
+    return argv.serve_argv(model, flags)
+
+
+def _is_vllm_serve(arguments: list[str]) -> bool:
+    return arguments[1:2] == ["serve"] and os.path.basename(arguments[0]) == "vllm"
+
+
+def _config_file(path: str) -> Mapping[str, Any]:
+    from .configfile import ConfigFile
+
+    return ConfigFile(path)

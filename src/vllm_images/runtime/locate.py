@@ -1,0 +1,154 @@
+"""Find the copy of each package that will serve, without importing it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from posixpath import basename, dirname, join
+
+from .conditions import import_name
+from .filesystem import Filesystem, read_text
+from .interpreter import Environment, ImportPaths, import_paths, programs, python_of
+from .plugins import is_plugin_path
+from .tree import Changes
+
+
+class LocateError(Exception):
+    """It cannot be known which files would serve."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """What the serving Python has of the packages that were asked about. Plain JSON values."""
+
+    python: str
+    command: str | None
+    install_dir: str
+    roots: dict[str, str | None]
+    versions: dict[str, str]
+    plugins: list[str]  # packages that extend vLLM through its entry points
+    warnings: list[str]
+
+
+def survey(
+    filesystem: Filesystem,
+    env: Environment,
+    packages: Iterable[str],
+    ask: Callable[[str], ImportPaths] | None = None,
+) -> Site:
+    """`ask` gets import paths from the interpreter itself, where one can be run."""
+    command, python, certain = serving_python(filesystem, env)
+    paths = ask(python) if ask else import_paths(filesystem, env, python)
+    versions, plugins = distributions(filesystem, paths.directories)
+    other_pythons = [*programs(filesystem, env, "python3"), "/usr/bin/python3"]
+    elsewhere = [
+        import_paths(filesystem, env, other)
+        for other in dict.fromkeys(other_pythons)
+        if other != python and filesystem.is_file(other)
+    ]
+    roots: dict[str, str | None] = {}
+    warnings = []
+    for name in sorted({*packages, *plugins}):
+        roots[name] = root = next(iter(_copies(filesystem, paths, name)), None)
+        copies = {copy for each in (paths, *elsewhere) for copy in _copies(filesystem, each, name)}
+        others = ", ".join(sorted(copies - {root}))
+        if others and not certain:
+            raise LocateError(f"cannot tell which Python {command} runs; {name} is also in {others}")
+        if others and not is_plugin_path(name):
+            warnings.append(f"another copy of {name} does not serve and is not patched: {others}")
+    existing = [site for site in paths.sites if filesystem.is_dir(site)]
+    install_dir = filesystem.realpath((existing or paths.sites)[0])
+    versions = {name: version for name, version in versions.items() if name in roots}
+    return Site(python, command, install_dir, roots, versions, plugins, warnings)
+
+
+def serving_python(filesystem: Filesystem, env: Environment) -> tuple[str | None, str, bool]:
+    """The `vllm` command, its Python, and whether that is certain."""
+    command = next(iter(programs(filesystem, env, "vllm")), None)
+    python = python_of(filesystem, env, command) if command else None
+    if python and filesystem.is_file(python):
+        return command, python, True
+    on_path = programs(filesystem, env, "python3")
+    if not on_path:
+        raise LocateError("the base has no python3 on its PATH")
+    return command, on_path[0], command is None
+
+
+def distributions(filesystem: Filesystem, folders: Iterable[str]) -> tuple[dict[str, str], list[str]]:
+    """Installed versions by normalised name, and the packages that are vLLM plugins."""
+    versions: dict[str, str] = {}
+    plugins: set[str] = set()
+    for folder in folders:
+        for entry in filesystem.listdir(folder):
+            match = re.fullmatch(r"([^-]+)-([^-]+?)(-py[\d.]+)?\.(dist|egg)-info", entry)
+            if match:
+                versions.setdefault(import_name(match[1]), match[2])
+            if entry.endswith((".dist-info", ".egg-info")):
+                entry_points = read_text(filesystem, join(folder, entry, "entry_points.txt"))
+                plugins.update(plugin_packages(entry_points))
+    return versions, sorted(plugins)
+
+
+def plugin_packages(entry_points: str) -> set[str]:
+    groups = re.findall(r"(?ms)^\[vllm\.\w+\](.*?)(?=^\[|\Z)", entry_points)
+    return {name for group in groups for name in re.findall(r"= *(\w+)", group)} - {"vllm"}
+
+
+class Installed:
+    """The tree of a site's serving packages."""
+
+    def __init__(self, filesystem: Filesystem, site: Site) -> None:
+        self.filesystem = filesystem
+        self.site = site
+
+    def read(self, path: str) -> bytes | None:
+        place = self.place(path)
+        return self.filesystem.read(place) if place else None
+
+    def has_package(self, name: str) -> bool | None:
+        return self.site.roots[name] is not None if name in self.site.roots else None
+
+    def version(self, distribution: str) -> str | None:
+        return self.site.versions.get(distribution)
+
+    def place(self, path: str) -> str | None:
+        package, _, rest = path.partition("/")
+        root = self.site.roots.get(package)
+        if root:
+            return join(root, rest)
+        return join(self.site.install_dir, path) if is_plugin_path(path) else None
+
+    def writes(self, changes: Changes, env: Environment) -> Changes:
+        """The changes by absolute path, with the removal of bytecode that would outlive them."""
+        writes: Changes = {}
+        for path, content in changes.items():
+            place = self.place(path)
+            if place is None:
+                raise LocateError(f"{path} is in no installed package")
+            writes[place if content is None else self.filesystem.realpath(place)] = content
+            if place.endswith(".py"):
+                writes.update(dict.fromkeys(self._bytecode(place, env)))
+        return writes
+
+    def _bytecode(self, source: str, env: Environment) -> list[str]:
+        folder, stem = dirname(source), basename(source).removesuffix("py")
+        caches = [folder, join(folder, "__pycache__")]
+        if env.get("PYTHONPYCACHEPREFIX"):
+            caches.append(env["PYTHONPYCACHEPREFIX"] + folder)
+        return [
+            join(self.filesystem.realpath(cache), name)
+            for cache in caches
+            for name in self.filesystem.listdir(cache)
+            if name.startswith(stem) and name.endswith(".pyc")
+        ]
+
+
+def _copies(filesystem: Filesystem, paths: ImportPaths, name: str) -> list[str]:
+    """Most preferred first. A folder with no __init__.py, such as a checkout's top, comes last."""
+    folders = [join(directory, name) for directory in paths.directories]
+    regular = [folder for folder in folders if filesystem.is_file(join(folder, "__init__.py"))]
+    if name in paths.hooked:
+        regular.append(paths.hooked[name])
+    found = regular or [folder for folder in folders if filesystem.is_dir(folder)]
+    return list(dict.fromkeys(map(filesystem.realpath, found)))

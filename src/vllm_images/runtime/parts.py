@@ -1,0 +1,79 @@
+"""One part of a patch (an edit, a file's diff, a whole file) against the tree.
+
+Each function returns the changes that the part needs, returns nothing if it is already
+there, or raises Drift.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+from .textdiff import nearest_source
+from .tree import Changes, Tree, to_bytes, to_text
+
+Part = dict[str, Any]
+Span = tuple[int, int]
+
+
+class Drift(Exception):
+    """The source is neither what the part expects nor what it would make."""
+
+
+def edit(part: Part, tree: Tree) -> Changes:
+    path, find, replace = part["file"], part["find"], part["replace"]
+    text = read_text(path, tree)
+    if uses_crlf(text) and "\r" not in find:
+        find, replace = find.replace("\n", "\r\n"), replace.replace("\n", "\r\n")
+    span = span_to_replace(_spans(text, find), _spans(text, replace), path, text, find)
+    return {path: to_bytes(text[: span[0]] + replace + text[span[1] :])} if span else {}
+
+
+def whole_file(part: Part, tree: Tree) -> Changes:
+    path, content, expected = part["file"], to_bytes(part["content"]), part.get("replaces")
+    current = tree.read(path)
+    if current == content:
+        return {}
+    found = None if current is None else hashlib.sha256(current).hexdigest()
+    if found == expected:
+        return {path: content}
+    if found is None:
+        raise Drift(f"{path} does not exist")
+    if expected is None:
+        raise Drift(f"{path} already exists with other content (sha256 {found})")
+    raise Drift(f"{path} has sha256 {found}, but the patch replaces {expected}")
+
+
+def span_to_replace(
+    anchors: list[Span], results: list[Span], path: str, text: str, expected: str
+) -> Span | None:
+    """The anchor's one place, or None if the result occurs once with no anchor outside it."""
+    if len(results) == 1 and all(results[0][0] <= a and b <= results[0][1] for a, b in anchors):
+        return None
+    if len(anchors) == 1:
+        return anchors[0]
+    if anchors:
+        first_line = expected.strip().partition("\n")[0]
+        raise Drift(f"{path} has the anchor {len(anchors)} times, not once: {first_line}")
+    raise Drift(f"{path} lacks the anchor; nearest:\n{nearest_source(path, text, expected)}")
+
+
+def read_text(path: str, tree: Tree) -> str:
+    content = tree.read(path)
+    if content is None:
+        raise Drift(f"{path} does not exist")
+    return to_text(content)
+
+
+def uses_crlf(text: str) -> bool:
+    return 0 < text.count("\r\n") == text.count("\n")
+
+
+def _spans(text: str, needle: str) -> list[Span]:
+    """Every occurrence, overlapping ones too, which str.count misses."""
+    spans = []
+    at = text.find(needle)
+    while at >= 0:
+        spans.append((at, at + len(needle)))
+        at = text.find(needle, at + 1)
+    return spans

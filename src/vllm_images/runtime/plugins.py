@@ -1,0 +1,56 @@
+"""The files that make a `plugin` patch an installed vLLM plugin."""
+
+from __future__ import annotations
+
+import ast
+
+from .parts import Part
+
+_PREFIX = "vllm_images_plugin_"
+
+# vLLM only logs an entry point that fails to import, and goes on unpatched. So the entry
+# point is this module, which cannot fail to import, and which stops the process instead.
+_LOADER = """\
+def register():
+    try:
+        from . import plugin
+
+        plugin.register()
+    except Exception as error:
+        import traceback
+
+        traceback.print_exc()
+        raise SystemExit(f"vllm-images: {__name__} failed to load: {error!r}") from error
+"""
+
+
+def module_name(patch_name: str) -> str:
+    """Also the entry point's name, by which VLLM_PLUGINS knows it."""
+    return _PREFIX + patch_name.replace("-", "_").replace(".", "_")
+
+
+def plugin_files(patch_name: str, source: str) -> list[Part]:
+    module = module_name(patch_name)
+    info = f"{module}-0.dist-info"
+    files = {
+        f"{module}/__init__.py": _LOADER,
+        f"{module}/plugin.py": source,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {module}\nVersion: 0\n",
+        f"{info}/entry_points.txt": f"[vllm.general_plugins]\n{module} = {module}:register\n",
+    }
+    return [{"file": path, "content": content} for path, content in files.items()]
+
+
+def is_plugin_path(path: str) -> bool:
+    return path.startswith(_PREFIX)
+
+
+def defines_register(source: str) -> bool:
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.FunctionDef) and node.name == "register":
+            return True
+        if isinstance(node, ast.alias) and (node.asname or node.name) == "register":
+            return True
+        if isinstance(node, ast.Name) and node.id == "register":
+            return True
+    return False

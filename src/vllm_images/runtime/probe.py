@@ -1,0 +1,96 @@
+"""/opt/vllm-images/probe: the image's half of `verify`. The only code that imports vLLM."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import importlib
+import importlib.metadata
+import io
+import json
+import os
+import subprocess
+import sys
+from typing import Any
+
+from . import IMAGE_DIR
+from .argv import SPECULATIVE
+from .environment import which
+from .filesystem import Disk
+from .launch import read_json
+from .locate import serving_python
+
+RESULT_MARK = "vllm-images-probe: "
+
+
+def main(arguments: list[str]) -> int:
+    if not arguments:  # start again on the serving Python, with its site-packages
+        python = serving_python(Disk(), os.environ)[1]
+        os.execv(python, [python, "-B", sys.argv[0], "serving"])
+    image = read_json("image.json")
+    results = []
+    for name, test in (("patches", _patches), ("plugins", _plugins), ("command", _command)):
+        try:
+            results.append({"name": name, "ok": True, "detail": test(image)})
+        except (Exception, SystemExit) as error:
+            results.append({"name": name, "ok": False, "detail": f"{type(error).__name__}: {error}"})
+    print("\n" + RESULT_MARK + json.dumps(results), flush=True)
+    return 0
+
+
+def serve_parser() -> Any:
+    """vLLM's own parser for `vllm serve`, on a machine that may have no accelerator."""
+    _choose_platform()
+    serve = importlib.import_module("vllm.entrypoints.cli.serve")
+    try:
+        utilities = importlib.import_module("vllm.utils.argparse_utils")
+    except ImportError:
+        utilities = importlib.import_module("vllm.utils")
+    parser = utilities.FlexibleArgumentParser(prog="vllm")
+    serve.ServeSubcommand().subparser_init(parser.add_subparsers(dest="subparser"))
+    return parser
+
+
+def _choose_platform() -> None:
+    platforms: Any = importlib.import_module("vllm.platforms")
+    if not platforms.current_platform.device_type:
+        platforms.current_platform = importlib.import_module("vllm.platforms.cpu").CpuPlatform()
+
+
+def _patches(image: dict[str, Any]) -> str:
+    command = [f"{IMAGE_DIR}/patch", "confirm", *(patch["name"] for patch in image["patches"])]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(done.stderr.strip())
+    return done.stdout.strip()
+
+
+def _plugins(image: dict[str, Any]) -> str:
+    applied = [name for name in image["plugins"] if f"{name}/plugin.py" in read_json("record.json")["files"]]
+    if applied:
+        _choose_platform()
+    entry_points = importlib.metadata.entry_points(group="vllm.general_plugins")
+    for name in applied:
+        entry_points[name].load()()
+    return f"loaded {', '.join(applied)}" if applied else "none to load"
+
+
+def _command(image: dict[str, Any]) -> str:
+    program, *arguments = image["command"]
+    if which(program, os.environ) is None:
+        raise FileNotFoundError(f"{program} is not on PATH")
+    if not image["model"]:
+        return f"{program} is on PATH"
+    parser, complaint = serve_parser(), io.StringIO()
+    try:
+        with contextlib.redirect_stderr(complaint):
+            parsed = parser.parse_args(arguments)
+    except SystemExit:
+        raise ValueError(complaint.getvalue().strip().rpartition("error: ")[2]) from None
+    importlib.import_module("vllm.entrypoints.cli.serve").ServeSubcommand().validate(parsed)
+    # The parser takes any JSON here; a wrong key would fail only once the engine starts.
+    config = importlib.import_module("vllm.config").SpeculativeConfig
+    known = {field.name for field in dataclasses.fields(config)}
+    if unknown := sorted(set(image["flags"].get(SPECULATIVE, {})) - known):
+        raise ValueError(f"SpeculativeConfig has no {', '.join(unknown)}")
+    return "vLLM's parser accepts the baked command"

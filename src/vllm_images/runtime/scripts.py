@@ -1,0 +1,115 @@
+"""Run someone's own check/apply script, unmodified, and learn what it changed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import zlib
+from collections.abc import Iterator
+
+from .engine import Patch, Verdict, compile_error
+from .locate import Installed
+from .tree import Changes
+
+_LARGEST_DIFFED = 2 << 20
+_TRACEBACK = "Traceback (most recent call last):"
+_BINARY = b"\0"
+
+Snapshot = dict[str, tuple[tuple[int, int, int], bytes]]
+
+
+class _Crash(Exception):
+    pass
+
+
+def run_script(patch: Patch, folder: str, tree: Installed) -> Verdict:
+    """Check, apply if needed, check again. The tree must know every installed package."""
+    name = patch["name"]
+    try:
+        state, output = _check(patch, folder, tree)
+        if state != "needed":
+            return Verdict(name, state, output, retire=state == "present")
+        old = _snapshot(tree, {})
+        code, output = _run(patch, "apply", folder, tree)
+        if code:
+            raise _Crash(f"apply exited {code}\n{output}")
+        state, output = _check(patch, folder, tree)
+        if state != "present":
+            raise _Crash(f"after apply, check says `{state}`, not `present`\n{output}")
+    except _Crash as crash:
+        return Verdict(name, "error", str(crash).strip())
+    new = _snapshot(tree, old)
+    changes: Changes = {}
+    before: Changes = {}
+    for path in sorted(old.keys() | new.keys()):
+        if old.get(path) != new.get(path):
+            was, now = zlib.decompress(old[path][1]) if path in old else None, tree.read(path)
+            if was != now:
+                before[path], changes[path] = was, now
+    if not changes:
+        return Verdict(name, "error", "apply exited 0 and changed no installed package")
+    error = compile_error(changes, before)
+    return Verdict(name, "error", error) if error else Verdict(name, "needed", "", changes, before)
+
+
+def _check(patch: Patch, folder: str, tree: Installed) -> tuple[str, str]:
+    code, output = _run(patch, "check", folder, tree)
+    states = {number: state for state, number in patch["script"]["exit"].items()}
+    # Python exits 1 on an uncaught exception, which many scripts also use for "needed".
+    if code not in states or (code == 1 and (_TRACEBACK in output or "SyntaxError: " in output)):
+        raise _Crash(f"check crashed with exit code {code}\n{output}")
+    return states[code], output
+
+
+def _run(patch: Patch, step: str, folder: str, tree: Installed) -> tuple[int, str]:
+    script, python = patch["script"], tree.site.python
+    target = tree.place(script["target"]) if "target" in script else None
+    arguments = [each.replace("{target}", target or "") for each in script[step]]
+    program = "bash" if script["path"].endswith(".sh") else python
+    path = f"{os.path.dirname(python)}:{os.environ.get('PATH', '')}"
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            [program, os.path.join(folder, script["path"]), *arguments],
+            cwd=folder,
+            env={**os.environ, "PATH": path, "PYTHONDONTWRITEBYTECODE": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            code = process.wait(script["timeout"])
+        except subprocess.TimeoutExpired:
+            raise _Crash(f"{step} ran past its time limit of {script['timeout']} s") from None
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        log.seek(max(log.seek(0, os.SEEK_END) - 8000, 0))
+        return code, log.read().decode("utf-8", "replace").strip()
+
+
+def _snapshot(tree: Installed, known: Snapshot) -> Snapshot:
+    """Each installed file's identity, with its text so that a change can be shown as a diff."""
+    snapshot: Snapshot = {}
+    for path, place in _files(tree):
+        status = os.stat(place)
+        identity = (status.st_ino, status.st_size, status.st_ctime_ns)
+        text = _BINARY
+        if not known and status.st_size <= _LARGEST_DIFFED and not place.endswith(".so"):
+            text = tree.filesystem.read(place) or b""
+        unchanged = path in known and known[path][0] == identity
+        snapshot[path] = known[path] if unchanged else (identity, zlib.compress(text, 1))
+    return snapshot
+
+
+def _files(tree: Installed) -> Iterator[tuple[str, str]]:
+    for package, root in tree.site.roots.items():
+        for folder, subfolders, names in os.walk(root) if root else ():
+            subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+            for place in (os.path.join(folder, name) for name in names):
+                if os.path.isfile(place):
+                    yield package + place[len(root or "") :], place

@@ -1,0 +1,134 @@
+"""The Dockerfile's steps: /opt/vllm-images/patch user | install | check | apply | confirm."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from . import IMAGE_DIR, container, overlays
+from .engine import Patch, Verdict, content_hash, judge, judge_conditions, judge_stack, packages_needed
+from .filesystem import Disk
+from .interpreter import import_paths
+from .locate import Installed, LocateError, serving_python
+from .record import make_record, read_record, record_files, report
+from .scripts import run_script
+
+
+class StepFailed(Exception):
+    pass
+
+
+def main(arguments: list[str]) -> int:
+    step, *names = arguments
+    try:
+        if step == "user":
+            _require_known_user()
+            return 0
+        env = container.serving_environment()
+        python = serving_python(Disk(), env)[1]
+        if os.path.realpath(python) != os.path.realpath(sys.executable):
+            # Only the serving Python can say what compiles.
+            os.execv(python, [python, "-I", "-S", "-B", sys.argv[0], *arguments])
+        if step == "install":
+            if problem := overlays.install(f"{IMAGE_DIR}/install", python, env):
+                raise StepFailed(problem)
+        else:
+            {"check": check, "apply": apply, "confirm": confirm}[step]([_load(n) for n in names])
+    except (StepFailed, LocateError, OSError) as error:
+        print(f"vllm-images: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def check(patches: list[Patch]) -> None:
+    tree = _locate(patches)
+    for name in sorted(packages_needed(patches)):
+        if root := tree.site.roots[name]:
+            print(f"{name} serves from {root}")
+    for warning in tree.site.warnings:
+        print(f"warning: {warning}")
+    verdicts, _ = judge_stack(patches, tree, read_record(Disk()))
+    if _has_script(patches) and any(verdict.failed for verdict in verdicts):
+        verdicts = _apply_in_turn(patches, tree)  # no image comes of this; it completes the report
+    _report(patches, verdicts, allow_unchecked=_has_script(patches))
+
+
+def apply(patches: list[Patch]) -> None:
+    tree, earlier = _locate(patches), read_record(Disk())
+    if _has_script(patches):
+        verdicts = _apply_in_turn(patches, tree)
+        _report(patches, verdicts)
+    else:
+        verdicts, patched = judge_stack(patches, tree, earlier)
+        _report(patches, verdicts)
+        container.write_all(tree.writes(patched.changes, os.environ))
+    container.write_all(dict(record_files(make_record(patches, verdicts, tree.site, earlier))))
+
+
+def confirm(patches: list[Patch]) -> None:
+    """In a later container: a VOLUME or a later step may have undone what apply wrote."""
+    record = read_record(Disk())
+    if record is None:
+        raise StepFailed("the image has no record of its patches")
+    changed = {path.partition("/")[0] for path in record["files"]}
+    tree = container.installed(packages_needed(patches) | changed)
+    lost = [path for path, sha in record["files"].items() if content_hash(tree.read(path)) != sha]
+    if lost:
+        raise StepFailed(f"these files no longer serve as they were patched: {', '.join(lost)}")
+    verdicts = [
+        Verdict(patch["name"], "present") if "script" in patch else judge(patch, tree, record)
+        for patch in patches
+    ]
+    if any(verdict.state != "present" for verdict in verdicts):
+        raise StepFailed(f"not every patch is present:\n{report(patches, verdicts)}")
+    print(f"confirmed: {len(patches)} of {len(patches)} patches are present")
+
+
+def _apply_in_turn(patches: list[Patch], tree: Installed) -> list[Verdict]:
+    """A script sees only the disk, so each patch is written before the next is judged."""
+    record, verdicts = read_record(Disk()), []
+    for patch in patches:
+        if "script" in patch:
+            settled = judge_conditions(patch, tree, record)
+            verdict = settled or run_script(patch, f"{IMAGE_DIR}/patches/{patch['name']}", tree)
+        else:
+            verdict = judge(patch, tree, record)
+        container.write_all(tree.writes(verdict.changes, os.environ))
+        verdicts.append(verdict)
+    return verdicts
+
+
+def _locate(patches: list[Patch]) -> Installed:
+    names = packages_needed(patches)
+    if _has_script(patches):  # it may change any package
+        env = container.serving_environment()
+        paths = import_paths(Disk(), env, serving_python(Disk(), env)[1])
+        found = (name for folder in paths.directories for name in Disk().listdir(folder))
+        names |= {name for name in (*found, *paths.hooked) if name.isidentifier()} - {"__pycache__"}
+    return container.installed(names)
+
+
+def _report(patches: list[Patch], verdicts: list[Verdict], allow_unchecked: bool = False) -> None:
+    print(report(patches, verdicts) or "no patches", flush=True)
+    good = ("needed", "present", "unchecked") if allow_unchecked else ("needed", "present")
+    bad = [f"{each.name} is {each.state}" for each in verdicts if each.state not in good]
+    if bad:
+        raise StepFailed(", ".join(bad))
+
+
+def _require_known_user() -> None:
+    if not os.environ.get("BASE_USER") and (os.getuid(), os.getgid()) != (0, 0):
+        raise StepFailed(
+            f"the base runs as {os.getuid()}:{os.getgid()}, and a Dockerfile cannot read its USER. "
+            "Pass it as --build-arg BASE_USER=..., or build with `vllm-images build`"
+        )
+
+
+def _has_script(patches: list[Patch]) -> bool:
+    return any("script" in patch for patch in patches)
+
+
+def _load(name: str) -> Patch:
+    with open(f"{IMAGE_DIR}/patches/{name}.json", encoding="utf-8") as file:
+        return dict(json.load(file))

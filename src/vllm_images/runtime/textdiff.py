@@ -1,0 +1,54 @@
+"""Diffs for people to read: what a patch changed, and what a drifted file has now."""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+
+from .tree import split_lines, to_text
+
+_CANDIDATE_LINES = 5
+_SHOWN_LINES = 30
+
+
+def blob_id(content: bytes | None) -> str:
+    """Git's name for a file's content, as on a diff's `index` line."""
+    if content is None:
+        return "0" * 40
+    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
+
+
+def file_diff(path: str, before: bytes | None, after: bytes | None) -> str:
+    """One file's change, in git's format."""
+    header = f"diff --git a/{path} b/{path}\n"
+    if before is None or after is None:
+        header += f"{'new' if before is None else 'deleted'} file mode 100644\n"
+    header += f"index {blob_id(before)[:12]}..{blob_id(after)[:12]}\n"
+    if b"\0" in (before or b"") + (after or b""):
+        return f"{header}Binary files a/{path} and b/{path} differ\n"
+    lines = difflib.unified_diff(
+        split_lines(to_text(before or b"")),
+        split_lines(to_text(after or b"")),
+        "/dev/null" if before is None else f"a/{path}",
+        "/dev/null" if after is None else f"b/{path}",
+    )
+    unended = "\n\\ No newline at end of file\n"
+    return header + "".join(line if line.endswith("\n") else line + unended for line in lines)
+
+
+def nearest_source(path: str, text: str, expected: str) -> str:
+    """A small diff from the expected text to the lines of the file most like it."""
+    lines, wanted = text.split("\n"), expected.strip("\n").split("\n")
+    stripped = [line.strip() for line in lines]
+    starts = {0}
+    for offset, line in sorted(enumerate(wanted), key=lambda item: -len(item[1]))[:3]:
+        alike = set(difflib.get_close_matches(line.strip(), set(stripped), _CANDIDATE_LINES, 0.5))
+        starts |= {max(at - offset, 0) for at, found in enumerate(stripped) if found in alike}
+
+    def likeness(start: int) -> float:
+        window = "\n".join(lines[start : start + len(wanted)])
+        return difflib.SequenceMatcher(None, expected[:600], window[:600], autojunk=False).ratio()
+
+    start = max(sorted(starts)[:200], key=likeness)
+    body = list(difflib.unified_diff(wanted, lines[start : start + len(wanted)], lineterm=""))[3:]
+    return "\n".join(["--- expected", f"+++ {path}:{start + 1}", *body[:_SHOWN_LINES]])

@@ -1,0 +1,55 @@
+"""The view of installed packages that patches and checks work on."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+# New contents by package path; None deletes the file.
+Changes = dict[str, bytes | None]
+
+
+class Tree(Protocol):
+    """Read-only files, by paths that start with an import name: vllm/envs.py."""
+
+    def read(self, path: str) -> bytes | None: ...
+
+    def has_package(self, name: str) -> bool | None:
+        """None where this source cannot tell, as a wheel cannot about other packages."""
+
+    def version(self, distribution: str) -> str | None: ...
+
+
+class Overlay:
+    """A tree as it would be after some changes."""
+
+    def __init__(self, base: Tree, changes: Changes | None = None) -> None:
+        self.base = base
+        self.changes: Changes = dict(changes or {})
+
+    def read(self, path: str) -> bytes | None:
+        return self.changes[path] if path in self.changes else self.base.read(path)
+
+    def has_package(self, name: str) -> bool | None:
+        return self.base.has_package(name)
+
+    def version(self, distribution: str) -> str | None:
+        return self.base.version(distribution)
+
+
+def package_of(path: str) -> str:
+    return path.partition("/")[0]
+
+
+def to_text(data: bytes) -> str:
+    """Decode so that to_bytes gives back the same bytes, whatever they are."""
+    return data.decode("utf-8", "surrogateescape")
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def split_lines(text: str) -> list[str]:
+    """Lines with their ends. Unlike str.splitlines, only a line feed ends one."""
+    *whole, rest = text.split("\n")
+    return [line + "\n" for line in whole] + ([rest] if rest else [])
