@@ -1,0 +1,1 @@
+"""Image references, registries, layers and archives. Knows nothing of vLLM."""

@@ -1,0 +1,96 @@
+"""Image archives: write one that is both an OCI layout and `docker load` input; read Docker's."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tarfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from vllm_images import atomic
+from vllm_images.oci.image import CHUNK, INDEX, LAYER, Blob, Image, canonical_json, make_manifest
+from vllm_images.oci.layout import TAG_ANNOTATION
+from vllm_images.oci.reference import Reference
+from vllm_images.progress import Report, silent
+
+_COMPRESSIONS = {b"\x1f\x8b": "+gzip", b"\x28\xb5": "+zstd"}
+
+
+def archive_chunks(image: Image, tags: Sequence[str], report: Report = silent) -> Iterator[bytes]:
+    def path(blob: Blob) -> str:
+        return "blobs/" + blob.digest.replace(":", "/")
+
+    manifest = Blob.of(image.media_type, image.manifest_bytes)
+    entry = manifest.descriptor()
+    if tags:  # OCI tools take an archive with one entry and no questions, so the last tag only
+        named = Reference.parse(tags[-1])
+        entry["annotations"] = {TAG_ANNOTATION: named.tag, "io.containerd.image.name": str(named)}
+    for_docker = {
+        "Config": path(image.config_blob),
+        "RepoTags": list(tags),
+        "Layers": [path(layer) for layer in image.layers],
+    }
+    for name, content in {
+        "oci-layout": canonical_json({"imageLayoutVersion": "1.0.0"}),
+        "index.json": canonical_json(
+            {"schemaVersion": 2, "mediaType": INDEX, "manifests": [entry]}
+        ),
+        "manifest.json": canonical_json([for_docker]),
+        path(manifest): image.manifest_bytes,
+    }.items():
+        yield from _member(name, len(content), [content])
+    for blob in dict.fromkeys([image.config_blob, *image.layers]):
+        yield from _member(path(blob), blob.size, image.chunks(blob, report, "copying"))
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def write_archive(path: Path, image: Image, tags: Sequence[str], report: Report = silent) -> None:
+    with atomic.replacing(path) as temporary, temporary.open("wb") as file:
+        file.writelines(archive_chunks(image, tags, report))
+
+
+class Saved:
+    """The output of `docker save`, which an older engine does not write as an OCI layout."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.tar = tarfile.open(fileobj=file)  # noqa: SIM115 (the caller owns the file)
+        self.descriptor = file.fileno()
+        self.members: dict[str, tarfile.TarInfo] = {}
+
+    def image(self) -> Image:
+        (listed,) = json.loads(b"".join(self._read(self._find("manifest.json"))))
+        config = b"".join(self._read(self._find(listed["Config"])))
+        layers = []
+        for member in map(self._find, listed["Layers"]):
+            digest = hashlib.sha256()
+            for chunk in self._read(member):
+                digest.update(chunk)
+            suffix = _COMPRESSIONS.get(next(self._read(member), b"")[:2], "")
+            layers.append(Blob(LAYER + suffix, f"sha256:{digest.hexdigest()}", member.size))
+            self.members[layers[-1].digest] = member
+        return Image(make_manifest(config, layers), config, self)
+
+    def chunks(self, blob: Blob) -> Iterator[bytes]:
+        return self._read(self.members[blob.digest])
+
+    def _find(self, name: str) -> tarfile.TarInfo:
+        member = self.tar.getmember(name)
+        return self.tar.getmember(member.linkname.removeprefix("../")) if member.issym() else member
+
+    def _read(self, member: tarfile.TarInfo) -> Iterator[bytes]:
+        for start in range(0, member.size, CHUNK):  # pread, as threads share the file
+            yield os.pread(
+                self.descriptor, min(CHUNK, member.size - start), member.offset_data + start
+            )
+
+
+def _member(name: str, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    header = tarfile.TarInfo(name)
+    header.size = size
+    yield header.tobuf(tarfile.PAX_FORMAT)
+    yield from chunks
+    if size % tarfile.BLOCKSIZE:
+        yield bytes(-size % tarfile.BLOCKSIZE)

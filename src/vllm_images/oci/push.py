@@ -1,0 +1,30 @@
+"""Put an image in a registry. A tag is written only once every blob is there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from vllm_images.oci.image import Blob, Image
+from vllm_images.oci.reference import Reference
+from vllm_images.oci.registry import Repository
+from vllm_images.oci.streams import in_parallel, stop_if_cancelled
+from vllm_images.progress import Report, silent
+
+_PARALLEL_UPLOADS = 4
+
+
+def push(image: Image, destination: Reference, report: Report = silent) -> None:
+    repository = Repository(destination, push=True)
+    origin = image.store.reference if isinstance(image.store, Repository) else None
+    near = origin if origin and origin.registry == destination.registry else None
+
+    def send(blob: Blob) -> None:
+        def chunks() -> Iterator[bytes]:
+            return stop_if_cancelled(image.chunks(blob, report, "copying"))
+
+        is_new = blob.digest in image.added or blob == image.config_blob
+        if not repository.has_blob(blob):
+            repository.put_blob(blob, chunks, None if is_new else near)
+
+    in_parallel(send, list(dict.fromkeys([*image.layers, image.config_blob])), _PARALLEL_UPLOADS)
+    repository.put_manifest(image, destination.version)

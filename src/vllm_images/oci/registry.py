@@ -1,0 +1,164 @@
+"""One repository of a registry: its manifests and blobs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+
+import requests
+import urllib3
+
+from vllm_images.cache import Cache
+from vllm_images.errors import BadInput, Failure, NotFound, Unreachable
+from vllm_images.oci import image as images
+from vllm_images.oci.image import CHUNK, MAX_JSON_BYTES, Blob, Image, digest_of, verified
+from vllm_images.oci.reference import Reference
+from vllm_images.oci.transport import Interrupted, Transport, pause, retrying, root_cause
+
+_MANIFEST_TYPES = (
+    images.MANIFEST,
+    images.INDEX,
+    "application/vnd.docker.distribution.manifest.v2+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+)
+_transport = functools.cache(Transport)  # one login and one connection pool for each registry
+
+
+class _Sized:
+    """A stream with a length, so that requests sends Content-Length and not chunked encoding."""
+
+    def __init__(self, chunks: Iterator[bytes], size: int) -> None:
+        self.chunks = chunks
+        self.len = size
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self
+
+    def __next__(self) -> bytes:
+        return next(self.chunks)
+
+
+class Repository:
+    def __init__(
+        self, reference: Reference, cache: Cache | None = None, push: bool = False
+    ) -> None:
+        self.reference = reference
+        self.cache = cache
+        self.http = _transport(reference.registry)
+        self.path = f"/v2/{reference.repository}"
+        self.scopes = [f"repository:{reference.repository}:{'pull,push' if push else 'pull'}"]
+
+    def image(self, platform: str | None) -> Image:
+        top = self._manifest(self.reference.version)
+        return images.resolve(str(self.reference), top, platform, self._document, self)
+
+    def find_image(self, platform: str | None) -> Image | None:
+        try:
+            return self.image(platform)
+        except NotFound:
+            return None
+
+    def chunks(self, blob: Blob) -> Iterator[bytes]:
+        """After a break in mid-stream, carry on from the same byte."""
+        done = attempt = 0
+        while done < blob.size:
+            start = done
+            try:
+                for chunk in self._chunks_from(blob, done):
+                    done += len(chunk)
+                    yield chunk
+                if done < blob.size:
+                    raise Interrupted(f"{self.http.registry} sent layer {blob.short} truncated")
+            except Interrupted as fault:
+                attempt = 0 if done - start > 16 * CHUNK else attempt
+                pause(fault, attempt)
+                attempt += 1
+
+    def has_blob(self, blob: Blob) -> bool:
+        path = f"{self.path}/blobs/{blob.digest}"
+        return retrying(lambda: self.http.send("HEAD", path, self.scopes)).ok
+
+    def put_blob(
+        self, blob: Blob, chunks: Callable[[], Iterator[bytes]], source: Reference | None
+    ) -> None:
+        """Mount it from `source`, a repository of this registry, or else upload it."""
+        start, scopes = f"{self.path}/blobs/uploads/", self.scopes
+        if source:
+            start += f"?mount={blob.digest}&from={source.repository}"
+            scopes = [*scopes, f"repository:{source.repository}:pull"]
+
+        def attempt() -> None:
+            opened = self.http.send("POST", start, scopes)
+            if opened.status_code == 201:
+                return
+            if not opened.ok or "Location" not in opened.headers:
+                raise Unreachable(f"{self.reference.name} takes no uploads; does it exist?")
+            location = opened.headers["Location"]
+            location += f"{'&' if '?' in location else '?'}digest={blob.digest}"
+            headers = {"Content-Type": "application/octet-stream"}
+            done = self.http.send(
+                "PUT", location, scopes, headers, lambda: _Sized(chunks(), blob.size)
+            )
+            if not done.ok:
+                raise Interrupted(f"{self.http.registry} lost the upload of {blob.short}")
+
+        retrying(attempt)
+
+    def put_manifest(self, image: Image, version: str) -> None:
+        path, headers = f"{self.path}/manifests/{version}", {"Content-Type": image.media_type}
+        done = retrying(
+            lambda: self.http.send("PUT", path, self.scopes, headers, lambda: image.manifest_bytes)
+        )
+        if not done.ok:
+            raise Unreachable(f"{self.reference.name} refused the manifest for {version}")
+
+    def _chunks_from(self, blob: Blob, offset: int) -> Iterator[bytes]:
+        headers = {"Range": f"bytes={offset}-"} if offset else {}
+        path = f"{self.path}/blobs/{blob.digest}"
+        with self.http.send("GET", path, self.scopes, headers, stream=True) as response:
+            if not response.ok:
+                raise NotFound(f"{self.reference.name} no longer has blob {blob.digest}")
+            skip = 0 if response.status_code == 206 else offset  # Range is optional
+            for chunk in self._body(response):
+                if skip < len(chunk):
+                    yield chunk[skip:]
+                skip = max(skip - len(chunk), 0)
+
+    def _body(self, response: requests.Response) -> Iterator[bytes]:
+        try:
+            yield from response.raw.stream(CHUNK, decode_content=False)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise Interrupted(f"{self.http.registry} broke off: {root_cause(error)}") from None
+
+    def _document(self, blob: Blob) -> bytes:
+        if blob.media_type in _MANIFEST_TYPES:
+            return self._manifest(blob.digest)
+        return self._cached(blob.digest, lambda: b"".join(verified(self.chunks(blob), blob)))
+
+    def _manifest(self, version: str) -> bytes:
+        def fetch() -> bytes:
+            path, headers = (
+                f"{self.path}/manifests/{version}",
+                {"Accept": ", ".join(_MANIFEST_TYPES)},
+            )
+            with self.http.send("GET", path, self.scopes, headers, stream=True) as response:
+                if not response.ok:
+                    raise NotFound(f"no such image: {self.reference}")
+                content = b""
+                for chunk in self._body(response):
+                    content += chunk
+                    if len(content) > MAX_JSON_BYTES:
+                        raise BadInput(f"the manifest of {self.reference} is over the size limit")
+            if version.startswith("sha256:") and digest_of(content) != version:
+                raise Failure(f"the manifest of {self.reference} does not match its digest")
+            return content
+
+        return self._cached(version, lambda: retrying(fetch))
+
+    def _cached(self, version: str, fetch: Callable[[], bytes]) -> bytes:
+        content = self.cache.get(version) if self.cache and version.startswith("sha256:") else None
+        if content is None or digest_of(content) != version:
+            content = fetch()
+            if self.cache and not self.cache.find(digest_of(content)):
+                self.cache.put(digest_of(content), content)
+        return content

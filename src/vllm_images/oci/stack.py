@@ -1,0 +1,102 @@
+"""The filesystem that a stack of layers makes, as overlayfs shows it. Layers load on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from posixpath import dirname, join
+from typing import Any, NamedTuple
+
+from vllm_images.oci.listing import Listing
+from vllm_images.oci.streams import in_parallel
+from vllm_images.oci.table import Entry, follow
+
+_PARALLEL_LAYERS = 3
+
+
+class Node(NamedTuple):
+    entry: Entry
+    layers: tuple[int, ...]  # a file's layer, or all that a directory merges; topmost first
+
+
+class Stack:
+    def __init__(self, listings: Sequence[Listing], folders: Iterable[str]) -> None:
+        """`folders` names the directories whose files are worth keeping while a layer is read."""
+        self.listings = listings
+        self.folders = frozenset(folders)
+        self._nodes: dict[str, Node | None] = {
+            "/": Node(Entry("dir"), tuple(reversed(range(len(listings)))))
+        }
+
+    def load(self, layers: Iterable[int]) -> None:
+        listings = list(dict.fromkeys(self.listings[layer] for layer in layers))
+        in_parallel(lambda listing: listing.load(self.folders), listings, _PARALLEL_LAYERS)
+
+    def node(self, path: str) -> Node | None:
+        """What is at a path that has no links on the way."""
+        if path not in self._nodes:
+            parent = self.node(dirname(path))
+            is_inside = parent is not None and parent.entry.kind == "dir"
+            self._nodes[path] = self._merge(path, parent.layers) if parent and is_inside else None
+        return self._nodes[path]
+
+    def signposts(self, paths: Iterable[str]) -> dict[str, Any]:
+        """Enough for a later run to reach these paths without the layers that only pass by."""
+        passed = set()
+
+        def link_at(path: str) -> str | None:
+            passed.add(path)
+            return self._link_at(path)
+
+        for path in paths:
+            follow(path, link_at)
+        nodes = {path: self.node(path) for path in sorted(passed)}
+        return {
+            path: node and [list(node.entry), list(node.layers)] for path, node in nodes.items()
+        }
+
+    def use_signposts(self, signposts: Mapping[str, Any]) -> None:
+        for path, node in signposts.items():
+            self._nodes[path] = node and Node(Entry(*node[0]), tuple(node[1]))
+
+    def realpath(self, path: str) -> str:
+        return follow(path, self._link_at)
+
+    def is_file(self, path: str) -> bool:
+        return self._of_kind(path, "file") is not None
+
+    def is_dir(self, path: str) -> bool:
+        return self._of_kind(path, "dir") is not None
+
+    def read(self, path: str) -> bytes | None:
+        node = self._of_kind(path, "file")
+        return node and self.listings[node.layers[0]].content(node.entry.number, self.folders)
+
+    def listdir(self, path: str) -> list[str]:
+        folder, node = self.realpath(path), self._of_kind(path, "dir")
+        layers = node.layers if node else ()
+        names = {name for at in layers for name in self.listings[at].names(folder, self.folders)}
+        return sorted(name for name in names if self.node(join(folder, name)))
+
+    def _of_kind(self, path: str, kind: str) -> Node | None:
+        node = self.node(self.realpath(path))
+        return node if node and node.entry.kind == kind else None
+
+    def _link_at(self, path: str) -> str | None:
+        node = self.node(path)
+        return node.entry.link if node and node.entry.kind == "symlink" else None
+
+    def _merge(self, path: str, layers: Iterable[int]) -> Node | None:
+        found: list[tuple[int, Entry]] = []
+        for layer in layers:
+            entry = self.listings[layer].entry(path, self.folders)
+            if entry is None:
+                continue
+            if entry.kind == "hardlink" and not found:
+                return Stack(self.listings[:layer], self.folders).node(entry.link)
+            if entry.kind == "dir" or not found:
+                found.append((layer, entry))
+            if entry.kind != "dir" or entry.opaque:
+                break
+        if not found or found[0][1].kind == "whiteout":
+            return None
+        return Node(found[0][1], tuple(layer for layer, _ in found))

@@ -1,0 +1,111 @@
+"""Streams of chunks: read as a file, read ahead on a thread, and worked on side by side."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_READ_AHEAD = 4
+_worker = threading.local()
+
+
+class Reader:
+    """A file that can only move forward. Skipping copies nothing."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = iter(chunks)
+        self._chunk = b""
+        self._at = 0
+        self._position = 0
+
+    def read(self, size: int) -> bytes:
+        parts = []
+        while size > 0 and self._fill():
+            parts.append(self._chunk[self._at : self._at + size])
+            size -= self._advance(len(parts[-1]))
+        return b"".join(parts)
+
+    def readinto(self, buffer: memoryview) -> int:
+        content = self.read(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
+
+    def seek(self, position: int, whence: int = 0) -> int:
+        if whence or position < self._position:
+            raise ValueError("a stream cannot go back")
+        while self._position < position and self._fill():
+            self._advance(min(position - self._position, len(self._chunk) - self._at))
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def _fill(self) -> bool:
+        if self._at == len(self._chunk):
+            self._chunk, self._at = next(filter(None, self._chunks), b""), 0
+        return bool(self._chunk)
+
+    def _advance(self, count: int) -> int:
+        self._at += count
+        self._position += count
+        return count
+
+
+def read_ahead(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
+    """Produce on another thread. Sockets, hashes and inflating all release the GIL."""
+    ready: queue.Queue[bytes | Exception | None] = queue.Queue(_READ_AHEAD)
+    abandoned = threading.Event()
+
+    def produce() -> None:
+        try:
+            for chunk in chunks:
+                ready.put(chunk)
+                if abandoned.is_set():
+                    return
+            ready.put(None)
+        except Exception as error:
+            ready.put(error)
+
+    threading.Thread(target=produce, daemon=True).start()
+    try:
+        while (item := ready.get()) is not None:
+            if isinstance(item, Exception):
+                raise item
+            yield item
+    finally:
+        abandoned.set()
+        with suppress(queue.Empty):
+            while True:  # make room, so that the producer wakes and stops
+                ready.get_nowait()
+
+
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], width: int) -> list[Result]:
+    """The first failure, or Ctrl-C, ends the others at their next stop_if_cancelled chunk."""
+    cancelled = threading.Event()
+
+    def run(item: Item) -> Result:
+        _worker.cancelled = cancelled
+        return work(item)
+
+    pool = ThreadPoolExecutor(width)
+    try:
+        futures = [pool.submit(run, item) for item in items]
+        for future in as_completed(futures):
+            future.result()
+        return [future.result() for future in futures]
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def stop_if_cancelled(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        if hasattr(_worker, "cancelled") and _worker.cancelled.is_set():
+            raise CancelledError
+        yield chunk

@@ -1,0 +1,122 @@
+"""Fill a layer's table from its entries. No entry ever becomes a file on this machine."""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+import tarfile
+from collections.abc import Callable
+from posixpath import join, normpath, split
+
+from isal import isal_zlib
+
+from vllm_images.errors import BadInput
+from vllm_images.oci.table import WHITEOUT_PREFIX, Entry, follow, row_key, select
+
+_OPAQUE = ".wh..wh..opq"
+_MAX_KEPT_BYTES = 1 << 30
+
+
+class Unpacker:
+    """Does to a table what an engine does to the layer's own empty directory."""
+
+    def __init__(self, database: sqlite3.Connection, keep: Callable[[str, int], bool]) -> None:
+        self.database = database
+        self.keep = keep
+        self.folders = {"/"}
+        self.links: dict[str, str] = {}
+        self.whiteouts: set[str] = set()
+        self.number = self.kept = 0
+        self.put("/", Entry("dir"))
+
+    def add(self, path: str, member: tarfile.TarInfo, read: Callable[[], bytes]) -> None:
+        self.number += 1
+        folder, name = split(path)
+        folder = self.make_folder(folder)
+        path = join(folder, name)
+        if name == _OPAQUE:
+            self.make_opaque(folder)
+        elif name.startswith(WHITEOUT_PREFIX):
+            self.white_out(join(folder, name.removeprefix(WHITEOUT_PREFIX)))
+        elif member.islnk():
+            self.put(path, self.linked(member))
+        else:
+            kind = "dir" if member.isdir() else "symlink" if member.issym() else "other"
+            self.put(path, _entry("file" if member.isreg() else kind, member, self.number))
+            if member.isreg() and self.keep(path, self.number):
+                self.store(read())
+
+    def linked(self, member: tarfile.TarInfo) -> Entry:
+        folder, name = split(normpath("/" + member.linkname.lstrip("/")))
+        target = join(self.resolved(folder), name)
+        found = select(self.database, target)
+        if found and found.kind not in ("dir", "whiteout"):
+            return found
+        return _entry("hardlink", member, -1)._replace(link=target)
+
+    def store(self, content: bytes) -> None:
+        self.kept += len(content)
+        if self.kept > _MAX_KEPT_BYTES:
+            raise BadInput(f"its source files are over the limit of {_MAX_KEPT_BYTES >> 30} GB")
+        packed = isal_zlib.compress(content, 1)
+        self.database.execute("INSERT INTO contents VALUES (?, ?)", (self.number, packed))
+
+    def white_out(self, path: str) -> None:
+        if path in self.folders:  # a whiteout hides only what is in lower layers
+            self.make_opaque(path)
+        elif select(self.database, path) is None:
+            self.put(path, Entry("whiteout"))
+        self.whiteouts.add(path)
+
+    def make_opaque(self, folder: str) -> None:
+        self.database.execute(
+            "UPDATE entries SET opaque = 1 WHERE folder = ? AND name = ?", row_key(folder)
+        )
+
+    def make_folder(self, folder: str) -> str:
+        if folder not in self.folders:
+            folder, made = self.resolved(folder), "/"
+            for part in folder.split("/"):
+                made = join(made, part).rstrip("/") or "/"
+                if made not in self.folders:
+                    self.put(made, Entry("dir"))
+        return folder
+
+    def resolved(self, folder: str) -> str:
+        """Only this layer's own links are followed while it unpacks."""
+        return follow(folder, self.links.get)
+
+    def put(self, path: str, entry: Entry) -> None:
+        self.links.pop(path, None)
+        if entry.kind == "dir":
+            was = select(self.database, path) if path in self.folders else None
+            entry = entry._replace(opaque=path in self.whiteouts or bool(was and was.opaque))
+            self.folders.add(path)
+        elif path == "/":
+            raise BadInput("an entry replaces the root directory")
+        elif path in self.folders:
+            self.remove_below(path)
+        if entry.kind == "symlink":
+            self.links[path] = entry.link
+        row = (*row_key(path), *entry._replace(link=os.fsencode(entry.link)))  # type: ignore[arg-type]
+        self.database.execute("INSERT OR REPLACE INTO entries VALUES (?,?,?,?,?,?,?,?,?,?,?)", row)
+
+    def remove_below(self, folder: str) -> None:
+        pending = [folder]
+        while pending:
+            self.folders.discard(folder := pending.pop())
+            key = (os.fsencode(folder),)
+            for (name,) in self.database.execute(
+                "SELECT name FROM entries WHERE folder = ?", key
+            ).fetchall():
+                child = join(folder, os.fsdecode(name))
+                self.links.pop(child, None)
+                pending += [child] if child in self.folders else []
+            self.database.execute("DELETE FROM entries WHERE folder = ?", key)
+
+
+def _entry(kind: str, member: tarfile.TarInfo, number: int) -> Entry:
+    xattrs = {key: value for key, value in member.pax_headers.items() if ".xattr." in key}
+    numbers = (member.mode & 0o7777, member.uid, member.gid, int(member.mtime))
+    return Entry(kind, *numbers, member.linkname, json.dumps(xattrs) if xattrs else "", number)
