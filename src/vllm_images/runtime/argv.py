@@ -155,7 +155,9 @@ def _words(name: str, value: Any) -> list[str]:
     if isinstance(value, bool):
         return [flag if value else f"--no-{name}"]
     items = value if isinstance(value, list) and name not in _JSON_LISTS else [value]
-    words = [each if isinstance(each, str) else json.dumps(each, separators=(",", ":")) for each in items]
+    words = [
+        each if isinstance(each, str) else json.dumps(each, separators=(",", ":")) for each in items
+    ]
     if name in _REPEATED:
         return [part for word in words for part in (flag, word)]
     if len(words) == 1 and _is_flag(words[0]):

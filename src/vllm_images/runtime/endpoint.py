@@ -19,7 +19,10 @@ _ADDRESS_FLAGS = ("host", "port", "uds", "ssl-certfile", "headless")
 
 def save(flags: Mapping[str, Any], from_file: Mapping[str, Any]) -> None:
     endpoint = {
-        name: given[name] for given in (from_file, flags) for name in _ADDRESS_FLAGS if name in given
+        name: given[name]
+        for given in (from_file, flags)
+        for name in _ADDRESS_FLAGS
+        if name in given
     }
     endpoint["speculates"] = SPECULATIVE in flags or SPECULATIVE in from_file
     for path in _places():

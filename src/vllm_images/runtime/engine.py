@@ -174,7 +174,9 @@ def _steps(patch: Patch) -> list[Step]:
 
 
 def _paths(patch: Patch) -> list[str]:
-    paths = [part[key] for _, part in _steps(patch) for key in part.keys() & {"file", "renamed_from"}]
+    paths = [
+        part[key] for _, part in _steps(patch) for key in part.keys() & {"file", "renamed_from"}
+    ]
     target = patch.get("script", {}).get("target")
     return [*paths, target] if target else paths
 

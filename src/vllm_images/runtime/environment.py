@@ -69,7 +69,9 @@ def warn_of_shadows(env: Mapping[str, str], record: Mapping[str, Any]) -> None:
     if record["files"] and command and built and not _same(command, built):
         note(f"warning: {command} will serve, but the patches went into {built}")
     for package, root in record["roots"].items():
-        folders = (os.path.join(each, package) for each in env.get("PYTHONPATH", "").split(":") if each)
+        folders = (
+            os.path.join(each, package) for each in env.get("PYTHONPATH", "").split(":") if each
+        )
         first = next((each for each in folders if os.path.isfile(f"{each}/__init__.py")), root)
         if not _same(first, root):
             note(f"warning: PYTHONPATH puts {first} ahead of the patched {root}")

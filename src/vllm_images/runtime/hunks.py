@@ -7,6 +7,7 @@ A hunk has `old` and `new` lines, their stated places `old_at` and `new_at` (fro
 from __future__ import annotations
 
 import contextlib
+import itertools
 from typing import Any
 
 from .parts import Drift, Part, Span, read_text, span_to_replace, uses_crlf, whole_file
@@ -26,7 +27,7 @@ def file_change(part: Part, tree: Tree) -> Changes:
         if read_text(path, tree) != _side(hunks, "old"):
             raise Drift(f"{path} is not the file that the diff deletes")
         return {path: None}
-    source = part.get("renamed_from", path)
+    source: str = part.get("renamed_from") or path
     if source != path and tree.read(source) is not None:
         if tree.read(path) is not None:
             raise Drift(f"{path} already exists, so {source} cannot be renamed to it")
@@ -87,7 +88,7 @@ def _search(part: Part, lines: list[str]) -> list[Span]:
     spans = [span for span in found if span]
     if spans and len(spans) < len(found):
         raise Drift(f"{path} already has hunk {found.index(None) + 1}, but not all the others")
-    if any(above[1] > below[0] for above, below in zip(spans, spans[1:], strict=False)):
+    if any(above[1] > below[0] for above, below in itertools.pairwise(spans)):
         raise Drift(f"{path} has the diff's hunks in another order")
     return spans
 

@@ -11,6 +11,16 @@ from posixpath import basename, dirname, join, normpath
 from .filesystem import Filesystem, read_text
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# These decide which copy of a package serves, so an image sets them before it is patched.
+SEARCH_VARIABLES = (
+    "HOME",
+    "PATH",
+    "PYTHONHOME",
+    "PYTHONNOUSERSITE",
+    "PYTHONPATH",
+    "PYTHONPYCACHEPREFIX",
+    "PYTHONUSERBASE",
+)
 Environment = Mapping[str, str]
 
 
@@ -54,7 +64,9 @@ def import_paths(filesystem: Filesystem, env: Environment, python: str) -> Impor
     """What `site` would work out. The environment must hold HOME."""
     real = filesystem.realpath(python)
     venv = dirname(dirname(python))
-    settings = dict(re.findall(r"(?m)^(\S+) *= *(.*?)\s*$", read_text(filesystem, f"{venv}/pyvenv.cfg")))
+    settings = dict(
+        re.findall(r"(?m)^(\S+) *= *(.*?)\s*$", read_text(filesystem, f"{venv}/pyvenv.cfg"))
+    )
     prefix = env.get("PYTHONHOME") or dirname(settings.get("home") or dirname(real))
     version = _version_folder(filesystem, real, venv if settings else prefix)
     own = [f"{venv}/{lib}/{version}/site-packages" for lib in ("lib", "lib64") if settings]

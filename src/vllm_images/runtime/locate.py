@@ -54,7 +54,9 @@ def survey(
         copies = {copy for each in (paths, *elsewhere) for copy in _copies(filesystem, each, name)}
         others = ", ".join(sorted(copies - {root}))
         if others and not certain:
-            raise LocateError(f"cannot tell which Python {command} runs; {name} is also in {others}")
+            raise LocateError(
+                f"cannot tell which Python {command} runs; {name} is also in {others}"
+            )
         if others and not is_plugin_path(name):
             warnings.append(f"another copy of {name} does not serve and is not patched: {others}")
     existing = [site for site in paths.sites if filesystem.is_dir(site)]
@@ -75,7 +77,9 @@ def serving_python(filesystem: Filesystem, env: Environment) -> tuple[str | None
     return command, on_path[0], command is None
 
 
-def distributions(filesystem: Filesystem, folders: Iterable[str]) -> tuple[dict[str, str], list[str]]:
+def distributions(
+    filesystem: Filesystem, folders: Iterable[str]
+) -> tuple[dict[str, str], list[str]]:
     """Installed versions by normalised name, and the packages that are vLLM plugins."""
     versions: dict[str, str] = {}
     plugins: set[str] = set()

@@ -24,16 +24,20 @@ RESULT_MARK = "vllm-images-probe: "
 
 
 def main(arguments: list[str]) -> int:
-    if not arguments:  # start again on the serving Python, with its site-packages
+    """Run the named tests, or all, and print their results as one line of JSON."""
+    if sys.flags.no_site:  # start again on the serving Python, with its site-packages
         python = serving_python(Disk(), os.environ)[1]
-        os.execv(python, [python, "-B", sys.argv[0], "serving"])
+        os.execv(python, [python, "-B", sys.argv[0], *arguments])
     image = read_json("image.json")
+    tests = {"patches": _patches, "plugins": _plugins, "command": _command}
     results = []
-    for name, test in (("patches", _patches), ("plugins", _plugins), ("command", _command)):
+    for name in arguments or tests:
         try:
-            results.append({"name": name, "ok": True, "detail": test(image)})
+            results.append({"name": name, "ok": True, "detail": tests[name](image)})
         except (Exception, SystemExit) as error:
-            results.append({"name": name, "ok": False, "detail": f"{type(error).__name__}: {error}"})
+            results.append(
+                {"name": name, "ok": False, "detail": f"{type(error).__name__}: {error}"}
+            )
     print("\n" + RESULT_MARK + json.dumps(results), flush=True)
     return 0
 
@@ -66,7 +70,11 @@ def _patches(image: dict[str, Any]) -> str:
 
 
 def _plugins(image: dict[str, Any]) -> str:
-    applied = [name for name in image["plugins"] if f"{name}/plugin.py" in read_json("record.json")["files"]]
+    applied = [
+        name
+        for name in image["plugins"]
+        if f"{name}/plugin.py" in read_json("record.json")["files"]
+    ]
     if applied:
         _choose_platform()
     entry_points = importlib.metadata.entry_points(group="vllm.general_plugins")

@@ -40,7 +40,9 @@ def make_record(
                 "state": verdict.state,
                 "retire": verdict.retire,
                 "files": [path for path, _ in changes],
-                "diff": "".join(file_diff(path, verdict.before[path], new) for path, new in changes),
+                "diff": "".join(
+                    file_diff(path, verdict.before[path], new) for path, new in changes
+                ),
             }
         hashes.update({path: content_hash(content) for path, content in changes})
     patched = {path.partition("/")[0] for path in hashes}
@@ -65,6 +67,13 @@ def record_files(record: Record) -> dict[str, bytes]:
 def retire_advice(upstream: str | None) -> str:
     link = f" ({upstream})" if upstream else ""
     return f"the base has this fix, so the patch can be retired{link}"
+
+
+def outcome(entry: Record) -> str:
+    """What the build did about one recorded patch."""
+    if entry["files"]:
+        return f"needed, and applied to {', '.join(entry['files'])}"
+    return f"present; {retire_advice(entry['upstream'])}" if entry["retire"] else "present"
 
 
 def explain(verdict: Verdict, patch: Patch) -> str:

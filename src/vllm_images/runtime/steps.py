@@ -7,7 +7,15 @@ import os
 import sys
 
 from . import IMAGE_DIR, container, overlays
-from .engine import Patch, Verdict, content_hash, judge, judge_conditions, judge_stack, packages_needed
+from .engine import (
+    Patch,
+    Verdict,
+    content_hash,
+    judge,
+    judge_conditions,
+    judge_stack,
+    packages_needed,
+)
 from .filesystem import Disk
 from .interpreter import import_paths
 from .locate import Installed, LocateError, serving_python
@@ -64,6 +72,7 @@ def apply(patches: list[Patch]) -> None:
         _report(patches, verdicts)
         container.write_all(tree.writes(patched.changes, os.environ))
     container.write_all(dict(record_files(make_record(patches, verdicts, tree.site, earlier))))
+    print(f"applied {sum(bool(verdict.changes) for verdict in verdicts)} of {len(patches)} patches")
 
 
 def confirm(patches: list[Patch]) -> None:

@@ -1,0 +1,1 @@
+"""Files on disk -> frozen, validated values that remember their file and line."""

@@ -1,0 +1,82 @@
+"""Which files of a diff can go into an installed package, and under which paths."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from posixpath import basename
+
+from vllm_images.catalog.diffs import FileDiff
+from vllm_images.catalog.patch_schema import package_path
+from vllm_images.runtime.parts import Part
+
+_NOT_INSTALLED = ("tests", "test", "docs", "doc", "examples", "benchmarks", "tools", "scripts")
+_PACKAGING = ("docker", "requirements")
+_COMPILED = re.compile(
+    r"^(csrc|cmake|rust)/|(^|/)(CMakeLists\.txt|Cargo\.(toml|lock))$"
+    r"|\.(c|cc|cpp|cxx|cu|cuh|h|hpp|hip|inl|rs|pyx|cmake|so)$"
+)
+
+
+@dataclass
+class Selection:
+    parts: list[Part] = field(default_factory=list)
+    text: str = ""  # the diff, less the dropped files
+    notes: list[str] = field(default_factory=list)
+
+
+def select(diffs: list[FileDiff]) -> Selection:
+    selection = Selection()
+    for diff in diffs:
+        path = installed_path(diff.path)
+        if reason := _why_dropped(path):
+            selection.notes.append(f"dropped {path}: {reason}")
+        elif _COMPILED.search(path):
+            raise diff.where.error(
+                f"{path} is compiled source; changing it needs a source build of the base image"
+            )
+        elif diff.action == "change" and not diff.hunks and not diff.binary:
+            selection.notes.append(f"dropped {path}: only its mode changes")
+        else:
+            selection.parts.append(_part(diff, path))
+            selection.text += diff.text
+    if not selection.parts:
+        dropped = "".join(f"\n  {note}" for note in selection.notes)
+        raise diffs[0].where.error(f"the diff changes no installed file{dropped}")
+    return selection
+
+
+def installed_path(path: str) -> str:
+    if inside := re.search(r"(?:^|/)(?:site|dist)-packages/(.+)", path):
+        return inside[1]
+    path = re.sub(r"^(\./|[abiw]/|(old|new|orig|before|after)/)", "", path)
+    if path.startswith("/") and (known := re.fullmatch(r".*/(vllm(?:_\w+)?/.+)", path)):
+        return known[1]
+    return path.removeprefix("src/")
+
+
+def _why_dropped(path: str) -> str | None:
+    top, slash, _ = path.partition("/")
+    if top in (*_NOT_INSTALLED, *_PACKAGING) or (top.startswith(".") and top != ".."):
+        return "tests, docs and tooling are not installed"
+    if basename(path).lower().endswith((".md", ".rst")):
+        return "docs do not change what runs"
+    if (
+        not slash
+        and not _COMPILED.search(path)
+        and (path == "setup.py" or not path.endswith(".py"))
+    ):
+        return "it is part of no installed package"
+    return None
+
+
+def _part(diff: FileDiff, path: str) -> Part:
+    if diff.binary or diff.action == "copy":
+        raise diff.where.error(f"{path} is a binary file, a link or a copy; add it with `files`")
+    try:
+        part: Part = {"file": package_path(path), "action": diff.action, "hunks": diff.hunks}
+        if diff.action == "rename":
+            part["renamed_from"] = package_path(installed_path(diff.old))
+    except ValueError as error:
+        raise diff.where.error(str(error)) from None
+    return part | {"blobs": diff.blobs}

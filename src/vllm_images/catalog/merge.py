@@ -1,0 +1,29 @@
+"""How a recipe's values combine with those it extends."""
+
+from __future__ import annotations
+
+from vllm_images.catalog.document import Node
+
+
+def merge(earlier: Node | None, later: Node, path: tuple[str, ...] = ()) -> Node:
+    if later.replace:
+        return later
+    if path == ("patches",) and earlier:
+        return later._replace(value=earlier.items + later.items)
+    if not isinstance(later.value, dict):
+        return later
+    merged = dict(earlier.mapping) if earlier and not _new_method(earlier, later, path) else {}
+    for key, node in later.value.items():
+        if node.is_null and not node.replace:
+            merged.pop(key, None)
+        else:
+            merged[key] = merge(merged.get(key), node, (*path, key))
+    return later._replace(value=merged)
+
+
+def _new_method(earlier: Node, later: Node, path: tuple[str, ...]) -> bool:
+    """One speculative method's keys, such as its draft model, mean nothing to another."""
+    if path != ("serve", "speculative"):
+        return False
+    old, new = earlier.mapping.get("method"), later.mapping.get("method")
+    return bool(old and new and not new.is_null and old.value != new.value)

@@ -1,0 +1,80 @@
+"""A patch's folder -> the value that the engine takes."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vllm_images.catalog import document, text
+from vllm_images.catalog.diff_paths import select
+from vllm_images.catalog.diffs import parse_diff
+from vllm_images.catalog.patch_schema import PatchFile
+from vllm_images.catalog.validation import validate
+from vllm_images.errors import Where
+from vllm_images.runtime.engine import Patch, content_hash
+from vllm_images.runtime.tree import to_text
+
+_MAX_SCRIPT_FILES = 1000
+
+
+@dataclass(frozen=True)
+class LoadedPatch:
+    spec: Patch
+    files: dict[str, bytes] = field(default_factory=dict)  # a script's folder
+    notes: list[str] = field(default_factory=list)
+
+
+def load_patch(manifest: Path, root: Path) -> LoadedPatch:
+    """`root` is the project, which none of the patch's files may lie outside."""
+    folder, node = manifest.parent, document.load(manifest)
+    parsed = validate(PatchFile, node)
+    spec = parsed.model_dump(by_alias=True, exclude_none=True)
+    spec = {key: value for key, value in spec.items() if value != []} | {"name": folder.name}
+
+    def named(name: str, *key: str | int) -> Path:
+        where = node.find(*key).where
+        path = text.inside(root, folder / name.replace("\\", "/"), where)
+        if not path.is_file():
+            raise where.error(f"there is no file {name} beside {manifest.name}")
+        return path
+
+    for index, entry in enumerate(spec.get("files", [])):
+        entry["content"] = to_text(_content(named(entry.pop("from"), "files", index, "from")))
+    if parsed.plugin:
+        spec["plugin"] = text.read_text(named(parsed.plugin, "plugin"), text.MAX_PATCH_BYTES)
+    if parsed.diff:
+        path = named(parsed.diff, "diff")
+        diff = text.decode(text.read_bytes(path, text.MAX_PATCH_BYTES), path)
+        selection = select(parse_diff(diff, path))
+        return LoadedPatch(spec | {"diff": selection.parts}, notes=selection.notes)
+    if parsed.script:
+        where = node.find("script", "path").where
+        path = text.inside(folder.resolve(), named(parsed.script.path, "script", "path"), where)
+        files = _script_folder(manifest, root, where)
+        spec["script"]["path"] = path.relative_to(folder.resolve()).as_posix()
+        spec["script"]["files"] = {name: content_hash(content) for name, content in files.items()}
+        return LoadedPatch(spec, files)
+    return LoadedPatch(spec)
+
+
+def _content(path: Path) -> bytes:
+    if path.suffix in (".py", ".sh"):
+        return text.read_text(path, text.MAX_PATCH_BYTES).encode()
+    return text.read_bytes(path, text.MAX_PATCH_BYTES)
+
+
+def _script_folder(manifest: Path, root: Path, where: Where) -> dict[str, bytes]:
+    """Less hidden files, so that a stray .env reaches no layer."""
+    files: dict[str, bytes] = {}
+    for folder, subfolders, names in os.walk(manifest.parent):
+        subfolders[:] = [name for name in subfolders if name[0] != "." and name != "__pycache__"]
+        for path in (Path(folder, name) for name in names if name[0] != "."):
+            if path != manifest:
+                name = path.relative_to(manifest.parent).as_posix()
+                files[name] = _content(text.inside(root, path, where))
+            if len(files) > _MAX_SCRIPT_FILES:
+                raise where.error(
+                    f"its folder has more than the limit of {_MAX_SCRIPT_FILES} files"
+                )
+    return dict(sorted(files.items()))

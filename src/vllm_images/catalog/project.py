@@ -1,0 +1,80 @@
+"""A project's folder, and the built-in catalogue behind it."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+
+from vllm_images.catalog.validation import NAME, NAME_RULE
+from vllm_images.errors import BadInput, shown, suggestion
+
+YAML_SUFFIXES = (".yaml", ".yml")
+PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel holds copies of recipes/ and templates/; an editable install uses the checkout's.
+BUILTIN = PACKAGE / "builtin" if (PACKAGE / "builtin").is_dir() else PACKAGE.parent.parent
+
+
+class Project:
+    def __init__(self, root: Path, builtin: Path = BUILTIN, writable: bool = True) -> None:
+        self.root = root.resolve()
+        self.builtin = builtin.resolve()
+        self.writable = writable
+
+    @classmethod
+    def find(cls, directory: Path | None) -> Project:
+        if directory is not None:
+            if not (directory / "recipes").is_dir():
+                raise BadInput(f"{directory} has no recipes/ folder; `vllm-images init` makes one")
+            return cls(directory)
+        here = Path.cwd()
+        root = next((each for each in (here, *here.parents) if (each / "recipes").is_dir()), None)
+        return cls(root) if root else cls(BUILTIN, writable=False)
+
+    @property
+    def roots(self) -> list[Path]:
+        """Where to look for a patch or a template, the project first."""
+        return list(dict.fromkeys([self.root, self.builtin]))
+
+    def own(self, path: str) -> Path:
+        """A path to write to."""
+        if not self.writable:
+            raise BadInput(
+                f"no project here to hold {path}; run `vllm-images init`, or pass -C DIR"
+            )
+        return self.root / path
+
+    @cached_property
+    def targets(self) -> dict[str, Path]:
+        found: dict[str, Path] = {}
+        for entry in sorted(os.listdir(self.root / "recipes")):
+            stem, suffix = os.path.splitext(entry)
+            if suffix.lower() not in YAML_SUFFIXES or entry.startswith("."):
+                continue
+            path, name = self.root / "recipes" / entry, stem.lower()
+            if not re.fullmatch(NAME, name) or len(name) > 100:
+                raise BadInput(
+                    f"{shown(path)}: a target's name is an image tag: up to 100 {NAME_RULE}"
+                )
+            if name in found:
+                raise BadInput(f"{shown(found[name])} and {shown(path)} are both the target {name}")
+            found[name] = path
+        return dict(sorted(found.items()))
+
+    def target(self, typed: str) -> str:
+        name = re.sub(r"^(\./)?recipes/|\.ya?ml$", "", typed.strip().lower())
+        if name not in self.targets:
+            hint = suggestion(name, self.targets) or "."
+            known = ", ".join(self.targets) or "none yet"
+            raise BadInput(f"unknown target {typed!r}{hint} The targets are: {known}")
+        return name
+
+
+def yaml_file(path: Path) -> Path | None:
+    """The file at this path, with either suffix or none given."""
+    stem = str(path).removesuffix(".yaml").removesuffix(".yml")
+    found = [Path(stem + suffix) for suffix in YAML_SUFFIXES if os.path.isfile(stem + suffix)]
+    if len(found) > 1:
+        raise BadInput(f"both {shown(found[0])} and {shown(found[1])} exist; keep one")
+    return found[0] if found else None

@@ -1,0 +1,130 @@
+"""The keys of a recipe. Their descriptions reach editors through `vllm-images schema`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from vllm_images.catalog.validation import (
+    Line,
+    Lines,
+    Prose,
+    Strict,
+    matching,
+    or_single,
+    parsed_by,
+)
+from vllm_images.oci.reference import normal_base, normal_platform
+
+Variable = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")]
+Variables = Annotated[list[Variable], or_single()]
+Device = Annotated[Line, matching(r"/[^:]+", "a device's absolute path")]
+Mount = Annotated[Line, matching(r"/[^:]*(:/[^:]*)?(:r[ow])?", "/PATH, /HOST:/PATH or /PATH:ro")]
+Size = Annotated[str, matching(r"[1-9][0-9]*[mMgG]", "a size such as 16g or 512m")]
+Ulimit = Annotated[str, matching(r"-?[0-9]+(:-?[0-9]+)?", "a limit such as -1 or 1024:4096")]
+Package = Annotated[
+    Line,
+    matching(
+        r"[\w.-]+(\[[\w,. -]+\])? *(===?[\w.+!-]+|@ *(https?://\S+\.whl\S*|git\+\S+@[0-9a-f]{40}\S*))"
+        r"|https?://\S+\.whl(#\S+)?|[^:-][^:]*\.whl",
+        "pinned: write NAME==VERSION, a wheel's URL or path, or NAME @ git+URL@COMMIT",
+    ),
+]
+
+
+def _shorthand(key: str, written: Any) -> BeforeValidator:
+    """Lets a mapping be written as the value of its main key."""
+    return BeforeValidator(
+        lambda value: value if isinstance(value, dict) else {key: value},
+        json_schema_input_type=written,
+    )
+
+
+class Serve(Strict):
+    model: Annotated[Line, matching(r"[^-\s].*", "a model")] | None = Field(
+        None, description="The model's name or path."
+    )
+    args: dict[str, Any] = Field({}, description="Flags of `vllm serve`, as in its --config file.")
+    speculative: dict[str, Any] = Field({}, description="The keys of --speculative-config.")
+    source: Lines = Field([], description="Shell scripts to source first; globs are allowed.")
+
+
+class Install(Strict):
+    packages: Annotated[list[Package], or_single()] = Field(
+        description="Pinned packages or wheels."
+    )
+    index: Line | None = Field(None, description="The package index, if not the base's default.")
+    deps: bool = Field(True, description="Whether to install their dependencies too.")
+    replace: Lines = Field([], description="Protected packages, such as torch, that may change.")
+
+
+class Run(Strict):
+    accelerators: int | None = Field(None, ge=0, le=1024, description="Accelerators on each node.")
+    nodes: int = Field(1, ge=1, le=1024, description="Nodes that serve one model together.")
+    resource: Line | None = Field(None, description="The accelerator's Kubernetes resource.")
+    gpus: bool = Field(False, description="Whether to pass all NVIDIA GPUs.")
+    devices: Annotated[list[Device], or_single()] = Field(
+        [], description="Device files; {n} counts from 0 for each accelerator."
+    )
+    groups: Lines = Field([], description="Groups to join.")
+    mounts: Annotated[list[Mount], or_single()] = Field([], description="Host paths to mount.")
+    network: Line | None = Field(None, description="The Docker network, such as host.")
+    ipc: Annotated[str, matching("host|private", "host or private")] = Field(
+        "private", description="host shares the host's /dev/shm."
+    )
+    shm_size: Size = Field("16g", description="The size of a private /dev/shm.")
+    security_opt: Lines = Field([], description="Docker security options.")
+    cap_add: Lines = Field([], description="Capabilities to add.")
+    ulimits: dict[Variable, Ulimit] = Field({}, description="Limits by name.")
+    secrets: Variables = Field(["HF_TOKEN", "VLLM_API_KEY"], description="Secrets passed by name.")
+    host_env: Variables = Field([], description="Variables that each host sets for itself.")
+
+
+class Ci(Strict):
+    runner: Line | None = Field(None, description="The label of the runner that builds it.")
+    verify: bool = Field(
+        False, description="That runner has the hardware: `verify --serve` before the tag moves."
+    )
+
+
+class Evidence(Strict):
+    source: Prose = Field("", description="Where these settings come from.")
+    note: Prose = Field("", description="What else a user should know of them.")
+    ran_on_hardware: bool = Field(False, description="Whether this image has run on its hardware.")
+
+
+class RecipeFile(Strict):
+    description: Prose = Field("", description="One sentence; it becomes a label.")
+    hardware: Prose = Field("", description="The accelerator, for `list`.")
+    extends: Lines = Field([], description="Recipes or fragments to start from; later wins.")
+    base: Annotated[str, parsed_by(normal_base)] = Field(description="An image, or oci:PATH.")
+    platform: Annotated[str, parsed_by(normal_platform)] = Field(
+        "linux/amd64", description="linux/amd64 or linux/arm64."
+    )
+    install: Annotated[Install, _shorthand("packages", Install | list[str] | str)] | None = Field(
+        None, description="Python packages to add before patching."
+    )
+    patches: Lines = Field([], description="Patches to apply in order, after the inherited ones.")
+    env: dict[Variable, Line] = Field({}, description="Variables; values are the text as typed.")
+    serve: Serve = Field(default_factory=Serve, description="The server's command.")
+    command: list[Line] = Field([], description="A program in place of `vllm serve`.")
+    run: Run = Field(default_factory=Run, description="What the container needs from its host.")
+    ci: Annotated[Ci, _shorthand("runner", Ci | str)] = Field(
+        default_factory=Ci, description="Runner labels."
+    )
+    evidence: Annotated[Evidence, _shorthand("source", Evidence | str)] = Field(
+        default_factory=Evidence, description="How far to trust these settings."
+    )
+    template: Line = Field("Dockerfile.j2", description="A Jinja template in templates/.")
+
+    @model_validator(mode="after")
+    def _starts_one_thing(self) -> Self:
+        if not self.command and not self.serve.model:
+            raise ValueError("serve.model or command is required")
+        if self.command and (self.serve.model or self.serve.args or self.serve.speculative):
+            raise ValueError(
+                "command takes the place of serve.model, args and speculative; set "
+                "them to null, or leave command out"
+            )
+        return self

@@ -1,0 +1,141 @@
+"""A target's name -> its recipe, with all that it extends and its patches read in."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from vllm_images.catalog import document, text
+from vllm_images.catalog.document import Node
+from vllm_images.catalog.flags import normalise_serve, secret_error, typed_flags
+from vllm_images.catalog.merge import merge
+from vllm_images.catalog.project import Project, yaml_file
+from vllm_images.catalog.recipe_schema import RecipeFile
+from vllm_images.catalog.validation import NAME, NAME_RULE, validate
+from vllm_images.errors import Where, shown, suggestion
+from vllm_images.runtime.argv import is_secret
+
+if TYPE_CHECKING:
+    from vllm_images.catalog.patches import LoadedPatch
+
+MAX_EXTENDS_DEPTH = 16
+MAX_EXTENDED_FILES = 256
+_MAX_WHEEL_BYTES = 256 << 20
+_BUILTIN_PREFIX = "builtin:"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    values: RecipeFile
+    flags: dict[str, Any]
+    origin: Node  # the merged tree, for where each value came from
+
+
+class Catalog:
+    """Reads each file once, however many targets use it."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._files: dict[Path, tuple[Node, list[tuple[Path, Where]]]] = {}
+        self._patches: dict[str, LoadedPatch] = {}
+
+    def recipe(self, target: str) -> Recipe:
+        name = self.project.target(target)
+        path = self.project.targets[name]
+        layers: list[Node] = []
+        self._collect(text.inside(self.project.root, path, Where(path, 1)), [], layers)
+        merged = Node({}, layers[-1].where)
+        for layer in layers:
+            merged = merge(merged, layer)
+        values = validate(RecipeFile, merged)
+        for variable, value in values.env.items():
+            if is_secret(variable) and value:
+                raise secret_error(variable, merged.find("env", variable).where, variable)
+        flags = typed_flags(merged.mapping["serve"]) if "serve" in merged.mapping else {}
+        port = flags.get("port", 1)
+        if type(port) is not int or not 0 < port < 65536:
+            raise merged.find("serve", "args", "port").where.error(f"{port!r} is not a port")
+        return Recipe(name, values, flags, merged)
+
+    def patches(self, recipe: Recipe) -> list[LoadedPatch]:
+        listed = recipe.origin.mapping["patches"].items if recipe.values.patches else []
+        named = {node.text("a patch's name"): node.where for node in listed}
+        return [self._patch(name, where) for name, where in named.items()]
+
+    def wheels(self, recipe: Recipe) -> dict[str, tuple[str, bytes]]:
+        """The local wheels under `install`: file name and content, by their text in the recipe."""
+        wheels = {}
+        packages = recipe.values.install.packages if recipe.values.install else []
+        for index, package in enumerate(packages):
+            if package.endswith(".whl") and "://" not in package:
+                where = recipe.origin.find("install", "packages", index).where
+                path = text.inside(self._root_of(where.file), where.file.parent / package, where)
+                wheels[package] = (path.name, text.read_bytes(path, _MAX_WHEEL_BYTES))
+        return wheels
+
+    def _collect(self, path: Path, chain: list[Path], layers: list[Node]) -> None:
+        node, parents = self._file(path)
+        chain = [*chain, path]
+        for parent, where in parents:
+            if parent in chain:
+                circle = " -> ".join(map(shown, [*chain, parent]))
+                raise where.error(f"extends goes in a circle: {circle}")
+            if len(chain) > MAX_EXTENDS_DEPTH or len(layers) >= MAX_EXTENDED_FILES:
+                limits = f"{MAX_EXTENDS_DEPTH} levels or {MAX_EXTENDED_FILES} files"
+                raise where.error(f"extends is over the limit of {limits}")
+            self._collect(parent, chain, layers)
+        layers.append(node)
+
+    def _file(self, path: Path) -> tuple[Node, list[tuple[Path, Where]]]:
+        if path not in self._files:
+            node = document.load(path)
+            # Keys that start with x- only hold anchors.
+            values = {key: each for key, each in node.mapping.items() if not key.startswith("x-")}
+            if "serve" in values:
+                values["serve"] = normalise_serve(values["serve"])
+            parents = values.pop("extends").items if "extends" in values else []
+            found = [(self._parent(path, each), each.where) for each in parents]
+            self._files[path] = (node._replace(value=values), found)
+        return self._files[path]
+
+    def _parent(self, child: Path, node: Node) -> Path:
+        """Beside the child, else the built-in file of that path."""
+        name, root = node.text("extends").replace("\\", "/"), self._root_of(child)
+        builtin = self.project.builtin / "recipes"
+        places = [(self.project.builtin, builtin / name.removeprefix(_BUILTIN_PREFIX))]
+        if not name.startswith(_BUILTIN_PREFIX):
+            places.insert(0, (root, child.parent / name))
+        for root, path in places:
+            if found := yaml_file(text.inside(root, path, node.where)):
+                return text.inside(root, found, node.where)
+        known = [os.path.relpath(path, child.parent) for path in child.parent.rglob("*.y*ml")]
+        known += [f"{_BUILTIN_PREFIX}{path.stem}" for path in builtin.glob("*.yaml")]
+        raise node.where.error(f"extends: there is no {name}{suggestion(name, known)}")
+
+    def _root_of(self, path: Path) -> Path:
+        holders = [root for root in self.project.roots if path.is_relative_to(root)]
+        return max(holders, key=lambda root: len(root.parts))
+
+    def _patch(self, name: str, where: Where) -> LoadedPatch:
+        from vllm_images.catalog.patches import load_patch  # `list` needs no patch engine
+
+        if name in self._patches:
+            return self._patches[name]
+        if not re.fullmatch(NAME, name):
+            raise where.error(f"{name!r} is not a patch's name: {NAME_RULE}")
+        for root in self.project.roots:
+            folder = root / "recipes/patches" / name
+            if manifest := yaml_file(folder / "patch"):
+                text.inside(root, manifest, where)
+                self._patches[name] = load_patch(manifest, root)
+                return self._patches[name]
+            if folder.is_dir() and any(folder.iterdir()):
+                raise where.error(f"{shown(folder)} has no patch.yaml")
+        known = [
+            each.name for root in self.project.roots for each in root.glob("recipes/patches/*")
+        ]
+        raise where.error(f"there is no recipes/patches/{name}{suggestion(name, known)}")

@@ -1,0 +1,54 @@
+"""Read a file as people really save it."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from pathlib import Path
+
+from vllm_images.errors import BadInput, Where, shown
+
+MAX_YAML_BYTES = 1 << 20
+MAX_PATCH_BYTES = 16 << 20
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise BadInput(f"{shown(path)}: {error.strerror}") from None
+    if len(content) > limit:
+        raise BadInput(f"{shown(path)}: larger than the limit of {limit >> 20} MB")
+    return content
+
+
+def decode(content: bytes, path: Path) -> str:
+    """UTF-8, or UTF-16 or UTF-32 as Windows tools write them. Line ends are left alone."""
+    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and content[:4].count(0) == 2:
+        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
+    try:
+        return content.decode(encoding).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise Where(path, line).error("this is not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_text(path: Path, limit: int = MAX_YAML_BYTES) -> str:
+    text = decode(read_bytes(path, limit), path)
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def inside(root: Path, path: Path, where: Where) -> Path:
+    """`path` with links resolved, which must lie under `root`."""
+    resolved = Path(os.path.realpath(path)) if "\0" not in str(path) else Path("/")
+    if not resolved.is_relative_to(root):
+        raise where.error(f"{shown(path)} reaches outside {shown(root)}")
+    return resolved

@@ -1,0 +1,33 @@
+"""The templates and the runtime: all that goes into an image apart from its recipe."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_images.catalog import text
+from vllm_images.catalog.project import PACKAGE, Project
+from vllm_images.errors import Where
+
+BUILTIN_TEMPLATES = "builtin/"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    templates: dict[str, tuple[str, Path]]  # text and path, by name
+    runtime: dict[str, bytes]  # modules by file name
+
+
+def load_toolchain(project: Project, runtime: Path = PACKAGE / "runtime") -> Toolchain:
+    templates = {}
+    for prefix, root in (
+        (BUILTIN_TEMPLATES, project.builtin),
+        ("", project.builtin),
+        ("", project.root),
+    ):
+        for path in (root / "templates").rglob("*"):
+            if path.suffix in (".j2", ".jinja") and path.is_file():
+                name = prefix + path.relative_to(root / "templates").as_posix()
+                templates[name] = (text.read_text(text.inside(root, path, Where(path, 1))), path)
+    modules = {path.name: text.read_text(path).encode() for path in sorted(runtime.glob("*.py"))}
+    return Toolchain(templates, modules)

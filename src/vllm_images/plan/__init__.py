@@ -1,0 +1,1 @@
+"""A recipe -> a Plan: every file, label and tag of its image. Pure."""

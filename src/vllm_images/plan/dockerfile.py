@@ -1,0 +1,64 @@
+"""Render a Dockerfile from Jinja templates, with users' text kept as text."""
+
+from __future__ import annotations
+
+import json
+import re
+import traceback
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from vllm_images.errors import Where
+
+
+def quote(text: str) -> str:
+    """A value for ENV or LABEL."""
+    return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'
+
+
+def instructions(dockerfile: str) -> list[str]:
+    """The lines that do something."""
+    return [line for line in map(str.strip, dockerfile.split("\n")) if line[:1] not in ("", "#")]
+
+
+class Renderer:
+    def __init__(self, templates: dict[str, tuple[str, Path]]) -> None:
+        self.templates = templates
+        self.jinja = ImmutableSandboxedEnvironment(
+            loader=jinja2.FunctionLoader(self._source),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+        )
+        self.jinja.filters.update(quote=quote, json=json.dumps)
+
+    def render(self, name: str, values: dict[str, Any], named_at: Where) -> str:
+        try:
+            return self.jinja.get_template(name).render(values)
+        except jinja2.TemplateSyntaxError as error:
+            raise Where(Path(error.filename or name), error.lineno).error(
+                str(error.message)
+            ) from None
+        except Exception as error:  # a template is the user's code, and can raise anything
+            paths = {str(path) for _, path in self.templates.values()}
+            frames = [
+                each for each in traceback.extract_tb(error.__traceback__) if each.filename in paths
+            ]
+            where = Where(Path(frames[-1].filename), frames[-1].lineno or 1) if frames else named_at
+            cause = str(error)
+            if isinstance(error, jinja2.TemplateNotFound):
+                cause = f"there is no templates/{error.name} (its name must end in .j2)"
+            elif isinstance(error, RecursionError):
+                cause = 'the template extends itself; extend "builtin/Dockerfile.j2"'
+            raise where.error(cause) from None
+
+    def _source(self, name: str) -> tuple[str, str, None] | None:
+        if name not in self.templates:
+            return None
+        text, path = self.templates[name]
+        # Jinja would read the shell's ${#list} as the start of a comment.
+        return text.replace("${#", "${{ '{#' }}"), str(path), None

@@ -1,0 +1,83 @@
+"""The Plan, and the names that follow from it."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from vllm_images.catalog.lock import Pin
+from vllm_images.catalog.recipes import Recipe
+from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
+from vllm_images.runtime import IMAGE_DIR
+from vllm_images.runtime.engine import Patch
+
+PLAN_LABEL = "vllm-images.plan"
+TARGET_LABEL = "vllm-images.target"
+COMMAND_LABEL = "vllm-images.command"
+BASE_NAME_LABEL = "org.opencontainers.image.base.name"
+BASE_DIGEST_LABEL = "org.opencontainers.image.base.digest"
+
+ENTRYPOINT = [f"{IMAGE_DIR}/serve"]
+HEALTH_COMMAND = [f"{IMAGE_DIR}/health"]
+HEALTH_SECONDS = {"interval": 30, "timeout": 10, "start": 3600}
+HEALTH_RETRIES = 3
+LAYOUT_IMAGE = "vllm-images-layout"  # what FROM calls an oci:PATH base
+
+
+class File(NamedTuple):
+    content: bytes
+    mode: int = 0o644
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    base: str
+    platform: str
+    pin: Pin | None
+    patches: list[Patch]
+    notes: list[str]
+    command: list[str]
+    port: int | None
+    env: dict[str, str]
+    labels: dict[str, str]
+    files: dict[str, File]  # the build context, which is also images/NAME
+    hash: str  # of the files, as they are with no pin
+    needs_docker: list[str]  # what only a container can do
+
+    @property
+    def name(self) -> str:
+        return self.recipe.name
+
+    @property
+    def source(self) -> str:
+        """Where to read the base from: pinned, and from its mirror if it has one."""
+        return pinned_source(self.base, self.pin)
+
+    def tags(self, repository: str, base_digest: str | None) -> list[str]:
+        """The immutable tag, where the base's digest is known, then the moving one."""
+        moving = f"{repository}:{self.name}"
+        if base_digest is None:
+            return [moving]
+        content = hashlib.sha256(f"{self.hash} {base_digest}".encode()).hexdigest()
+        return [f"{moving}-{content[:12]}", moving]
+
+    def locked_tags(self, repository: str) -> list[str]:
+        """The tags that can be known with no registry."""
+        return self.tags(repository, self.base_digest)
+
+    @property
+    def base_digest(self) -> str | None:
+        return self.pin.digest if self.pin else None
+
+
+def from_image(base: str, pin: Pin | None) -> str:
+    """What the Dockerfile's FROM says."""
+    return LAYOUT_IMAGE if base.startswith(LAYOUT_PREFIX) else pinned_source(base, pin)
+
+
+def pinned_source(base: str, pin: Pin | None) -> str:
+    if pin is None or base.startswith(LAYOUT_PREFIX):
+        return base
+    return str(Reference.parse(pin.mirror or base).pinned(pin.digest))
