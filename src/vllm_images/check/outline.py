@@ -1,0 +1,121 @@
+"""One module's source -> the few facts about it that the checks use, as JSON values.
+
+An outline depends on the source alone, so it is cached by content. Raise FORMAT on any change.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from vllm_images.check.argparse_calls import read_function
+from vllm_images.check.syntax import dotted, strings, type_tree
+
+FORMAT = 1
+Outline = dict[str, Any]
+_REGISTER = ("register_module", "register_lazy_module")
+
+
+def make_outline(source: bytes) -> Outline | None:
+    """None if this Python cannot parse it."""
+    try:
+        module = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+    outline: Outline = {
+        "definitions": {},  # name -> [["import", module, name] | ["alias", type] | ["class", ...]]
+        "functions": {},  # those that take a parser, by qualified name
+        "tables": {},  # the string keys of dict literals
+        "tweaks": {},  # field -> which of its argparse options are changed by hand
+        "registered": _registered(module)
+        if b"register_" in source and b"ParserManager" in source
+        else [],
+    }
+    for node in _top_level(module.body):
+        for name, definition in _definitions(node):
+            outline["definitions"].setdefault(name, []).append(definition)
+        if isinstance(node, ast.FunctionDef):
+            _add_function(outline, node.name, node)
+        elif isinstance(node, ast.ClassDef):
+            for method in (each for each in node.body if isinstance(each, ast.FunctionDef)):
+                _add_function(outline, f"{node.name}.{method.name}", method)
+        elif (assigned := _assignment(node)) and isinstance(assigned[1], ast.Dict):
+            outline["tables"][assigned[0]] = strings(assigned[1].keys)
+    return outline
+
+
+def _top_level(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    for node in body:
+        if isinstance(node, ast.If | ast.Try | ast.ExceptHandler):
+            yield from _top_level(ast.iter_child_nodes(node))
+        else:
+            yield node
+
+
+def _definitions(node: ast.AST) -> Iterator[tuple[str, list[Any]]]:
+    if isinstance(node, ast.Import):
+        for alias in node.names:
+            top = alias.name.partition(".")[0]
+            yield alias.asname or top, ["import", alias.name if alias.asname else top, ""]
+    elif isinstance(node, ast.ImportFrom):
+        for alias in node.names:
+            module = "." * node.level + (node.module or "")
+            yield alias.asname or alias.name, ["import", module, alias.name]
+    elif isinstance(node, ast.FunctionDef):
+        yield node.name, ["function"]
+    elif isinstance(node, ast.ClassDef):
+        yield node.name, ["class", _class(node)]
+    elif (assigned := _assignment(node)) and isinstance(
+        assigned[1], ast.Subscript | ast.Name | ast.Attribute | ast.BinOp
+    ):
+        yield assigned[0], ["alias", type_tree(assigned[1])]
+
+
+def _class(node: ast.ClassDef) -> dict[str, Any]:
+    decorators = " ".join(map(ast.unparse, node.decorator_list))
+    fields = {
+        each.target.id: type_tree(each.annotation)
+        for each in node.body
+        if isinstance(each, ast.AnnAssign) and isinstance(each.target, ast.Name)
+    }
+    constants = [
+        found for each in node.body if isinstance(each, ast.Assign) and (found := _assignment(each))
+    ]
+    return {
+        "bases": [dotted(base) for base in node.bases],
+        "fields": {name: tree for name, tree in fields.items() if "ClassVar" not in str(tree[:2])},
+        "is_config": ("config" in decorators or "dataclass" in decorators)
+        and "allow'" not in decorators,
+        "members": [name for name, _ in constants]
+        + [text for text in strings(value for _, value in constants) if "." not in text],
+    }
+
+
+def _assignment(node: ast.AST) -> tuple[str, ast.expr] | None:
+    if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+        return node.targets[0].id, node.value
+    if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name) and node.value:
+        return node.target.id, node.value
+    return None
+
+
+def _add_function(outline: Outline, name: str, node: ast.FunctionDef) -> None:
+    parameters = [each.arg for each in node.args.args]
+    if "parser" in parameters or any(each.endswith("_kwargs") for each in parameters):
+        function = read_function(node)
+        for field, keys in function.pop("tweaks").items():
+            outline["tweaks"].setdefault(field, []).extend(keys)
+        outline["functions"][name] = function
+
+
+def _registered(module: ast.Module) -> list[str]:
+    names = []
+    for call in (node for node in ast.walk(module) if isinstance(node, ast.Call)):
+        if dotted(call.func).endswith(_REGISTER):
+            for given in (
+                *call.args[:1],
+                *(each.value for each in call.keywords if each.arg == "name"),
+            ):
+                names += strings(getattr(given, "elts", [given]))
+    return names

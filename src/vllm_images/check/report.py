@@ -1,0 +1,130 @@
+"""Results as a grid with notes, for a terminal or Markdown, and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from vllm_images.check.problems import ERROR, UNCHECKED, WARNING
+from vllm_images.check.run import Result
+from vllm_images.runtime.record import explain
+
+_CUDA_BUILD = (
+    "A release's wheel is the CUDA build. The image of the same number for another accelerator "
+    "may differ from it: confirm with --against IMAGE."
+)
+
+
+class Note(NamedTuple):
+    heading: str
+    text: str
+
+
+def as_json(results: Sequence[Result]) -> dict[str, Any]:
+    return {"results": [_result_json(result) for result in results]}
+
+
+def grid(results: Sequence[Result]) -> list[list[str]]:
+    """A column for each source; a row for each target, each patch and each troubled setting."""
+    own_bases = all(result.source.label == result.plan.base for result in results)
+    cells: dict[tuple[str, str], dict[str, str]] = {}
+    for result in results:
+        column = "its base" if own_bases else _short(result.source.label)
+        rows = {"": "ok" if result.ok else "FAILS"}
+        rows |= {verdict.name: verdict.state for verdict in result.verdicts}
+        for severity in (UNCHECKED, WARNING, ERROR):
+            rows |= {
+                each.subject: severity for each in result.problems if each.severity == severity
+            }
+        for row, cell in rows.items():
+            cells.setdefault((result.plan.name, row), {})[column] = cell
+    columns = list(dict.fromkeys(column for row in cells.values() for column in row))
+    targets = list(dict.fromkeys(target for target, _ in cells))
+    ordered = sorted(cells.items(), key=lambda item: targets.index(item[0][0]))
+    return [["", *columns]] + [
+        [f"  {row}" if row else target, *(found.get(column, "-") for column in columns)]
+        for (target, row), found in ordered
+    ]
+
+
+def notes(results: Sequence[Result]) -> list[Note]:
+    """Each finding once, with the targets and sources that it holds for."""
+    found: dict[tuple[str, str], tuple[list[str], list[str]]] = {}
+    for result in results:
+        said = [
+            (f"{verdict.name} is {verdict.state}", explain(verdict, patch))
+            for patch, verdict in zip(result.plan.patches, result.verdicts, strict=True)
+        ]
+        said += [
+            (f"{result.origin(each)}: {each.severity}: {each.subject}", each.message)
+            for each in result.problems
+        ]
+        said += [("warning", text) for text in result.source.notes]
+        for heading, text in said:
+            if text:
+                targets, sources = found.setdefault((heading, text), ([], []))
+                targets.append(result.plan.name)
+                sources.append(_short(result.source.label))
+    every = list(dict.fromkeys(_short(result.source.label) for result in results))
+    listed = [
+        Note(f"{heading} ({', '.join(dict.fromkeys(targets))} on {_among(sources, every)})", text)
+        for (heading, text), (targets, sources) in found.items()
+    ]
+    return listed + ([Note("note", _CUDA_BUILD)] if any(map(_may_differ, results)) else [])
+
+
+def as_markdown(results: Sequence[Result]) -> str:
+    header, *rows = grid(results)
+    lines = [_markdown_row(["target", *header[1:]]), "|" + "---|" * len(header)]
+    for name, *cells in rows:
+        first = f"&emsp;`{name.strip()}`" if name.startswith(" ") else f"**{name}**"
+        bad = ("FAILS", "drifted", "blocked", ERROR)
+        lines.append(_markdown_row([first, *(f"**{c}**" if c in bad else c for c in cells)]))
+    lines.append("")
+    for heading, text in notes(results):
+        if "\n" in text:
+            lines += [
+                f"- {heading}:",
+                "",
+                "  ````diff",
+                *(f"  {each}" for each in text.split("\n")),
+                "  ````",
+            ]
+        else:
+            lines.append(f"- {heading}: {text}".replace("<", "&lt;"))
+    return "\n".join(lines)
+
+
+def _result_json(result: Result) -> dict[str, Any]:
+    patches = [
+        {"name": verdict.name, "state": verdict.state}
+        | ({"detail": detail} if (detail := explain(verdict, patch)) else {})
+        for patch, verdict in zip(result.plan.patches, result.verdicts, strict=True)
+    ]
+    return {
+        "target": result.plan.name,
+        "against": result.source.label,
+        "ok": result.ok,
+        "patches": patches,
+        "problems": [each._asdict() | {"where": result.origin(each)} for each in result.problems],
+        "notes": [*result.source.notes, *([_CUDA_BUILD] if _may_differ(result) else [])],
+    }
+
+
+def _may_differ(result: Result) -> bool:
+    return result.source.is_release and "/vllm/vllm-openai:" not in result.plan.base
+
+
+def _among(sources: list[str], every: list[str]) -> str:
+    places = sorted({every.index(source) for source in sources})
+    if len(places) > 2 and places[-1] - places[0] == len(places) - 1:
+        return f"{every[places[0]]} to {every[places[-1]]}"
+    return ", ".join(every[place] for place in places)
+
+
+def _short(label: str) -> str:
+    return label.removeprefix("vllm==")
+
+
+def _markdown_row(cells: list[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"

@@ -1,0 +1,50 @@
+"""Settings that are wrong on any vLLM."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from vllm_images.catalog.recipe_schema import Run
+from vllm_images.check.problems import ERROR, Problem
+from vllm_images.runtime.argv import SPECULATIVE
+
+_NEED_A_DRAFT = ("eagle", "eagle3", "dflash", "draft_model", "medusa", "mlp_speculator")
+_SPREAD_ELSEWHERE = ("data-parallel-rank", "data-parallel-size-local", "data-parallel-backend")
+
+
+def broken_rules(flags: Mapping[str, Any], run: Run) -> Iterator[Problem]:
+    yield from _speculation(flags.get(SPECULATIVE, {}))
+    kinds = ["tensor", "pipeline", "prefill-context"]
+    kinds += [] if flags.keys() & _SPREAD_ELSEWHERE else ["data"]
+    sizes = {
+        name: flags[name]
+        for kind in kinds
+        if type(flags.get(name := f"{kind}-parallel-size")) is int
+    }
+    needed, available = math.prod(sizes.values()), (run.accelerators or 0) * run.nodes
+    if available and needed > available:
+        product = " x ".join(f"{name} {size}" for name, size in sizes.items())
+        message = f"{product} needs {needed} accelerators, and `run` gives {available}"
+        yield Problem(ERROR, f"--{next(iter(sizes))}", message)
+    if flags.get("enable-auto-tool-choice") is True and "tool-call-parser" not in flags:
+        yield Problem(ERROR, "--enable-auto-tool-choice", "needs --tool-call-parser")
+
+
+def _speculation(config: Mapping[str, Any]) -> Iterator[Problem]:
+    def problem(key: str, message: str) -> Problem:
+        return Problem(ERROR, f"--{SPECULATIVE}.{key}", message)
+
+    method, tokens = config.get("method"), config.get("num_speculative_tokens")
+    if method in _NEED_A_DRAFT and not (config.get("model") or config.get("subfolder")):
+        yield problem(
+            "model", f"{method} needs a draft: set `model`, or `subfolder` if it is bundled"
+        )
+    if tokens is not None and not (str(tokens).isdecimal() and int(tokens) >= 1):
+        yield problem("num_speculative_tokens", f"must be a whole number, 1 or more, not {tokens}")
+    for key, value in config.items():
+        if value is not None and (value == "synthetic" or key.startswith("synthetic_")):
+            yield problem(
+                key, "synthetic acceptance fakes the drafts' verification; never serve with it"
+            )

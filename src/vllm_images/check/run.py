@@ -1,0 +1,85 @@
+"""One plan against one source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from vllm_images.check.outline import make_outline
+from vllm_images.check.problems import ERROR, UNCHECKED, Problem
+from vllm_images.check.rules import broken_rules
+from vllm_images.check.settings import Checker
+from vllm_images.check.surface import Surface
+from vllm_images.check.symbols import Outliner, Symbols
+from vllm_images.plan.model import Plan
+from vllm_images.runtime.argv import SPECULATIVE
+from vllm_images.runtime.engine import Verdict, judge_stack
+from vllm_images.runtime.plugins import is_plugin_path
+from vllm_images.runtime.tree import Overlay, Tree
+from vllm_images.sources import Source
+
+
+@dataclass(frozen=True)
+class Result:
+    plan: Plan
+    source: Source
+    verdicts: list[Verdict]
+    problems: list[Problem]
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.severity == ERROR]
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors and not any(verdict.failed for verdict in self.verdicts)
+
+    def origin(self, problem: Problem) -> str:
+        """The file and line that set what a problem is about."""
+        name, *keys = problem.subject.removeprefix("--").split(".")
+        path = ["serve", "speculative"] if name == SPECULATIVE else ["serve", "args", name]
+        path = [*path, *keys] if problem.subject.startswith("--") else ["env", name]
+        return str(self.plan.recipe.origin.find(*path).where)
+
+
+class _BeforeInstall(Overlay):
+    """A package that the base lacks may yet come from the recipe's `install`."""
+
+    def has_package(self, name: str) -> bool | None:
+        return self.base.has_package(name) or None
+
+
+def check(
+    plan: Plan, source: Source, outliner: Outliner = make_outline, built: bool = False
+) -> Result:
+    """`built` says that the source is this plan's own image, with every step done."""
+    installs = plan.recipe.values.install is not None and not built
+    tree = _BeforeInstall(source.tree) if installs else source.tree
+    verdicts, patched = judge_stack(plan.patches, tree, source.record)
+    unseen = [
+        f"the script {patch['name']} may add it"
+        for patch, verdict in zip(plan.patches, verdicts, strict=True)
+        if "script" in patch and verdict.state == "unchecked" and not built
+    ]
+    unseen += ["`install` may add it"] if installs else []
+    problems = list(_problems(plan, source, patched, outliner, "; ".join(unseen)))
+    return Result(plan, source, verdicts, problems)
+
+
+def _problems(
+    plan: Plan, source: Source, tree: Tree, outliner: Outliner, unseen: str
+) -> Iterator[Problem]:
+    recipe = plan.recipe
+    if recipe.values.command:
+        return
+    yield from broken_rules(recipe.flags, recipe.values.run)
+    surface = Surface(Symbols(tree, outliner))
+    if not surface.readable:
+        cause = "its layout is not known" if tree.has_package("vllm") else "it does not hold vllm"
+        yield Problem(UNCHECKED, "serve settings", f"cannot be read from this source: {cause}")
+        return
+    plugin_source = "\n".join(patch.get("plugin", "") for patch in plan.patches)
+    plugins = [name for name in source.plugins if not is_plugin_path(name)]
+    checker = Checker(surface, plugins, plugin_source, unseen)
+    yield from checker.flags(recipe.flags)
+    yield from checker.variables(plan.env)

@@ -1,0 +1,165 @@
+"""A recipe's flags and variables against what one vLLM accepts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
+from vllm_images.check.surface import Flag, Surface
+from vllm_images.check.symbols import Hints, Symbol
+from vllm_images.errors import nearest, suggestion
+from vllm_images.runtime.argv import SPECULATIVE
+
+_TYPO = 0.75  # this alike to a known name, and it is a slip rather than something new
+_PARSER_PLUGIN_FLAGS = {
+    "tool-call-parser": "tool-parser-plugin",
+    "reasoning-parser": "reasoning-parser-plugin",
+}
+_SIZE = re.compile(r"-?[0-9_]+|[0-9.]+[kKmMgGtT]|auto|None")
+
+
+@dataclass
+class Checker:
+    surface: Surface
+    plugins: Sequence[str] = ()  # installed packages that may register more
+    plugin_source: str = ""  # of the recipe's own plugin patches
+    unseen: str = ""  # why the source may change in ways that could not be read
+
+    def flags(self, flags: Mapping[str, Any]) -> Iterator[Problem]:
+        for name, value in flags.items():
+            if name in self.surface.options:
+                yield from self._flag(name, self.surface.flag(name), value, flags)
+            else:
+                yield self._unknown_flag(name)
+
+    def variables(self, names: Iterable[str]) -> Iterator[Problem]:
+        ours = [name for name in names if name.startswith("VLLM_")]
+        known = self.surface.variables(self.plugins) if ours else set()
+        for name in ours:
+            if known is None:
+                yield Problem(UNCHECKED, name, "this source's list of variables could not be read")
+            elif name not in known:
+                near = nearest(name, known, 0.85)
+                hint = f"; did you mean {near}?" if near else ""
+                yield Problem(WARNING, name, f"this vLLM does not read it{hint}")
+
+    def _unknown_flag(self, name: str) -> Problem:
+        subject, known = f"--{name}", [f"--{each}" for each in self.surface.options]
+        longer = [flag for flag in known if flag.startswith(subject)]
+        if len(longer) == 1:
+            return Problem(WARNING, subject, f"works only as an abbreviation; write {longer[0]}")
+        message = f"no such flag{suggestion(subject, known)}"
+        if not self.surface.complete:
+            return Problem(UNCHECKED, subject, f"{message} (some flags here could not be read)")
+        return self._refusal(subject, message, name, not nearest(subject, known, _TYPO))
+
+    def _flag(
+        self, name: str, flag: Flag, value: Any, flags: Mapping[str, Any]
+    ) -> Iterator[Problem]:
+        subject = f"--{name}"
+        if complaint := _shape_complaint(name, flag, value):
+            yield self._refusal(subject, complaint, name, False)
+        elif (parsers := self.surface.parser_names(name)) is not None:
+            if value in parsers or (flag.converts and str(value).lower() in ("", "none")):
+                return
+            message = f"no parser named {value}{suggestion(str(value), parsers)}"
+            if not parsers:
+                yield Problem(UNCHECKED, subject, "this source's parser names could not be read")
+            elif _PARSER_PLUGIN_FLAGS[name] in flags:
+                yield Problem(UNCHECKED, subject, f"{value} must come from the parser plugin")
+            else:
+                yield self._refusal(subject, message, str(value), True)
+        elif name == SPECULATIVE and not flag.hints.configs:
+            yield Problem(UNCHECKED, subject, "this source's speculative keys could not be read")
+        elif not isinstance(value, bool):
+            yield from self._value(subject, flag.hints, value, flag.converts, is_flag=True)
+
+    def _value(
+        self, subject: str, hints: Hints, value: Any, converts: bool, is_flag: bool = False
+    ) -> Iterator[Problem]:
+        if isinstance(value, dict):
+            if len(hints.configs) == 1 and not hints.kinds & {"dict", "unknown"}:
+                yield from self._keys(subject, hints.configs[0], value)
+        elif hints.items and not hints.choices:
+            for item in value if isinstance(value, list) else [value]:
+                yield from self._value(subject, hints.items, item, converts, is_flag)
+        elif (hints.choices or hints.members) and (is_flag or isinstance(value, str)):
+            yield from self._choice(subject, hints, str(value), converts)
+        elif is_flag and not converts and (wanted := _number_wanted(hints, value)):
+            yield self._refusal(subject, f"takes {wanted}, not {value}", str(value), False)
+
+    def _keys(self, subject: str, cls: Symbol, given: Mapping[str, Any]) -> Iterator[Problem]:
+        fields = self.surface.symbols.fields(cls)
+        for key, value in given.items():
+            if key not in fields:
+                message = f"{cls.name} has no such key{suggestion(key, fields)}"
+                yield self._refusal(f"{subject}.{key}", message, key, False)
+            elif isinstance(value, str | dict):
+                hints = self.surface.symbols.hints(*fields[key])
+                # A validator may rewrite any other key's text before pydantic compares it.
+                yield from self._value(f"{subject}.{key}", hints, value, converts=key != "method")
+
+    def _choice(self, subject: str, hints: Hints, value: str, converts: bool) -> Iterator[Problem]:
+        known = hints.choices + hints.members
+        loose = {_loosely(each) for each in (known if converts else hints.members)}
+        if (
+            value in known
+            or _loosely(value) in loose
+            or (value == "None" and "None" in hints.kinds)
+        ):
+            return
+        if (value.isdigit() and "int" in hints.kinds) or (hints.members and value == "auto"):
+            return
+        message = (
+            f"{value} is not a choice{suggestion(value, known) or '; one of ' + ', '.join(known)}"
+        )
+        is_typo = nearest(value, known, _TYPO) is not None
+        is_open = bool(hints.members or hints.kinds & {"str", "unknown", "extended"})
+        # Only a plugin or a class's path adds a speculative method, whatever its annotation says.
+        is_method = subject == f"--{SPECULATIVE}.method" and "." not in value
+        if is_open and not is_method and (not is_typo or "," in value):
+            yield Problem(UNCHECKED, subject, f"{value} is not built in; a plugin may register it")
+        else:
+            yield self._refusal(
+                subject, message, value, not is_typo and (is_open or "." not in subject)
+            )
+
+    def _refusal(self, subject: str, message: str, word: str, registrable: bool) -> Problem:
+        """An error, unless code that could not be read may make it right."""
+        if self.unseen:
+            return Problem(UNCHECKED, subject, f"{message} ({self.unseen})")
+        if re.search(rf"[\"'-]{re.escape(word)}[\"']", self.plugin_source):
+            return Problem(UNCHECKED, subject, f"{word} is not built in; a plugin patch names it")
+        if registrable and self.plugins:
+            return Problem(
+                UNCHECKED, subject, f"{message} ({', '.join(self.plugins)} may register it)"
+            )
+        return Problem(ERROR, subject, message)
+
+
+def _shape_complaint(name: str, flag: Flag, value: Any) -> str | None:
+    if value is False and flag.takes not in ("switch", "unknown"):
+        return f"there is no --no-{name}; use `null` to leave the flag out"
+    if value is True and flag.takes in ("one", "many"):
+        return "needs a value, not `true`"
+    if not isinstance(value, bool) and flag.takes in ("switch", "set"):
+        return f"takes no value; write `true` or `false`, not {value!r}"
+    if isinstance(value, list) and len(value) > 1 and flag.takes == "one" and not flag.converts:
+        return "takes one value, not a list"
+    return None
+
+
+def _number_wanted(hints: Hints, value: Any) -> str | None:
+    kinds = hints.kinds - {"None"}
+    if kinds == {"int"} and not _SIZE.fullmatch(str(value)):
+        return "a whole number"
+    if kinds == {"float"} and not re.fullmatch(r"[-+0-9._eE]+|inf|None", str(value)):
+        return "a number"
+    return None
+
+
+def _loosely(text: str) -> str:
+    return text.lower().replace("-", "_")

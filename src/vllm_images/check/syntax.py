@@ -1,0 +1,37 @@
+"""Small pieces of Python syntax as JSON values."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from typing import Any
+
+# ["name", dotted] | ["constant", value] | ["of", dotted, [arguments]] | ["unknown"]
+TypeTree = list[Any]
+
+
+def dotted(node: ast.AST) -> str:
+    """a.b.c, or "" for anything that is not a plain name."""
+    if isinstance(node, ast.Attribute):
+        return f"{dotted(node.value) or '?'}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def strings(nodes: Iterable[ast.AST | None]) -> list[str]:
+    constants = (node.value for node in nodes if isinstance(node, ast.Constant))
+    return [value for value in constants if isinstance(value, str)]
+
+
+def type_tree(node: ast.AST) -> TypeTree:
+    if isinstance(node, ast.Constant) and isinstance(node.value, str | int | None):
+        return ["constant", node.value]
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+        return ["of", "Union", [type_tree(node.left), type_tree(node.right)]]
+    if isinstance(node, ast.Subscript):
+        arguments = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        return [
+            "of",
+            dotted(node.value).rpartition(".")[2],
+            [type_tree(each) for each in arguments],
+        ]
+    return ["name", dotted(node)] if dotted(node) else ["unknown"]

@@ -1,0 +1,45 @@
+"""Read-only trees of packages: a directory, a wheel, a release, an image. Nothing is run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from vllm_images.runtime.engine import Record
+from vllm_images.runtime.tree import Tree, package_of
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    tree: Tree
+    plugins: Sequence[str] = ()  # packages that extend vLLM, such as a platform
+    record: Record | None = None  # of an image that is already patched
+    is_release: bool = False
+    notes: Sequence[str] = field(default_factory=list)
+
+    def with_companions(self, companions: Sequence[Source]) -> Source:
+        if not companions:
+            return self
+        tree = Combined([*(each.tree for each in companions), self.tree])
+        plugins = sorted({name for each in (self, *companions) for name in each.plugins})
+        return Source(self.label, tree, plugins, self.record, self.is_release, self.notes)
+
+
+class Combined:
+    """Each package comes from the first tree that has it. The last tree answers for the rest."""
+
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        self.trees = trees
+
+    def read(self, path: str) -> bytes | None:
+        return self._holder(package_of(path)).read(path)
+
+    def has_package(self, name: str) -> bool | None:
+        return self._holder(name).has_package(name)
+
+    def version(self, distribution: str) -> str | None:
+        return self._holder(distribution).version(distribution)
+
+    def _holder(self, name: str) -> Tree:
+        return next((tree for tree in self.trees if tree.has_package(name)), self.trees[-1])

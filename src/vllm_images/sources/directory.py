@@ -1,0 +1,42 @@
+"""A checkout, a site-packages folder, or one package's own folder."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from vllm_images.runtime.filesystem import Disk
+from vllm_images.runtime.locate import distributions
+from vllm_images.sources import Source
+
+
+class Directory:
+    def __init__(self, folder: Path) -> None:
+        folder = folder.resolve()
+        self.only = folder.name if (folder / "__init__.py").is_file() else None
+        self.folders = [folder.parent] if self.only else [folder, folder / "src"]
+        self.versions, self.plugins = distributions(Disk(), map(str, self.folders))
+
+    def read(self, path: str) -> bytes | None:
+        package, _, rest = path.partition("/")
+        root = self._root(package)
+        return Disk().read(str(root / rest)) if root else None
+
+    def has_package(self, name: str) -> bool | None:
+        root = self._root(name)
+        return True if root and (root / "__init__.py").is_file() else None
+
+    def version(self, distribution: str) -> str | None:
+        return self.versions.get(distribution)
+
+    def _root(self, name: str) -> Path | None:
+        places = (folder / name for folder in self.folders if self.only in (None, name))
+        return next((place for place in places if place.is_dir()), None)
+
+
+def open_directory(label: str, folder: Path) -> Source:
+    tree = Directory(folder)
+    # A checkout has no entry points on disk; vLLM's plugins are named vllm_SOMETHING.
+    names = {name for each in tree.folders for name in Disk().listdir(str(each))}
+    likely = {name for name in names if re.fullmatch(r"vllm_\w+", name) and tree.has_package(name)}
+    return Source(label, tree, sorted({*tree.plugins, *likely}))

@@ -1,0 +1,125 @@
+"""Releases on the package index. Whatever is read is cached, so a second run works offline."""
+
+from __future__ import annotations
+
+import json
+import threading
+import zipfile
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from vllm_images.cache import Cache
+from vllm_images.errors import BadInput, NotFound, Unreachable
+from vllm_images.progress import say
+from vllm_images.sources import Source
+from vllm_images.sources.pip_settings import pip_settings
+from vllm_images.sources.wheel import Wheel, member_names, open_zip, read_member
+
+Listed = dict[str, Any]
+
+
+class Releases:
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self._fresh: dict[str, list[Listed]] = {}
+
+    def select(self, project: str, specifier: str) -> list[Listed]:
+        """The wheels in a range, oldest first. `latest` is the newest final release."""
+        try:
+            wanted = SpecifierSet("" if specifier == "==latest" else specifier)
+        except InvalidSpecifier:
+            raise BadInput(
+                f"{project}{specifier} is not a release or a range, such as vllm>=0.24"
+            ) from None
+        exact = any(each.operator == "==" and "*" not in each.version for each in wanted)
+        key = f"index {pip_settings()[:2]} {project}"
+        known = json.loads(self.cache.get(key) or b"[]")
+        found = _matching(known, wanted, exact)
+        if not (exact and found):
+            known = self._refreshed(project, key, known if found else [])
+            found = _matching(known, wanted, exact)
+        if not found:
+            newest = ", ".join(
+                each["version"] for each in _matching(known, SpecifierSet(), False)[-3:]
+            )
+            hint = f"; the newest are {newest}" if newest else ""
+            raise NotFound(f"the package index has no wheel of {project}{specifier}{hint}")
+        return found[-1:] if specifier == "==latest" else found
+
+    def open(self, project: str, listed: Listed) -> Source:
+        label = f"{project}=={listed['version']}"
+        remote = _RemoteWheel(label, listed, self.cache)
+        wheel = Wheel(remote.names(), remote.read)
+        return Source(label, wheel, wheel.plugins(), is_release=True)
+
+    def _refreshed(self, project: str, key: str, fallback: list[Listed]) -> list[Listed]:
+        from vllm_images.sources import index  # slow to import, and a warm run needs none of it
+
+        if project not in self._fresh:
+            try:
+                self._fresh[project] = index.list_wheels(project)
+            except Unreachable as error:
+                if not fallback:
+                    raise
+                say(f"warning: {error}; using the releases seen earlier")
+                return fallback
+            self.cache.put(key, json.dumps(self._fresh[project]).encode())
+        return self._fresh[project]
+
+
+class _RemoteWheel:
+    def __init__(self, label: str, listed: Listed, cache: Cache) -> None:
+        self.label = label
+        self.listed = listed
+        self.cache = cache
+        self.key = f"wheel {listed['sha256'] or listed['url']}"
+        self._archive: zipfile.ZipFile | None = None
+        self._members: dict[str, bytes] = {}
+        self._lock = threading.Lock()  # a companion is shared by every release's thread
+
+    def names(self) -> list[str]:
+        content = self.cache.get(f"{self.key} names")
+        if content is None:
+            content = json.dumps(member_names(self.label, self._open())).encode()
+            self.cache.put(f"{self.key} names", content)
+        return list(json.loads(content))
+
+    def read(self, name: str) -> bytes:
+        with self._lock:
+            if name not in self._members:
+                content = self.cache.get(f"{self.key} file {name}")
+                self._members[name] = self._fetch(name) if content is None else content
+            return self._members[name]
+
+    def _fetch(self, name: str) -> bytes:
+        from vllm_images.sources import index
+
+        archive = self._open()
+        with index.reaching(self.listed["url"]):
+            content = read_member(self.label, archive, name)
+        self.cache.put(f"{self.key} file {name}", content)
+        return content
+
+    def _open(self) -> zipfile.ZipFile:
+        from vllm_images.sources import index
+
+        if self._archive is None and not self.cache.find(self.key):
+            self._archive = index.open_remote(self.listed["url"])
+            if self._archive is None:
+                say(f"the index refuses range requests; downloading all of {self.listed['file']}")
+                index.download(self.listed, self.cache.reserve(self.key))
+        self._archive = self._archive or open_zip(self.label, self.cache.path(self.key))
+        return self._archive
+
+
+def _matching(wheels: list[Listed], wanted: SpecifierSet, exact: bool) -> list[Listed]:
+    by_version = {}
+    for wheel in wheels:
+        try:
+            by_version[Version(wheel["version"])] = wheel
+        except InvalidVersion:
+            continue
+    offered = [version for version, wheel in by_version.items() if exact or not wheel["yanked"]]
+    return [by_version[version] for version in sorted(wanted.filter(offered))]

@@ -1,0 +1,70 @@
+"""A wheel's files, from this disk or from the cache."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from vllm_images.errors import BadInput
+from vllm_images.runtime.conditions import import_name
+from vllm_images.runtime.locate import plugin_packages
+from vllm_images.runtime.tree import to_text
+from vllm_images.sources import Source
+
+MAX_MEMBERS = 200_000
+MAX_MEMBER_BYTES = 16 << 20
+
+
+class Wheel:
+    def __init__(self, names: Iterable[str], read_member: Callable[[str], bytes]) -> None:
+        self.names = frozenset(names)
+        self.read_member = read_member
+        self.tops = {name.partition("/")[0] for name in self.names if "/" in name}
+        infos = (re.fullmatch(r"([^-]+)-(.+)\.dist-info", top) for top in self.tops)
+        self.infos = {import_name(info[1]): info for info in infos if info}
+
+    def read(self, path: str) -> bytes | None:
+        return self.read_member(path) if path in self.names else None
+
+    def has_package(self, name: str) -> bool | None:
+        return True if name in self.tops else None
+
+    def version(self, distribution: str) -> str | None:
+        return self.infos[distribution][2] if distribution in self.infos else None
+
+    def plugins(self) -> list[str]:
+        others = (info[0] for name, info in self.infos.items() if name != "vllm")
+        declared = (self.read(f"{info}/entry_points.txt") or b"" for info in others)
+        return sorted({name for each in declared for name in plugin_packages(to_text(each))})
+
+
+def open_wheel(label: str, path: Path) -> Source:
+    archive = open_zip(label, path)
+    wheel = Wheel(member_names(label, archive), lambda name: read_member(label, archive, name))
+    return Source(label, wheel, wheel.plugins())
+
+
+def open_zip(label: str, path: Path) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(path)
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise BadInput(f"{label} is not a wheel: {error}") from None
+
+
+def member_names(label: str, archive: zipfile.ZipFile) -> list[str]:
+    if len(archive.filelist) > MAX_MEMBERS:
+        raise BadInput(f"{label} has more than the limit of {MAX_MEMBERS} entries")
+    return archive.namelist()
+
+
+def read_member(label: str, archive: zipfile.ZipFile, name: str) -> bytes:
+    if archive.getinfo(name).file_size > MAX_MEMBER_BYTES:
+        raise BadInput(f"{label}: {name} is over the limit of {MAX_MEMBER_BYTES >> 20} MB")
+    try:
+        with archive.open(name) as member:
+            return member.read(MAX_MEMBER_BYTES + 1)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise BadInput(f"{label}: {name} is damaged: {error}") from None
