@@ -1,0 +1,1 @@
+"""Two ways from a Plan to an image: a Docker engine, or one layer written here."""

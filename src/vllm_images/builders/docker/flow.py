@@ -1,0 +1,67 @@
+"""A job on a Docker engine, from finding the base to pushing the tags."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from vllm_images.builders.docker import build
+from vllm_images.builders.docker.engine import Engine
+from vllm_images.builders.docker.local import LocalImage
+from vllm_images.builders.job import Built, Job
+from vllm_images.errors import Failure
+from vllm_images.oci.archive import Saved, write_archive
+from vllm_images.oci.image import Image
+from vllm_images.oci.reference import Reference
+from vllm_images.runtime.engine import packages_needed
+
+
+def run(job: Job, engine: Engine) -> Built:
+    base = build.find_base(engine, job.plan, job.root, job.cache, job.report)
+    tags = job.tags(base.digest)
+    digest, record = job.published(base.digest), None
+    if digest is None or job.output:
+        image = _checked_build(job, engine, base)
+        record = image.record()
+        for tag in tags:
+            engine.tag(image.id, tag)
+        if job.output:
+            with saved(engine, image.id) as archive:
+                write_archive(job.output, archive, tags, job.report)
+        if job.push and digest is None:
+            digest = engine.push(Reference.parse(tags[0]), job.report)
+        digest = digest or image.id
+    if job.push:
+        job.finish_push(base.digest)
+    return Built(tags, base.digest, digest, record)
+
+
+@contextmanager
+def saved(engine: Engine, image: str) -> Iterator[Image]:
+    """An engine gives its layers only as one tar, so that goes to a temporary file."""
+    with tempfile.TemporaryFile() as file:
+        engine.save(image, file)
+        yield Saved(file).image()
+
+
+def _checked_build(job: Job, engine: Engine, base: build.DockerBase) -> LocalImage:
+    plan = job.plan
+
+    def check(image: LocalImage, built: bool) -> None:
+        if not plan.recipe.values.command:
+            packages = packages_needed(plan.patches)
+            job.gate(
+                image.open(plan.base, packages, plan.env, job.cache, job.report).source(), built
+            )
+
+    local = build.fetch_base(engine, plan, base, job.report)
+    check(local, False)
+    image = build.build(engine, plan, local, base.digest, job.network)
+    if plan.needs_docker:  # only now can what those steps did be read
+        try:
+            check(image, True)
+        except Failure:
+            engine.remove(image.id)
+            raise
+    return image

@@ -1,0 +1,88 @@
+"""Do what the built-in Dockerfile does, as one layer and a new config, with no container."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from vllm_images.builders.bases import open_plan_base
+from vllm_images.builders.job import Built, Job
+from vllm_images.errors import BadInput, Failure
+from vllm_images.oci.append import append, make_layer
+from vllm_images.oci.archive import archive_chunks, write_archive
+from vllm_images.oci.image import Image
+from vllm_images.oci.push import push
+from vllm_images.oci.reference import Reference
+from vllm_images.plan import model
+from vllm_images.plan.model import Plan
+from vllm_images.runtime import IMAGE_DIR
+from vllm_images.runtime.engine import Record, Verdict
+from vllm_images.runtime.interpreter import DEFAULT_PATH
+from vllm_images.runtime.record import make_record, record_files, report
+from vllm_images.runtime.tree import Changes
+from vllm_images.sources.image import Base
+
+_NANOSECONDS = 1_000_000_000
+
+
+def run(job: Job, image: Image, load: Callable[[Iterator[bytes]], object] | None) -> Built:
+    """`image` is the base. `load` hands an archive to an engine, for a result that stays local."""
+    plan, tags = job.plan, job.tags(image.digest)
+    digest, record = job.published(image.digest), None
+    if digest is None or job.output:
+        base = open_plan_base(plan, image, job.cache, job.report)
+        built, record = _patched(plan, image, base, job.gate(base.source(), False))
+        if job.output:
+            write_archive(job.output, built, tags, job.report)
+        if load:
+            load(archive_chunks(built, tags, job.report))
+        if job.push and digest is None:
+            push(built, Reference.parse(tags[0]), job.report)
+        digest = digest or built.digest
+    if job.push:
+        job.finish_push(image.digest)
+    return Built(tags, image.digest, digest, record)
+
+
+def _patched(
+    plan: Plan, image: Image, base: Base, verdicts: Sequence[Verdict]
+) -> tuple[Image, Record]:
+    if image.settings.get("OnBuild"):
+        raise BadInput(f"{plan.base} has ONBUILD steps, which need --builder docker")
+    if bad := [each for each in verdicts if each.state not in ("needed", "present")]:
+        summary = ", ".join(f"{each.name} is {each.state}" for each in bad)
+        raise Failure(f"{summary}\n{report(plan.patches, verdicts)}")
+    changes = {path: content for each in verdicts for path, content in each.changes.items()}
+    record = make_record(plan.patches, verdicts, base.tree.site, base.record)
+    own = {path: model.File(content) for path, content in record_files(record).items()}
+    for name, file in plan.files.items():
+        if name != "Dockerfile":
+            own[f"{IMAGE_DIR}/{name.removeprefix('runtime/')}"] = file
+    own = {base.stack.realpath(path): file for path, file in own.items()}
+    writes: Changes = base.tree.writes(changes, base.env)
+    writes |= {path: file.content for path, file in own.items()}
+    layer = make_layer(base.stack, writes, {path: file.mode for path, file in own.items()})
+    return append(
+        image, layer, _settings(plan, image, base), f"vllm-images build {plan.name}"
+    ), record
+
+
+def _settings(plan: Plan, image: Image, base: Base) -> dict[str, Any]:
+    settings = {key: value for key, value in image.settings.items() if key not in ("Cmd", "Image")}
+    env = base.env if "PATH" in base.env else {"PATH": DEFAULT_PATH} | base.env
+    hashes = {model.PLAN_LABEL: plan.hash, model.BASE_DIGEST_LABEL: image.digest}
+    settings["Env"] = [f"{name}={value}" for name, value in env.items()]
+    settings["Labels"] = (settings.get("Labels") or {}) | plan.labels | hashes
+    settings["Entrypoint"] = model.ENTRYPOINT
+    settings["Healthcheck"] = {"Test": ["NONE"]}
+    if plan.port:
+        seconds = model.HEALTH_SECONDS
+        settings["ExposedPorts"] = (settings.get("ExposedPorts") or {}) | {f"{plan.port}/tcp": {}}
+        settings["Healthcheck"] = {
+            "Test": ["CMD", *model.HEALTH_COMMAND],
+            "Interval": seconds["interval"] * _NANOSECONDS,
+            "Timeout": seconds["timeout"] * _NANOSECONDS,
+            "StartPeriod": seconds["start"] * _NANOSECONDS,
+            "Retries": model.HEALTH_RETRIES,
+        }
+    return settings
