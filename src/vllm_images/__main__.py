@@ -1,0 +1,3 @@
+from vllm_images.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Make what users would otherwise write by hand: projects, recipes, patches, schemas."""

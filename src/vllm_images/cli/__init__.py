@@ -1,0 +1,36 @@
+"""Arguments, wiring, printing, and the one error handler."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from contextlib import suppress
+
+from vllm_images.errors import Failure
+
+
+def main() -> None:
+    # As an exception, so that containers are stopped and half-written files removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    from vllm_images.cli.app import make_app
+
+    try:
+        make_app(sys.argv[1:])(prog_name="vllm-images")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except Exception as error:
+        if "--debug" in sys.argv[1:]:
+            raise
+        with suppress(OSError):
+            print(f"error: {_explain(error)}", file=sys.stderr)
+        sys.exit(error.exit_code if isinstance(error, Failure) else 1)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, Failure):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"{error!r}; this is a fault in vllm-images, and --debug before the command shows where"

@@ -1,0 +1,77 @@
+"""The list of commands. Only the one that was asked for is imported."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vllm_images import __version__
+from vllm_images.cli.workspace import Workspace
+
+_COMMANDS = {
+    "list": "targets.list_targets",
+    "show": "show.show",
+    "render": "render.render",
+    "check": "check.check",
+    "build": "build.build",
+    "verify": "verify.verify",
+    "lock": "lock.lock",
+    "promote": "published.promote",
+    "pull": "published.pull",
+    "inspect": "published.inspect",
+    "run": "run.run",
+    "matrix": "matrix.matrix",
+    "init": "authoring.init",
+    "patch": "authoring.patch",
+    "schema": "authoring.schema",
+}
+
+
+def make_app(arguments: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(
+        callback=_options,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    pairs = zip(["", *arguments], arguments, strict=False)
+    asked = next(
+        (word for before, word in pairs if before != "-C" and word != "--debug" and word != "-C"),
+        "",
+    )
+    for name in [asked] if asked in _COMMANDS else _COMMANDS:
+        module, _, attribute = _COMMANDS[name].partition(".")
+        command = getattr(importlib.import_module(f"vllm_images.cli.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"vllm-images {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    context: typer.Context,
+    directory: Annotated[
+        Path | None,
+        typer.Option("-C", metavar="DIR", help="The project; by default the nearest above."),
+    ] = None,
+    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on errors.")] = False,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Patched vLLM images with a baked serve command, from one YAML recipe per target."""
+    context.obj = workspace = Workspace(directory)
+    context.call_on_close(workspace.close)

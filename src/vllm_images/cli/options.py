@@ -1,0 +1,52 @@
+"""Arguments that several commands take."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vllm_images.catalog.project import Project
+from vllm_images.errors import Failure
+
+
+def _complete_target(context: typer.Context, incomplete: str) -> list[str]:
+    try:
+        project = Project.find(
+            Path(named) if (named := context.find_root().params.get("directory")) else None
+        )
+        return [name for name in project.targets if name.startswith(incomplete)]
+    except Failure:
+        return []
+
+
+Target = Annotated[str, typer.Argument(autocompletion=_complete_target, help="A recipe's name.")]
+Targets = Annotated[
+    list[str] | None, typer.Argument(autocompletion=_complete_target, help="Recipes' names.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Registry = Annotated[
+    str | None, typer.Option(metavar="HOST/PREFIX", help="Where images are published.")
+]
+Image = Annotated[
+    str | None, typer.Option(metavar="REF", help="This image, in place of the target's.")
+]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[-- FLAG...]", help="Flags for the image's launcher.")
+]
+Network = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The Docker network, such as host.")
+]
+Variables = Annotated[
+    list[str] | None,
+    typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="A further variable."),
+]
+Mounts = Annotated[
+    list[str] | None, typer.Option("--mount", metavar="/HOST:/PATH[:ro]", help="A further mount.")
+]
+ModelCache = Annotated[Path | None, typer.Option(metavar="DIR", help="The host's model cache.")]
+MasterAddress = Annotated[
+    str | None,
+    typer.Option("--master-addr", metavar="HOST", help="Rank 0's address, with several nodes."),
+]

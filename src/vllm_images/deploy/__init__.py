@@ -1,0 +1,1 @@
+"""A Plan -> docker run, Compose, Kubernetes, a CI matrix, a bake file. Pure."""

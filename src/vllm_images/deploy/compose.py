@@ -1,0 +1,52 @@
+"""A Compose file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from vllm_images.deploy.service import Expansion, Service
+from vllm_images.deploy.yaml_text import dump
+
+_MASTER = Expansion("${MASTER_ADDR:?the address of rank 0}")
+
+
+def compose(service: Service, ranks: Sequence[int], master: str | None, cache_folder: str) -> str:
+    services = {}
+    for rank in ranks:
+        name = service.name if service.nodes == 1 else f"{service.name}-rank{rank}"
+        services[name] = _service(service, rank, master or _MASTER, cache_folder)
+        if len(ranks) > 1:
+            services[name]["profiles"] = [f"rank{rank}"]
+    heading = "# On each node: docker compose --profile rankN up\n" if len(ranks) > 1 else ""
+    return heading + dump([{"services": services}], escape=lambda text: text.replace("$", "$$"))
+
+
+def _service(service: Service, rank: int, master: str, cache_folder: str) -> dict[str, Any]:
+    run, port = service.run, service.port(rank)
+    gpus = {"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}
+    values = {
+        "image": service.image,
+        "command": service.rank_arguments(rank, master),
+        "deploy": run.gpus and {"resources": {"reservations": {"devices": [gpus]}}},
+        "devices": [f"{device}:{device}" for device in service.devices],
+        "group_add": run.groups,
+        "security_opt": run.security_opt,
+        "cap_add": run.cap_add,
+        "ulimits": {name: _limits(limit) for name, limit in run.ulimits.items()},
+        **({"ipc": "host"} if run.ipc == "host" else {"shm_size": run.shm_size}),
+        "network_mode": service.network,
+        "ports": port and service.network not in ("host", "none") and [f"{port}:{port}"],
+        "volumes": [
+            f"{cache_folder}:{service.env[service.cache.variable]}",
+            *map(str, service.mounts),
+        ],
+        "environment": [f"{name}={value}" for name, value in service.env.items()] + service.passed,
+        "healthcheck": not port and {"disable": True},
+    }
+    return {key: value for key, value in values.items() if value}
+
+
+def _limits(text: str) -> dict[str, int]:
+    soft, _, hard = text.partition(":")
+    return {"soft": int(soft), "hard": int(hard or soft)}

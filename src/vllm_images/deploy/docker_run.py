@@ -1,0 +1,68 @@
+"""The `docker run` command. `run` executes the same words that it prints."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Sequence
+
+from vllm_images.deploy.service import Expansion, Service
+
+_MASTER = Expansion('"${MASTER_ADDR:?the address of rank 0}"')
+
+
+def host_options(
+    service: Service, rank: int, cache_folder: str, publish: bool = True
+) -> list[list[str]]:
+    """Docker's options, each with its value."""
+    run, port = service.run, service.port(rank)
+
+    def each(option: str, values: Iterable[object]) -> list[list[str]]:
+        return [[option, str(value)] for value in values]
+
+    publishes = publish and port and service.network not in ("host", "none")
+    return [
+        *each("--gpus", ["all"] if run.gpus else []),
+        *each("--device", service.devices),
+        *each("--group-add", run.groups),
+        *each("--security-opt", run.security_opt),
+        *each("--cap-add", run.cap_add),
+        *each("--ulimit", (f"{name}={limit}" for name, limit in run.ulimits.items())),
+        ["--ipc", "host"] if run.ipc == "host" else ["--shm-size", run.shm_size],
+        *each("--network", [service.network] if service.network else []),
+        *each("--publish", [f"{port}:{port}"] if publishes else []),
+        *each(
+            "--volume", [f"{cache_folder}:{service.env[service.cache.variable]}", *service.mounts]
+        ),
+        *each("--env", (f"{name}={value}" for name, value in service.env.items())),
+        *each("--env", service.passed),
+        *([] if port else [["--no-healthcheck"]]),
+    ]
+
+
+def command(
+    service: Service,
+    rank: int,
+    master: str | None,
+    cache_folder: str,
+    own_options: Sequence[str] = ("--rm",),
+    publish: bool = True,
+) -> list[str]:
+    options = [
+        word for option in host_options(service, rank, cache_folder, publish) for word in option
+    ]
+    arguments = service.rank_arguments(rank, master or _MASTER)
+    return ["docker", "run", *own_options, *options, service.image, *arguments]
+
+
+def script(service: Service, ranks: Sequence[int], master: str | None, cache_folder: str) -> str:
+    commands = []
+    for rank in ranks:
+        last = [service.image, *service.rank_arguments(rank, master or _MASTER)]
+        lines = [["docker", "run", "--rm"], *host_options(service, rank, cache_folder), last]
+        text = " \\\n  ".join(" ".join(map(_quoted, line)) for line in lines)
+        commands.append(f"# On the node of rank {rank}:\n{text}" if service.nodes > 1 else text)
+    return "\n\n".join(commands) + "\n"
+
+
+def _quoted(word: str) -> str:
+    return word if isinstance(word, Expansion) else shlex.quote(word)

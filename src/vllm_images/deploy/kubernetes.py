@@ -1,0 +1,130 @@
+"""Kubernetes manifests: a Deployment or a LeaderWorkerSet with its Service, or a Job."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from vllm_images.deploy.service import Expansion, Service
+from vllm_images.deploy.yaml_text import dump
+from vllm_images.plan.model import HEALTH_COMMAND, HEALTH_SECONDS
+
+_NODE_CACHE = "/var/cache/vllm-images"
+_PROBE_PERIOD_S = 10
+Manifest = dict[str, Any]
+
+
+def manifests(service: Service, cache_folder: str | None) -> str:
+    name = re.sub(r"^(?=\d)", "x", re.sub(r"[._]", "-", service.name))[:50].rstrip("-")
+    cache = cache_folder or f"{_NODE_CACHE}/{service.cache.name}"
+    leader = _pod(service, name, 0, cache)
+    if not service.is_server:
+        leader["spec"]["restartPolicy"] = "Never"
+        documents = [_object("batch/v1", "Job", name, {"backoffLimit": 0, "template": leader})]
+    elif service.nodes == 1:
+        spec = {
+            "replicas": 1,
+            "strategy": {
+                "type": "Recreate"
+            },  # a second pod would wait for the first's accelerators
+            "selector": {"matchLabels": leader["metadata"]["labels"]},
+            "template": leader,
+        }
+        documents = [_object("apps/v1", "Deployment", name, spec)]
+    else:
+        group = {
+            "size": service.nodes,
+            "restartPolicy": "RecreateGroupOnPodRestart",
+            "leaderTemplate": leader,
+            "workerTemplate": _pod(service, name, 1, cache),
+        }
+        spec = {"replicas": 1, "leaderWorkerTemplate": group}
+        documents = [_object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", name, spec)]
+    if port := service.port():
+        ports = [{"name": "http", "port": port, "targetPort": port}]
+        # A LeaderWorkerSet makes a headless Service of its own name.
+        exposed = name if service.nodes == 1 else f"{name}-leader"
+        spec = {"selector": leader["metadata"]["labels"], "ports": ports}
+        documents.append(_object("v1", "Service", exposed, spec))
+    # Kubernetes expands $(NAME) and reads $$ as $.
+    return dump(documents, escape=lambda text: re.sub(r"\$(?=[$(])", "$$", text))
+
+
+def _object(version: str, kind: str, name: str, spec: Manifest) -> Manifest:
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def _pod(service: Service, name: str, rank: int, cache: str) -> Manifest:
+    size = service.run.shm_size
+    volumes: list[Manifest] = [
+        {
+            "name": "shm",
+            "emptyDir": {"medium": "Memory", "sizeLimit": f"{size[:-1]}{size[-1].upper()}i"},
+        },
+        {"name": "models", "hostPath": {"path": Expansion(cache), "type": "DirectoryOrCreate"}},
+    ]
+    mounts: list[Manifest] = [
+        {"name": "shm", "mountPath": "/dev/shm"},
+        {"name": "models", "mountPath": service.env[service.cache.variable]},
+    ]
+    for number, mount in enumerate(service.mounts):
+        volumes.append({"name": f"host-{number}", "hostPath": {"path": Expansion(mount.host)}})
+        mounts.append(
+            {
+                "name": f"host-{number}",
+                "mountPath": Expansion(mount.path),
+                "readOnly": mount.read_only,
+            }
+        )
+    spec = {
+        "enableServiceLinks": False,  # a Service named vllm would set VLLM_PORT=tcp://...
+        "nodeSelector": {"kubernetes.io/arch": service.platform.partition("/")[2]},
+        "containers": [_container(service, name, rank) | {"volumeMounts": mounts}],
+        "volumes": volumes,
+    }
+    if service.network == "host" and service.nodes > 1:
+        spec |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
+    role = "worker" if rank else "server"
+    labels = {"app.kubernetes.io/name": name, "app.kubernetes.io/component": role}
+    return {"metadata": {"labels": labels}, "spec": spec}
+
+
+def _container(service: Service, name: str, rank: int) -> Manifest:
+    run, port = service.run, service.port(rank)
+    index = Expansion("$(LWS_WORKER_INDEX)") if rank else None
+    env: list[Manifest] = [{"name": key, "value": value} for key, value in service.env.items()]
+    for key in service.passed:
+        if key == "VLLM_HOST_IP":
+            source: Manifest = {"fieldRef": {"fieldPath": "status.podIP"}}
+        else:
+            kind = "configMapKeyRef" if key in run.host_env else "secretKeyRef"
+            source = {kind: {"name": name, "key": key, "optional": True}}
+        env.append({"name": key, "valueFrom": source})
+    security: Manifest = {"capabilities": {"add": run.cap_add}} if run.cap_add else {}
+    if "seccomp=unconfined" in run.security_opt:
+        security["seccompProfile"] = {"type": "Unconfined"}
+    container = {
+        "name": "vllm",
+        "image": service.image,
+        "args": service.rank_arguments(rank, Expansion("$(LWS_LEADER_ADDRESS)"), index),
+        "env": env,
+        "resources": run.resource
+        and run.accelerators
+        and {"limits": {run.resource: run.accelerators}},
+        "securityContext": security,
+        **(_probes(service, port) if port else {}),
+    }
+    return {key: value for key, value in container.items() if value}
+
+
+def _probes(service: Service, port: int) -> Manifest:
+    ask: Manifest = {"httpGet": {"path": "/health", "port": port}}
+    if service.flags.keys() & {"host", "uds", "ssl-certfile", "config"}:
+        ask = {"exec": {"command": HEALTH_COMMAND}}  # it knows where the server really listens
+    probe = ask | {"periodSeconds": _PROBE_PERIOD_S, "timeoutSeconds": HEALTH_SECONDS["timeout"]}
+    return {
+        "ports": [{"name": "http", "containerPort": port}],
+        "startupProbe": probe | {"failureThreshold": HEALTH_SECONDS["start"] // _PROBE_PERIOD_S},
+        "readinessProbe": probe,
+        "livenessProbe": probe | {"failureThreshold": 6},
+    }

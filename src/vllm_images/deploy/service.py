@@ -1,0 +1,130 @@
+"""How one target is to be run, worked out once for every format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from vllm_images.catalog.recipe_schema import Run
+from vllm_images.errors import BadInput
+from vllm_images.plan.model import Plan
+from vllm_images.runtime import argv
+from vllm_images.runtime.endpoint import DEFAULT_PORT
+
+
+class Mount(NamedTuple):
+    host: str
+    path: str
+    read_only: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Mount:
+        paths = text.removesuffix(":ro").removesuffix(":rw").split(":")
+        if len(paths) > 2 or not all(path.startswith("/") for path in paths):
+            raise BadInput(
+                f"{text!r} is not a mount: write /PATH or /HOST:/PATH, with :ro if wanted"
+            )
+        return cls(paths[0], paths[-1], text.endswith(":ro"))
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.path}{':ro' if self.read_only else ''}"
+
+
+class Expansion(str):
+    """An argument that the format must expand, where every other is kept as text."""
+
+
+class ModelCache(NamedTuple):
+    name: str  # its folder under ~/.cache
+    variable: str
+
+    @property
+    def path(self) -> str:
+        return f"/cache/{self.name}"
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    image: str
+    platform: str
+    run: Run
+    arguments: list[str]
+    flags: Mapping[str, Any]  # the baked ones with the overrides
+    is_server: bool
+    nodes: int
+    network: str | None
+    env: dict[str, str]
+    passed: list[str]  # variables that go by name
+    mounts: list[Mount]
+    cache: ModelCache
+
+    @property
+    def devices(self) -> list[str]:
+        numbers = range(self.run.accelerators or 1)
+        found = (each.replace("{n}", str(n)) for each in self.run.devices for n in numbers)
+        return list(dict.fromkeys(found))
+
+    def port(self, rank: int = 0) -> int | None:
+        """None for a program or a headless rank, which have no HTTP server."""
+        has_http = self.is_server and rank == 0 and not self.flags.get("headless")
+        return int(self.flags.get("port", DEFAULT_PORT)) if has_http else None
+
+    def rank_arguments(self, rank: int, master: str, index: str | None = None) -> list[str]:
+        """vLLM's own multi-node mode. `index` stands in for a rank that is known only later."""
+        if self.nodes == 1:
+            return self.arguments
+        added = [] if "nnodes" in self.flags else ["--nnodes", str(self.nodes)]
+        added += ["--node-rank", index or str(rank)]
+        added += [] if "master-addr" in self.flags else ["--master-addr", master]
+        return [*self.arguments, *added, *(["--headless"] if rank else [])]
+
+    def holds_secret(self) -> bool:
+        """Whether an override or a variable carries a secret's value."""
+        starred = "***" in str(argv.masked(self.flags)) and "***" not in str(self.flags)
+        return starred or any(map(argv.is_secret, self.env))
+
+
+def make_service(
+    plan: Plan,
+    image: str,
+    arguments: Sequence[str] = (),
+    env: Sequence[str] = (),
+    mounts: Sequence[str] = (),
+    network: str | None = None,
+) -> Service:
+    """`env` holds NAME=VALUE, or NAME to pass one by name."""
+    values, run = plan.recipe.values, plan.recipe.values.run
+    flags: Mapping[str, Any] = {}
+    if values.serve.model:
+        overrides = [each for each in arguments if each != "--print-command"]
+        # The launcher reads what comes before the first flag: a model, `serve`, or a program.
+        start = next((at for at, each in enumerate(overrides) if each[:1] == "-"), len(overrides))
+        try:
+            flags = argv.override(values.serve.model, plan.recipe.flags, overrides[start:])[1]
+        except argv.UsageError as error:
+            raise BadInput(str(error)) from None
+    for name in ("port", "nnodes"):
+        if not str(flags.get(name, 1)).isdecimal():
+            raise BadInput(f"--{name} takes a whole number, not {flags[name]}")
+    given = dict(each.split("=", 1) for each in env if "=" in each)
+    cache = ModelCache("huggingface", "HF_HOME")
+    if (plan.env | given).get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"):
+        cache = ModelCache("modelscope", "MODELSCOPE_CACHE")
+    passed = [*run.secrets, *run.host_env, *(each for each in env if "=" not in each)]
+    return Service(
+        name=plan.name,
+        image=image,
+        platform=plan.platform,
+        run=run,
+        arguments=list(arguments),
+        flags=flags,
+        is_server=not values.command,
+        nodes=int(flags.get("nnodes", run.nodes)),
+        network=network or run.network,
+        env={cache.variable: plan.env.get(cache.variable, cache.path)} | given,
+        passed=[name for name in dict.fromkeys(passed) if name not in given],
+        mounts=[Mount.parse(each) for each in (*run.mounts, *mounts)],
+        cache=cache,
+    )
