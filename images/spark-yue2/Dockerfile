@@ -1,0 +1,42 @@
+# The target spark-yue2, written by `vllm-images render`. Change its recipe, not this file.
+FROM docker.io/vllm/vllm-openai:v0.19.0-aarch64-cu130
+
+COPY runtime/ /opt/vllm-images/
+# A Dockerfile cannot read its base's USER. The builder passes it, and this fails if it is missed.
+ARG BASE_USER=
+RUN ["/opt/vllm-images/patch", "user"]
+USER 0:0
+
+# Adds "https://github.com/multimodal-art-projection/YuE/releases/download/yue2-v0.1.6/yue2_infer-0.1.6-py3-none-any.whl"
+# Adds "transformers==4.57.6"
+# Adds "huggingface-hub==0.36.2"
+# Adds "safetensors==0.7.0"
+# Adds "tiktoken==0.12.0"
+# Adds "numpy==2.2.6"
+# Adds "soundfile==0.13.1"
+# Adds "accelerate==1.13.0"
+COPY install/ /opt/vllm-images/install/
+RUN ["/opt/vllm-images/patch", "install"]
+
+# yue2-ar-checkpoint: YuE2 always derives its own checkpoint, so a quantised one in YUE2_AR_CHECKPOINT cannot serve.
+COPY patches/ /opt/vllm-images/patches/
+RUN ["/opt/vllm-images/patch", "check", "yue2-ar-checkpoint"]
+RUN ["/opt/vllm-images/patch", "apply", "yue2-ar-checkpoint"]
+
+RUN ["/opt/vllm-images/patch", "confirm", "yue2-ar-checkpoint"]
+USER ${BASE_USER}
+
+# Settings come last, so that changing one repeats no step above.
+COPY image.json /opt/vllm-images/image.json
+ENV TORCH_CUDA_ARCH_LIST="12.1a"
+LABEL org.opencontainers.image.title="spark-yue2"
+LABEL org.opencontainers.image.description="YuE2 music generation on DGX Spark, with a checkpoint of your choice such as NVFP4"
+LABEL org.opencontainers.image.base.name="docker.io/vllm/vllm-openai:v0.19.0-aarch64-cu130"
+LABEL vllm-images.target="spark-yue2"
+LABEL vllm-images.command="[\"yue2\", \"generate\", \"--backend\", \"vllm\"]"
+ARG PLAN_HASH=
+ARG BASE_DIGEST=
+LABEL vllm-images.plan="$PLAN_HASH"
+LABEL org.opencontainers.image.base.digest="$BASE_DIGEST"
+HEALTHCHECK NONE
+ENTRYPOINT ["/opt/vllm-images/serve"]
