@@ -1,0 +1,23 @@
+name: recipes
+
+on: pull_request
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+          fetch-depth: 0
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.14"
+      - run: pip install --requirement ci/requirements.txt
+      - run: vllm-images render --check
+      - run: python ci/github.py check
+        env:
+          SINCE: ${{ github.event.pull_request.base.sha }}

@@ -1,0 +1,1 @@
+"""What the workflows, .ci/run and the tests share."""
