@@ -41,7 +41,7 @@ run: setup ## start TARGET with its devices; ARGS='-- --max-model-len 4096' over
 	@$(CLI) run $(target) $(registry) $(call option,TAG,--image) $(ARGS)
 
 test: $(VENV)/.ready-dev ## the tests; those that need a Docker engine run if one answers
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
 test-vllm: $(VENV)/.ready-dev ## the tests that install all of vLLM (about 40 GB of disk)
 	$(BIN)/pytest -m vllm $(ARGS)

@@ -7,6 +7,7 @@ tools=$1
 packages=()
 command -v dockerd >/dev/null || packages+=(docker.io)
 command -v docker-registry >/dev/null || packages+=(docker-registry)
+ldconfig -p | grep libnuma >/dev/null || packages+=(libnuma1) # for vLLM's CPU build
 command -v skopeo >/dev/null || packages+=(skopeo)
 if ((${#packages[@]})) || ! command -v docker >/dev/null; then
   apt-get update -qq

@@ -15,8 +15,9 @@ from vllm_images.oci.push import push
 from vllm_images.oci.reference import Reference
 from vllm_images.plan import model
 from vllm_images.plan.model import Plan
+from vllm_images.progress import say
 from vllm_images.runtime import IMAGE_DIR
-from vllm_images.runtime.engine import Record, Verdict
+from vllm_images.runtime.engine import Record, Verdict, packages_needed
 from vllm_images.runtime.interpreter import DEFAULT_PATH
 from vllm_images.runtime.record import make_record, record_files, report
 from vllm_images.runtime.tree import Changes
@@ -31,6 +32,9 @@ def run(job: Job, image: Image, load: Callable[[Iterator[bytes]], object] | None
     digest, record = job.published(image.digest), None
     if digest is None or job.output:
         base = open_plan_base(plan, image, job.cache, job.report)
+        for name in sorted(packages_needed(plan.patches)):
+            if root := base.tree.site.roots[name]:
+                say(f"{name} serves from {root}")
         built, record = _patched(plan, image, base, job.gate(base.source(), False))
         if job.output:
             write_archive(job.output, built, tags, job.report)

@@ -171,7 +171,9 @@ def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> BadInput:
     opened = getattr(error, "context_mark", None) or mark
     here = "\n".join(lines[opened.line : mark.line + 1][-3:])
     cause = str(getattr(error, "problem", error))
-    if re.search(r"(?m)^ *\t", here):
+    if "nesting depth" in cause:  # libyaml looks ahead, and may get there first
+        cause = f"nested deeper than the limit of {MAX_DEPTH}"
+    elif re.search(r"(?m)^ *\t", here):
         cause = "a tab indents this line; YAML needs spaces"
     elif re.search("[“”‘’]", here):
         cause += "; there are curly quotes here, where YAML needs straight ones"

@@ -42,6 +42,8 @@ def _bake_target(plan: Plan, repository: str, root: Path) -> dict[str, Any]:
         "tags": plan.locked_tags(repository),
         "args": {"PLAN_HASH": plan.hash},
     }
+    if not plan.needs_docker:
+        target["network"] = "none"
     if plan.base.startswith(LAYOUT_PREFIX):
         pin = f"@{plan.pin.digest}" if plan.pin else ""
         layout = f"oci-layout://{root / plan.base.removeprefix(LAYOUT_PREFIX)}{pin}"

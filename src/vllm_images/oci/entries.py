@@ -37,7 +37,7 @@ class _Bounded(Reader):
 def walk(name: str, chunks: Iterable[bytes], visit: Visit) -> None:
     """Call visit(absolute path, header, read) for each entry, then drain the stream."""
     try:
-        with closing(read_ahead(chunks)) as raw, closing(read_ahead(_inflated(raw))) as plain:
+        with closing(read_ahead(_inflated(read_ahead(chunks)))) as plain:
             _walk(_Bounded(stop_if_cancelled(plain)), visit)
     except _UNREADABLE as error:
         raise Failure(f"layer {name} is corrupt or truncated: {error}") from None

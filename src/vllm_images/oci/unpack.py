@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
+import stat
 import tarfile
 from collections.abc import Callable
 from posixpath import join, normpath, split
@@ -80,7 +81,9 @@ class Unpacker:
             for part in folder.split("/"):
                 made = join(made, part).rstrip("/") or "/"
                 if made not in self.folders:
-                    self.put(made, Entry("dir"))
+                    above = select(self.database, split(made)[0])
+                    inherited = above.mode & stat.S_ISGID if above else 0
+                    self.put(made, Entry("dir", 0o755 | inherited))
         return folder
 
     def resolved(self, folder: str) -> str:
