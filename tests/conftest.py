@@ -1,0 +1,51 @@
+import collections
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.project import ProjectFolder
+
+pytest.register_assert_rewrite("tests.support.parity")
+pytest_plugins = ["tests.fixtures.bases", "tests.fixtures.engine", "tests.fixtures.registry"]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["VLLM_IMAGES_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    return ProjectFolder(tmp_path / "project")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("REQUIRE_ENGINE"):
+        report.outcome, report.longrepr = (
+            "failed",
+            f"no test may be skipped here: {report.longrepr}",
+        )
+    return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    counts = collections.Counter(
+        (each.longrepr[2], each.nodeid.partition("::")[0]) for each in skipped
+    )
+    for (reason, file), count in sorted(counts.items()):
+        terminalreporter.line(f"left out {count} in {file}: {reason.removeprefix('Skipped: ')}")
+    if skipped:
+        terminalreporter.line("To run them all, as root: ci/with-engine.sh make test")

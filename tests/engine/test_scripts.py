@@ -1,0 +1,117 @@
+"""Steps that only a container can run: scripts, `install` and a project's own template."""
+
+import pytest
+
+from tests.fixtures.bases import package
+from tests.releases.test_index import wheel_of
+
+SCRIPT = """\
+import sys
+from helper import NEW
+text = open(sys.argv[1]).read()
+if "--check" in sys.argv:
+    sys.exit(3 if NEW in text else 0 if "'old'" in text else 4)
+open(sys.argv[1], "w").write(text.replace("'old'", NEW))
+"""
+CODES = {"present": 3, "needed": 0, "drifted": 4}
+
+
+def script(project, name, text, codes=CODES, **more):
+    spec = {
+        "path": "s.py",
+        "target": "vllm/a.py",
+        "check": ["{target}", "--check"],
+        "apply": ["{target}"],
+    }
+    project.patch(
+        name, {"s.py": text, "helper.py": "NEW = \"'new'\"\n"}, script=spec | {"exit": codes} | more
+    )
+
+
+def test_p4_a_script_runs_unmodified_once_and_its_change_is_recorded(docker, project, small_base):
+    script(project, "first", SCRIPT)
+    script(project, "again", SCRIPT)
+    project.edit("after", "'new'", "'new' + '!'")
+    project.recipe(base=small_base, patches=["first", "again", "after"])
+    assert project.json("check")["results"][0]["patches"][0]["state"] == "unchecked"
+    built = project.build()
+    assert [each["state"] for each in built["patches"]] == ["needed", "present", "needed"]
+    assert docker.python(built["tags"][0], "import vllm.a; print(vllm.a.VALUE)") == "new!"
+    assert "-VALUE = 'old'\n+VALUE = 'new'\n" in project.cli("inspect", built["tags"][0]).stdout
+
+
+def test_p1_p2_p3_every_failing_script_is_reported_and_no_image_is_left(
+    docker, project, small_base
+):
+    usual = {"present": 0, "needed": 1}
+    script(project, "idle", "import sys; sys.exit('--check' in sys.argv)", usual)
+    script(project, "crash", "import missing_module", usual)
+    script(
+        project,
+        "liar",
+        "import os, sys; sys.exit(not os.path.exists('/tmp/x')) if '--check' in sys.argv "
+        "else open('/tmp/x', 'w')",
+        usual,
+    )
+    script(project, "odd", "raise SystemExit(9)")
+    script(project, "stale", "raise SystemExit(4)")
+    script(project, "slow", "import time; time.sleep(600)", timeout=1)
+    script(project, "good", SCRIPT)
+    project.recipe(
+        base=small_base, patches=["idle", "crash", "liar", "odd", "stale", "slow", "good"]
+    )
+    log = project.cli("build", "t", code=1).stderr
+    for expected in (
+        "idle: error\n    after apply, check says `needed`",
+        "crash: error\n    check crashed with exit code 1",
+        "liar: error\n    apply exited 0 and changed no installed package",
+        "odd: error\n    check crashed with exit code 9",
+        "stale: drifted",
+        "slow: error\n    check ran past its time limit",
+        "good: needed",
+    ):
+        assert f"patch {expected}" in log
+    assert docker.tags(project.name) == []
+
+
+@pytest.mark.parametrize(("replace", "code"), [([], 1), (["torch"], 0)])
+def test_install_replaces_torch_only_when_asked(
+    docker, project, standins, pip_layer, replace, code
+):
+    def torch(version):
+        info = f"torch-{version}.dist-info"
+        return {
+            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n",
+            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            f"{info}/RECORD": f"{info}/METADATA,,\n{info}/WHEEL,,\n{info}/RECORD,,\n",
+        }
+
+    site = standins.system.site
+    base = standins.base(
+        pip_layer, package(site) | {f"{site}/{k}": v for k, v in torch("1+rocm").items()}
+    )
+    project.write("recipes/torch-2-py3-none-any.whl", wheel_of(torch("2")))
+    project.recipe(
+        base=base, install={"packages": ["torch-2-py3-none-any.whl"], "replace": replace}
+    )
+    log = project.cli("build", "t", code=code).stderr
+    assert ("torch 1+rocm must stay" if code else "Successfully installed torch-2") in log
+
+
+@pytest.mark.parametrize(("block", "code"), [("before_patches", 0), ("after_patches", 1)])
+def test_own_template_steps_run_and_cannot_undo_a_patch(
+    docker, project, standins, small_base, block, code
+):
+    step = f"RUN a=xy; echo \"VALUE = 'old' * ${{#a}}\" > {standins.system.site}/vllm/a.py"
+    project.write(
+        "templates/own.j2",
+        f'{{% extends "Dockerfile.j2" %}}\n{{% block {block} %}}\n{step}\n{{% endblock %}}\n',
+    )
+    project.edit("fix", "'old'", "'new'")
+    project.recipe(base=small_base, template="own.j2", patches="fix")
+    assert "templates/own.j2" in project.cli("build", "t", "--builder", "embedded", code=2).stderr
+    log = project.cli("build", "t", code=code).stderr
+    if code:
+        assert "no longer serve as they were patched" in log
+    else:
+        assert docker.python(f"{project.name}:t", "import vllm.a; print(vllm.a.VALUE)") == "newnew"

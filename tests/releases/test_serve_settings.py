@@ -1,0 +1,123 @@
+import functools
+
+import pytest
+
+from ci import wheels
+from tests.support.project import write_files
+from vllm_images.check.outline import make_outline
+from vllm_images.check.run import check
+from vllm_images.sources.directory import open_directory
+
+outliner = functools.cache(make_outline)
+
+
+def problems(project, args=None, speculative=None, folder=None, **recipe):
+    project.recipe(
+        serve={"model": "m", "args": args or {}, "speculative": speculative or {}}, **recipe
+    )
+    source = open_directory("source", folder or wheels.source("vllm", "0.30.0"))
+    return [" ".join(each) for each in check(project.plan(), source, outliner).problems]
+
+
+@pytest.mark.parametrize(
+    ("args", "expected"),
+    [
+        (
+            {"max-model-length": 1},
+            "error --max-model-length no such flag; did you mean --max-model-len?",
+        ),
+        ({"max-model": 1}, "warning --max-model works only as an abbreviation"),
+        ({"disable-log-stats": False}, "there is no --no-disable-log-stats; use `null`"),
+        ({"enforce-eager": "yes"}, "error --enforce-eager takes no value"),
+        ({"max-model-len": True}, "needs a value"),
+        ({"tensor-parallel-size": "eight"}, "takes a whole number"),
+        ({"kv-cache-dtype": "fp8_e4m4"}, "did you mean fp8_e4m3?"),
+        ({"attention-backend": "TRITON_ATN"}, "did you mean TRITON_ATTN?"),
+        ({"compilation-config": {"cudagraph_mod": "FULL"}}, "did you mean cudagraph_mode?"),
+        (
+            {"compilation-config": {"pass_config": {"nope": 1}}},
+            "error --compilation-config.pass_config.nope",
+        ),
+        ({"quantization": "ascend"}, "unchecked --quantization"),
+        (
+            {"tool-call-parser": "mine", "tool-parser-plugin": "/p.py"},
+            "unchecked --tool-call-parser",
+        ),
+        (
+            {"tensor-parallel-size": 4, "data-parallel-size": 4},
+            "needs 16 accelerators, and `run` gives 8",
+        ),
+        ({"enable-auto-tool-choice": True}, "needs --tool-call-parser"),
+    ],
+)
+def test_flags(project, args, expected):
+    (found,) = problems(project, args, run={"accelerators": 8})
+    assert expected in found
+
+
+@pytest.mark.parametrize(
+    ("speculative", "expected"),
+    [
+        ({"method": "eagle3x", "model": "d"}, "did you mean eagle3?"),
+        ({"method": "ngram", "num_speculative_token": 3}, "did you mean num_speculative_tokens?"),
+        ({"method": "eagle3"}, "needs a draft"),
+        ({"method": "ngram", "num_speculative_tokens": 0}, "1 or more"),
+        ({"method": "ngram", "rejection_sample_method": "synthetic"}, "fakes"),
+    ],
+)
+def test_speculative(project, speculative, expected):
+    (found,) = problems(project, speculative=speculative)
+    assert found.startswith("error") and expected in found
+
+
+def test_settings_that_only_look_odd_pass(project):
+    args = {
+        "max-model-len": "32k",
+        "hf-overrides": {"any": 1},
+        "moe-backend": "FLASHINFER-CUTLASS",
+        "hf-token": True,
+    }
+    assert (
+        problems(project, args | {"served-model-name": ["a", "b"], "allowed-origins": ["*"]}) == []
+    )
+
+
+def test_s10_a_dropped_flag_fails_and_passes_once_a_patch_adds_it(project):
+    (found,) = problems(project, {"disable-log-requests": True})
+    assert found == "error --disable-log-requests no such flag; did you mean --enable-log-requests?"
+    anchor = "        current_platform.pre_register_and_update(parser)\n"
+    added = '        parser.add_argument("--disable-log-requests", action="store_true")\n'
+    project.edit("flag", anchor, added + anchor, file="vllm/engine/arg_utils.py")
+    assert problems(project, {"disable-log-requests": True}, patches="flag") == []
+
+
+def test_what_cannot_be_read_is_unchecked(project, tmp_path):
+    (found,) = problems(
+        project, {"x": 1}, folder=write_files(tmp_path, {"vllm/__init__.py": "raise SystemExit"})
+    )
+    assert found.startswith("unchecked serve settings")
+    project.patch(
+        "s", {"s.py": ""}, script={"path": "s.py", "check": [], "exit": {"present": 0, "needed": 1}}
+    )
+    assert problems(project, {"xyz": 1}, patches="s")[0].startswith("unchecked --xyz")
+    project.patch("p", {"p.py": "def register(): add('mine')"}, plugin="p.py")
+    found = problems(
+        project, {"reasoning-parser": "mine", "tool-call-parser": "hermez"}, patches="p"
+    )
+    assert [each.split()[0] for each in found] == ["unchecked", "error"]
+
+
+def test_the_table_and_markdown_show_drift_and_where_a_setting_is(project):
+    project.edit(
+        "p",
+        "def set_eagle3_aux_hidden_layers(",
+        "def x(",
+        file="vllm/v1/worker/gpu/spec_decode/eagle/eagle3_utils.py",
+    )
+    project.recipe(patches="p", serve={"model": "m", "args": {"dtyp3": "auto"}})
+    for form in ([], ["--markdown"]):
+        text = project.cli(
+            "check", "--against", wheels.source("vllm", "0.30.0"), *form, code=1
+        ).stdout
+        assert "drifted" in text and "+def set_eagle3_aux_hidden_state_layers(" in text
+        assert "recipes/t.yaml:7: error: --dtyp3" in text

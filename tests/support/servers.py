@@ -1,0 +1,57 @@
+"""Loopback servers for the faults that a real registry or index cannot be made to show."""
+
+import http.client
+import http.server
+import threading
+from contextlib import contextmanager, suppress
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def respond(self):
+        self.server.seen.append((self.command, self.path, dict(self.headers)))
+        with suppress(ConnectionError):
+            self.server.answer(self)
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = respond
+
+    def log_message(self, *_):
+        pass
+
+    def body(self):
+        if self.headers.get("Transfer-Encoding") != "chunked":
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        content = b""
+        while size := int(self.rfile.readline(), 16):
+            content += self.rfile.read(size + 2)[:-2]
+        self.rfile.readline()
+        return content
+
+    def reply(self, status, content=b"", headers=(), cut_at=None):
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(content)} | dict(headers)).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(content[:cut_at])
+
+    def ask(self, address, without=()):
+        """What the real server at `address` answers to this request."""
+        dropped = ("Transfer-Encoding", "Content-Length", "Authorization", *without)
+        headers = {name: value for name, value in self.headers.items() if name not in dropped}
+        connection = http.client.HTTPConnection(address)
+        connection.request(self.command, self.path, self.body(), headers)
+        with connection.getresponse() as answer:
+            kept = [each for each in answer.getheaders() if each[0] != "Transfer-Encoding"]
+            return answer.status, answer.read(), kept
+
+
+@contextmanager
+def serving(answer):
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.answer, server.seen, server.address = answer, [], f"127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    try:
+        yield server
+    finally:
+        server.shutdown()
+        server.server_close()

@@ -1,0 +1,112 @@
+import json
+import re
+import shlex
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from tests.support.project import AWKWARD, REPO, after, cli
+
+TARGETS = sorted(path.stem for path in (REPO / "recipes").glob("*.yaml"))
+
+
+def manifests(target, *more):
+    return list(yaml.safe_load_all(cli("run", target, "--print", "k8s", *more).stdout))
+
+
+def validate(manifest):
+    kubernetes_validate.validate(manifest, kubernetes_validate.latest_version(), strict=True)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_s5_s8_kubernetes_output_is_valid_and_sets_shm_and_no_service_links(target):
+    workload, *others = manifests(target)
+    if workload["kind"] == "LeaderWorkerSet":  # a custom resource; its pods have a schema
+        pods = [
+            workload["spec"]["leaderWorkerTemplate"][f"{role}Template"]
+            for role in ("leader", "worker")
+        ]
+        others += [{"apiVersion": "v1", "kind": "PodTemplate", "template": pod} for pod in pods]
+    else:
+        pods, others = [workload["spec"]["template"]], [workload, *others]
+    for manifest in others:
+        validate(manifest)
+    for pod in pods:
+        assert pod["spec"]["enableServiceLinks"] is False
+        assert pod["spec"]["volumes"][0]["emptyDir"]["medium"] == "Memory"
+        assert pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"] == "/dev/shm"
+
+
+def test_the_validator_can_fail():
+    deployment = manifests("cpu")[0]
+    deployment["spec"]["replica"] = 1
+    with pytest.raises(kubernetes_validate.ValidationError):
+        validate(deployment)
+
+
+def test_s1_kubernetes_arguments_survive_its_expansion():
+    given = [
+        "--x-config",
+        json.dumps({"a": AWKWARD}, ensure_ascii=False),
+        "--y",
+        "y",
+        "--port",
+        "9000",
+    ]
+    deployment, service = manifests("mi355x", "--", *given)
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    # Kubernetes reads $$ as $, and $(Z) as the variable's value.
+    expanded = [
+        re.sub(r"\$\$|\$\(Z\)", lambda m: "$" if m[0] == "$$" else "!", each)
+        for each in container["args"]
+    ]
+    assert expanded == given
+    assert container["resources"] == {"limits": {"amd.com/gpu": 8}}
+    assert (
+        container["startupProbe"]["httpGet"]["port"]
+        == service["spec"]["ports"][0]["targetPort"]
+        == 9000
+    )
+
+
+def test_two_sparks_get_a_rank_each_and_the_headless_one_no_http_check():
+    group = manifests("spark")[0]["spec"]["leaderWorkerTemplate"]
+    leader, worker = (
+        group[f"{role}Template"]["spec"]["containers"][0] for role in ("leader", "worker")
+    )
+    assert group["size"] == 2 and "readinessProbe" in leader
+    assert worker["args"] == [
+        "--node-rank",
+        "$(LWS_WORKER_INDEX)",
+        "--master-addr",
+        "$(LWS_LEADER_ADDRESS)",
+        "--headless",
+    ]
+    assert not [key for key in worker if "Probe" in key]
+    script = cli("run", "spark", "--print", "docker", "--master-addr", "head").stdout
+    first, second = (
+        shlex.split(part.replace("\\\n", ""), comments=True) for part in script.split("\n\n")
+    )
+    assert (after(first, "--node-rank"), after(second, "--node-rank")) == ("0", "1")
+    assert {"--headless", "--no-healthcheck"} <= set(second) - set(first)
+    services = yaml.safe_load(cli("run", "spark", "--print", "compose").stdout)["services"]
+    assert [each.get("healthcheck") for each in services.values()] == [None, {"disable": True}]
+
+
+def test_r5_secrets_go_by_name_only():
+    for form in ("docker", "compose", "k8s"):
+        text = cli("run", "ascend", "--print", form, env={"HF_TOKEN": "s3cret"}).stdout
+        assert "HF_TOKEN" in text and "s3cret" not in text
+    for secret in (["--", "--api-key", "s3cret"], ["--env", "HF_TOKEN=s3cret"]):
+        assert "by name" in cli("run", "cpu", "--print", "docker", *secret, code=2).stderr
+
+
+def test_ascend_gets_every_device_and_its_own_model_cache():
+    words = shlex.split(cli("run", "ascend", "--print", "docker").stdout)
+    assert {
+        "/dev/davinci0",
+        "/dev/davinci15",
+        "/dev/hisi_hdc",
+        "MODELSCOPE_CACHE=/cache/modelscope",
+    } <= set(words)

@@ -1,0 +1,195 @@
+import hashlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
+
+from tests.support.trees import MemoryTree, diff, edits
+from vllm_images.runtime.conditions import holds
+from vllm_images.runtime.engine import judge, judge_stack
+from vllm_images.runtime.locate import Site
+from vllm_images.runtime.record import make_record, report
+from vllm_images.runtime.textdiff import file_diff
+from vllm_images.runtime.tree import Overlay
+from vllm_images.runtime.versions import satisfies
+
+GAP = "".join(f"line{n} = 0\n" for n in range(10))
+OLD = f"one = 1\n{GAP}two = 2\n"
+NEW = f"one = 10\n{GAP}two = 20\n"
+FILES = {"vllm/a.py": OLD, "vllm/b.py": "b = 1\n"}
+
+
+def whole(path, content):
+    replaces = hashlib.sha256(FILES[path].encode()).hexdigest()
+    return {"file": path, "content": content, "replaces": replaces}
+
+
+KINDS = {
+    "edits": edits(("one = 1\n", "one = 10\n"), ("two = 2\n", "two = 20\n")),
+    "diff": diff(file_diff("vllm/a.py", OLD.encode(), NEW.encode())),
+    "files": {"name": "p", "files": [whole("vllm/a.py", NEW), whole("vllm/b.py", "b = 2\n")]},
+    "plugin": {"name": "p", "plugin": "def register():\n    pass\n"},
+}
+PLUGIN = "vllm_images_plugin_p/plugin.py"
+STALE = {kind: {"vllm/a.py": OLD.replace("two = 2", "two = 3")} for kind in KINDS}
+STALE["plugin"] = {PLUGIN: "something else\n"}
+HALF = {kind: {"vllm/a.py": OLD.replace("one = 1", "one = 10")} for kind in KINDS}
+HALF |= {"files": {"vllm/b.py": "b = 2\n"}, "plugin": {PLUGIN: KINDS["plugin"]["plugin"]}}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_p1_every_patch_is_reported_when_one_drifts(kind):
+    tree = MemoryTree(FILES | STALE[kind] | {"vllm/c.py": "c = 1\n"})
+    verdicts, patched = judge_stack(
+        [KINDS[kind], edits(("1", "2"), name="q", file="vllm/c.py")], tree
+    )
+    assert [each.state for each in verdicts] == ["drifted", "needed"]
+    assert list(patched.changes) == ["vllm/c.py"]
+
+
+@pytest.mark.parametrize("kind", ["edits", "diff"])
+def test_p1_drift_shows_the_nearest_source(kind):
+    detail = judge(KINDS[kind], MemoryTree(STALE[kind])).detail
+    assert "-two = 2\n+two = 3" in detail
+    assert "+++ vllm/a.py:" in detail
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("change", [STALE, HALF], ids=["one stale", "one there"])
+def test_p2_part_of_a_patch_is_drift(kind, change):
+    verdict = judge(KINDS[kind], MemoryTree(FILES | change[kind]))
+    assert (verdict.state, verdict.changes) == ("drifted", {})
+
+
+@pytest.mark.parametrize("kind", ["edits", "diff", "files"])
+@pytest.mark.parametrize("text", ["other = 0\n", "# moved\n" + OLD + OLD, None])
+def test_p3_an_anchor_found_never_or_twice_fails(kind, text):
+    assert judge(KINDS[kind], MemoryTree(FILES | {"vllm/a.py": text})).state == "drifted"
+
+
+def test_p3_overlapping_anchors_count_twice():
+    assert "2 times" in judge(edits(("aa", "b")), MemoryTree({"vllm/a.py": "aaa"})).detail
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        *KINDS.values(),
+        edits(("two = 2\n", "two = 2\nthree = 3\n")),
+        edits(("9 = 0\ntwo = 2", "9 = 0")),
+    ],
+)
+def test_p4_a_patch_applies_once(patch):
+    first = judge(patch, MemoryTree(FILES))
+    second = judge(patch, Overlay(MemoryTree(FILES), first.changes))
+    assert (first.state, second.state, second.changes) == ("needed", "present", {})
+
+
+def test_p11_a_fix_in_other_words_is_present_and_can_be_retired():
+    fixed_when = [{"file": "vllm/a.py", "contains": "one = 5 * 2"}]
+    patch = edits(
+        ("one = 1\n", "one = 10\n"), fixed_when=fixed_when, upstream="https://x.example/1"
+    )
+    verdict = judge(patch, MemoryTree({"vllm/a.py": "one = 5 * 2\n"}))
+    assert verdict.state == "present"
+    assert "retired (https://x.example/1)" in report([patch], [verdict])
+
+
+def test_fixed_when_comes_before_requires_and_requires_before_the_change():
+    absent, there = {"file": "vllm/none.py"}, {"file": "vllm/b.py"}
+    tree = MemoryTree(FILES)
+    assert (
+        judge(KINDS["edits"] | {"requires": [absent], "fixed_when": [there]}, tree).state
+        == "present"
+    )
+    blocked = judge(KINDS["edits"] | {"requires": [absent], "fixed_when": [there, absent]}, tree)
+    assert (blocked.state, blocked.detail) == ("blocked", "requires: vllm/none.py exists")
+
+
+@pytest.mark.parametrize("key", ["requires", "fixed_when"])
+def test_a_patch_of_conditions_alone_is_an_assertion(key):
+    assert judge({"name": "p", key: [{"file": "vllm/b.py"}]}, MemoryTree(FILES)).state == "present"
+    assert judge({"name": "p", key: [{"file": "vllm/z.py"}]}, MemoryTree(FILES)).state == "blocked"
+
+
+@pytest.mark.parametrize(
+    ("patch", "cause"),
+    [
+        (edits(("one = 1", "one = (")), "does not compile: vllm/a.py"),
+        (edits(("one = 1", "line1 = 0")), "exactly once"),
+        ({"name": "p", "plugin": "def registre(): pass\n"}, "no register()"),
+        ({"name": "p", "plugin": "def register(:\n"}, "does not compile"),
+    ],
+)
+def test_a_bad_result_is_an_error(patch, cause):
+    verdict = judge(patch, MemoryTree(FILES))
+    assert (verdict.state, verdict.changes) == ("error", {})
+    assert cause in verdict.detail
+
+
+def test_a_missing_package_blocks_an_image_and_is_unchecked_in_a_wheel():
+    patch = edits(("a", "b"), file="other/a.py")
+    assert judge(patch, MemoryTree(FILES)).state == "blocked"
+    assert judge(patch, MemoryTree(FILES, complete=False)).state == "unchecked"
+
+
+def test_a_stack_whose_later_patch_rewrites_an_earlier_is_known_by_its_record():
+    stack = [edits(("one = 1", "one = 'a'"), name="a"), edits(("one = 'a'", "one = 'b'"), name="b")]
+    verdicts, patched = judge_stack(stack, MemoryTree(FILES))
+    assert [each.state for each in verdicts] == ["needed", "needed"]
+    record = make_record(stack, verdicts, Site("", None, "", {}, {}, [], []), None)
+    again, _ = judge_stack(stack, patched, record)
+    assert [(each.state, each.retire) for each in again] == [("present", False)] * 2
+    tampered, _ = judge_stack(stack, Overlay(patched, {"vllm/a.py": b"one = 'c'\n"}), record)
+    assert [each.state for each in tampered] == ["drifted"] * 2
+
+
+def test_what_follows_an_unrun_script_is_not_failed():
+    verdicts, _ = judge_stack(
+        [{"name": "s", "script": {}}, edits(("absent", "x"))], MemoryTree(FILES)
+    )
+    assert [each.state for each in verdicts] == ["unchecked", "unchecked"]
+
+
+@pytest.mark.parametrize("kind", ["edits", "diff"])
+def test_a_crlf_file_keeps_its_line_ends(kind):
+    verdict = judge(KINDS[kind], MemoryTree({"vllm/a.py": OLD.replace("\n", "\r\n")}))
+    assert verdict.changes == {"vllm/a.py": NEW.replace("\n", "\r\n").encode()}
+
+
+@pytest.mark.parametrize(
+    ("condition", "expected"),
+    [
+        ({"class": "C", "inherits": "Mixin"}, True),
+        ({"class": "A", "inherits": "B"}, False),
+        ({"class": "D", "inherits": "Mixin"}, False),  # named only in a comment
+        ({"lacks": "class Z"}, True),
+        ({"lacks": "x", "file": "vllm/moved.py"}, False),
+        ({"file": "other/a.py"}, None),
+        ({"any_of": [{"file": "other/a.py"}, {"file": "vllm/a.py"}]}, True),
+        ({"any_of": [{"file": "other/a.py"}, {"file": "vllm/z.py"}]}, None),
+        ({"package": "vllm", "version": ">=0.10,<0.31"}, True),
+        ({"package": "vllm", "version": "0.3"}, False),
+    ],
+)
+def test_conditions(condition, expected):
+    source = (
+        "class A(x.Mixin[T]): pass\nclass B(A): pass\nclass C(B): pass\nclass D: pass # Mixin\n"
+    )
+    tree = MemoryTree({"vllm/a.py": source}, {"vllm": "0.30.0+rocm7"}, complete=False)
+    assert holds({"file": "vllm/a.py"} | condition, tree) is expected
+
+
+releases = st.lists(st.integers(0, 3), min_size=2, max_size=3).map(lambda p: ".".join(map(str, p)))
+
+
+@given(
+    releases,
+    st.sampled_from(["", "rc1", ".dev3", ".post1"]),
+    st.sampled_from(["==", "!=", ">=", "<=", "~="]),
+    releases,
+)
+def test_version_ranges_agree_with_packaging(release, suffix, sign, wanted):
+    expected = SpecifierSet(sign + wanted).contains(release + suffix, prereleases=True)
+    assert satisfies(release + suffix, sign + wanted) == expected

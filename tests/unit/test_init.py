@@ -1,0 +1,84 @@
+import json
+import shlex
+
+import jsonschema
+import pytest
+import yaml
+
+from tests.support.project import AWKWARD, REPO, after, cli
+from vllm_images.authoring.json_schema import MODELS, schema
+from vllm_images.cli.workspace import Workspace
+
+SCRIPT = r"""#!/bin/bash
+set -e
+MODEL=org/My-Model
+TP="${TP:-8}"
+EXTRA="--block-size 128 --enforce-eager"
+export VLLM_USE_X=0.10 HF_TOKEN=$FROM_VAULT
+NCCL_DEBUG=off vllm serve "$MODEL" \
+  -tp $TP $EXTRA --no-enable_prefix_caching \
+  --api-key "$KEY" --revision 1e3 \
+  --hf-overrides '{"a": null}' \
+  --speculative-config "{\"method\": \"eagle3\", \"model\": \"${MODEL}-draft\"}" > log 2>&1 &
+"""
+
+
+def test_init_makes_a_project_that_renders_at_once_and_overwrites_nothing(tmp_path):
+    (tmp_path / ".gitignore").write_text("mine")
+    cli("init", tmp_path)
+    cli("-C", tmp_path, "render", "--check")
+    assert (tmp_path / ".gitignore").read_text().startswith("mine\n")
+    assert (tmp_path / ".github/workflows/publish.yml").exists()
+    assert "exists" in cli("init", tmp_path, code=2).stderr
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_init_from_a_command(tmp_path, ending):
+    done = cli("init", tmp_path, "--from-command", SCRIPT.replace("\n", ending))
+    plan = Workspace(tmp_path).plan("my-model")
+    assert plan.env == {"NCCL_DEBUG": "off", "VLLM_USE_X": "0.10"}
+    assert plan.command == [
+        *["vllm", "serve", "org/My-Model", "--block-size", "128", "--no-enable-prefix-caching"],
+        *["--enforce-eager", "--hf-overrides", '{"a":null}', "--revision", "1e3"],
+        *["--speculative-config", '{"method":"eagle3","model":"org/My-Model-draft"}'],
+        *["--tensor-parallel-size", "8"],
+    ]
+    assert "HF_TOKEN is a secret" in done.stderr and "VLLM_API_KEY is a secret" in done.stderr
+
+
+def test_init_keeps_awkward_text(tmp_path):
+    cli("init", tmp_path, "--from-command", shlex.join(["vllm", "serve", "m", "--x", AWKWARD]))
+    assert after(Workspace(tmp_path).plan("m").command, "--x") == AWKWARD
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("vllm serve $MODEL", "line 1: $MODEL has no value"),
+        ("vllm serve m\n  --port 1", "line 2: --port starts a new command"),
+        ("vllm serve m --port $(shuf)", "only a shell"),
+        ("vllm serve 'm", "not closed"),
+        ("vllm serve m --speculative-config '{a}'", "broken JSON"),
+        ("ls", "no `vllm serve`"),
+    ],
+)
+def test_a_command_that_cannot_be_read_writes_nothing(tmp_path, command, message):
+    assert message in cli("init", tmp_path, "--from-command", command, code=2).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_every_shipped_file_points_to_a_schema_that_accepts_it():
+    class Loader(yaml.SafeLoader):
+        pass
+
+    Loader.add_constructor("!replace", Loader.construct_sequence)
+    for path in (REPO / "recipes").rglob("*.yaml"):
+        pointed = path.parent / path.read_text().partition("\n")[0].partition("$schema=")[2]
+        jsonschema.validate(yaml.load(path.read_text(), Loader), json.loads(pointed.read_text()))
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"serve": {"modle": "x"}}, schema("recipe"))
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_the_committed_schemas_are_current(kind):
+    assert (REPO / f"schemas/{kind}.json").read_text() == cli("schema", kind).stdout

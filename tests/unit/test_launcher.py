@@ -1,0 +1,189 @@
+"""The launcher as a real program, with the stand-in's `vllm` on its PATH."""
+
+import contextlib
+import json
+import os
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.project import AWKWARD, REPO, after, run, write_files
+from vllm_images import atomic
+from vllm_images.runtime.argv import UsageError, masked, override, serve_argv
+
+SERVE = {
+    "model": "org/model",
+    "args": {"max-model-len": 8192, "enable-prefix-caching": False, "tensor-parallel-size": 1},
+    "speculative": {"method": "ngram", "num_speculative_tokens": 3},
+}
+
+
+@pytest.fixture
+def launch(project, tmp_path):
+    home = tmp_path / "image"
+    recorder = f"#!{sys.executable}\n{(REPO / 'ci/standin_vllm.py').read_text()}"
+    atomic.write(home / "bin/vllm", recorder.encode(), 0o755)
+    write_files(
+        home,
+        {"record.json": json.dumps({"command": None, "files": {}, "roots": {"vllm": "/patched"}})},
+    )
+
+    def start(*arguments, env=None, code=0, **recipe):
+        project.recipe(**({"serve": SERVE} | recipe))
+        for name, file in project.plan().files.items():
+            atomic.write(home / name.removeprefix("runtime/"), file.content, file.mode)
+        path = f"{home}/bin:{os.path.dirname(sys.executable)}:/usr/bin:/bin"
+        done = run(home / "serve", *arguments, env={"PATH": path, **(env or {})}, code=code)
+        with contextlib.suppress(ValueError, TypeError):
+            vars(done).update(json.loads(done.stdout))
+        return done
+
+    return start
+
+
+def speculative(done):
+    return json.loads(after(done.argv, "--speculative-config"))
+
+
+def test_s4_the_baked_command(launch, project):
+    done = launch()
+    assert done.argv == project.plan().command == json.loads(launch("--print-command").stdout)
+    assert "--no-enable-prefix-caching" in done.argv
+
+
+@pytest.mark.parametrize("start", [[], ["serve"], ["vllm", "serve"], ["--model"]])
+def test_s2_another_model(launch, start):
+    argv = launch(*start, "other/model").argv
+    assert argv[:4] == ["vllm", "serve", "other/model", "--no-enable-prefix-caching"]
+
+
+def test_s2_a_program_runs_as_given(launch):
+    assert launch("bash", "-c", "echo $0; exit 7", code=7).stdout == "bash\n"
+    assert launch("vllm", "bench", "--x").argv == ["vllm", "bench", "--x"]
+
+
+def test_s3_overrides_change_one_thing_each(launch):
+    done = launch("--max_model_len=4096", "--speculative-config.num_speculative_tokens", "1")
+    assert after(done.argv, "--max-model-len") == "4096"
+    assert speculative(done) == {"method": "ngram", "num_speculative_tokens": 1}
+    assert json.dumps(done.argv) in done.stderr
+
+
+def test_short_forms_negations_lists_and_spec_flags(launch):
+    done = launch(
+        "-tp",
+        "2",
+        "--enable-prefix-caching",
+        "--names",
+        "a",
+        "b",
+        "--seed",
+        "-1",
+        "--spec-tokens=5",
+    )
+    assert after(done.argv, "--tensor-parallel-size") == "2"
+    assert "--enable-prefix-caching" in done.argv and "--no-enable-prefix-caching" not in done.argv
+    assert done.argv[-5:] == ["--names", "a", "b", "--seed", "-1"]
+    assert speculative(done)["num_speculative_tokens"] == 5
+
+
+def test_unset(launch):
+    assert "--speculative-config" not in launch("--unset", "speculative-config").argv
+    assert speculative(launch("--unset", "--speculative-config.method")) == {
+        "num_speculative_tokens": 3
+    }
+    assert "is not set" in launch("--unset", "speculative-confg", code=2).stderr
+
+
+def test_a_config_file_beats_the_baked_flags_and_loses_to_explicit_ones(launch, tmp_path):
+    text = (
+        "model: from/file\nmax_model_len: 1\ntensor-parallel-size: 4\nspeculative-config:\n  "
+        "method: mtp\n"
+    )
+    path = write_files(tmp_path, {"c.yaml": text}) / "c.yaml"
+    done = launch("--config", path, "-tp", "8", "--spec-tokens", "2")
+    assert done.argv[:5] == ["vllm", "serve", "--no-enable-prefix-caching", "--config", str(path)]
+    assert "--max-model-len" not in done.argv
+    assert after(done.argv, "--tensor-parallel-size") == "8"
+    assert speculative(done) == {"method": "mtp", "num_speculative_tokens": 2}
+
+
+def test_s5_a_kubernetes_service_port_is_dropped(launch):
+    done = launch(env={"VLLM_PORT": "tcp://10.0.0.1:8000"})
+    assert "VLLM_PORT" not in done.env and "dropped VLLM_PORT" in done.stderr
+    assert launch(env={"VLLM_PORT": "29500"}).env["VLLM_PORT"] == "29500"
+
+
+def test_s9_scripts_are_sourced_first(launch, tmp_path):
+    write_files(
+        tmp_path, {"kit 1/$(x).sh": "echo noise; export A=$#", "kit 2/b.sh": "export B=$A-b"}
+    )
+    serve = SERVE | {"source": [f"{tmp_path}/kit */*.sh"]}
+    assert launch("--x", serve=serve).env["B"] == "0-b"
+    assert "does not exist" in launch(serve=SERVE | {"source": "/none.sh"}, code=2).stderr
+
+
+def test_r5_secrets_reach_the_server_and_not_the_log(launch):
+    done = launch(
+        "--api_key", "s3cret", "--hf-token=s3cret", "--x-config", '{"a": {"password": "s3cret"}}'
+    )
+    assert after(done.argv, "--api-key") == "s3cret"
+    assert "s3cret" not in done.stderr
+
+
+def test_vllm_plugins_cannot_switch_a_patch_off(launch, project):
+    project.patch("my-fix", {"p.py": "def register(): pass"}, plugin="p.py")
+    assert "VLLM_PLUGINS" not in launch(patches="my-fix").env
+    done = launch(patches="my-fix", env={"VLLM_PLUGINS": "ascend"})
+    assert done.env["VLLM_PLUGINS"] == "ascend,vllm_images_plugin_my_fix"
+
+
+def test_a_copy_that_shadows_the_patched_one_is_warned_of(launch, tmp_path):
+    write_files(tmp_path, {"other/vllm/__init__.py": ""})
+    assert "ahead of the patched" in launch(env={"PYTHONPATH": str(tmp_path / "other")}).stderr
+
+
+def test_a_command_takes_further_arguments(launch):
+    assert launch("--out", AWKWARD, serve=None, command=["vllm", "x"]).argv == [
+        "vllm",
+        "x",
+        "--out",
+        AWKWARD,
+    ]
+
+
+words = st.sampled_from(
+    [
+        "--a",
+        "--no-a",
+        "--a.b",
+        "--a.b.c+",
+        "--a=",
+        "--unset",
+        "a.b",
+        "-tp",
+        "-O",
+        "-O3",
+        "--",
+        "-",
+        "{}",
+        "[1]",
+        "--spec-tokens",
+        "--model",
+        "--middleware",
+    ]
+)
+
+
+@settings(max_examples=1500)
+@given(st.lists(st.one_of(words, st.text(max_size=5)), max_size=7))
+def test_fuzzed_arguments_are_refused_or_give_an_argv(arguments):
+    baked = {"a": {"b": 1}, "max-model-len": 8}
+    with contextlib.suppress(UsageError):
+        model, flags = override("m", baked, arguments)
+        argv = serve_argv(model, masked(flags))
+        assert after(argv, "--max-model-len") == "8"
+        assert all(isinstance(word, str) for word in argv)
+    assert baked == {"a": {"b": 1}, "max-model-len": 8}

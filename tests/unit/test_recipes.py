@@ -1,0 +1,206 @@
+import json
+import re
+import sys
+
+import pytest
+
+from tests.support.project import TOOL, after, run
+from vllm_images.errors import BadInput
+
+HEAD = "base: org/base:1\nserve:\n  model: org/model\n"
+
+
+def plan_of(project, text):
+    project.write("recipes/t.yaml", text if isinstance(text, bytes) else text.encode())
+    return project.plan()
+
+
+def test_r1_env_values_are_the_text_as_typed(project):
+    typed = {"A": "0.10", "B": "off", "C": "0123456", "D": "22:22", "E": "true", "F": "1e3"}
+    text = HEAD + "  args: {revision: 1.10, a: off, b: 0123456}\nenv:\n"
+    plan = plan_of(project, text + "".join(f"  {k}: {v}\n" for k, v in typed.items()))
+    assert plan.env == typed
+    assert plan.command[3:] == ["--a", "off", "--b", "0123456", "--revision", "1.10"]
+
+
+def test_r1_a_version_is_the_text_as_typed(project):
+    project.write(
+        "recipes/patches/p/patch.yaml", "description: x\nrequires: {package: vllm, version: 0.10}"
+    )
+    assert plan_of(project, HEAD + "patches: p").patches[0]["requires"][0]["version"] == "0.10"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (HEAD + "env:\n  A: 1\n  A: 2\n", "t.yaml:6: A is set twice: here and at line 5"),  # R1
+        (
+            HEAD + "  args:\n    max_model_len: 1\n    --max-model-len: 2\n",
+            ":6: max-model-len is set twice",
+        ),
+        (HEAD + "pathces: [a]\n", "t.yaml:4: unknown key pathces; did you mean patches?"),  # R2
+        (
+            HEAD + "  speculativ: {}\n",
+            ":4: unknown key serve.speculativ; did you mean speculative?",
+        ),
+        (HEAD + "install: {pakages: [a==1]}\n", "did you mean packages?"),
+        (HEAD + "  speculative: '{\"method\": eagle3}'\n", "t.yaml:4: broken JSON"),  # R3
+        (HEAD + "  args:\n    hf-overrides: '{a: 1}'\n", "t.yaml:5: broken JSON"),
+        (
+            HEAD.replace("org/base:1", "docker pull x/y:z"),
+            "t.yaml:1: base: .* it is a command",
+        ),  # R4
+        (HEAD + "env: {HF_TOKEN: hf_value}\n", ":4: HF_TOKEN is a secret"),  # R5
+        (HEAD + "  args: {api_key: hf_value}\n", ":4: api-key is a secret.*VLLM_API_KEY"),
+        (HEAD + "  args: {x-config: {password: hf_value}}\n", "password is a secret"),
+        (HEAD + "env: {PIP_INDEX_URL: 'https://u:hf_value@x.example'}\n", "URL with a password"),
+        (HEAD + 'env: {A: "x\\ny"}\n', "env.A: holds the control character"),
+        (HEAD + 'description: "x\\e[31m"\n', "description: holds the control character"),
+        (HEAD + "env: {A-B: 1}\n", "not a variable's name"),
+        (HEAD + "env:\n\tA: 1\n", "t.yaml:5: a tab"),
+        (HEAD + "env:\n  A: “1”\n", "t.yaml:5: .* curly quote"),
+        (HEAD + "env:\n\u00a0\u00a0A: 1\n", "t.yaml:5: a no-break"),
+        (HEAD + "---\n" + HEAD, "t.yaml:5: a second YAML document"),
+        ((HEAD + "description: café").encode("cp1252"), "t.yaml:4: this is not UTF-8"),
+        (HEAD + "  args: {port: http}\n", ":4: 'http' is not a port"),
+        (HEAD + "  args: [--a]\n", "serve.args: must be a mapping"),
+        (HEAD + "command: [x]\n", "takes the place of"),
+        (HEAD + "install: [numpy]\n", "is not pinned"),
+        (HEAD + "patches: [minimax-m2-eagle]\n", ":4: .*did you mean minimax-m2-eagle3"),
+        (HEAD + "patches: [../x]\n", "not a patch's name"),
+        (HEAD + "extends: t.yaml\n", "goes in a circle"),
+        (HEAD + "extends: ../../x.yaml\n", "reaches outside"),
+        (HEAD + "install: [/etc/x.whl]\n", "reaches outside"),
+        (HEAD + "template: ../x.j2\n", ":4: there is no templates/"),
+        ("base: a/b\n", "serve.model or command is required"),
+        ("", "base is required"),
+    ],
+)
+def test_bad_recipes_name_file_line_and_cause(project, text, message):
+    with pytest.raises(BadInput, match=message) as error:
+        plan_of(project, text)
+    assert "hf_value" not in str(error.value)
+
+
+CLEAN = HEAD + "  args: {max-model-len: 8, enforce-eager: false, compilation-config: {mode: 3}}\n"
+CLEAN += "  speculative: {method: ngram, num_speculative_tokens: 3}\n"
+CLEAN += "description: café\npatches: [eagle3-inner-model]\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.encode("utf-16-be"),
+        f"---\n# a comment\n{CLEAN}...\n",
+        CLEAN.replace("org/base", "docker.io/org/base") + "platform: linux/x86_64\n",
+        CLEAN.replace("[eagle3-inner-model]", "eagle3-inner-model"),
+        CLEAN.replace("max-model-len: 8", '--max_model_len: "8"'),  # R3
+        CLEAN.replace("enforce-eager: false", "no-enforce-eager: True"),
+        CLEAN.replace("compilation-config: {mode: 3}", "-cc.mode: 3"),
+        CLEAN.replace("{mode: 3}", "'{\"mode\": 3}'"),
+        CLEAN.replace(
+            "{method: ngram, num_speculative_tokens: 3}",
+            '\'{"num_speculative_tokens": 3, "method": "ngram"}\'',
+        ),
+        CLEAN.replace(
+            "}}\n  speculative: {method: ngram, num_speculative_tokens: 3}",
+            "}, speculative_config: {method: ngram, num-speculative-tokens: 3}}",
+        ),
+        "x-shared: &shared {max-model-len: 8, enforce-eager: true}\n"
+        + CLEAN.replace("max-model-len: 8", "<<: *shared"),
+    ],
+)
+def test_r3_other_spellings_give_the_same_image(project, saved):
+    assert plan_of(project, saved).files == plan_of(project, CLEAN).files
+
+
+def test_the_projects_place_and_file_suffix_change_nothing(project):
+    clean = plan_of(project, CLEAN)
+    (project.root / "recipes/t.yaml").rename(project.root / "recipes/T.yml")
+    project.root = project.root.rename(project.root.with_name("prójèct 2"))
+    assert project.plan("T").hash == clean.hash
+
+
+def test_extends_merges_removes_replaces_and_appends(project):
+    project.write("recipes/shared/a.yml", "env: {KEPT: 1, GONE: 1, SET: a}\nrun: {groups: [a]}")
+    project.write(
+        "recipes/shared/b.yaml", "env: {GONE: null, SET: b}\npatches: [eagle3-inner-model]"
+    )
+    plan = plan_of(
+        project,
+        "extends: [builtin:mi355x, shared/a.yml, shared/b.yaml]\npatches: [eagle3-inner-model]\n"
+        "serve:\n  args: {block-size: ~, hf-overrides: !replace {a: null}}\n  speculative: "
+        "{method: ngram}\n",
+    )
+    assert [plan.env.get(name) for name in ("KEPT", "GONE", "SET")] == ["1", None, "b"]
+    assert plan.recipe.values.run.groups == ["a"]
+    assert [each["name"] for each in plan.patches] == [
+        "minimax-m3-amd-eagle3",
+        "eagle3-inner-model",
+    ]
+    assert "--block-size" not in plan.command
+    assert json.loads(after(plan.command, "--hf-overrides")) == {"a": None}
+    assert json.loads(after(plan.command, "--speculative-config")) == {"method": "ngram"}
+    assert plan_of(project, "extends: builtin:mi355x\npatches: !replace []").patches == []
+
+
+def test_a_projects_patch_comes_before_the_builtin_one(project):
+    project.edit("eagle3-inner-model", "a", "b")
+    assert plan_of(project, CLEAN).patches[0]["description"] == "A test."
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"edits": [{"file": "vllm/../x.py", "find": "a", "replace": "b"}]}, "not a path inside"),
+        ({"edits": [{"file": "/etc/passwd", "find": "a", "replace": "b"}]}, "not a path inside"),
+        ({"edits": [{"file": "vllm/a.py", "find": "a", "replce": "b"}]}, "did you mean replace"),
+        ({"requires": [{"any_of": [{"file": "vllm/a.py", "clas": "A"}]}]}, "did you mean class"),
+        ({"requires": [{"inherits": "A"}]}, "a condition is"),
+        ({"diff": "../../../../x.diff"}, "reaches outside"),
+        ({"plugin": "link.py"}, "reaches outside"),
+        ({"plugin": "a.py", "diff": "a.diff"}, "one kind of change"),
+        ({}, "needs one of"),
+    ],
+)
+def test_bad_patches(project, values, message):
+    project.patch("p", **values)
+    (project.root / "recipes/patches/p/link.py").symlink_to(sys.executable)
+    with pytest.raises(BadInput, match=f"patch.yaml:1: .*{message}"):
+        plan_of(project, HEAD + "patches: p")
+
+
+def laughs(leaf):
+    levels = (f"x-{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12))
+    return f"x-0: &a0 {leaf}\n{''.join(levels)}{HEAD}"
+
+
+def chain(link):
+    files = {f"recipes/shared/{n}.yaml": f"extends: {link(f'{n + 1}.yaml')}" for n in range(40)}
+    return files | {"recipes/t.yaml": HEAD + "extends: shared/0.yaml", "recipes/shared/40.yaml": ""}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"recipes/t.yaml": HEAD + "#" * (2 << 20)},
+        {"recipes/t.yaml": "a: " + "[" * 400_000},
+        {"recipes/t.yaml": laughs("x")},
+        {"recipes/t.yaml": laughs("x" * 500_000)},
+        {
+            "recipes/t.yaml": "x-0: &a0 x\n"
+            + "".join(f"x-{n + 1}: &a{n + 1} [[[*a{n}]]]\n" for n in range(90))
+        },
+        {"recipes/t.yaml": HEAD + "  speculative: '" + '{"a":' * 100_000 + "'"},
+        chain(str),
+        chain(lambda name: [name] * 9) | {"recipes/shared/12.yaml": ""},
+    ],
+    ids=["size", "nesting", "aliases", "long aliases", "deep aliases", "json", "depth", "fan-out"],
+)
+def test_limits_refuse_under_a_cap_on_memory_and_time(project, files):
+    for name, text in files.items():
+        project.write(name, text.encode())
+    capped = ["bash", "-c", 'ulimit -v 600000 -t 10; exec "$@"', "bash", *TOOL]
+    assert re.search(r"\.yaml.*limit", run(*capped, "list", code=2, cwd=project.root).stderr)

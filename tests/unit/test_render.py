@@ -1,0 +1,140 @@
+import json
+
+import pytest
+
+from tests.support.project import NOWHERE, REPO, cli, need, run
+from vllm_images.errors import BadInput
+
+DIGEST = "sha256:" + "ab" * 32  # of no image: these tests reach no registry
+
+
+def test_render_check_reports_changed_missing_and_orphaned(project):
+    for name in "abc":
+        project.recipe(name)
+    project.write("images/mine/Dockerfile", "FROM scratch\n")
+    project.cli("render")
+    project.cli("render", "--check")
+    project.recipe("a", env={"X": "1"})
+    (project.root / "images/b/Dockerfile").unlink()
+    (project.root / "recipes/c.yaml").unlink()
+    found = project.json("render", "--check", code=1)
+    assert found["changed"] == ["images/a/Dockerfile", "images/a/image.json"]
+    assert found["missing"] == ["images/b/Dockerfile"]
+    assert "images/c/Dockerfile" in found["orphaned"]
+    project.cli("render")
+    assert sorted(each.name for each in (project.root / "images").iterdir()) == ["a", "b", "mine"]
+
+
+def test_a_bad_recipe_renders_nothing(project):
+    project.recipe("a")
+    project.recipe("b", nonsense=1)
+    assert "Traceback" not in project.cli("render", code=2).stderr
+    assert "Traceback" in project.cli("--debug", "render", code=1).stderr
+    assert not (project.root / "images").exists()
+
+
+def test_an_unknown_target_lists_the_known_ones():
+    message = run("make", "image", "TARGET=mi355 $$(x)", code=2).stderr
+    assert "did you mean mi355x" in message and "spark-stable" in message
+
+
+def test_show_says_where_each_value_came_from():
+    values = {
+        each["key"]: each["from"]
+        for each in json.loads(cli("show", "MI355X", "--json").stdout)["values"]
+    }
+    assert values["serve.args.kv-cache-dtype"].startswith("recipes/mi355x.yaml:")
+    assert values["serve.args.block-size"].startswith("recipes/shared/minimax-m3.yaml:")
+
+
+def test_a_pin_changes_the_dockerfile_and_the_tag_but_not_the_plans_hash(project):
+    project.recipe(platform="linux/amd64")
+    unlocked = project.plan()
+    lock = f"format: 1\nbases:\n  {NOWHERE}/base:1:\n    linux/amd64: {{digest: '{DIGEST}'}}\n"
+    project.write("vllm-images.lock", lock.replace("\n", "\r\n").encode("utf-16"))
+    locked = project.plan()
+    assert f"FROM {NOWHERE}/base:1@{DIGEST}\n".encode() in locked.files["Dockerfile"].content
+    assert locked.hash == unlocked.hash
+    assert (
+        locked.locked_tags("r")
+        == unlocked.tags("r", DIGEST)
+        != unlocked.tags("r", DIGEST[:-1] + "0")
+    )
+    project.write("vllm-images.lock", "format: 2\nother: 1\n")
+    assert "lock:1: this is format 2" in project.cli("render", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("FROM {{ base }}\n", "must keep this built-in step"),
+        ("\n{{ nothing }}", "own.j2:2: 'nothing' is undefined"),
+        ("\n\n{% if %}", "own.j2:3: "),
+        ("{{ base.__class__.__mro__ }}", "unsafe"),
+        ('{% extends "own.j2" %}', "extends itself"),
+    ],
+)
+def test_bad_templates(project, template, message):
+    project.recipe(template="own.j2")
+    project.write("templates/own.j2", template)
+    with pytest.raises(BadInput, match=message):
+        project.plan()
+
+
+def changed(project, ref):
+    return [
+        each["target"]
+        for each in json.loads(project.cli("matrix", "--changed-since", ref).stdout)["include"]
+    ]
+
+
+def test_changed_since_compares_plans(project):
+    project.edit("shared", "a", "b")
+    for name, patches in (("a", ["shared"]), ("b", ["shared"]), ("c", [])):
+        project.recipe(name, patches=patches)
+    ref = project.commit()
+    project.write(
+        "recipes/a.yaml", b"# a comment\n" + (project.root / "recipes/a.yaml").read_bytes()
+    )
+    project.recipe("c", run={"shm_size": "1g"})
+    assert changed(project, ref) == []
+    project.edit("shared", "a", "c")
+    project.recipe("d")
+    assert changed(project, ref) == ["a", "b", "d"]
+    project.write(
+        "templates/Dockerfile.j2",
+        '{% extends "builtin/Dockerfile.j2" %}{% block final %}ENV A=1{% endblock %}',
+    )
+    assert changed(project, ref) == ["a", "b", "c", "d"]
+    assert "nope" in project.cli("matrix", "--changed-since", "nope", code=2).stderr
+
+
+def test_changed_since_counts_the_runtime(project):
+    run("cp", "-r", REPO / "src", REPO / "templates", project.root)
+    project.recipe()
+    assert changed(project, project.commit()) == []
+    project.write("src/vllm_images/runtime/launch.py", "# as it was then\n")
+    assert changed(project, project.commit()) == ["t"]
+
+
+def test_the_matrix_uses_the_embedded_builder_wherever_it_can():
+    entries = json.loads(cli("matrix", "--registry", "GHCR.io/Team").stdout)["include"]
+    by_docker = [
+        (each["target"], each["runner"]) for each in entries if each["builder"] == "docker"
+    ]
+    assert by_docker == [("spark-yue2", "ubuntu-24.04-arm")]
+    assert entries[0]["tags"] == ["ghcr.io/team/vllm-images:ascend"]
+
+
+def test_the_registry_defaults_to_ghcr_under_a_github_remote(project):
+    project.recipe()
+    project.commit()
+    project.git("remote", "add", "origin", "git@github.com:Some-Team/repo.git")
+    assert project.json("matrix")["include"][0]["tags"] == [f"ghcr.io/some-team/{project.name}:t"]
+
+
+def test_the_workflows_pass_actionlint():
+    workflows = sorted((REPO / ".github/workflows").glob("*.yml"))
+    assert len(workflows) == 4
+    assert run(need("actionlint"), *workflows).stdout == ""
+    run(need("shellcheck"), ".ci/run", *(REPO / "ci").glob("*.sh"))

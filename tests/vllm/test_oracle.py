@@ -1,0 +1,50 @@
+"""The serve check against real vLLM's own parser and config classes."""
+
+import collections
+import json
+
+import pytest
+
+from ci import environments
+from tests.support.project import REPO, run
+from vllm_images.check.outline import make_outline
+from vllm_images.check.settings import Checker
+from vllm_images.check.surface import Surface
+from vllm_images.check.symbols import Symbols
+from vllm_images.runtime.argv import ALIASES
+from vllm_images.sources.directory import Directory
+
+pytestmark = pytest.mark.vllm
+
+
+@pytest.mark.parametrize("version", ["0.18.0", "0.30.0", "0.35.0"])
+def test_nothing_real_is_rejected_and_misspellings_are_caught(version, tmp_path):
+    python = environments.official(version)
+    run(
+        python,
+        REPO / "tests/vllm/oracle.py",
+        tmp_path / "oracle.json",
+        env={"PYTHONPATH": str(REPO / "src")},
+    )
+    oracle = json.loads((tmp_path / "oracle.json").read_text())
+    surface = Surface(Symbols(Directory(environments.site_packages(python)), make_outline))
+    checker = Checker(surface)
+
+    def rejected(settings):
+        ((name, value),) = settings.items()
+        if value is None:  # the flag takes a value of some kind; only its name and that are known
+            return name not in surface.options or surface.flag(name).takes in ("switch", "set")
+        return any(problem.severity == "error" for problem in checker.flags(settings))
+
+    assert surface.complete
+    assert [settings for _, settings in oracle["real"] if rejected(settings)] == []
+    assert list(checker.variables(oracle["variables"])) == []
+    assert oracle["short"].items() <= ALIASES.items()
+    missed = [settings for _, settings in oracle["wrong"] if not rejected(settings)]
+    kinds = collections.Counter(kind for kind, _ in oracle["wrong"])
+    print(
+        f"\n{version}: {len(oracle['real'])} real; {len(missed)} missed of {kinds.total()} "
+        f"{dict(kinds)}: {missed}"
+    )
+    assert len(kinds) == 5 and min(kinds.values()) > 20
+    assert len(missed) <= kinds.total() / 100, missed

@@ -1,0 +1,101 @@
+"""The `cpu` recipe on a stand-in base whose vLLM really serves, in its container."""
+
+import json
+import shutil
+
+import pytest
+
+from ci import environments, wheels
+from ci.standins import StandIns
+from tests.support.project import run
+
+pytestmark = pytest.mark.vllm
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LOOPBACK_ONLY = [
+    "VLLM_HOST_IP=127.0.0.1",
+    "GLOO_SOCKET_IFNAME=lo",
+    "VLLM_NO_USAGE_STATS=1",
+    "HF_HUB_OFFLINE=1",
+]
+PLUGIN = """\
+def register():
+    from vllm.entrypoints.openai.completion.protocol import CompletionResponseChoice as Choice
+
+    create = Choice.__init__
+    Choice.__init__ = lambda self, text, **more: create(self, text=text + "[plugin]", **more)
+"""
+
+
+@pytest.fixture(scope="module")
+def base(docker, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cpu")
+    image = docker.load(environments.cpu_base(StandIns(folder)))
+    shutil.rmtree(folder)
+    yield image
+    docker("rmi", "--force", image)
+
+
+@pytest.fixture(scope="module")
+def serve():
+    cache = wheels.CACHE / "huggingface"
+    fetch = (
+        f"import huggingface_hub as h; h.snapshot_download({MODEL!r}, "
+        "allow_patterns=['*.json', '*.txt', '*.safetensors'])"
+    )
+    run(environments.cpu(), "-c", fetch, env={"HF_HOME": str(cache)})
+
+    def verify(project, *flags, code=0):
+        options = [
+            "--serve",
+            "--network",
+            "none",
+            "--model-cache",
+            cache,
+            *(f"--env={each}" for each in LOOPBACK_ONLY),
+        ]
+        done = project.cli(
+            "verify", "t", "--json", "--timeout", 900, *options, "--", *flags, code=code
+        )
+        print(done.stdout)
+        return {each["name"]: each for each in json.loads(done.stdout)["checks"]}, done.stderr
+
+    return verify
+
+
+def test_the_cpu_recipe_verifies_and_speculates(project, base, serve):
+    project.recipe(extends="builtin:cpu", base=base, serve=None)
+    project.build("--builder", "docker")
+    assert project.json("verify", "t")["ok"]
+    checks, _ = serve(project)
+    assert "three" in checks["completion"]["detail"]
+    assert checks["speculation"]["accepted"] > 0
+
+
+def test_a_source_patch_and_a_plugin_act_in_the_live_server(project, base, serve):
+    anchor = (
+        "                    output_text = output.text\n\n                if "
+        "request.logprobs is not None:\n"
+    )
+    edited = anchor.replace("output.text", 'output.text + "[edit]"')
+    project.edit("edit", anchor, edited, file="vllm/entrypoints/openai/completion/serving.py")
+    project.patch("plugin", {"p.py": PLUGIN}, plugin="p.py")
+    project.recipe(extends="builtin:cpu", base=base, serve=None, patches=["edit", "plugin"])
+    project.build("--builder", "docker")
+    assert "loaded vllm_images_plugin_plugin" in project.cli("verify", "t").stdout
+    checks, _ = serve(project, "--unset", "speculative-config")
+    assert "[edit][plugin]" in checks["completion"]["detail"]
+    assert checks["speculation"]["drafted"] == 0
+
+
+def test_a_broken_plugin_stops_the_server_and_verify_catches_a_waived_flag(project, base, serve):
+    project.patch("bad", {"p.py": "import missing_module\ndef register(): pass\n"}, plugin="p.py")
+    project.recipe(extends="builtin:cpu", base=base, serve=None, patches="bad")
+    project.build("--builder", "docker")
+    checks, log = serve(project, code=1)
+    assert "exited with code" in checks["health"]["detail"] and "missing_module" in log
+    project.recipe(extends="builtin:cpu", base=base, serve={"args": {"disable-log-requests": True}})
+    project.build("--builder", "docker", "--skip-serve-check")
+    assert (
+        "unrecognized arguments: --disable-log-requests"
+        in project.cli("verify", "t", code=1).stdout
+    )
