@@ -1,0 +1,88 @@
+"""A base of real vLLM and all its dependencies, and one a tenth the size, in a real registry."""
+
+from __future__ import annotations
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from ci import environments
+from ci.layouts import Item, tree
+from ci.standins import StandIns
+from vllm_images.oci.layout import open_layout
+from vllm_images.oci.push import push
+from vllm_images.oci.reference import Reference
+
+VERSION = "0.30.0"
+
+
+class Base(NamedTuple):
+    name: str
+    packed: int
+    unpacked: int
+
+
+@contextmanager
+def registry(folder: Path) -> Iterator[str]:
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    config = folder / "registry.yml"
+    config.write_text(
+        f"version: 0.1\nhttp: {{addr: '127.0.0.1:{port}'}}\n"
+        f"storage: {{filesystem: {{rootdirectory: '{folder}/registry'}}}}\n"
+    )
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        ["docker-registry", "serve", config], stdout=quiet, stderr=quiet
+    ) as server:
+        try:
+            while server.poll() is None and not _listens(port):
+                time.sleep(0.1)
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.terminate()
+
+
+def publish_bases(folder: Path, host: str) -> tuple[Base, Base]:
+    """Layers, from the bottom: the system, most dependencies, vLLM, and torch above it."""
+    standins = StandIns(folder)
+    site = standins.system.site
+    files = tree(environments.site_packages(environments.official(VERSION)), site)
+    own = {
+        path: item
+        for path, item in files.items()
+        if path.startswith((f"{site}/vllm/", f"{site}/vllm-"))
+    }
+    above = {
+        path: item
+        for path, item in files.items()
+        if path.startswith((f"{site}/torch", f"{site}/triton"))
+    }
+    below = {path: item for path, item in files.items() if path not in own and path not in above}
+    # vLLM's own layer is most of a tenth already; small files make up the rest.
+    few = dict([each for each in below.items() if _size(each[1]) < 1 << 20][::10])
+    vllm, bases = standins.layer(own), []
+    for name, layers, held in (
+        ("large", [below, vllm, above], files),
+        ("tenth", [few, vllm], few | own),
+    ):
+        image = open_layout(standins.base(*layers), folder, None)
+        push(image, Reference.parse(f"{host}/bases/{name}:1"))
+        packed = sum(layer.size for layer in image.layers)
+        bases.append(Base(f"{host}/bases/{name}:1", packed, sum(map(_size, held.values()))))
+    return bases[0], bases[1]
+
+
+def _size(item: Item) -> int:
+    return os.path.getsize(str(item.content))
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,43 @@
+"""The launcher's start, up to and including its exec, against a bare Python's."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+from benchmarks.measure import Goals, medians, run
+from vllm_images import atomic
+from vllm_images.cli.workspace import Workspace
+from vllm_images.runtime.locate import Site
+from vllm_images.runtime.record import make_record, record_files
+
+
+def main(folder: Path) -> bool:
+    venv.create(folder, symlinks=True)  # empty, so that no .pth file slows the peer
+    (folder / "bin/vllm").symlink_to(str(shutil.which("true")))
+    for name, file in Workspace(None).plan("mi355x").files.items():
+        atomic.write(folder / name.removeprefix("runtime/"), file.content, file.mode)
+    for path, content in record_files(
+        make_record([], [], Site("", None, "", {}, {}, [], []), None)
+    ).items():
+        atomic.write(folder / Path(path).name, content)
+    path = f"{folder}/bin:/usr/bin"
+    bare, plain, overridden = medians(
+        100,
+        lambda: run([folder / "bin/python3", "-c", "pass"], PATH=path),
+        lambda: run([folder / "serve"], PATH=path),
+        lambda: run([folder / "serve", "-tp", "4", "--spec-tokens", "1"], PATH=path),
+    )
+    goals = Goals()
+    for name, seconds in (("baked", plain), ("with overrides", overridden)):
+        detail = f"{seconds * 1000:.1f} ms against {bare * 1000:.1f} ms"
+        goals.at_most(f"launcher, {name} / python3 -c pass", seconds / bare, 3, detail)
+    return goals.missed
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(main(Path(scratch)))

@@ -1,0 +1,79 @@
+"""Time whole commands, and hold the results against their goals."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+TOOL = [sys.executable, "-m", "vllm_images"]
+Command = Sequence[str | Path]
+# The tool, then its peak memory and the bytes that it took from sockets. It asks the kernel
+# itself, because the ru_maxrss that a parent sees is never below the parent's own.
+_METERED = """
+import atexit, re, socket
+received, readinto = [], socket.SocketIO.readinto
+def counted(self, buffer):
+    received.append(size := readinto(self, buffer) or 0)
+    return size
+socket.SocketIO.readinto = counted
+def peak():
+    return re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]
+atexit.register(lambda: print(peak(), sum(received)))
+from vllm_images.cli import main
+main()
+"""
+
+
+class Run(NamedTuple):
+    seconds: float
+    output: str
+
+
+class Usage(NamedTuple):
+    seconds: float
+    megabytes: float  # peak resident memory
+    received: int
+
+
+def run(command: Command, allowed: Sequence[int] = (0,), **env: str) -> Run:
+    # Bytecode is cached, as it is for anyone who has installed the package.
+    inherited = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    start = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True, env=inherited | env)
+    seconds = time.perf_counter() - start
+    if done.returncode not in allowed:
+        sys.exit(f"{' '.join(map(str, command))} exited {done.returncode}:\n{done.stderr[-3000:]}")
+    return Run(seconds, done.stdout)
+
+
+def metered(arguments: Command, allowed: Sequence[int] = (0,), **env: str) -> Usage:
+    done = run([sys.executable, "-c", _METERED, *arguments], allowed, **env)
+    peak, received = map(int, done.output.split()[-2:])
+    return Usage(done.seconds, peak / 1024, received)
+
+
+def medians(times: int, *actions: Callable[[], Run | Usage]) -> list[float]:
+    """Taking turns, after one run each to warm up, so that noise falls on all alike."""
+    rounds = [[action().seconds for action in actions] for _ in range(times + 1)]
+    return [statistics.median(column) for column in zip(*rounds[1:], strict=True)]
+
+
+class Goals:
+    def __init__(self) -> None:
+        self.missed = False
+
+    def at_most(self, name: str, value: float, goal: float, detail: str = "") -> None:
+        self._report(name, value, f"at most {goal:g}", value <= goal, detail)
+
+    def at_least(self, name: str, value: float, goal: float, detail: str = "") -> None:
+        self._report(name, value, f"at least {goal:g}", value >= goal, detail)
+
+    def _report(self, name: str, value: float, goal: str, met: bool, detail: str) -> None:
+        self.missed |= not met
+        print(f"{'met   ' if met else 'MISSED'} {name}: {value:.2f} ({goal})  {detail}", flush=True)
