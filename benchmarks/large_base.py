@@ -69,8 +69,8 @@ def publish_bases(folder: Path, host: str) -> tuple[Base, Base]:
     few = dict([each for each in below.items() if _size(each[1]) < 1 << 20][::10])
     vllm, bases = standins.layer(own), []
     for name, layers, held in (
-        ("large", [below, vllm, above], files),
-        ("tenth", [few, vllm], few | own),
+        ("large", [standins.layer(below), vllm, standins.layer(above)], files),
+        ("tenth", [standins.layer(few), vllm], few | own),
     ):
         image = open_layout(standins.base(*layers), folder, None)
         push(image, Reference.parse(f"{host}/bases/{name}:1"))

@@ -12,6 +12,7 @@ from benchmarks.measure import Goals, medians, run
 from vllm_images import atomic
 from vllm_images.cli.workspace import Workspace
 from vllm_images.runtime.locate import Site
+from vllm_images.runtime.programs import program
 from vllm_images.runtime.record import make_record, record_files
 
 
@@ -24,6 +25,7 @@ def main(folder: Path) -> bool:
         make_record([], [], Site("", None, "", {}, {}, [], []), None)
     ).items():
         atomic.write(folder / Path(path).name, content)
+    atomic.write(folder / "serve", program("serve", f"{folder}/bin/python3"), 0o755)
     path = f"{folder}/bin:/usr/bin"
     bare, plain, overridden = medians(
         100,

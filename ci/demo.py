@@ -24,7 +24,9 @@ def main() -> None:
         "cannot serve.\n"
     )
     shutil.rmtree(FOLDER, ignore_errors=True)
-    base, archive = StandIns(FOLDER).day_zero(), FOLDER / "mi355x.tar"
+    made = Path(StandIns(FOLDER).day_zero().removeprefix("oci:"))
+    base, archive = f"oci:{made.rename(FOLDER / 'standin')}", FOLDER / "mi355x.tar"
+    shutil.rmtree(FOLDER / "layers")
     build = ["build", "mi355x", "--builder", "embedded", "--base", base, "--platform", PLATFORM]
     tool(*build, "--tag", TAG, "--output", str(archive))
     with tempfile.TemporaryDirectory() as layout, tarfile.open(archive) as tar:

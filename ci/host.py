@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ci.layouts import Item, tree
 
-_TOOLS = ("bash", "sh", "env", "cat", "id", "ls", "sleep", "uname")
+_TOOLS = ("bash", "sh", "cat", "id", "ls", "sleep", "uname")
 _UNUSED = ("__pycache__", "site-packages", "test", "idlelib", "tkinter", "lib2to3", "ensurepip")
 _ASK = """
 import json, os, site, sys, sysconfig

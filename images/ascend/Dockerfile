@@ -4,17 +4,17 @@ FROM quay.io/ascend/vllm-ascend:v0.18.0-a3
 COPY runtime/ /opt/vllm-images/
 # A Dockerfile cannot read its base's USER. The builder passes it, and this fails if it is missed.
 ARG BASE_USER=
-RUN ["/opt/vllm-images/patch", "user"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "user"]
 USER 0:0
 
 # minimax-m2-eagle3: vLLM refuses eagle3 for MiniMax-M2, whose model type is not on its list.
 # minimax-m2-eagle3-alias: vLLM's registry does not know Eagle3MiniMaxM2ForCausalLM, the architecture of MiniMax-M2's draft.
 # minimax-m2-npu: On an NPU, MiniMax-M2's fp8 checkpoint fails validation, and graph capture lacks the AIV mode.
 COPY patches/ /opt/vllm-images/patches/
-RUN ["/opt/vllm-images/patch", "check", "minimax-m2-eagle3", "minimax-m2-eagle3-alias", "minimax-m2-npu"]
-RUN ["/opt/vllm-images/patch", "apply", "minimax-m2-eagle3", "minimax-m2-eagle3-alias", "minimax-m2-npu"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "check", "minimax-m2-eagle3", "minimax-m2-eagle3-alias", "minimax-m2-npu"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply", "minimax-m2-eagle3", "minimax-m2-eagle3-alias", "minimax-m2-npu"]
 
-RUN ["/opt/vllm-images/patch", "confirm", "minimax-m2-eagle3", "minimax-m2-eagle3-alias", "minimax-m2-npu"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm", "minimax-m2-eagle3", "minimax-m2-eagle3-alias", "minimax-m2-npu"]
 USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.

@@ -4,13 +4,13 @@ FROM docker.io/vllm/vllm-openai-rocm:v0.27.1
 COPY runtime/ /opt/vllm-images/
 # A Dockerfile cannot read its base's USER. The builder passes it, and this fails if it is missed.
 ARG BASE_USER=
-RUN ["/opt/vllm-images/patch", "user"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "user"]
 USER 0:0
 
-RUN ["/opt/vllm-images/patch", "check"]
-RUN ["/opt/vllm-images/patch", "apply"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "check"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply"]
 
-RUN ["/opt/vllm-images/patch", "confirm"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm"]
 USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.

@@ -4,15 +4,15 @@ FROM docker.io/vllm/vllm-openai-rocm:minimax-m3
 COPY runtime/ /opt/vllm-images/
 # A Dockerfile cannot read its base's USER. The builder passes it, and this fails if it is missed.
 ARG BASE_USER=
-RUN ["/opt/vllm-images/patch", "user"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "user"]
 USER 0:0
 
 # minimax-m3-amd-eagle3: MiniMax-M3 on ROCm fails to start with "Model does not support EAGLE3 interface".
 COPY patches/ /opt/vllm-images/patches/
-RUN ["/opt/vllm-images/patch", "check", "minimax-m3-amd-eagle3"]
-RUN ["/opt/vllm-images/patch", "apply", "minimax-m3-amd-eagle3"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "check", "minimax-m3-amd-eagle3"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply", "minimax-m3-amd-eagle3"]
 
-RUN ["/opt/vllm-images/patch", "confirm", "minimax-m3-amd-eagle3"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm", "minimax-m3-amd-eagle3"]
 USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.

@@ -4,7 +4,7 @@ FROM docker.io/vllm/vllm-openai:v0.19.0-aarch64-cu130
 COPY runtime/ /opt/vllm-images/
 # A Dockerfile cannot read its base's USER. The builder passes it, and this fails if it is missed.
 ARG BASE_USER=
-RUN ["/opt/vllm-images/patch", "user"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "user"]
 USER 0:0
 
 # Adds "https://github.com/multimodal-art-projection/YuE/releases/download/yue2-v0.1.6/yue2_infer-0.1.6-py3-none-any.whl"
@@ -16,14 +16,14 @@ USER 0:0
 # Adds "soundfile==0.13.1"
 # Adds "accelerate==1.13.0"
 COPY install/ /opt/vllm-images/install/
-RUN ["/opt/vllm-images/patch", "install"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "install"]
 
 # yue2-ar-checkpoint: YuE2 always derives its own checkpoint, so a quantised one in YUE2_AR_CHECKPOINT cannot serve.
 COPY patches/ /opt/vllm-images/patches/
-RUN ["/opt/vllm-images/patch", "check", "yue2-ar-checkpoint"]
-RUN ["/opt/vllm-images/patch", "apply", "yue2-ar-checkpoint"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "check", "yue2-ar-checkpoint"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply", "yue2-ar-checkpoint"]
 
-RUN ["/opt/vllm-images/patch", "confirm", "yue2-ar-checkpoint"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm", "yue2-ar-checkpoint"]
 USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.

@@ -4,15 +4,15 @@ FROM docker.io/vllm/vllm-openai:mimo-v26-aarch64-cu130
 COPY runtime/ /opt/vllm-images/
 # A Dockerfile cannot read its base's USER. The builder passes it, and this fails if it is missed.
 ARG BASE_USER=
-RUN ["/opt/vllm-images/patch", "user"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "user"]
 USER 0:0
 
 # eagle3-inner-model: A multimodal wrapper such as MiMo-V2 Omni is refused EAGLE3, though its language model has it.
 COPY patches/ /opt/vllm-images/patches/
-RUN ["/opt/vllm-images/patch", "check", "eagle3-inner-model"]
-RUN ["/opt/vllm-images/patch", "apply", "eagle3-inner-model"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "check", "eagle3-inner-model"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply", "eagle3-inner-model"]
 
-RUN ["/opt/vllm-images/patch", "confirm", "eagle3-inner-model"]
+RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm", "eagle3-inner-model"]
 USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.

@@ -24,6 +24,12 @@ class NotFound(BadInput):
     """The image, release or file that was named does not exist."""
 
 
+class WrongPlatform(BadInput):
+    def __init__(self, name: str, platform: str | None, offered: Iterable[str]) -> None:
+        listed = ", ".join(sorted(offered)) or "none"
+        super().__init__(f"{name} has no image for {platform}; it offers {listed}")
+
+
 class Unreachable(Failure):
     """An engine, registry or index could not be reached, or refused."""
 

@@ -66,7 +66,7 @@ def test_a_foreign_platform_with_no_emulation(docker, project, standins):
     foreign = bytearray(Path(need("env")).read_bytes())
     foreign[18:20] = b"\xfe\xff"  # the ELF header's machine: one that nothing emulates
     project.recipe(
-        base=standins.base({"/usr/bin/env": Item(bytes(foreign), 0o755)}, on=FOREIGN),
+        base=standins.base({standins.system.python: Item(bytes(foreign), 0o755)}, on=FOREIGN),
         platform=FOREIGN,
     )
     assert "no emulation" in project.cli("build", "t", "--builder", "docker", code=3).stderr

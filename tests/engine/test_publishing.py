@@ -147,6 +147,7 @@ def test_r6_a_multi_platform_base_and_an_arm64_build_with_no_engine(project, reg
     assert built["patches"] == [{"name": "eagle3-inner-model", "state": "needed"}]
     assert json.loads(run("crane", "config", built["tags"][1]).stdout)["architecture"] == "arm64"
     assert "PASS" in run("crane", "validate", "--remote", built["tags"][0]).stdout
+    assert "reading linux/amd64" in project.cli("check", "--against", names["amd64"]).stderr
     refusal = project.cli("build", "t", "--platform", "linux/s390x", code=2).stderr
     assert "it offers linux/amd64, linux/arm64" in refusal
 

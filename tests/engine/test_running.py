@@ -186,3 +186,17 @@ def test_verify_finds_a_broken_plugin_and_a_vllm_that_does_not_import(docker, pr
         ("plugins", False),
         ("command", False),
     ]
+
+
+def test_verify_fails_an_image_that_lacks_the_recipes_patch(built, project):
+    project.edit("fix", "'old'", "'new'")
+    project.recipe(patches="fix")
+    assert (
+        "not built with today's fix"
+        in project.cli("verify", "t", "--image", built.image, code=1).stdout
+    )
+
+
+def test_the_launcher_starts_by_name_whatever_path_a_scheduler_sets(docker, built):
+    options = ["--entrypoint", "/opt/vllm-images/serve", "--env", "PATH=/usr/local/bin"]
+    assert docker.started(built.image, options=options)["argv"][2] == "org/model"

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tests.support.project import AWKWARD, REPO, after, run, write_files
 from vllm_images import atomic
 from vllm_images.runtime.argv import UsageError, masked, override, serve_argv
+from vllm_images.runtime.programs import program
 
 SERVE = {
     "model": "org/model",
@@ -34,6 +35,7 @@ def launch(project, tmp_path):
         project.recipe(**({"serve": SERVE} | recipe))
         for name, file in project.plan().files.items():
             atomic.write(home / name.removeprefix("runtime/"), file.content, file.mode)
+        atomic.write(home / "serve", program("serve", sys.executable), 0o755)
         path = f"{home}/bin:{os.path.dirname(sys.executable)}:/usr/bin:/bin"
         done = run(home / "serve", *arguments, env={"PATH": path, **(env or {})}, code=code)
         with contextlib.suppress(ValueError, TypeError):

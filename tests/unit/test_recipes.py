@@ -72,6 +72,7 @@ def test_r1_a_version_is_the_text_as_typed(project):
         (HEAD + "extends: ../../x.yaml\n", "reaches outside"),
         (HEAD + "install: [/etc/x.whl]\n", "reaches outside"),
         (HEAD + "template: ../x.j2\n", ":4: there is no templates/"),
+        ("base: a/b\ncommand: [x, --api-key, hf_value]\n", ":2: --api-key is a secret"),
         ("base: a/b\n", "serve.model or command is required"),
         ("", "base is required"),
     ],

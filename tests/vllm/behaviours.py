@@ -1,5 +1,7 @@
 """Runs inside a real vLLM, patched or not: prints what one patch is meant to change, as JSON."""
 
+import __future__
+
 import ast
 import importlib
 import json
@@ -62,8 +64,8 @@ def minimax_m3_forward():
 
     module = ast.parse(Path(sys.argv[2]).read_text())
     module.body = [node for node in module.body if getattr(node, "name", "") == "MiniMaxM3Model"]
-    scope = vars(interfaces) | {"nn": torch.nn, "torch": torch, "VllmConfig": None}
-    exec(compile(module, "model.py", "exec"), scope)
+    scope = vars(interfaces) | {"nn": torch.nn, "torch": torch}
+    exec(compile(module, "model.py", "exec", __future__.annotations.compiler_flag), scope)
     model = scope["MiniMaxM3Model"].__new__(scope["MiniMaxM3Model"])
     torch.nn.Module.__init__(model)
     model.start_layer, model.end_layer = 0, 3
@@ -124,6 +126,12 @@ def minimax_m2_eagle3():
 
 
 def minimax_m2_npu():
+    import transformers
+
+    class MiniMaxM2Config(transformers.LlamaConfig):  # a real checkpoint brings its own class
+        model_type = "minimax_m2"
+
+    transformers.AutoConfig.register("minimax_m2", MiniMaxM2Config, exist_ok=True)
     platform = vllm.platforms.current_platform
     type(platform).supported_quantization = ["ascend"]  # as on an NPU: no fp8
     importlib.import_module("vllm.plugins").load_general_plugins()

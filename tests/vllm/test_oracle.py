@@ -33,7 +33,7 @@ def test_nothing_real_is_rejected_and_misspellings_are_caught(version, tmp_path)
     def rejected(settings):
         ((name, value),) = settings.items()
         if value is None:  # the flag takes a value of some kind; only its name and that are known
-            return name not in surface.options or surface.flag(name).takes in ("switch", "set")
+            return not surface.flag(name) or surface.flag(name).takes in ("switch", "set")
         return any(problem.severity == "error" for problem in checker.flags(settings))
 
     assert surface.complete

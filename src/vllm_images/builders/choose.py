@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from vllm_images.builders import bases, embedded
 from vllm_images.builders.job import Built, Job
 from vllm_images.errors import BadInput, Unreachable
-from vllm_images.oci.reference import DOCKER_HUB, LAYOUT_PREFIX, Reference
+from vllm_images.oci.reference import DOCKER_HUB, Reference
 from vllm_images.progress import say
 
 if TYPE_CHECKING:
     from vllm_images.builders.docker.engine import Engine
+    from vllm_images.builders.docker.local import LocalImage
 
 
 def build(job: Job, builder: str) -> tuple[str, Built]:
@@ -20,8 +21,8 @@ def build(job: Job, builder: str) -> tuple[str, Built]:
     if builder == "embedded" and steps:
         raise BadInput(f"{plan.name} needs Docker for {steps}; build it with --builder docker")
     stays_local = not (job.push or job.output)
-    may_be_local = not plan.pin and not plan.base.startswith(LAYOUT_PREFIX)
-    may_be_local = may_be_local and Reference.parse(plan.base).registry == DOCKER_HUB
+    # A name with no host, such as my-base:1, is far more often local than on Docker Hub.
+    may_be_local = plan.may_be_local and Reference.parse(plan.base).registry == DOCKER_HUB
     engine, absence = (
         find_engine() if builder != "embedded" or stays_local or may_be_local else (None, "")
     )
@@ -51,17 +52,20 @@ def find_engine() -> tuple[Engine | None, str]:
         return None, str(error)
 
 
+def local_image(engine: Engine, name: str) -> LocalImage | None:
+    from vllm_images.builders.docker.local import LocalImage
+
+    return LocalImage.find(engine, name)
+
+
 def _embedded(job: Job, engine: Engine | None, absence: str, stays_local: bool) -> Built:
     plan, load = job.plan, engine.load if engine and stays_local else None
-    if engine and not plan.pin and not plan.base.startswith(LAYOUT_PREFIX):
-        from vllm_images.builders.docker import flow, local
-
-        held = local.LocalImage.find(engine, plan.base)
-        if held and not held.digest_in(plan.base):
-            held.require_platform(plan.base, plan.platform)
-            say(f"{plan.base} is only in the engine; saving it to a temporary file")
-            with flow.saved(engine, held.id) as image:
-                return embedded.run(job, image, load)
+    held = local_image(engine, plan.base) if engine and plan.may_be_local else None
+    if held and not held.digest_in(plan.base):
+        held.require_platform(plan.base, plan.platform)
+        say(f"{plan.base} is only in the engine; saving it to a temporary file")
+        with held.saved() as image:
+            return embedded.run(job, image, load)
     image = bases.open_base_image(plan, job.root, job.cache)
     if stays_local and engine is None:
         raise Unreachable(

@@ -19,6 +19,7 @@ from vllm_images.progress import say
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.engine import Record, Verdict, packages_needed
 from vllm_images.runtime.interpreter import DEFAULT_PATH
+from vllm_images.runtime.programs import program_files
 from vllm_images.runtime.record import make_record, record_files, report
 from vllm_images.runtime.tree import Changes
 from vllm_images.sources.image import Base
@@ -62,6 +63,9 @@ def _patched(
     for name, file in plan.files.items():
         if name != "Dockerfile":
             own[f"{IMAGE_DIR}/{name.removeprefix('runtime/')}"] = file
+    own |= {
+        path: model.File(text, 0o755) for path, text in program_files(base.tree.site.python).items()
+    }
     own = {base.stack.realpath(path): file for path, file in own.items()}
     writes: Changes = base.tree.writes(changes, base.env)
     writes |= {path: file.content for path, file in own.items()}

@@ -52,9 +52,7 @@ class Catalog:
         for layer in layers:
             merged = merge(merged, layer)
         values = validate(RecipeFile, merged)
-        for variable, value in values.env.items():
-            if is_secret(variable) and value:
-                raise secret_error(variable, merged.find("env", variable).where, variable)
+        _refuse_secrets(values, merged)
         flags = typed_flags(merged.mapping["serve"]) if "serve" in merged.mapping else {}
         port = flags.get("port", 1)
         if type(port) is not int or not 0 < port < 65536:
@@ -139,3 +137,14 @@ class Catalog:
             each.name for root in self.project.roots for each in root.glob("recipes/patches/*")
         ]
         raise where.error(f"there is no recipes/patches/{name}{suggestion(name, known)}")
+
+
+def _refuse_secrets(values: RecipeFile, merged: Node) -> None:
+    for variable, value in values.env.items():
+        if is_secret(variable) and value:
+            raise secret_error(variable, merged.find("env", variable).where, variable)
+    for index, word in enumerate(values.command):
+        flag, equals, _ = word.partition("=")
+        valued = equals or not [*values.command, "-"][index + 1].startswith("-")
+        if flag.startswith("--") and is_secret(flag) and valued:
+            raise secret_error(flag, merged.find("command", index).where, "a variable")

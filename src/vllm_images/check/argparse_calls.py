@@ -29,7 +29,8 @@ def read_function(function: ast.FunctionDef) -> dict[str, Any]:
         name, flags = dotted(call.func), strings(call.args)
         if not name.endswith(".add_argument"):
             if any(
-                dotted(each) == "parser" for each in (*call.args, *(k.value for k in call.keywords))
+                dotted(each).endswith("parser")
+                for each in (*call.args, *(k.value for k in call.keywords))
             ):
                 found["calls"].append(name)
         elif len(flags) == len(call.args):

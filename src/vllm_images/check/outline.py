@@ -102,7 +102,7 @@ def _assignment(node: ast.AST) -> tuple[str, ast.expr] | None:
 
 def _add_function(outline: Outline, name: str, node: ast.FunctionDef) -> None:
     parameters = [each.arg for each in node.args.args]
-    if "parser" in parameters or any(each.endswith("_kwargs") for each in parameters):
+    if any(each.endswith(("parser", "subparsers", "_kwargs")) for each in parameters):
         function = read_function(node)
         for field, keys in function.pop("tweaks").items():
             outline["tweaks"].setdefault(field, []).extend(keys)

@@ -30,8 +30,8 @@ class Checker:
 
     def flags(self, flags: Mapping[str, Any]) -> Iterator[Problem]:
         for name, value in flags.items():
-            if name in self.surface.options:
-                yield from self._flag(name, self.surface.flag(name), value, flags)
+            if flag := self.surface.flag(name):
+                yield from self._flag(name, flag, value, flags)
             else:
                 yield self._unknown_flag(name)
 

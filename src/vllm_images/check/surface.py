@@ -30,11 +30,12 @@ class Surface:
         self.options: dict[str, tuple[str, dict[str, Any]]] = {}
         self.complete = True  # no flag is added in a way that could not be followed
         self._visited: set[tuple[str, str]] = set()
-        if start := symbols.find(_SERVE, "make_arg_parser", "function"):
-            self._visit(start.module, start.name, None)
+        self._follow(_SERVE, "ServeSubcommand.subparser_init")
         self.readable = len(self.options) >= _FEWEST_FLAGS
 
-    def flag(self, name: str) -> Flag:
+    def flag(self, name: str) -> Flag | None:
+        if name not in self.options:
+            return self._inverse(name)
         module, option = self.options[name]
         hints, tweaks = Hints(), []
         if "field" in option:
@@ -74,6 +75,15 @@ class Surface:
     def variables(self, plugins: Iterable[str]) -> set[str] | None:
         names = {package: self._variables_of(package) for package in ("vllm", *plugins)}
         return set().union(*names.values()) if names["vllm"] else None
+
+    def _inverse(self, name: str) -> Flag | None:
+        """Some releases give each --enable-x switch a --disable-x, and the other way round."""
+        verb, dash, rest = name.partition("-")
+        other = {"enable": "disable", "disable": "enable"}.get(verb, "") + dash + rest
+        flag = self.flag(other) if other in self.options else None
+        source = self.symbols.tree.read("vllm/utils/argparse_utils.py") if flag else None
+        paired = re.search(rb'"--enable-":\s*"--disable-"', source or b"")
+        return Flag("set") if paired and flag and flag.takes == "switch" else None
 
     def _variables_of(self, package: str) -> set[str]:
         # A table of over a hundred kilobytes; its keys can be had without parsing it.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -13,6 +15,7 @@ from vllm_images.errors import Failure
 def main() -> None:
     # As an exception, so that containers are stopped and half-written files removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    _tune_for_a_short_run()
     from vllm_images.cli.app import make_app
 
     try:
@@ -26,6 +29,14 @@ def main() -> None:
         with suppress(OSError):
             print(f"error: {_explain(error)}", file=sys.stderr)
         sys.exit(error.exit_code if isinstance(error, Failure) else 1)
+
+
+def _tune_for_a_short_run() -> None:
+    # Importing and parsing make many objects and few cycles: collecting them is wasted time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # Or pydantic reads every installed package's metadata, looking for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 
 
 def _explain(error: Exception) -> str:

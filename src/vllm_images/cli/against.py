@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from vllm_images.cli.workspace import Workspace
-from vllm_images.errors import BadInput, NotFound
+from vllm_images.errors import BadInput, NotFound, Unreachable, WrongPlatform
 from vllm_images.oci.reference import LAYOUT_PREFIX
 from vllm_images.plan.model import Plan
-from vllm_images.progress import Report
+from vllm_images.progress import Report, say
 from vllm_images.runtime.engine import packages_needed
 from vllm_images.sources import Source
 from vllm_images.sources.directory import open_directory
@@ -51,28 +51,34 @@ class Sources:
                 f"{typed}"
             )
         name = self.workspace.image_name(typed)
-        return [lambda plan: self.image(self.workspace.plan(plan.name, name))]
+        return [lambda plan: self.image(self.workspace.plan(plan.name, name), any_platform=True)]
 
-    def image(self, plan: Plan) -> Source:
-        """The plan's base: the engine's copy if that is the one a build would use."""
-        from vllm_images.builders import bases
-        from vllm_images.builders.choose import find_engine
+    def image(self, plan: Plan, any_platform: bool = False) -> Source:
+        """The plan's base: the engine's copy, unless the registry has another by now."""
+        from vllm_images.builders import bases, choose
 
-        workspace = self.workspace
-        if (
-            not plan.pin
-            and not plan.base.startswith(LAYOUT_PREFIX)
-            and (engine := find_engine()[0])
-        ):
-            from vllm_images.builders.docker.local import LocalImage
-
-            local = LocalImage.find(engine, plan.base)
-            if local and not local.digest_in(plan.base):
-                return local.open(
-                    plan.base, self.packages, plan.env, workspace.cache, self.report
-                ).source()
-        image = bases.open_base_image(plan, workspace.project.root, workspace.cache)
-        return bases.open_plan_base(plan, image, workspace.cache, self.report).source()
+        root, cache = self.workspace.project.root, self.workspace.cache
+        engine = choose.find_engine()[0] if plan.may_be_local else None
+        local = engine and choose.local_image(engine, plan.base)
+        remote = None
+        if not local or local.digest_in(plan.base):
+            try:
+                remote = bases.open_base_image(plan, root, cache)
+            except WrongPlatform:
+                if not any_platform:
+                    raise
+                remote = bases.open_image(plan.base, None, root, cache)
+                say(
+                    f"note: {plan.base} has no image for {plan.platform}; reading {remote.platform}"
+                )
+            except (NotFound, Unreachable) as error:
+                if not local:
+                    raise
+                say(f"warning: {str(error).splitlines()[0]}; using the engine's copy")
+        if local and (remote is None or remote.config_blob.digest == local.id):
+            return local.open(plan.base, self.packages, plan.env, cache, self.report).source()
+        assert remote is not None
+        return bases.open_plan_base(plan, remote, cache, self.report).source()
 
 
 def _once(open_source: Callable[[], Source]) -> Opener:

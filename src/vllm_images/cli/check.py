@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import hashlib
 import json
 import sys
@@ -74,8 +73,6 @@ def check_plans(
                 check_one(plan, opener(plan).with_companions(beside), outliner) for plan in plans
             ]
 
-        # Parsing makes many objects and no cycles; collecting would take as long as parsing.
-        gc.set_threshold(200_000)
         found = in_parallel(column, columns or [sources.image], _PARALLEL_SOURCES)
     return [result for row in zip(*found, strict=True) for result in row]
 

@@ -84,7 +84,7 @@ def _orphaned_folders(images: Path, plans: Sequence[Plan]) -> list[Path]:
     return [
         each
         for each in others
-        if (each / "image.json").is_file() or (each / "runtime/serve").is_file()
+        if (each / "image.json").is_file() or (each / "runtime/patch").is_file()
     ]
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
-from vllm_images.errors import BadInput, Failure
+from vllm_images.errors import BadInput, Failure, WrongPlatform
 from vllm_images.oci.reference import DIGEST
 from vllm_images.progress import Report, silent
 
@@ -160,14 +160,8 @@ def resolve(
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise BadInput(f"{name} is not a container image that can be read: {error!r}") from None
     if image is None:
-        raise wrong_platform(name, platform, set(offered) - {"unknown/unknown"})
+        raise WrongPlatform(name, platform, set(offered) - {"unknown/unknown"})
     return image
-
-
-def wrong_platform(name: str, platform: str | None, offered: Iterable[str]) -> BadInput:
-    return BadInput(
-        f"{name} has no image for {platform}; it offers {', '.join(sorted(offered)) or 'none'}"
-    )
 
 
 def _small(descriptor: Mapping[str, Any]) -> Blob:

@@ -32,9 +32,10 @@ class Reader:
         return b"".join(parts)
 
     def readinto(self, buffer: memoryview) -> int:
-        content = self.read(len(buffer))
-        buffer[: len(content)] = content
-        return len(content)
+        self._fill()
+        part = memoryview(self._chunk)[self._at : self._at + len(buffer)]
+        buffer[: len(part)] = part
+        return self._advance(len(part))
 
     def seek(self, position: int, whence: int = 0) -> int:
         if whence or position < self._position:

@@ -55,6 +55,11 @@ class Plan:
         """Where to read the base from: pinned, and from its mirror if it has one."""
         return pinned_source(self.base, self.pin)
 
+    @property
+    def may_be_local(self) -> bool:
+        """Whether the base's name could mean an image that only an engine has."""
+        return self.pin is None and not self.base.startswith(LAYOUT_PREFIX)
+
     def tags(self, repository: str, base_digest: str | None) -> list[str]:
         """The immutable tag, where the base's digest is known, then the moving one."""
         moving = f"{repository}:{self.name}"

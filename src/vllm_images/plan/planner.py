@@ -20,22 +20,12 @@ from vllm_images.runtime.endpoint import DEFAULT_PORT
 from vllm_images.runtime.engine import patch_digest
 from vllm_images.runtime.interpreter import SEARCH_VARIABLES
 from vllm_images.runtime.plugins import module_name
+from vllm_images.runtime.programs import program
 
 FORMAT = 1
 REVIEWED_FILES = ("Dockerfile", "image.json")
 COPIED_FOLDERS = ("runtime", "patches", "install")
 _MAX_COMMAND_LABEL = 16_000
-_PROGRAMS = {"serve": "launch", "patch": "steps", "health": "client", "probe": "probe"}
-_PROGRAM = """\
-#!/usr/bin/env -S python3 -I -S -B
-import os
-import sys
-
-sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)))
-from vllm_images_runtime.{module} import main
-
-sys.exit(main(sys.argv[1:]))
-"""
 
 
 class Planner:
@@ -46,10 +36,9 @@ class Planner:
         self.runtime = {
             f"runtime/vllm_images_runtime/{name}": File(source)
             for name, source in toolchain.runtime.items()
-        } | {
-            f"runtime/{name}": File(_PROGRAM.format(module=module).encode(), 0o755)
-            for name, module in _PROGRAMS.items()
         }
+        # The first steps run this by name; `apply` then writes it again with the other programs.
+        self.runtime["runtime/patch"] = File(program("patch", "python3"), 0o755)
 
     def plan(
         self,
@@ -89,6 +78,7 @@ class Planner:
             "base": model.from_image(base, None),
             "base_digest": "",
             "home": IMAGE_DIR,
+            "patch_command": ["python3", "-ISB", f"{IMAGE_DIR}/patch"],
             "install": values.install.packages if values.install else [],
             "patches": specs,
             "patch_names": [spec["name"] for spec in specs],

@@ -48,7 +48,7 @@ def survey(
         if other != python and filesystem.is_file(other)
     ]
     roots: dict[str, str | None] = {}
-    warnings = []
+    warnings = [] if command else ["there is no `vllm` command on PATH"]
     for name in sorted({*packages, *plugins}):
         roots[name] = root = next(iter(_copies(filesystem, paths, name)), None)
         copies = {copy for each in (paths, *elsewhere) for copy in _copies(filesystem, each, name)}

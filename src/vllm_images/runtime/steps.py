@@ -19,6 +19,7 @@ from .engine import (
 from .filesystem import Disk
 from .interpreter import import_paths
 from .locate import Installed, LocateError, serving_python
+from .programs import program_files
 from .record import make_record, read_record, record_files, report
 from .scripts import run_script
 
@@ -37,7 +38,7 @@ def main(arguments: list[str]) -> int:
         python = serving_python(Disk(), env)[1]
         if os.path.realpath(python) != os.path.realpath(sys.executable):
             # Only the serving Python can say what compiles.
-            os.execv(python, [python, "-I", "-S", "-B", sys.argv[0], *arguments])
+            os.execv(python, [python, "-ISB", sys.argv[0], *arguments])
         if step == "install":
             if problem := overlays.install(f"{IMAGE_DIR}/install", python, env):
                 raise StepFailed(problem)
@@ -72,6 +73,10 @@ def apply(patches: list[Patch]) -> None:
         _report(patches, verdicts)
         container.write_all(tree.writes(patched.changes, os.environ))
     container.write_all(dict(record_files(make_record(patches, verdicts, tree.site, earlier))))
+    programs = program_files(tree.site.python)
+    container.write_all(dict(programs))
+    for path in programs:
+        os.chmod(path, 0o755)
     print(f"applied {sum(bool(verdict.changes) for verdict in verdicts)} of {len(patches)} patches")
 
 

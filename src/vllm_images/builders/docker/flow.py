@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from vllm_images.builders.docker import build
 from vllm_images.builders.docker.engine import Engine
 from vllm_images.builders.docker.local import LocalImage
 from vllm_images.builders.job import Built, Job
 from vllm_images.errors import Failure
-from vllm_images.oci.archive import Saved, write_archive
-from vllm_images.oci.image import Image
+from vllm_images.oci.archive import write_archive
 from vllm_images.oci.reference import Reference
 from vllm_images.runtime.engine import packages_needed
 
@@ -27,7 +22,7 @@ def run(job: Job, engine: Engine) -> Built:
         for tag in tags:
             engine.tag(image.id, tag)
         if job.output:
-            with saved(engine, image.id) as archive:
+            with image.saved() as archive:
                 write_archive(job.output, archive, tags, job.report)
         if job.push and digest is None:
             digest = engine.push(Reference.parse(tags[0]), job.report)
@@ -35,14 +30,6 @@ def run(job: Job, engine: Engine) -> Built:
     if job.push:
         job.finish_push(base.digest)
     return Built(tags, base.digest, digest, record)
-
-
-@contextmanager
-def saved(engine: Engine, image: str) -> Iterator[Image]:
-    """An engine gives its layers only as one tar, so that goes to a temporary file."""
-    with tempfile.TemporaryFile() as file:
-        engine.save(image, file)
-        yield Saved(file).image()
 
 
 def _checked_build(job: Job, engine: Engine, base: build.DockerBase) -> LocalImage:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from vllm_images.builders.docker import containers
 from vllm_images.builders.docker.engine import Engine
 from vllm_images.cache import Cache
-from vllm_images.oci.image import wrong_platform
+from vllm_images.errors import WrongPlatform
+from vllm_images.oci.archive import Saved
+from vllm_images.oci.image import Image
 from vllm_images.oci.listing import Listing
 from vllm_images.oci.reference import Reference
 from vllm_images.progress import Report
@@ -42,7 +46,7 @@ class LocalImage:
 
     def require_platform(self, name: str, platform: str) -> None:
         if self.platform != platform:
-            raise wrong_platform(name, platform, [self.platform])
+            raise WrongPlatform(name, platform, [self.platform])
 
     def open(
         self, label: str, packages: set[str], env: Mapping[str, str], cache: Cache, report: Report
@@ -51,6 +55,13 @@ class LocalImage:
             self.id, lambda: containers.export(self.engine, self.id, report), cache, keep
         )
         return open_base(label, [listing], self.settings, packages, env)
+
+    @contextmanager
+    def saved(self) -> Iterator[Image]:
+        """An engine gives its layers only as one tar, so that goes to a temporary file."""
+        with tempfile.TemporaryFile() as file:
+            self.engine.save(self.id, file)
+            yield Saved(file).image()
 
     def record(self) -> Record | None:
         content = containers.read_file(self.engine, self.id, RECORD_PATH)
