@@ -31,6 +31,7 @@ def of(path):
     [
         PLAIN,
         PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
         PLAIN.removesuffix("\n"),
         PLAIN.replace(" a/", " ").replace(" b/", " "),
         PLAIN.replace("-1,3 +1,3", "-40,3 +40,3"),

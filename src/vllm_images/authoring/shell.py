@@ -68,7 +68,7 @@ class Word(NamedTuple):
 
 
 def commands(text: str) -> Iterator[list[Word]]:
-    text = re.sub(r"\\[ \t]+\n", "\\\\\n", text.replace("\r\n", "\n").replace("\u00a0", " "))
+    text = re.sub(r"\\[ \t]+\n", "\\\\\n", re.sub(r"\r\n?", "\n", text).replace("\u00a0", " "))
     text = re.sub(r"(?m)^\$ ", "", text.lstrip("\ufeff"))  # a copied prompt
     words: list[Word] = []
     at = 0

@@ -37,6 +37,8 @@ def parse_diff(text: str, path: Path) -> list[FileDiff]:
     # A CR on a header means that the diff was saved with CRLF. Otherwise a CR is content.
     if re.search(r"(?m)^(@@ -[0-9,]+ \+[0-9,]+ @@|\+\+\+ .*|diff --git .*)\r$", text):
         text = text.replace("\r\n", "\n")
+    elif "\n" not in text:
+        text = text.replace("\r", "\n")
     reader = _Reader(split_lines(text if text.endswith("\n") else text + "\n"), path)
     files = reader.files()
     if not files:

@@ -156,8 +156,8 @@ def _scalar(text: str, bare: bool, where: Where) -> str:
     if bare and not text.isascii():
         if text[0] in "“”‘’„«":
             raise where.error(f"{text} starts with a curly quote; type a straight one")
-        if odd := _INVISIBLE.match(text) or _INVISIBLE.search(text, len(text) - 1):
-            code = f"U+{ord(odd[0]):04X}"
+        if odd := re.search(rf"(?:^|:)({_INVISIBLE.pattern})|({_INVISIBLE.pattern})$", text):
+            code = f"U+{ord(odd[1] or odd[2]):04X}"
             raise where.error(f"a no-break or invisible space ({code}) is here; type a plain one")
     return text
 
@@ -177,8 +177,10 @@ def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> BadInput:
         cause = "a tab indents this line; YAML needs spaces"
     elif re.search("[“”‘’]", here):
         cause += "; there are curly quotes here, where YAML needs straight ones"
-    elif _INVISIBLE.search(here):
-        cause += "; there is a no-break or invisible space here"
+    elif "```" in here:
+        cause = "this is a Markdown fence; remove the ``` lines"
+    elif _INVISIBLE.search("".join(lines[max(opened.line - 1, 0) : mark.line + 1])):
+        cause += "; there is a no-break or invisible space on this line or the one above"
     elif opened.line != mark.line:
         cause += f" ({getattr(error, 'context', '')} that starts at line {opened.line + 1})"
     return Where(path, mark.line + 1).error(cause)

@@ -42,7 +42,8 @@ def load_patch(manifest: Path, root: Path) -> LoadedPatch:
     for index, entry in enumerate(spec.get("files", [])):
         entry["content"] = to_text(_content(named(entry.pop("from"), "files", index, "from")))
     if parsed.plugin:
-        spec["plugin"] = text.read_text(named(parsed.plugin, "plugin"), text.MAX_PATCH_BYTES)
+        source = text.read_text(named(parsed.plugin, "plugin"), text.MAX_PATCH_BYTES)
+        spec["plugin"] = source.rstrip() + "\n"
     if parsed.diff:
         path = named(parsed.diff, "diff")
         diff = text.decode(text.read_bytes(path, text.MAX_PATCH_BYTES), path)

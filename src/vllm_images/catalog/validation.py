@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import typing
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeVar
 
@@ -43,6 +44,11 @@ def _one_line(text: str) -> str:
     return text
 
 
+def _prose(text: str) -> str:
+    """How a sentence was wrapped or its accents stored must not change an image."""
+    return _one_line(unicodedata.normalize("NFC", " ".join(text.split())))
+
+
 def matching(pattern: str, expected: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -72,9 +78,7 @@ def or_single(item: Any = str) -> BeforeValidator:
 
 Line = Annotated[str, AfterValidator(_one_line)]
 Lines = Annotated[list[Line], or_single()]
-Prose = Annotated[
-    str, AfterValidator(lambda text: _one_line(re.sub(r"\s*\n\s*", " ", text.strip())))
-]
+Prose = Annotated[str, AfterValidator(_prose)]
 
 
 def validate(model: type[Model], root: Node) -> Model:
