@@ -65,7 +65,7 @@ def test_the_manuals_commands_and_options_exist():
     options = {}
     for command, rest in re.findall(r"(?m)^vllm-images (patch new|\w+)(.*)", "\n".join(lines)):
         options.setdefault(command, set()).update(
-            re.findall(r"--[\w-]+", rest.partition(" -- ")[0])
+            re.findall(r"--[\w-]+", re.sub("'.*'| -- .*", "", rest))
         )
     assert len(options) > 5
     for command, used in options.items():

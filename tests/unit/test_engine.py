@@ -145,6 +145,14 @@ def test_a_stack_whose_later_patch_rewrites_an_earlier_is_known_by_its_record():
     assert [each.state for each in tampered] == ["drifted"] * 2
 
 
+def test_a_patch_that_was_there_already_stays_present_once_a_later_one_rewrites_it():
+    stack = [edits(("one = 0", "one = 1"), name="a"), edits(("one = 1", "one = 2"), name="b")]
+    verdicts, patched = judge_stack(stack, MemoryTree(FILES))
+    record = make_record(stack, verdicts, Site("", None, "", {}, {}, [], []), None)
+    again, _ = judge_stack(stack, patched, record)
+    assert [(each.state, each.retire) for each in again] == [("present", True), ("present", False)]
+
+
 def test_what_follows_an_unrun_script_is_not_failed():
     verdicts, _ = judge_stack(
         [{"name": "s", "script": {}}, edits(("absent", "x"))], MemoryTree(FILES)

@@ -11,6 +11,7 @@ from typing import Any
 from vllm_images.authoring.shell import Word, commands
 from vllm_images.errors import BadInput
 from vllm_images.runtime import argv
+from vllm_images.runtime.secrecy import is_secret
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _SECRET_VARIABLES = {"hf-token": "HF_TOKEN", "api-key": "VLLM_API_KEY"}
@@ -64,9 +65,7 @@ def _assign(
         if assignment := _ASSIGNMENT.match(word.text):
             name = assignment[1]
             # A secret's value is never needed, and is often a variable that is not here.
-            value = (
-                "" if argv.is_secret(name) else word._replace(text=assignment[2]).value(variables)
-            )
+            value = "" if is_secret(name) else word._replace(text=assignment[2]).value(variables)
             variables[name] = value
             exported += [name] * export
         elif words[0].text == "export" and word.text in variables:
@@ -77,12 +76,12 @@ def _expand(words: list[Word], variables: Mapping[str, str]) -> list[str]:
     arguments: list[str] = []
     for word in words:
         flag, equals, _ = word.text.partition("=")
-        if equals and flag.startswith("--") and argv.is_secret(flag):
+        if equals and flag.startswith("--") and is_secret(flag):
             arguments += [flag, "secret"]
         elif (
             arguments
             and arguments[-1].startswith("--")
-            and argv.is_secret(arguments[-1])
+            and is_secret(arguments[-1])
             and word.text[0] != "-"
         ):
             arguments.append("secret")
@@ -100,10 +99,8 @@ def _values(arguments: list[str], env: dict[str, str], notes: list[str]) -> dict
         raise BadInput("--from-command: leave out --config, then paste its keys under serve.args")
     if not model:
         raise BadInput("--from-command: the command names no model")
-    secret_flags = [
-        name for name in flags if argv.is_secret(name) and not isinstance(flags[name], bool)
-    ]
-    secrets = [name for name in env if argv.is_secret(name)]
+    secret_flags = [name for name in flags if is_secret(name) and not isinstance(flags[name], bool)]
+    secrets = [name for name in env if is_secret(name)]
     secrets += [
         _SECRET_VARIABLES.get(name, name.upper().replace("-", "_")) for name in secret_flags
     ]
@@ -122,10 +119,7 @@ def _values(arguments: list[str], env: dict[str, str], notes: list[str]) -> dict
 
 def _unpacked(value: Any) -> Any:
     """JSON objects and numbers as YAML's own, where that gives the same argument back."""
-    try:
-        parsed = json.loads(value) if isinstance(value, str) else value
-    except ValueError:
-        return value
+    parsed = argv.json_or_text(value) if isinstance(value, str) else value
     is_number = type(parsed) in (int, float) and json.dumps(parsed) == value
     return parsed if isinstance(parsed, dict) or is_number else value
 

@@ -1,6 +1,6 @@
 """One module's source -> the few facts about it that the checks use, as JSON values.
 
-An outline depends on the source alone, so it is cached by content. Raise FORMAT on any change.
+An outline depends only on the source and on the READERS, so it is cached by their content.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 from vllm_images.check.argparse_calls import read_function
 from vllm_images.check.syntax import dotted, strings, type_tree
 
-FORMAT = 1
+READERS = ("outline.py", "argparse_calls.py", "syntax.py")
 Outline = dict[str, Any]
 _REGISTER = ("register_module", "register_lazy_module")
 

@@ -8,6 +8,7 @@ import json
 import sys
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -84,11 +85,12 @@ def print_results(results: Sequence[Result]) -> None:
 
 
 def cached_outliner(cache: Cache) -> Outliner:
+    readers = (Path(outline.__file__).with_name(name).read_bytes() for name in outline.READERS)
+    reader = hashlib.sha256(b"".join(readers) + sys.version.encode()).hexdigest()
+
     @functools.cache
     def outliner(source: bytes) -> outline.Outline | None:
-        key = (
-            f"outline {outline.FORMAT} {sys.version_info[:2]} {hashlib.sha256(source).hexdigest()}"
-        )
+        key = f"outline {reader} {hashlib.sha256(source).hexdigest()}"
         content = cache.get(key)
         if content is None:
             content = json.dumps(outline.make_outline(source)).encode()

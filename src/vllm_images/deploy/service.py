@@ -11,6 +11,7 @@ from vllm_images.errors import BadInput
 from vllm_images.plan.model import Plan
 from vllm_images.runtime import argv
 from vllm_images.runtime.endpoint import DEFAULT_PORT
+from vllm_images.runtime.secrecy import is_secret, masked
 
 
 class Mount(NamedTuple):
@@ -82,8 +83,8 @@ class Service:
 
     def holds_secret(self) -> bool:
         """Whether an override or a variable carries a secret's value."""
-        starred = "***" in str(argv.masked(self.flags)) and "***" not in str(self.flags)
-        return starred or any(map(argv.is_secret, self.env))
+        starred = "***" in str(masked(self.flags)) and "***" not in str(self.flags)
+        return starred or any(map(is_secret, self.env))
 
 
 def make_service(

@@ -45,7 +45,6 @@ ALIASES = {
 }
 _JSON_LISTS = ("allowed-origins", "allowed-methods", "allowed-headers")
 _REPEATED = ("middleware",)  # one value each time the flag is given
-_SECRET_ENDINGS = ("TOKEN", "API_KEY", "SECRET", "PASSWORD")
 
 
 class UsageError(Exception):
@@ -125,31 +124,6 @@ def flag_name(spelling: str) -> tuple[str, list[str]]:
     return (SPECULATIVE, [SPECULATIVE_FLAGS[name]]) if name in SPECULATIVE_FLAGS else (name, keys)
 
 
-def is_secret(name: str) -> bool:
-    return name.upper().replace("-", "_").endswith(_SECRET_ENDINGS)
-
-
-def is_secret_key(key: str) -> bool:
-    """Inside JSON, most names that end in "token" are vocabulary, such as eos_token."""
-    name = key.lower().replace("-", "_")
-    credential = name in ("token", "hf_token", "access_token", "auth_token", "api_token")
-    return credential or (is_secret(name) and not name.endswith("token"))
-
-
-def masked(flags: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: "***" if is_secret(name) and not isinstance(value, bool) else _masked_json(value)
-        for name, value in flags.items()
-    }
-
-
-def _masked_json(value: Any) -> Any:
-    parsed = _parsed(value) if isinstance(value, str) and value.lstrip()[:1] == "{" else value
-    if not isinstance(parsed, dict):
-        return value
-    return {key: "***" if is_secret_key(key) else _masked_json(v) for key, v in parsed.items()}
-
-
 def _words(name: str, value: Any) -> list[str]:
     flag = name if name.startswith("-") else f"--{name}"
     if isinstance(value, bool):
@@ -176,7 +150,7 @@ def _single(name: str, values: list[str]) -> str:
     return values[0]
 
 
-def _parsed(text: str) -> Any:
+def json_or_text(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -184,7 +158,7 @@ def _parsed(text: str) -> Any:
 
 
 def _mapping(name: str, value: Any) -> dict[str, Any]:
-    parsed = _parsed(value) if isinstance(value, str) else {} if value is None else value
+    parsed = json_or_text(value) if isinstance(value, str) else {} if value is None else value
     if not isinstance(parsed, dict):
         raise UsageError(f"--{name} is not a JSON object, so it has no keys to change")
     return dict(parsed)
@@ -199,7 +173,7 @@ def _with_key(name: str, current: Any, keys: list[str], text: str) -> dict[str, 
         earlier = mapping.get(key[:-1])
         mapping[key[:-1]] = [*(earlier if isinstance(earlier, list) else []), *text.split(",")]
     else:
-        mapping[key] = _parsed(text)
+        mapping[key] = json_or_text(text)
     return mapping
 
 

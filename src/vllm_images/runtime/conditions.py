@@ -48,14 +48,9 @@ def describe(condition: Condition) -> str:
     return f"{condition['file']} {' and '.join(claims) or 'exists'}"
 
 
-def packages_named(conditions: Iterable[Condition]) -> Iterator[str]:
+def flattened(conditions: Iterable[Condition]) -> Iterator[Condition]:
     for condition in conditions:
-        if "any_of" in condition:
-            yield from packages_named(condition["any_of"])
-        elif "package" in condition:
-            yield import_name(condition["package"])
-        else:
-            yield package_of(condition["file"])
+        yield from flattened(condition["any_of"]) if "any_of" in condition else [condition]
 
 
 def import_name(distribution: str) -> str:

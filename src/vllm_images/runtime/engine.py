@@ -5,15 +5,14 @@ The Docker build step, `check` and the embedded builder all judge with this modu
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import json
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from . import conditions, hunks, parts, plugins
+from .compiling import compile_error
 from .parts import Drift, Part
 from .tree import Changes, Overlay, Tree, package_of
 
@@ -69,8 +68,8 @@ def judge(patch: Patch, tree: Tree, record: Record | None = None) -> Verdict:
 def judge_conditions(patch: Patch, tree: Tree, record: Record | None = None) -> Verdict | None:
     """The verdict, if it is settled before looking at the change itself."""
     name = patch["name"]
-    if record and _applied_earlier(patch, tree, record):
-        return Verdict(name, "present", "applied when this image was built")
+    if record and (recorded := _recorded(patch, tree, record)):
+        return recorded
     fixed = conditions.all_hold(patch["fixed_when"], tree) if patch.get("fixed_when") else False
     if fixed:
         return Verdict(name, "present", retire=True)
@@ -94,9 +93,8 @@ def packages_needed(patches: Iterable[Patch]) -> set[str]:
     """Every import name that judging these patches may ask a tree about."""
     names = {"vllm"}
     for patch in patches:
-        names.update(conditions.packages_named(patch.get("requires", [])))
-        names.update(conditions.packages_named(patch.get("fixed_when", [])))
-        names.update(map(package_of, _paths(patch)))
+        names.update(conditions.import_name(each) for each in _asked(patch, "package"))
+        names.update(map(package_of, [*_paths(patch), *_asked(patch, "file")]))
     return names
 
 
@@ -106,17 +104,6 @@ def patch_digest(patch: Patch) -> str:
 
 def content_hash(content: bytes | None) -> str | None:
     return None if content is None else hashlib.sha256(content).hexdigest()
-
-
-def compile_error(changes: Changes, before: Changes) -> str | None:
-    for path, content in changes.items():
-        if content is None or not path.endswith(".py"):
-            continue
-        error = _syntax_error(path, content)
-        # A file that this Python could not parse before is written for a newer one.
-        if error and not _syntax_error(path, before[path] or b""):
-            return f"the result does not compile: {error}"
-    return None
 
 
 def _judge_change(patch: Patch, tree: Tree) -> Verdict:
@@ -181,34 +168,27 @@ def _paths(patch: Patch) -> list[str]:
     return [*paths, target] if target else paths
 
 
+def _asked(patch: Patch, key: str) -> list[str]:
+    """Each `file`, or each `package`, that its conditions name."""
+    every = conditions.flattened(patch.get("requires", []) + patch.get("fixed_when", []))
+    return [each[key] for each in every if key in each]
+
+
 def _packages_changed(patch: Patch) -> set[str]:
     return {"vllm"} if "plugin" in patch else set(map(package_of, _paths(patch)))
 
 
-def _applied_earlier(patch: Patch, tree: Tree, record: Record) -> bool:
-    """Later patches may have rewritten this one's lines; the recorded hashes still know it."""
+def _recorded(patch: Patch, tree: Tree, record: Record) -> Verdict | None:
+    """Later patches may have rewritten the lines that show this one; the hashes still know it."""
     digest = patch_digest(patch)
-    return any(
-        entry["digest"] == digest
-        and entry["files"]
-        and all(content_hash(tree.read(path)) == record["files"][path] for path in entry["files"])
-        for entry in record["patches"]
-    )
+    for entry in (each for each in record["patches"] if each["digest"] == digest):
+        paths = entry["files"] or record["files"].keys() & {*_paths(patch), *_asked(patch, "file")}
+        if paths and all(content_hash(tree.read(path)) == record["files"][path] for path in paths):
+            detail = "applied when this image was built" if entry["files"] else ""
+            return Verdict(patch["name"], "present", detail, retire=entry["retire"])
+    return None
 
 
 def _cannot_tell(name: str, asked: list[conditions.Condition], tree: Tree) -> Verdict:
     unknown = [conditions.describe(each) for each in asked if conditions.holds(each, tree) is None]
     return Verdict(name, "unchecked", f"this source cannot tell whether {'; '.join(unknown)}")
-
-
-@functools.lru_cache(maxsize=16)
-def _syntax_error(path: str, content: bytes) -> str | None:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            compile(content, path, "exec", dont_inherit=True)
-    except SyntaxError as error:
-        return f"{path}:{error.lineno}: {error.msg}"
-    except ValueError as error:
-        return f"{path}: {error}"
-    return None

@@ -9,6 +9,7 @@ import os
 from . import argv, endpoint, environment
 from .argv import UsageError
 from .environment import note
+from .secrecy import masked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def _server(
         environment.warn_of_small_shm(flags)
         environment.warn_of_shadows(env, read_json("record.json"))
         endpoint.save(flags, _config_file(flags["config"]) if "config" in flags else {})
-        note("starting " + json.dumps(argv.serve_argv(model, argv.masked(flags))))
+        note("starting " + json.dumps(argv.serve_argv(model, masked(flags))))
     return argv.serve_argv(model, flags)
 
 

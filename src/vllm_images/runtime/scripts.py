@@ -10,7 +10,8 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 
-from .engine import Patch, Verdict, compile_error
+from .compiling import compile_error
+from .engine import Patch, Verdict
 from .locate import Installed
 from .tree import Changes
 
