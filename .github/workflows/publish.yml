@@ -30,11 +30,11 @@ jobs:
         with:
           python-version: "3.14"
       - run: pip install --requirement ci/requirements.txt
-      # Since the last run that passed, not the last push: a failed or skipped run loses nothing.
+      # The tags are as the last run left them only if it passed. If not, every target is due.
       - if: github.event_name == 'push' && github.ref_type == 'branch'
         run: |
-          since=$(gh run list --workflow publish.yml --branch "$GITHUB_REF_NAME" --status success \
-            --limit 1 --json headSha --jq '.[0].headSha // ""')
+          since=$(gh run list --workflow publish.yml --status completed --limit 1 \
+            --json conclusion,headSha --jq '.[] | select(.conclusion == "success") | .headSha')
           echo "SINCE=$since" >> "$GITHUB_ENV"
         env:
           GH_TOKEN: ${{ github.token }}

@@ -188,3 +188,14 @@ def test_a_kill_in_mid_run(setting, project, registry, tmp_path):
             process.kill()
         killed.set()
     setting.recovers()
+
+
+def test_an_older_copy_of_an_unreachable_base_builds_but_is_never_published(
+    setting, project, registry
+):
+    with serving(lambda request: request.reply(*request.ask(registry))) as proxy:
+        arguments = setting.arguments(proxy.address, builder="docker")
+        run("docker", "pull", project.plan().base)
+    assert "using the engine's copy" in project.cli("build", "t").stderr
+    assert "cannot reach" in project.cli(*arguments, code=3).stderr
+    assert digest_of_tag(setting.moving) is None

@@ -130,6 +130,12 @@ def test_a_recipes_pythonpath_decides_which_copy_is_patched(docker, project, fix
     assert docker.python(build_both(docker, project)[0], VALUE) == "new"
 
 
+def test_an_empty_pythonpath_entry_means_the_working_directory(docker, project, fix, standins):
+    files = package(standins.system.site) | package("/work")
+    fix(standins.base(files, WorkingDir="/work"), env={"PYTHONPATH": "/opt/x:"})
+    assert docker.python(build_both(docker, project)[0], VALUE) == "new"
+
+
 @pytest.mark.parametrize("python", ["python3.10", "python3.14"])
 def test_the_runtime_works_on_the_oldest_and_newest_python(docker, project, fix, tmp_path, python):
     standins = StandIns(tmp_path, need(python))

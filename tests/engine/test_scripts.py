@@ -98,7 +98,9 @@ def test_install_replaces_torch_only_when_asked(
     assert ("torch 1+rocm must stay" if code else "Successfully installed torch-2") in log
 
 
-@pytest.mark.parametrize(("block", "code"), [("before_patches", 0), ("after_patches", 1)])
+@pytest.mark.parametrize(
+    ("block", "code"), [("before_patches", 0), ("after_patches", 1), ("final", 1)]
+)
 def test_own_template_steps_run_and_cannot_undo_a_patch(
     docker, project, standins, small_base, block, code
 ):

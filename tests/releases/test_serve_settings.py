@@ -100,6 +100,10 @@ def test_what_cannot_be_read_is_unchecked(project, tmp_path):
         "s", {"s.py": ""}, script={"path": "s.py", "check": [], "exit": {"present": 0, "needed": 1}}
     )
     assert problems(project, {"xyz": 1}, patches="s")[0].startswith("unchecked --xyz")
+    project.write(
+        "templates/own.j2", '{% extends "Dockerfile.j2" %}{% block final %}RUN x{% endblock %}'
+    )
+    assert "own.j2 may add it" in problems(project, {"xyz": 1}, template="own.j2")[0]
     project.patch("p", {"p.py": "def register(): add('mine')"}, plugin="p.py")
     found = problems(
         project, {"reasoning-parser": "mine", "tool-call-parser": "hermez"}, patches="p"

@@ -38,6 +38,14 @@ def test_s5_s8_kubernetes_output_is_valid_and_sets_shm_and_no_service_links(targ
         assert pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"] == "/dev/shm"
 
 
+def test_a_moving_tag_in_a_registry_is_always_pulled():
+    pods = [
+        manifests("cpu", *more)[0]["spec"]["template"]
+        for more in (["--registry", "ghcr.io/x"], ["--image", "ghcr.io/x/y:cpu-0123"])
+    ]
+    assert [pod["spec"]["containers"][0].get("imagePullPolicy") for pod in pods] == ["Always", None]
+
+
 def test_the_validator_can_fail():
     deployment = manifests("cpu")[0]
     deployment["spec"]["replica"] = 1

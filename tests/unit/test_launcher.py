@@ -148,6 +148,24 @@ def test_a_copy_that_shadows_the_patched_one_is_warned_of(launch, tmp_path):
     assert "ahead of the patched" in launch(env={"PYTHONPATH": str(tmp_path / "other")}).stderr
 
 
+def test_a_sourced_script_that_shadows_the_patched_copy_stops_the_start(launch, tmp_path):
+    write_files(
+        tmp_path, {"other/vllm/__init__.py": "", "s.sh": f"export PYTHONPATH={tmp_path}/other"}
+    )
+    assert (
+        "after serve.source" in launch(serve=SERVE | {"source": f"{tmp_path}/s.sh"}, code=2).stderr
+    )
+
+
+def test_a_config_file_may_set_single_keys_and_negations(launch, tmp_path):
+    path = write_files(tmp_path, {"c.yaml": "spec-tokens: 1\nmodel: from/file\n"}) / "c.yaml"
+    done = launch("given/model", "--config", path)
+    assert done.argv[2] == "given/model"
+    assert speculative(done) == {"method": "ngram", "num_speculative_tokens": 1}
+    path.write_text("no-enable-prefix-caching: true\n")
+    assert not [word for word in launch("--config", path).argv if "prefix-caching" in word]
+
+
 def test_a_command_takes_further_arguments(launch):
     assert launch("--out", AWKWARD, serve=None, command=["vllm", "x"]).argv == [
         "vllm",

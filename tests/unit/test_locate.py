@@ -28,6 +28,7 @@ def two_venvs(tmp_path):
     [
         "#!{python}\n",
         "#!{python} -E\n",
+        '#!/bin/bash\nexport A=1\nexec {python} -m vllm "$@"\n',
         "#!/bin/sh\n'''exec' \"{python}\" \"$0\" \"$@\"\n' '''\n",
         '#!/bin/sh\n\'\'\'exec\' "$(dirname -- "$(realpath -- "$0")")"/\'python3\' "$0" "$@"\n',
     ],
@@ -45,6 +46,8 @@ def test_an_opaque_wrapper_with_two_copies_is_refused(tmp_path, two_venvs):
     write_files(tmp_path, {"second/bin/vllm": "#!/bin/bash\nexec $SOMEWHERE\n"})
     with pytest.raises(LocateError, match="cannot tell which Python"):
         survey(Disk(), two_venvs, ["vllm"])
+    alone = two_venvs | {"PATH": f"{tmp_path}/second/bin"}
+    assert "hides which Python" in survey(Disk(), alone, ["vllm"]).warnings[0]
 
 
 def test_pythonpath_and_pth_files_rank_as_in_python(tmp_path, two_venvs):

@@ -106,6 +106,9 @@ def test_changed_since_compares_plans(project):
         '{% extends "builtin/Dockerfile.j2" %}{% block final %}ENV A=1{% endblock %}',
     )
     assert changed(project, ref) == ["a", "b", "c", "d"]
+    ref = project.commit()
+    project.write("vllm-images.yaml", "name: renamed")
+    assert changed(project, ref) == ["a", "b", "c", "d"]
     assert "nope" in project.cli("matrix", "--changed-since", "nope", code=2).stderr
 
 

@@ -56,13 +56,10 @@ def check(
     installs = plan.recipe.values.install is not None and not built
     tree = _BeforeInstall(source.tree) if installs else source.tree
     verdicts, patched = judge_stack(plan.patches, tree, source.record)
-    unseen = [
-        f"the script {patch['name']} may add it"
-        for patch, verdict in zip(plan.patches, verdicts, strict=True)
-        if "script" in patch and verdict.state == "unchecked" and not built
-    ]
-    unseen += ["`install` may add it"] if installs else []
-    problems = list(_problems(plan, source, patched, outliner, "; ".join(unseen)))
+    unseen = (
+        f"{' or '.join(plan.needs_docker)} may add it" if plan.needs_docker and not built else ""
+    )
+    problems = list(_problems(plan, source, patched, outliner, unseen))
     return Result(plan, source, verdicts, problems)
 
 

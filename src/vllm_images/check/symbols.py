@@ -86,6 +86,11 @@ class Symbols:
                 yield Symbol(module, name, kind, *body)
             elif onward := ".".join(filter(None, [body[1], rest])):
                 yield from self.lookup(self.absolute(module, body[0]), onward, hops + 1)
+        for _, starred, _ in (
+            outline["definitions"].get("*", []) if outline and not definitions else []
+        ):
+            if (inner := self.absolute(module, starred)).startswith("vllm."):
+                yield from self.lookup(inner, name, hops + 1)
         if not definitions and rest and hops < _MAX_HOPS:  # a submodule
             yield from self.lookup(f"{module}.{first}", rest, hops + 1)
 

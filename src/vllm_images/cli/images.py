@@ -82,5 +82,8 @@ def _is_of_recipe(
         )
     if labels.get(PLAN_LABEL) != workspace.plan(plan.name, base, platform).hash:
         return False
-    say(f"warning: this image was built on {base} ({platform}), not on the recipe's {plan.base}")
+    say(
+        f"warning: another plan: it was built on {base} ({platform}), not on the recipe's "
+        f"{plan.base}"
+    )
     return True

@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from vllm_images.catalog.project import PACKAGE, Project
+from vllm_images.catalog.settings import load_settings
 from vllm_images.cli.options import Registry
 from vllm_images.cli.output import print_json
 from vllm_images.cli.render import sync
@@ -66,7 +67,11 @@ def _changed(project: Project, plans: list[Plan], ref: str) -> list[Plan]:
             then, then / _RUNTIME_IN_CHECKOUT if is_toolchain else PACKAGE / "runtime"
         )
         earlier.project = Project(then, then if is_toolchain else project.builtin)
-        return [plan for plan in plans if _differs(plan, earlier)]
+        try:
+            renamed = load_settings(earlier.project) != load_settings(project)
+        except BadInput:
+            renamed = True
+        return [plan for plan in plans if renamed or _differs(plan, earlier)]
 
 
 def _differs(plan: Plan, earlier: Workspace) -> bool:

@@ -106,6 +106,10 @@ def _container(service: Service, name: str, rank: int) -> Manifest:
     container = {
         "name": "vllm",
         "image": service.image,
+        # A node would keep serving whatever a moving tag meant when it first saw it.
+        "imagePullPolicy": "/" in service.image
+        and service.image.endswith(f":{service.name}")
+        and "Always",
         "args": service.rank_arguments(rank, Expansion("$(LWS_LEADER_ADDRESS)"), index),
         "env": env,
         "resources": run.resource

@@ -70,7 +70,16 @@ def override(
     for name, _, values in given:
         if name == "config":
             from_file = read_config(_single(name, values))
-    flags = {name: value for name, value in baked.items() if name not in from_file}
+    if any("." in name for name in from_file):
+        # vLLM would make a whole JSON flag of such keys alone, so the file is applied here.
+        kept = {name: from_file[name] for name in from_file if name != "model" or not given_model}
+        others = [flag for flag in given if flag[0] != "config"]
+        given, from_file = split_arguments(serve_argv(None, kept)[2:])[1] + others, {}
+    flags = {
+        name: baked[name]
+        for name in baked
+        if name not in from_file and f"no-{name}" not in from_file
+    }
     seen = set()
     # Single keys go last, so that they land in the final value wherever they were typed.
     for name, keys, values in sorted(given, key=lambda flag: bool(flag[1])):
@@ -127,7 +136,7 @@ def flag_name(spelling: str) -> tuple[str, list[str]]:
 def _words(name: str, value: Any) -> list[str]:
     flag = name if name.startswith("-") else f"--{name}"
     if isinstance(value, bool):
-        return [flag if value else f"--no-{name}"]
+        return [flag, json.dumps(value)] if "." in name else [flag if value else f"--no-{name}"]
     items = value if isinstance(value, list) and name not in _JSON_LISTS else [value]
     words = [
         each if isinstance(each, str) else json.dumps(each, separators=(",", ":")) for each in items

@@ -28,7 +28,7 @@ class ConfigFile(Mapping[str, Any]):
         except (OSError, UnicodeError) as error:
             raise UsageError(f"--config {path}: {error}") from None
         lines = [match for line in text.splitlines() if (match := _KEY.fullmatch(line))]
-        self.texts = {flag_name(m[2])[0]: m[3] or "" for m in lines if m[1] == lines[0][1]}
+        self.texts = {_name(m[2]): m[3] or "" for m in lines if m[1] == lines[0][1]}
         if re.match(r"(\s*(#.*|---)\n)*\s*\{", text) or re.search(r"(?m)^<< *:", text):
             self.texts = dict.fromkeys(self._load(text), "")
 
@@ -57,4 +57,9 @@ class ConfigFile(Mapping[str, Any]):
                 reason = done.stderr.strip().splitlines()[-1]
                 raise UsageError(f"--config {self.path}: {reason}") from None
             loaded = json.loads(done.stdout)
-        return {flag_name(key)[0]: value for key, value in loaded.items()}
+        return {_name(key): value for key, value in loaded.items()}
+
+
+def _name(key: str) -> str:
+    name, keys = flag_name(key)
+    return ".".join([name, *keys])

@@ -33,7 +33,7 @@ def serving_environment() -> dict[str, str]:
     env, user = dict(os.environ), os.environ.get("BASE_USER", "")
     if user and env.get("HOME") in ("/", home_of(Disk(), {}, "0")):
         del env["HOME"]
-    return {**env, "HOME": home_of(Disk(), env, user)}
+    return {**env, "HOME": home_of(Disk(), env, user), "PWD": os.getcwd()}
 
 
 def installed(packages: Iterable[str]) -> Installed:

@@ -63,18 +63,19 @@ def warn_of_small_shm(flags: Mapping[str, Any]) -> None:
             )
 
 
-def warn_of_shadows(env: Mapping[str, str], record: Mapping[str, Any]) -> None:
-    """A PATH or PYTHONPATH given at run time can bring in a copy that was never patched."""
+def shadows(env: Mapping[str, str], record: Mapping[str, Any]) -> list[str]:
+    """How PATH or PYTHONPATH would bring in a copy that was never patched."""
+    found = []
     command, built = which("vllm", env), record["command"]
     if record["files"] and command and built and not _same(command, built):
-        note(f"warning: {command} will serve, but the patches went into {built}")
+        found.append(f"PATH puts {command} ahead of the patched {built}")
+    entries = env["PYTHONPATH"].split(":") if env.get("PYTHONPATH") else []
     for package, root in record["roots"].items():
-        folders = (
-            os.path.join(each, package) for each in env.get("PYTHONPATH", "").split(":") if each
-        )
+        folders = (os.path.abspath(os.path.join(each, package)) for each in entries)
         first = next((each for each in folders if os.path.isfile(f"{each}/__init__.py")), root)
         if not _same(first, root):
-            note(f"warning: PYTHONPATH puts {first} ahead of the patched {root}")
+            found.append(f"PYTHONPATH puts {first} ahead of the patched {root}")
+    return found
 
 
 def _same(one: str, other: str) -> bool:

@@ -37,18 +37,23 @@ def programs(filesystem: Filesystem, env: Environment, name: str) -> list[str]:
     return [join(folder, name) for folder in folders if filesystem.is_file(join(folder, name))]
 
 
-def python_of(filesystem: Filesystem, env: Environment, command: str) -> str | None:
+def python_of(filesystem: Filesystem, env: Environment, command: str, hops: int = 3) -> str | None:
     """The interpreter of a console script, or None for a wrapper that hides it."""
-    first, second, *_ = [*read_text(filesystem, command).split("\n", 2), ""]
+    text = read_text(filesystem, command)
+    first, second, *_ = [*text.split("\n", 2), ""]
     words = first[2:].split() if first.startswith("#!") else []
-    if second.startswith("'''exec'"):  # how pip and uv write a long or relocatable path
-        match = re.search(r"""([^\s"']*python[\d.]*t?)["']? """, second)
-        if match:
-            return join(dirname(filesystem.realpath(command)), match[1])
+    # How pip and uv write a long or relocatable path.
+    if match := re.match(r"""\'\'\'exec' .*?([^\s"']*python[\d.]*t?)["']? """, second):
+        return join(dirname(filesystem.realpath(command)), match[1])
     python = next((word for word in words if basename(word).startswith("python")), None)
+    handed_to = re.findall(r"""(?m)^\s*exec +["']?([\w./-]+)""", text)
+    if python is None and len(handed_to) == 1:
+        python = handed_to[0]
     if python and not python.startswith("/"):
-        return next(iter(programs(filesystem, env, python)), None)
-    return python
+        python = next(iter(programs(filesystem, env, python)), None)
+    if python is None or basename(python).startswith("python"):
+        return python
+    return python_of(filesystem, env, python, hops - 1) if hops else None
 
 
 def home_of(filesystem: Filesystem, env: Environment, user: str) -> str:
@@ -61,7 +66,7 @@ def home_of(filesystem: Filesystem, env: Environment, user: str) -> str:
 
 
 def import_paths(filesystem: Filesystem, env: Environment, python: str) -> ImportPaths:
-    """What `site` would work out. The environment must hold HOME."""
+    """What `site` would work out. The environment must hold HOME, and should hold PWD."""
     real = filesystem.realpath(python)
     venv = dirname(dirname(python))
     settings = dict(
@@ -76,7 +81,9 @@ def import_paths(filesystem: Filesystem, env: Environment, python: str) -> Impor
         if not env.get("PYTHONNOUSERSITE"):
             base = env.get("PYTHONUSERBASE") or join(env["HOME"], ".local")
             user = [f"{base}/lib/{version}/site-packages"]
-    paths = ImportPaths([each for each in env.get("PYTHONPATH", "").split(":") if each[:1] == "/"])
+    # An empty entry, as PYTHONPATH=/opt/x:$PYTHONPATH leaves, means the working directory.
+    entries = env["PYTHONPATH"].split(":") if env.get("PYTHONPATH") else []
+    paths = ImportPaths([normpath(join(env.get("PWD", "/"), each)) for each in entries])
     paths.sites = [normpath(site) for site in own + system]
     for site in filter(filesystem.is_dir, map(normpath, own + user + system)):
         _add_site(filesystem, site, paths)

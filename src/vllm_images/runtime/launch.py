@@ -65,10 +65,19 @@ def _server(
     model, flags = argv.override(image["model"], image["flags"], arguments, _config_file)
     if not print_only:
         environment.warn_of_small_shm(flags)
-        environment.warn_of_shadows(env, read_json("record.json"))
+        _mind_shadows(env)
         endpoint.save(flags, _config_file(flags["config"]) if "config" in flags else {})
         note("starting " + json.dumps(argv.serve_argv(model, masked(flags))))
     return argv.serve_argv(model, flags)
+
+
+def _mind_shadows(env: Mapping[str, str]) -> None:
+    """Whoever starts the container may choose another copy; the image's own scripts may not."""
+    record = read_json("record.json")
+    for shadow in environment.shadows(env, record):
+        if shadow not in environment.shadows(os.environ, record):
+            raise UsageError(f"after serve.source, {shadow}; set it in the recipe's env instead")
+        note(f"warning: {shadow}")
 
 
 def _is_vllm_serve(arguments: list[str]) -> bool:

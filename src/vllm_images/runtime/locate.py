@@ -49,6 +49,8 @@ def survey(
     ]
     roots: dict[str, str | None] = {}
     warnings = [] if command else ["there is no `vllm` command on PATH"]
+    if not certain:
+        warnings.append(f"{command} hides which Python it runs; assuming {python}, so confirm that")
     for name in sorted({*packages, *plugins}):
         roots[name] = root = next(iter(_copies(filesystem, paths, name)), None)
         copies = {copy for each in (paths, *elsewhere) for copy in _copies(filesystem, each, name)}

@@ -98,7 +98,9 @@ def open_base(
     stack.load(range(len(listings)))
     try:
         home = home_of(stack, merged, settings.get("User") or "")
-        site = survey(stack, merged | {"HOME": home}, packages)
+        site = survey(
+            stack, merged | {"HOME": home, "PWD": settings.get("WorkingDir") or "/"}, packages
+        )
     except LocateError as error:
         raise Failure(f"{label}: {error}") from None
     return Base(label, stack, Installed(stack, site), merged)

@@ -34,6 +34,12 @@ def missing_patches(engine: Engine, image: str, plan: Plan) -> list[Finding]:
     )
 
 
+def require_patched(engine: Engine, image: str) -> None:
+    (finding,) = _probed(containers.run(engine, image, [f"{IMAGE_DIR}/probe", "patches"]))
+    if not finding["ok"]:
+        raise Failure(f"the finished image fails its own check: {finding['detail']}")
+
+
 def ask_image(engine: Engine, image: str) -> list[Finding]:
     return _probed(containers.run(engine, image, [f"{IMAGE_DIR}/probe"]))
 

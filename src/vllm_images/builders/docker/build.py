@@ -7,13 +7,13 @@ import re
 import tarfile
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from vllm_images.builders import bases
 from vllm_images.builders.docker.engine import Engine, Event, failure_in
 from vllm_images.builders.docker.local import LocalImage
-from vllm_images.cache import Cache
-from vllm_images.errors import Failure, NotFound, Unreachable
+from vllm_images.builders.job import Job
+from vllm_images.errors import Failure, Unreachable
 from vllm_images.oci.archive import archive_chunks
 from vllm_images.oci.image import Image
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
@@ -30,29 +30,27 @@ class DockerBase:
     local: LocalImage | None = None
 
 
-def find_base(engine: Engine, plan: Plan, root: Path, cache: Cache, report: Report) -> DockerBase:
-    if plan.base.startswith(LAYOUT_PREFIX):
-        remote = bases.open_base_image(plan, root, cache)
-        return DockerBase(remote.digest, remote)
-    local = LocalImage.find(engine, plan.source)
+def find_base(engine: Engine, job: Job) -> DockerBase:
+    plan = job.plan
+    is_layout = plan.base.startswith(LAYOUT_PREFIX)
+    local = None if is_layout else LocalImage.find(engine, plan.source)
     if local and plan.pin:
         return DockerBase(plan.pin.digest, local=local)
-    if local and not local.digest_in(plan.source):  # made or tagged here, so no registry knows it
+    if local and not local.digest_in(plan.source):
+        say(f"using the engine's own {plan.base}, which came from no registry")
         return DockerBase(local.id, local=local)
     try:
-        remote = bases.open_base_image(plan, root, cache)
-    except (Unreachable, NotFound) as error:
-        if local is None and isinstance(error, NotFound):
-            raise
-        if local is None:  # the engine may have a mirror or a certificate that we lack
-            try:
-                local = LocalImage(
-                    engine, engine.pull(Reference.parse(plan.source), plan.platform, report)
-                )
-            except Failure:
+        remote = bases.open_base_image(plan, job.root, job.cache)
+    except Unreachable as error:
+        try:  # the engine may have a mirror or a certificate that we lack
+            source = Reference.parse(plan.source)
+            local = LocalImage(engine, engine.pull(source, plan.platform, job.report))
+        except Failure:
+            if local is None or job.push:  # an older copy must not move a published tag back
                 raise error from None
-        say(f"warning: {str(error).splitlines()[0]}; using the engine's copy")
-        return DockerBase(plan.base_digest or local.digest_in(plan.source) or local.id, local=local)
+            say(f"warning: {str(error).splitlines()[0]}; using the engine's copy")
+        digest = plan.base_digest or local.digest_in(plan.source) or local.id
+        return DockerBase(digest, local=local)
     return DockerBase(remote.digest, remote)
 
 

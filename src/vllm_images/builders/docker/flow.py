@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from vllm_images.builders.docker import build
+from vllm_images.builders.docker import asking, build
 from vllm_images.builders.docker.engine import Engine
 from vllm_images.builders.docker.local import LocalImage
 from vllm_images.builders.job import Built, Job
@@ -13,7 +13,7 @@ from vllm_images.runtime.engine import packages_needed
 
 
 def run(job: Job, engine: Engine) -> Built:
-    base = build.find_base(engine, job.plan, job.root, job.cache, job.report)
+    base = build.find_base(engine, job)
     tags = job.tags(base.digest)
     digest, record = job.published(base.digest), None
     if digest is None or job.output:
@@ -47,6 +47,7 @@ def _checked_build(job: Job, engine: Engine, base: build.DockerBase) -> LocalIma
     image = build.build(engine, plan, local, base.digest, job.network)
     if plan.needs_docker:  # only now can what those steps did be read
         try:
+            asking.require_patched(engine, image.id)
             check(image, True)
         except Failure:
             engine.remove(image.id)
