@@ -87,6 +87,8 @@ def test_pull_never_passes_off_a_stale_image(docker, project, registry, publishe
     assert "warning" in project.cli("pull", "t", "--registry", registry, "--any-plan").stderr
     project.cli("lock")
     assert "is not published" in project.cli("pull", "t", "--registry", registry, code=1).stderr
+    assert project.cli("pull", "t", "--registry", registry, "--any-plan").stdout.endswith(":t\n")
+    assert project.json("inspect", "t", "--registry", registry)["image"].endswith(":t")
     assert "no registry" in project.cli("pull", "t", code=2).stderr
 
 

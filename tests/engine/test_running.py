@@ -119,7 +119,7 @@ def test_a_missing_device_is_named_before_anything_starts(docker, project):
 
 def test_a_stale_local_image_does_not_run(docker, project, small_base):
     project.recipe(base=small_base)
-    assert "make image TARGET=t" in project.cli("run", "t", code=1).stderr
+    assert "vllm-images build t" in project.cli("run", "t", code=1).stderr
     project.build("--builder", "embedded")
     project.recipe(base=small_base, env={"A": "1"})
     assert "built from another plan" in project.cli("run", "t", code=1).stderr

@@ -26,6 +26,7 @@ def problems(project, args=None, speculative=None, folder=None, **recipe):
             {"max-model-length": 1},
             "error --max-model-length no such flag; did you mean --max-model-len?",
         ),
+        ({"tp": 2}, "did you mean -tp, which is --tensor-parallel-size?"),
         ({"max-model": 1}, "warning --max-model works only as an abbreviation"),
         ({"disable-log-stats": False}, "there is no --no-disable-log-stats; use `null`"),
         ({"enforce-eager": "yes"}, "error --enforce-eager takes no value"),
@@ -68,6 +69,11 @@ def test_flags(project, args, expected):
 def test_speculative(project, speculative, expected):
     (found,) = problems(project, speculative=speculative)
     assert found.startswith("error") and expected in found
+
+
+def test_a_variable_that_expects_to_be_expanded_is_warned_of(project):
+    (found,) = problems(project, env={"LD_LIBRARY_PATH": "/x:${LD_LIBRARY_PATH}"})
+    assert found.startswith("warning LD_LIBRARY_PATH $LD_LIBRARY_PATH is not expanded")
 
 
 def test_settings_that_only_look_odd_pass(project):

@@ -69,6 +69,26 @@ def test_no_fuzz():
     assert judge(diff(PLAIN), MemoryTree({"vllm/a.py": "a = 9\nb = 2\nc = 4\n"})).state == "drifted"
 
 
+def test_a_fix_that_landed_among_changed_lines_is_drifted_with_a_hint():
+    verdict = judge(diff(PLAIN), MemoryTree({"vllm/a.py": "a = 9\nb = 3\nc = 4\n"}))
+    assert verdict.state == "drifted" and "may have landed" in verdict.detail
+
+
+def test_patch_new_does_not_guess_a_packages_name(project):
+    write_files(project.root, {"orig/__init__.py": "a", "edited/__init__.py": "b"})
+    assert "which package" in project.cli("patch", "new", "fix", "orig", "edited", code=2).stderr
+    write_files(
+        project.root,
+        {
+            f"{side}/{name}": ""
+            for side in ("orig", "edited")
+            for name in ("envs.py", "sampling_params.py")
+        },
+    )
+    project.cli("patch", "new", "fix", "orig", "edited")
+    assert "+++ b/vllm/__init__.py" in (project.root / "recipes/patches/fix/fix.diff").read_text()
+
+
 def test_git_adds_deletes_and_renames(project):
     body = "".join(f"x{n} = {n}\n" for n in range(20))
     before = {"vllm/gone.py": "g = 1\n", "vllm/old.py": body, "vllm/é a.py": "e = 1"}

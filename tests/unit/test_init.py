@@ -46,6 +46,33 @@ def test_init_from_a_command(tmp_path, ending):
     assert "HF_TOKEN is a secret" in done.stderr and "VLLM_API_KEY is a secret" in done.stderr
 
 
+@pytest.mark.parametrize("start", ["vllm serve /m/q", "--model /m/q"])
+def test_init_from_docker_run(tmp_path, start):
+    command = "docker run --rm -it --device=/dev/kfd --ipc host -v /m:/m:ro -p 80:8000 -e A=1 -e B"
+    command += f' -e "HF_TOKEN=$T" org/image:1 {start} -tp 2'
+    assert "left out Docker's -p" in cli("init", tmp_path, "--from-command", command).stderr
+    plan = Workspace(tmp_path).plan("q")
+    assert (plan.base, plan.env) == ("docker.io/org/image:1", {"A": "1"})
+    assert plan.command == ["vllm", "serve", "/m/q", "--tensor-parallel-size", "2"]
+    run = plan.recipe.values.run
+    assert (run.devices, run.ipc, run.mounts, run.host_env) == (
+        ["/dev/kfd"],
+        "host",
+        ["/m:/m:ro"],
+        ["B"],
+    )
+
+
+def test_init_says_what_it_could_not_carry_over(tmp_path):
+    command = "export PATH=/x:$PATH\nvllm serve m --chat-template ./t.jinja"
+    notes = cli("init", tmp_path, "--from-command", command, "--base", "org/image:1").stderr
+    assert (
+        "left out PATH" in notes
+        and "no accelerator" in notes
+        and "--chat-template names a path" in notes
+    )
+
+
 def test_init_keeps_awkward_text(tmp_path):
     cli("init", tmp_path, "--from-command", shlex.join(["vllm", "serve", "m", "--x", AWKWARD]))
     assert after(Workspace(tmp_path).plan("m").command, "--x") == AWKWARD

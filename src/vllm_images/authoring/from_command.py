@@ -1,13 +1,13 @@
-"""The `vllm serve` command that someone has today -> a recipe's values."""
+"""The serve command that someone has today -> a recipe's values."""
 
 from __future__ import annotations
 
 import itertools
 import json
 import re
-from collections.abc import Mapping
 from typing import Any
 
+from vllm_images.authoring.docker_command import DockerCommand, read_docker_run
 from vllm_images.authoring.shell import Word, commands
 from vllm_images.errors import BadInput
 from vllm_images.runtime import argv
@@ -18,101 +18,118 @@ _SECRET_VARIABLES = {"hf-token": "HF_TOKEN", "api-key": "VLLM_API_KEY"}
 
 
 def recipe_values(text: str) -> tuple[dict[str, Any], list[str]]:
-    """`env`, `serve` and `run`, and notes on what was left out."""
-    variables: dict[str, str] = {}
-    exported: list[str] = []
-    notes: list[str] = []
-    serve = None
+    """`base`, `env`, `serve` and `run`, as far as the text has them; and notes on the rest."""
+    script = _Script()
     for words in commands(text):
-        if serve is not None and words[0].text.startswith("-"):
-            raise words[0].error(
-                f"{words[0].text} starts a new command; does the line above lack its \\ ?"
+        script.read(words)
+    if script.found is None:
+        raise BadInput("--from-command: there is no `vllm serve` or `docker run` in it")
+    return _values(script.found, script.notes), script.notes
+
+
+class _Script:
+    def __init__(self) -> None:
+        self.variables: dict[str, str] = {}
+        self.exported: list[str] = []
+        self.notes: list[str] = []
+        self.found: DockerCommand | None = None
+
+    def read(self, words: list[Word]) -> None:
+        first, texts = words[0], [word.text for word in words]
+        if self.found and first.text.startswith("-"):
+            raise first.error(
+                f"{first.text} starts a new command; does the line above lack its \\ ?"
             )
-        start = _serve_start(words) if serve is None else None
-        leading = words[:start] if start else words
-        if (
-            start
-            or all(_ASSIGNMENT.match(each.text) for each in words)
-            or words[0].text == "export"
-        ):
+        docker, serve = _after(texts, ("docker", "podman"), "run"), _serve_start(texts)
+        if self.found is None and (start := docker or serve):
             # Assignments in front of a command do not reach its own arguments.
-            arguments = _expand(words[start:], variables) if start else []
-            if serve is None:
-                _assign(
-                    leading, variables, exported, export=bool(start) or words[0].text == "export"
-                )
-            serve = arguments if start else serve
+            arguments = self.expand(words[start:])
+            self.assign(words[:start], export=True)
+            env: dict[str, str | None] = {name: self.variables[name] for name in self.exported}
+            self.found = read_docker_run(arguments) if docker else DockerCommand("", arguments, env)
+        elif first.text == "export" or all(map(_ASSIGNMENT.match, texts)):
+            self.assign(words, export=first.text == "export")
         else:
-            notes.append(f"left out line {words[0].line}, which runs {words[0].text}")
-    if serve is None:
-        raise BadInput("--from-command: there is no `vllm serve` in it")
-    return _values(serve, {name: variables.get(name, "") for name in exported}, notes), notes
+            self.notes.append(f"left out line {first.line}, which runs {first.text}")
+
+    def assign(self, words: list[Word], export: bool) -> None:
+        for word in words:
+            name, equals, value = word.text.partition("=")
+            if name not in self.variables and re.search(
+                rf"\$\{{?{re.escape(name)}(\}}|\b(?!:?[-=]))", value
+            ):
+                self.notes.append(
+                    f"left out {name}, which adds to the base's; do that in a serve.source script"
+                )
+                continue
+            if equals and name.isidentifier():
+                # A secret's value is never needed, and is often a variable that is not here.
+                self.variables[name] = (
+                    "" if is_secret(name) else word._replace(text=value).value(self.variables)
+                )
+            if export and name in self.variables:
+                self.exported.append(name)
+
+    def expand(self, words: list[Word]) -> list[str]:
+        arguments: list[str] = []
+        for word in words:
+            secret = re.match(r"[\"']?((?:--env=)?[\w-]+)=", word.text)
+            follows = arguments and arguments[-1].startswith("--") and "=" not in arguments[-1]
+            if secret and is_secret(secret[1]):
+                arguments.append(f"{secret[1]}=secret")
+            elif follows and is_secret(arguments[-1]) and word.text[0] != "-":
+                arguments.append("secret")
+            else:
+                arguments += word.expand(self.variables)
+        return arguments
 
 
-def _serve_start(words: list[Word]) -> int | None:
-    """Where the server's own arguments begin."""
-    for at, (word, after) in enumerate(itertools.pairwise(words)):
-        is_serve = word.text.rpartition("/")[2] == "vllm" and after.text == "serve"
-        if is_serve or (word.text == "-m" and after.text.endswith(".api_server")):
+def _after(texts: list[str], programs: tuple[str, ...], word: str) -> int | None:
+    for at, (program, following) in enumerate(itertools.pairwise(texts)):
+        if program.rpartition("/")[2] in programs and following.endswith(word):
             return at + 2
     return None
 
 
-def _assign(
-    words: list[Word], variables: dict[str, str], exported: list[str], export: bool
-) -> None:
-    for word in words:
-        if assignment := _ASSIGNMENT.match(word.text):
-            name = assignment[1]
-            # A secret's value is never needed, and is often a variable that is not here.
-            value = "" if is_secret(name) else word._replace(text=assignment[2]).value(variables)
-            variables[name] = value
-            exported += [name] * export
-        elif words[0].text == "export" and word.text in variables:
-            exported.append(word.text)
+def _serve_start(texts: list[str]) -> int | None:
+    """Where the server's own arguments begin."""
+    return _after(texts, ("vllm",), "serve") or _after(texts, ("-m",), ".api_server")
 
 
-def _expand(words: list[Word], variables: Mapping[str, str]) -> list[str]:
-    arguments: list[str] = []
-    for word in words:
-        flag, equals, _ = word.text.partition("=")
-        if equals and flag.startswith("--") and is_secret(flag):
-            arguments += [flag, "secret"]
-        elif (
-            arguments
-            and arguments[-1].startswith("--")
-            and is_secret(arguments[-1])
-            and word.text[0] != "-"
-        ):
-            arguments.append("secret")
-        else:
-            arguments += word.expand(variables)
-    return arguments
-
-
-def _values(arguments: list[str], env: dict[str, str], notes: list[str]) -> dict[str, Any]:
+def _values(command: DockerCommand, notes: list[str]) -> dict[str, Any]:
+    arguments = command.arguments[_serve_start(command.arguments) or 0 :]
     try:
-        model, flags = argv.override("", {}, arguments)
+        model, flags = argv.override("", {}, arguments[arguments[:1] == ["serve"] :])
     except argv.UsageError as error:
         raise BadInput(f"--from-command: {error}") from None
     if "config" in flags:
         raise BadInput("--from-command: leave out --config, then paste its keys under serve.args")
-    if not model:
+    if not model or model in ("bash", "sh", "/bin/bash"):
         raise BadInput("--from-command: the command names no model")
-    secret_flags = [name for name in flags if is_secret(name) and not isinstance(flags[name], bool)]
-    secrets = [name for name in env if is_secret(name)]
-    secrets += [
-        _SECRET_VARIABLES.get(name, name.upper().replace("-", "_")) for name in secret_flags
-    ]
+    hidden = [name for name in flags if is_secret(name) and not isinstance(flags[name], bool)]
+    secrets = [name for name in command.env if is_secret(name)]
+    secrets += [_SECRET_VARIABLES.get(name, name.upper().replace("-", "_")) for name in hidden]
     notes += [
         f"{name} is a secret: it is passed by name at run time, not stored" for name in secrets
     ]
-    args = {name: _unpacked(value) for name, value in flags.items() if name not in secret_flags}
+    notes += [f"left out Docker's {option}" for option in command.left_out]
+    args = {name: _unpacked(value) for name, value in flags.items() if name not in hidden}
+    notes += [
+        f"--{name} names a path, which must exist in the container: see run.mounts"
+        for name, value in {"model": model, **args}.items()
+        if str(value).startswith(("./", "../", "~/", "/")) and not command.run.get("mounts")
+    ]
     speculative = args.pop(argv.SPECULATIVE, None)
+    env = {name: value for name, value in command.env.items() if name not in secrets}
+    by_name = {
+        "secrets": secrets and list(dict.fromkeys([*_SECRET_VARIABLES.values(), *secrets])),
+        "host_env": [name for name, value in env.items() if value is None],
+    }
     values = {
-        "env": {name: value for name, value in env.items() if name not in secrets},
+        "base": command.base,
+        "env": {name: value for name, value in env.items() if value is not None},
         "serve": _filled({"model": model, "args": args, "speculative": speculative}),
-        "run": secrets and {"secrets": list(dict.fromkeys(["HF_TOKEN", "VLLM_API_KEY", *secrets]))},
+        "run": command.run | _filled(by_name),
     }
     return _filled(values)
 

@@ -112,10 +112,7 @@ def _download(url: str, link: str) -> bytes:
 def _compare(original: Path, edited: Path) -> bytes:
     """Both are checkouts or site-packages, or both are a package's own folder."""
     before, after = _files(original), _files(edited)
-    prefix = ""
-    if "__init__.py" in after:
-        names = [re.match(r"\w*", each.resolve().name) for each in (edited, original)]
-        prefix = min((name[0] for name in names if name), key=len) + "/"
+    prefix = f"{_package_name(original, edited)}/" if "__init__.py" in after else ""
     diffs = []
     for name in sorted(before.keys() | after.keys()):
         if (
@@ -135,6 +132,18 @@ def _compare(original: Path, edited: Path) -> bytes:
     if not diffs:
         raise BadInput(f"{original} and {edited} hold the same files")
     return to_bytes("".join(diffs))
+
+
+def _package_name(original: Path, edited: Path) -> str:
+    if (edited / "envs.py").is_file() and (edited / "sampling_params.py").is_file():
+        return "vllm"
+    shorter, longer = sorted((original.resolve().name, edited.resolve().name), key=len)
+    if shorter.isidentifier() and longer.startswith(shorter):  # as with yue2 and yue2.orig
+        return shorter
+    raise BadInput(
+        f"cannot tell which package {edited} is; give each copy the package's name, as in "
+        "a/NAME and b/NAME"
+    )
 
 
 def _files(root: Path) -> dict[str, Path]:

@@ -58,7 +58,13 @@ def create(
         re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", model.rstrip("/").rpartition("/")[2].lower())
     )
     target = (name or (from_model[:100] if command else "example") or "model").lower()
+    base = base or values.get("base")
     recipe = _recipe(values, normal_base(base or _DEFAULT_BASE))
+    if not re.search(r"(?m)^(extends|  gpus|  devices):", recipe):
+        notes.append(
+            "the recipe passes no accelerator; add `run: {gpus: true, resource: nvidia.com/gpu}`, "
+            f"or extend {' or '.join(_FRAGMENTS.values())}"
+        )
     _require_loadable(target, recipe)
     if (root / "recipes").is_dir() and target in Project(root).targets:
         raise BadInput(f"{shown(Project(root).targets[target])} exists; choose another --name")
@@ -88,7 +94,12 @@ def _recipe(values: dict[str, Any], base: str) -> str:
         **({"extends": fragment} if fragment else {}),
     }
     run = (_NVIDIA if "vllm/vllm-openai:" in base else {}) | values.get("run", {})
-    recipe = head | {"base": base} | values | ({"run": run} if run else {})
+    recipe = (
+        head
+        | {"base": base}
+        | {key: values[key] for key in values if key != "base"}
+        | ({"run": run} if run else {})
+    )
     return json_schema.pointer("recipe", 1) + yaml_file.dump(recipe)
 
 

@@ -19,7 +19,7 @@ from vllm_images.sources.image import Base, layer_listings, open_base
 
 _OTHER_BASE = (
     "Name another base with BASE=... (--base), or see the whole job on a stand-in base with "
-    "`make demo`."
+    "`make demo` in a checkout of vllm-images."
 )
 _GONE = (
     "The lock pins a digest that is gone. `vllm-images lock --update` takes what the tag is now; "

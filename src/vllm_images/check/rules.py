@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from vllm_images.catalog.recipe_schema import Run
-from vllm_images.check.problems import ERROR, Problem
+from vllm_images.check.problems import ERROR, WARNING, Problem
 from vllm_images.runtime.argv import SPECULATIVE
 
 _NEED_A_DRAFT = ("eagle", "eagle3", "dflash", "draft_model", "medusa", "mlp_speculator")
@@ -30,6 +31,13 @@ def broken_rules(flags: Mapping[str, Any], run: Run) -> Iterator[Problem]:
         yield Problem(ERROR, f"--{next(iter(sizes))}", message)
     if flags.get("enable-auto-tool-choice") is True and "tool-call-parser" not in flags:
         yield Problem(ERROR, "--enable-auto-tool-choice", "needs --tool-call-parser")
+
+
+def unexpanded(env: Mapping[str, str]) -> Iterator[Problem]:
+    for name, value in env.items():
+        if re.search(rf"\$\{{?{name}\b", value):
+            advice = "write the whole value, or extend it in a serve.source script"
+            yield Problem(WARNING, name, f"${name} is not expanded; {advice}")
 
 
 def _speculation(config: Mapping[str, Any]) -> Iterator[Problem]:

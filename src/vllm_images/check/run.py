@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vllm_images.check.outline import make_outline
 from vllm_images.check.problems import ERROR, UNCHECKED, Problem
-from vllm_images.check.rules import broken_rules
+from vllm_images.check.rules import broken_rules, unexpanded
 from vllm_images.check.settings import Checker
 from vllm_images.check.surface import Surface
 from vllm_images.check.symbols import Outliner, Symbols
@@ -67,6 +67,7 @@ def _problems(
     plan: Plan, source: Source, tree: Tree, outliner: Outliner, unseen: str
 ) -> Iterator[Problem]:
     recipe = plan.recipe
+    yield from unexpanded(plan.env)
     if recipe.values.command:
         return
     yield from broken_rules(recipe.flags, recipe.values.run)

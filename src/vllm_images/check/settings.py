@@ -11,7 +11,7 @@ from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
 from vllm_images.check.surface import Flag, Surface
 from vllm_images.check.symbols import Hints, Symbol
 from vllm_images.errors import nearest, suggestion
-from vllm_images.runtime.argv import SPECULATIVE
+from vllm_images.runtime.argv import ALIASES, SPECULATIVE
 
 _TYPO = 0.75  # this alike to a known name, and it is a slip rather than something new
 _PARSER_PLUGIN_FLAGS = {
@@ -52,6 +52,8 @@ class Checker:
         if len(longer) == 1:
             return Problem(WARNING, subject, f"works only as an abbreviation; write {longer[0]}")
         message = f"no such flag{suggestion(subject, known)}"
+        if f"-{name}" in ALIASES:
+            message = f"no such flag; did you mean -{name}, which is --{ALIASES[f'-{name}']}?"
         if not self.surface.complete:
             return Problem(UNCHECKED, subject, f"{message} (some flags here could not be read)")
         return self._refusal(subject, message, name, not nearest(subject, known, _TYPO))

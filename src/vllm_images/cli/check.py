@@ -75,6 +75,9 @@ def check_plans(
             ]
 
         found = in_parallel(column, columns or [sources.image], _PARALLEL_SOURCES)
+    for first, *_ in filter(None, found):
+        if not any(map(first.source.tree.has_package, sources.packages)):
+            raise BadInput(f"{first.source.label} holds no vllm, so nothing could be checked")
     return [result for row in zip(*found, strict=True) for result in row]
 
 

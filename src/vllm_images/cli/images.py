@@ -38,7 +38,7 @@ def image_to_run(
         else f"there is no image of {plan.name} here"
     )
     raise Failure(
-        f"{state}; build it with `make image TARGET={plan.name}`, or name one with --image"
+        f"{state}; build it with `vllm-images build {plan.name}`, or name one with --image"
     )
 
 
@@ -48,9 +48,12 @@ def pull_published(
     tags = plan.locked_tags(repository)
     reference = Reference.parse(tags[0])
     advice = (
-        f"Publish it with `make image TARGET={plan.name} PUSH=1`, or build it here without PUSH."
+        f"Publish it with `vllm-images build {plan.name} --push`, or build it here without --push."
     )
     remote = Repository(reference).find_image(None)
+    if remote is None and any_plan:
+        tags, reference = tags[-1:], Reference.parse(tags[-1])
+        remote = Repository(reference).find_image(None)
     if remote is None:
         raise Failure(f"{reference} is not published. {advice}")
     if not _is_of_recipe(workspace, plan, remote.settings.get("Labels") or {}, remote.platform):

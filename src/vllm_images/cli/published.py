@@ -66,11 +66,19 @@ def promote(
 
 def inspect(
     context: typer.Context,
-    image: Annotated[str, typer.Argument(help="In the engine, in a registry, or oci:PATH.")],
+    image: Annotated[
+        str, typer.Argument(help="In the engine or a registry, oci:PATH, or a target.")
+    ],
+    registry: Registry = None,
     as_json: AsJson = False,
 ) -> None:
     """Show how an image differs from its base. Only its last layers are read."""
-    labels, platform, record = _read(context.obj, image)
+    workspace: Workspace = context.obj
+    if image.lower() in workspace.project.targets:
+        image = f"{workspace.repository(registry)}:{image.lower()}"
+        if not workspace.has_registry(registry) and not LocalImage.find(Engine(), image):
+            raise Failure(f"there is no {image} here, and no registry to look in")
+    labels, platform, record = _read(workspace, image)
     if record is None:
         raise BadInput(f"{image} was not built by vllm-images: it has no record of patches")
     found: dict[str, Any] = {

@@ -84,7 +84,8 @@ def _search(part: Part, lines: list[str]) -> list[Span]:
     found = []
     for hunk in part["hunks"]:
         anchors, results = _spans(hunk, "old", lines), _spans(hunk, "new", lines)
-        found.append(span_to_replace(anchors, results, path, text, "".join(hunk["old"])))
+        old, new = "".join(hunk["old"]), "".join(hunk["new"])
+        found.append(span_to_replace(anchors, results, path, text, old, new))
     spans = [span for span in found if span]
     if spans and len(spans) < len(found):
         raise Drift(f"{path} already has hunk {found.index(None) + 1}, but not all the others")

@@ -75,7 +75,7 @@ def serving_python(filesystem: Filesystem, env: Environment) -> tuple[str | None
         return command, python, True
     on_path = programs(filesystem, env, "python3")
     if not on_path:
-        raise LocateError("the base has no python3 on its PATH")
+        raise LocateError(f"there is no python3 on PATH={env.get('PATH', '')}")
     return command, on_path[0], command is None
 
 

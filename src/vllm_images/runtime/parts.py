@@ -25,7 +25,7 @@ def edit(part: Part, tree: Tree) -> Changes:
     text = read_text(path, tree)
     if uses_crlf(text) and "\r" not in find:
         find, replace = find.replace("\n", "\r\n"), replace.replace("\n", "\r\n")
-    span = span_to_replace(_spans(text, find), _spans(text, replace), path, text, find)
+    span = span_to_replace(_spans(text, find), _spans(text, replace), path, text, find, replace)
     return {path: to_bytes(text[: span[0]] + replace + text[span[1] :])} if span else {}
 
 
@@ -45,7 +45,7 @@ def whole_file(part: Part, tree: Tree) -> Changes:
 
 
 def span_to_replace(
-    anchors: list[Span], results: list[Span], path: str, text: str, expected: str
+    anchors: list[Span], results: list[Span], path: str, text: str, old: str, new: str
 ) -> Span | None:
     """The anchor's one place, or None if the result occurs once with no anchor outside it."""
     if len(results) == 1 and all(results[0][0] <= a and b <= results[0][1] for a, b in anchors):
@@ -53,9 +53,20 @@ def span_to_replace(
     if len(anchors) == 1:
         return anchors[0]
     if anchors:
-        first_line = expected.strip().partition("\n")[0]
+        first_line = old.strip().partition("\n")[0]
         raise Drift(f"{path} has the anchor {len(anchors)} times, not once: {first_line}")
-    raise Drift(f"{path} lacks the anchor; nearest:\n{nearest_source(path, text, expected)}")
+    added = (
+        {line.strip() for line in new.split("\n")}
+        - {line.strip() for line in old.split("\n")}
+        - {""}
+    )
+    if added and all(line in text for line in added):
+        raise Drift(
+            f"{path} has the added lines among others, so the fix may have landed. If so, retire "
+            "the patch or give it `fixed_when`. Nearest to the "
+            f"result:\n{nearest_source(path, text, new)}"
+        )
+    raise Drift(f"{path} lacks the anchor; nearest:\n{nearest_source(path, text, old)}")
 
 
 def read_text(path: str, tree: Tree) -> str:

@@ -24,7 +24,8 @@ class Directory:
 
     def has_package(self, name: str) -> bool | None:
         root = self._root(name)
-        return True if root and (root / "__init__.py").is_file() else None
+        # A checkout's top has the package's name too, but is not the package.
+        return True if root and not (root / "pyproject.toml").is_file() else None
 
     def version(self, distribution: str) -> str | None:
         return self.versions.get(distribution)
