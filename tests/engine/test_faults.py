@@ -127,19 +127,16 @@ def test_a_registry_that_dies_during_a_push_leaves_the_moving_tag_alone(setting,
     setting.build(registry)
     before, dead = digest_of_tag(setting.moving), threading.Event()
 
-    def answer(request):
-        if dead.is_set():
-            # The engine retries a silent registry for a minute, and a refusal not at all.
-            return (
-                request.reply(403, b'{"errors": [{"code": "DENIED", "message": "gone"}]}')
-                if builder == "docker"
-                else None
-            )
+    def forward(request):
         request.reply(*request.ask(registry))
-        return dead.set() if request.command == "PUT" else None
 
-    with serving(answer) as source, serving(answer) as destination:
-        source.answer = lambda request: request.reply(*request.ask(registry))
+    def die_after_one_blob(request):
+        if not dead.is_set():
+            forward(request)
+        if request.command == "PUT":
+            dead.set()
+
+    with serving(forward) as source, serving(die_after_one_blob) as destination:
         log = setting.build(source.address, destination.address, builder, code=3)
     assert ("could not push" if builder == "docker" else "gave up after") in log
     assert digest_of_tag(setting.moving) == before

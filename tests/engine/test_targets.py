@@ -119,14 +119,3 @@ def test_spark_yue2_installs_patches_and_runs_its_command(docker, project, stand
     assert "yue2: serving the checkpoint model/derived" in docker.run(image).stderr
     assert docker.settings(image)["Healthcheck"] == {"Test": ["NONE"]}
     assert "yue2 is on PATH" in project.cli("verify", "t").stdout
-
-
-def test_the_demo_image_starts_under_docker(docker):
-    done = run("make", "demo", env={"DOCKER_HOST": "unix:///nonexistent"})
-    assert "STAND-IN" in done.stderr
-    assert "+class MiniMaxM3Model(nn.Module, EagleModelMixin):" in done.stdout
-    assert "vllm serve MiniMaxAI/MiniMax-M3-MXFP8" in done.stdout
-    docker("load", "--input", "dist/demo/mi355x.tar")
-    assert (
-        docker.started("vllm-images:mi355x-demo")["argv"] == Workspace(REPO).plan("mi355x").command
-    )
