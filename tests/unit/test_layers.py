@@ -1,5 +1,6 @@
 import contextlib
 import gzip
+import io
 import os
 import tarfile
 
@@ -13,11 +14,12 @@ from tests.support.project import TOOL, run
 from tests.support.tars import tar_of
 from vllm_images.cache import Cache
 from vllm_images.errors import BadInput, Failure
-from vllm_images.oci import entries
+from vllm_images.oci import tar_reader
 from vllm_images.oci.image import LAYER, digest_of
 from vllm_images.oci.listing import Listing
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.stack import Stack
+from vllm_images.oci.streams import Reader
 
 GOOD = tar_of(
     [
@@ -57,6 +59,38 @@ def test_compressions_and_links(tmp_path, pack, keep):
     assert [stack.read(path) for path in ("/a/f", "/l/f", "/h", "/none")] == [b"one"] * 3 + [None]
 
 
+@given(
+    st.sampled_from([tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]),
+    st.lists(
+        st.tuples(
+            st.text("aé/ =\n", min_size=1, max_size=300),
+            st.sampled_from([0, 1000, 1 << 30]),
+            st.binary(max_size=600),
+            st.booleans(),
+        )
+    ),
+)
+def test_our_tar_reader_reads_what_tarfile_writes(form, members):
+    written, buffer = [], io.BytesIO()
+    with tarfile.open(
+        fileobj=buffer, mode="w", format=form, pax_headers={"comment": "global"}
+    ) as tar:
+        for name, uid, data, is_link in members:
+            info = tarfile.TarInfo(f"x{name}x")
+            info.uid, info.mtime, info.size = uid, uid + 0.5, 0 if is_link else len(data)
+            info.type, info.linkname = (tarfile.SYMTYPE, name) if is_link else (tarfile.REGTYPE, "")
+            with contextlib.suppress(ValueError):  # too much for this format
+                tar.addfile(info, io.BytesIO(data))
+                written.append((info.name, uid, uid, info.linkname, data[: info.size]))
+    whole = buffer.getvalue()
+    reader = Reader(whole[at : at + 700] for at in range(0, len(whole), 700))
+    read = [
+        (h.name, h.uid, h.mtime, h.link, tar_reader.content(reader, h))
+        for h in tar_reader.headers(reader)
+    ]
+    assert read == written
+
+
 def test_a_link_loop_and_a_link_above_the_root_lead_nowhere(tmp_path):
     stack = stack_of(
         tmp_path, tar_of([("symlink", "a", "a"), ("symlink", "up", "../../../etc/passwd")])
@@ -78,7 +112,7 @@ def test_no_entry_writes_outside_the_cache(tmp_path):
 
 
 def test_too_many_entries_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(entries, "MAX_ENTRIES", 3)
+    monkeypatch.setattr(tar_reader, "MAX_ENTRIES", 3)
     with pytest.raises(BadInput, match="limit of 3 entries"):
         stack_of(tmp_path, GOOD).listdir("/")
 

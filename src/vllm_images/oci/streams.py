@@ -11,7 +11,6 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_READ_AHEAD = 4
 _worker = threading.local()
 
 
@@ -25,6 +24,9 @@ class Reader:
         self._position = 0
 
     def read(self, size: int) -> bytes:
+        if self._at + size <= len(self._chunk):
+            self._advance(size)
+            return self._chunk[self._at - size : self._at]
         parts = []
         while size > 0 and self._fill():
             parts.append(self._chunk[self._at : self._at + size])
@@ -58,9 +60,9 @@ class Reader:
         return count
 
 
-def read_ahead(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
+def read_ahead(chunks: Iterable[bytes], depth: int) -> Generator[bytes, None, None]:
     """Produce on another thread. Sockets, hashes and inflating all release the GIL."""
-    ready: queue.Queue[bytes | Exception | None] = queue.Queue(_READ_AHEAD)
+    ready: queue.Queue[bytes | Exception | None] = queue.Queue(depth)
     abandoned = threading.Event()
 
     def produce() -> None:

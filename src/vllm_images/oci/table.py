@@ -11,6 +11,7 @@ from typing import NamedTuple
 WHITEOUT_PREFIX = ".wh."
 MAX_LINK_HOPS = 40
 SCHEMA = """
+PRAGMA page_size = 32768;
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 CREATE TABLE entries (folder, name, kind, mode, uid, gid, mtime, link, xattrs, number, opaque,
@@ -48,8 +49,8 @@ def follow(path: str, link_at: Callable[[str], str | None]) -> str:
 
 
 def row_key(path: str) -> tuple[bytes, bytes]:
-    folder, name = split(os.fsencode(path))
-    return folder, name
+    folder, _, name = os.fsencode(path).rpartition(b"/")
+    return folder or b"/", name
 
 
 def select(database: sqlite3.Connection, path: str) -> Entry | None:

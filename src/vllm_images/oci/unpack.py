@@ -6,7 +6,6 @@ import json
 import os
 import sqlite3
 import stat
-import tarfile
 from collections.abc import Callable
 from posixpath import join, normpath, split
 
@@ -14,6 +13,7 @@ from isal import isal_zlib
 
 from vllm_images.errors import BadInput
 from vllm_images.oci.table import WHITEOUT_PREFIX, Entry, follow, row_key, select
+from vllm_images.oci.tar_reader import Header
 
 _OPAQUE = ".wh..wh..opq"
 _MAX_KEPT_BYTES = 1 << 30
@@ -31,7 +31,7 @@ class Unpacker:
         self.number = self.kept = 0
         self.put("/", Entry("dir"))
 
-    def add(self, path: str, member: tarfile.TarInfo, read: Callable[[], bytes]) -> None:
+    def add(self, path: str, member: Header, read: Callable[[], bytes]) -> None:
         self.number += 1
         folder, name = split(path)
         folder = self.make_folder(folder)
@@ -40,27 +40,26 @@ class Unpacker:
             self.make_opaque(folder)
         elif name.startswith(WHITEOUT_PREFIX):
             self.white_out(join(folder, name.removeprefix(WHITEOUT_PREFIX)))
-        elif member.islnk():
+        elif member.kind == "hardlink":
             self.put(path, self.linked(member))
         else:
-            kind = "dir" if member.isdir() else "symlink" if member.issym() else "other"
-            self.put(path, _entry("file" if member.isreg() else kind, member, self.number))
-            if member.isreg() and self.keep(path, self.number):
+            self.put(path, _entry(member, self.number))
+            if member.kind == "file" and self.keep(path, self.number):
                 self.store(read())
 
-    def linked(self, member: tarfile.TarInfo) -> Entry:
-        folder, name = split(normpath("/" + member.linkname.lstrip("/")))
+    def linked(self, member: Header) -> Entry:
+        folder, name = split(normpath("/" + member.link.lstrip("/")))
         target = join(self.resolved(folder), name)
         found = select(self.database, target)
         if found and found.kind not in ("dir", "whiteout"):
             return found
-        return _entry("hardlink", member, -1)._replace(link=target)
+        return _entry(member, -1)._replace(link=target)
 
     def store(self, content: bytes) -> None:
         self.kept += len(content)
         if self.kept > _MAX_KEPT_BYTES:
             raise BadInput(f"its source files are over the limit of {_MAX_KEPT_BYTES >> 30} GB")
-        packed = isal_zlib.compress(content, 1)
+        packed = isal_zlib.compress(content, 0)
         self.database.execute("INSERT INTO contents VALUES (?, ?)", (self.number, packed))
 
     def white_out(self, path: str) -> None:
@@ -102,7 +101,7 @@ class Unpacker:
             self.remove_below(path)
         if entry.kind == "symlink":
             self.links[path] = entry.link
-        row = (*row_key(path), *entry._replace(link=os.fsencode(entry.link)))  # type: ignore[arg-type]
+        row = (*row_key(path), *entry[:5], os.fsencode(entry.link), *entry[6:])
         self.database.execute("INSERT OR REPLACE INTO entries VALUES (?,?,?,?,?,?,?,?,?,?,?)", row)
 
     def remove_below(self, folder: str) -> None:
@@ -119,7 +118,7 @@ class Unpacker:
             self.database.execute("DELETE FROM entries WHERE folder = ?", key)
 
 
-def _entry(kind: str, member: tarfile.TarInfo, number: int) -> Entry:
-    xattrs = {key: value for key, value in member.pax_headers.items() if ".xattr." in key}
-    numbers = (member.mode & 0o7777, member.uid, member.gid, int(member.mtime))
-    return Entry(kind, *numbers, member.linkname, json.dumps(xattrs) if xattrs else "", number)
+def _entry(member: Header, number: int) -> Entry:
+    xattrs = {key: value for key, value in member.extended.items() if ".xattr." in key}
+    status = (member.mode, member.uid, member.gid, member.mtime)
+    return Entry(member.kind, *status, member.link, json.dumps(xattrs) if xattrs else "", number)
