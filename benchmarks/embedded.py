@@ -66,11 +66,13 @@ def main(folder: Path, host: str) -> bool:
     first = project.embedded("first")
     project.lock()
     colds = [project.embedded(f"locked{number}") for number in range(3)]
-    locked = statistics.median(each.seconds for each in colds)
     read = max(each.received for each in colds)
     small = Project(folder / "tenth", tenth, host).embedded("first")
     cold = project.docker().seconds
     os.sync()
+    # On both sides of Docker's one cold run, as a machine's speed drifts.
+    colds += [project.embedded(f"locked{number}") for number in range(3, 7)]
+    locked = statistics.median(each.seconds for each in colds)
     docker, warm, floor = medians(
         7, project.docker, lambda: project.embedded("locked0"), lambda: _crane(folder, base, host)
     )

@@ -65,18 +65,26 @@ def publish_bases(folder: Path, host: str) -> tuple[Base, Base]:
         if path.startswith((f"{site}/torch", f"{site}/triton"))
     }
     below = {path: item for path, item in files.items() if path not in own and path not in above}
-    # vLLM's own layer is most of a tenth already; small files make up the rest.
-    few = dict([each for each in below.items() if _size(each[1]) < 1 << 20][::10])
+    few_below, few_above = _sample(below), _sample(above)
     vllm, bases = standins.layer(own), []
     for name, layers, held in (
         ("large", [standins.layer(below), vllm, standins.layer(above)], files),
-        ("tenth", [standins.layer(few), vllm], few | own),
+        (
+            "tenth",
+            [standins.layer(few_below), vllm, standins.layer(few_above)],
+            few_below | own | few_above,
+        ),
     ):
         image = open_layout(standins.base(*layers), folder, None)
         push(image, Reference.parse(f"{host}/bases/{name}:1"))
         packed = sum(layer.size for layer in image.layers)
         bases.append(Base(f"{host}/bases/{name}:1", packed, sum(map(_size, held.values()))))
     return bases[0], bases[1]
+
+
+def _sample(files: dict[str, Item]) -> dict[str, Item]:
+    """vLLM's own layer is most of a tenth already, so only small files go with it."""
+    return dict([each for each in files.items() if _size(each[1]) < 1 << 20][::10])
 
 
 def _size(item: Item) -> int:

@@ -18,8 +18,8 @@ from vllm_images.oci.streams import Reader, read_ahead, stop_if_cancelled
 from vllm_images.oci.tar_reader import Header, content, headers
 
 MAX_PATH = 4096
-_INFLATED_AHEAD = 12  # chunks: enough to keep inflating through a run of small files
-_DAMAGE: tuple[type[Exception], ...] = (
+_INFLATED_AHEAD = 8  # chunks: enough to keep inflating through a run of small files
+_DAMAGE: tuple[Any, ...] = (
     EOFError,
     ValueError,
     OverflowError,
