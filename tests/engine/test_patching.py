@@ -54,11 +54,11 @@ def test_p6_an_editable_install_is_found_from_its_checkouts_parent(
 ):
     site = standins.system.site
     pointer = (
-        {f"{site}/vllm.pth": "/work/vllm\n"}
+        {f"{site}/vllm.pth": "/checkouts/vllm\n"}
         if style == "pth"
-        else editable_by_finder(site, "vllm", "/work/vllm/vllm")
+        else editable_by_finder(site, "vllm", "/checkouts/vllm/vllm")
     )
-    fix(standins.base(package("/work/vllm") | pointer, WorkingDir="/work"))
+    fix(standins.base(package("/checkouts/vllm") | pointer, WorkingDir="/checkouts"))
     image, _ = build_both(docker, project)
     assert docker.run(image, "python3", "-I", "-c", VALUE).stdout == "new\n"
 
@@ -131,8 +131,8 @@ def test_a_recipes_pythonpath_decides_which_copy_is_patched(docker, project, fix
 
 
 def test_an_empty_pythonpath_entry_means_the_working_directory(docker, project, fix, standins):
-    files = package(standins.system.site) | package("/work")
-    fix(standins.base(files, WorkingDir="/work"), env={"PYTHONPATH": "/opt/x:"})
+    files = package(standins.system.site) | package("/checkouts")
+    fix(standins.base(files, WorkingDir="/checkouts"), env={"PYTHONPATH": "/opt/x:"})
     assert docker.python(build_both(docker, project)[0], VALUE) == "new"
 
 

@@ -49,13 +49,10 @@ def verify(
         raise BadInput(f"{plan.name} runs a command, not a server; leave out --serve")
     if arguments and not serve:
         raise BadInput("flags after -- are for the server; add --serve")
-    if (network or plan.recipe.values.run.network) == "host" and serve:
-        # On the host's network, another server on the usual port could answer for this one.
-        arguments = (
-            arguments
-            if any(each.startswith("--port") for each in arguments)
-            else [*arguments, "--port", _free_port()]
-        )
+    shares_ports = serve and (network or plan.recipe.values.run.network) == "host"
+    if shares_ports and not any(each.startswith("--port") for each in arguments):
+        # Or another server on the usual port could answer for this one.
+        arguments = [*arguments, "--port", _free_port()]
     service = make_service(plan, "", arguments, env or [], mounts or [], network)
     engine, cache = Engine(), cache_folder(service, model_cache)
     if serve:

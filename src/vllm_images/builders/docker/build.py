@@ -13,7 +13,7 @@ from vllm_images.builders import bases
 from vllm_images.builders.docker.engine import Engine, Event, failure_in
 from vllm_images.builders.docker.local import LocalImage
 from vllm_images.builders.job import Job
-from vllm_images.errors import Failure, Unreachable
+from vllm_images.errors import Failure, NotFound, Unreachable
 from vllm_images.oci.archive import archive_chunks
 from vllm_images.oci.image import Image
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
@@ -41,7 +41,7 @@ def find_base(engine: Engine, job: Job) -> DockerBase:
         return DockerBase(local.id, local=local)
     try:
         remote = bases.open_base_image(plan, job.root, job.cache)
-    except Unreachable as error:
+    except (NotFound, Unreachable) as error:
         try:  # the engine may have a mirror or a certificate that we lack
             source = Reference.parse(plan.source)
             local = LocalImage(engine, engine.pull(source, plan.platform, job.report))
