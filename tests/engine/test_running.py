@@ -151,7 +151,8 @@ def test_verify_serve_fails_with_the_last_lines_and_leaves_no_container(
 
 def test_verify_serve_stops_its_container_when_it_is_terminated(docker, built, tmp_path):
     def running():
-        return docker("ps", "--all", "--quiet", "--filter", f"ancestor={built.image}").stdout
+        ours = ["--filter", f"ancestor={built.image}", "--filter", "name=vllm-images-verify"]
+        return docker("ps", "--all", "--quiet", *ours).stdout
 
     # The stand-in listens on 127.0.0.1, so this host never becomes healthy.
     arguments = [
@@ -171,8 +172,10 @@ def test_verify_serve_stops_its_container_when_it_is_terminated(docker, built, t
         in built.cli(*arguments[:3], "--timeout", 1, *arguments[3:], code=1).stdout
     )
     with subprocess.Popen([*TOOL, *arguments], cwd=built.root) as process:
-        eventually(lambda: running() and docker("logs", running().strip()).stdout)
-        process.terminate()
+        try:
+            eventually(lambda: running() and docker("logs", running().strip()).stdout)
+        finally:
+            process.terminate()
     assert (process.returncode, running()) == (143, "")
 
 

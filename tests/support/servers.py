@@ -37,7 +37,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def ask(self, address, without=()):
         """What the real server at `address` answers to this request."""
         dropped = ("Transfer-Encoding", "Content-Length", "Authorization", *without)
-        headers = {name: value for name, value in self.headers.items() if name not in dropped}
+        names = (name for name in self.headers if name not in dropped)
+        headers = {name: ", ".join(self.headers.get_all(name)) for name in names}
         connection = http.client.HTTPConnection(address)
         connection.request(self.command, self.path, self.body(), headers)
         with connection.getresponse() as answer:
