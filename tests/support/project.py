@@ -27,7 +27,11 @@ def run(*command, code=0, env=None, cwd=REPO, stdin=""):
         capture_output=True,
         text=True,
         cwd=cwd,
-        env={k: v for k, v in (os.environ | (env or {})).items() if not k.startswith("MAKE")},
+        env={
+            k: v
+            for k, v in (os.environ | (env or {})).items()
+            if not k.startswith(("MAKE", "ARGS"))
+        },
         timeout=1500,
     )
     assert code is None or done.returncode == code, done.stdout + done.stderr
