@@ -5,6 +5,7 @@ import pty
 import socket
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,8 @@ from ci.standins import PLATFORM
 from tests.fixtures.bases import package
 from tests.fixtures.registry import digest_of_tag
 from tests.support.project import AWKWARD, NO_ENGINE, NOWHERE, TOOL, need, run
+from vllm_images.builders.docker.build import find_base
+from vllm_images.errors import NotFound
 
 FOREIGN = "linux/s390x"
 
@@ -60,6 +63,13 @@ def test_no_such_base_and_an_unreachable_one(project, builder, registry):
     project.recipe(base=f"{NOWHERE}/base:1")
     log = project.cli("build", "t", "--builder", builder, code=3).stderr
     assert "cannot reach" in log and "BASE=" in log and "make demo" in log
+
+
+def test_a_missing_layout_is_not_looked_for_in_a_registry(project):
+    project.recipe(base="oci:missing")  # which would also parse as the Docker Hub image oci
+    job = SimpleNamespace(plan=project.plan(), root=project.root, cache=None, report=None)
+    with pytest.raises(NotFound, match="not a folder with an OCI layout"):
+        find_base(None, job)  # with no engine, so that any use of one fails
 
 
 def test_a_foreign_platform_with_no_emulation(docker, project, standins):

@@ -32,8 +32,10 @@ class DockerBase:
 
 def find_base(engine: Engine, job: Job) -> DockerBase:
     plan = job.plan
-    is_layout = plan.base.startswith(LAYOUT_PREFIX)
-    local = None if is_layout else LocalImage.find(engine, plan.source)
+    if plan.base.startswith(LAYOUT_PREFIX):  # neither the engine nor a registry knows this name
+        layout = bases.open_base_image(plan, job.root, job.cache)
+        return DockerBase(layout.digest, layout)
+    local = LocalImage.find(engine, plan.source)
     if local and plan.pin:
         return DockerBase(plan.pin.digest, local=local)
     if local and not local.digest_in(plan.source):
