@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.project import ProjectFolder
 
 pytest.register_assert_rewrite("tests.support.parity")
-pytest_plugins = ["tests.fixtures.bases", "tests.fixtures.engine", "tests.fixtures.registry"]
+pytest_plugins = [f"tests.fixtures.{name}" for name in ("bases", "engine", "registry", "release")]
 
 settings.register_profile(
     "seeded",

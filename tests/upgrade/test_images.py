@@ -1,0 +1,113 @@
+"""Images that the first release published, and projects with its kind of template."""
+
+import json
+
+import pytest
+
+from tests.support.project import NO_ENGINE, ProjectFolder
+from tests.upgrade.test_interface import shape
+
+SERVE = {
+    "model": "org/model",
+    "args": {"tensor-parallel-size": 2, "enable-prefix-caching": True},
+    "speculative": {"method": "ngram", "num_speculative_tokens": 3},
+}
+EXTENDING = """\
+{% extends "Dockerfile.j2" %}
+{% block before_patches %}
+RUN echo {{ target }} {{ patch_names | join }} > /own
+{% endblock %}
+{% block final %}
+LABEL own.digest="$BASE_DIGEST"
+{% endblock %}
+"""
+
+
+def write_project(project, base, registry, **more):
+    project.write("vllm-images.yaml", f"name: {project.name}\nregistry: {registry}\n")
+    project.edit("fix", "'old'", "'new'")
+    usual = {"base": base, "patches": "fix", "serve": SERVE, "run": {"network": "none"}}
+    project.recipe(**usual | more)
+
+
+@pytest.fixture(scope="module")
+def published(docker, release, registry, published_base, tmp_path_factory):
+    project = ProjectFolder(tmp_path_factory.mktemp("published"))
+    write_project(project, published_base, registry)
+    release.cli(project, "lock")
+    project.then = release.cli(project, "build", "t", "--builder", "embedded", "--push").stdout
+    project.then = project.then.split()[0]
+    docker("pull", project.then)
+    project.now = project.build("--builder", "embedded", "--tag", f"{project.name}:now")["tags"][0]
+    return project
+
+
+def test_inspect_check_and_verify_read_its_image(release, published):
+    for command, env in (
+        (["inspect", published.then], {}),
+        (["inspect", published.then], NO_ENGINE),
+        (["check", "--against", published.then], {}),
+    ):
+        then = json.loads(release.cli(published, *command, "--json", env=env).stdout)
+        now = published.json(*command, env=env)
+        assert shape(then) <= shape(now)
+        assert then.get("patches") == now.get("patches")
+    assert now["results"][0]["patches"][0]["state"] == "present"
+    verify = ["verify", "t", "--image", published.then]
+    now = published.json(*verify, code=1)  # a stand-in's vLLM has no parser
+    assert shape(json.loads(release.cli(published, *verify, "--json", code=1).stdout)) <= shape(now)
+    assert [each["ok"] for each in now["checks"]] == [True, True, False]
+
+
+def test_the_launcher_keeps_every_option(docker, published):
+    script = """
+    echo 'max-num-seqs: 4' > /tmp/config.yaml
+    try() { /opt/vllm-images/serve --print-command "$@"; echo "exit $?"; }
+    try
+    try --max_model_len 4096 -tp 4 --no-enable-prefix-caching
+    try --speculative-config.num_speculative_tokens 1
+    try --spec-method eagle3 --spec-model org/draft --spec-tokens 2
+    try --unset speculative-config
+    try --unset speculative-config.method
+    try --unset nothing
+    try --config /tmp/config.yaml
+    try other/model
+    try --model other/model
+    try vllm serve other/model
+    try vllm bench latency
+    for step in check confirm; do /opt/vllm-images/patch $step fix; echo "exit $?"; done
+    /opt/vllm-images/probe patches; /opt/vllm-images/health; echo "exit $?"
+    cat /opt/vllm-images/{image.json,record.json,changes.diff}
+    """
+    then, now = (
+        docker.run(image, "bash", "-c", script).stdout for image in (published.then, published.now)
+    )
+    assert then == now and then.count("exit 0") == 13
+
+
+def test_its_image_serves_as_a_base(docker, builder, published, project, registry):
+    write_project(project, published.then, registry)
+    image = project.build("--builder", builder)["tags"][0]
+    assert docker.python(image, "import vllm.a; print(vllm.a.VALUE)") == "new"
+    assert docker.started(image)["argv"] == project.plan().command
+
+
+def test_a_template_that_extends_ours_still_builds(
+    docker, release, project, registry, published_base
+):
+    write_project(project, published_base, registry, template="own.j2")
+    project.write("templates/own.j2", EXTENDING)
+    release.cli(project, "render")
+    built = project.build()
+    assert docker.run(built["tags"][0], "cat", "/own").stdout == "t fix\n"
+    assert docker.settings(built["tags"][0])["Labels"]["own.digest"] == built["base_digest"]
+
+
+def test_an_edited_copy_of_its_template_still_builds(
+    docker, release, project, registry, published_base
+):
+    write_project(project, published_base, registry, env={"A": "1"})
+    copy = (release.source / "templates/Dockerfile.j2").read_text()
+    project.write("templates/Dockerfile.j2", f"{copy}\nENV OWN=1\n")
+    env = docker.started(project.build()["tags"][0])["env"]
+    assert (env["A"], env["OWN"]) == ("1", "1")
