@@ -11,7 +11,7 @@ from benchmarks.measure import TOOL, Goals, medians, metered, run
 from ci import environments
 
 _RELEASES = ["0.27.0", "0.27.1", *(f"0.{minor}.0" for minor in range(28, 36))]
-_PARSER = "from vllm_images.runtime.probe import serve_parser; serve_parser()"
+_PARSER = "from vllm_images.runtime.serving.probe import serve_parser; serve_parser()"
 _EITHER = (0, 1)  # some recipes rightly fail on some releases
 
 

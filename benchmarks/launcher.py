@@ -11,9 +11,9 @@ from pathlib import Path
 from benchmarks.measure import Goals, medians, run
 from vllm_images import atomic
 from vllm_images.cli.workspace import Workspace
-from vllm_images.runtime.locate import Site
+from vllm_images.runtime.locating.survey import Site
+from vllm_images.runtime.patching.record import make_record, record_files
 from vllm_images.runtime.programs import program
-from vllm_images.runtime.record import make_record, record_files
 
 
 def main(folder: Path) -> bool:

@@ -11,7 +11,7 @@ from ci import wheels
 from ci.standins import PLATFORM
 from tests.fixtures.registry import digest_of_tag, publish
 from tests.support.project import REPO, ProjectFolder, after, run
-from vllm_images.runtime.textdiff import file_diff
+from vllm_images.runtime.patching.textdiff import file_diff
 
 COMMAND = """\
 export VLLM_ENGINE_READY_TIMEOUT_S=3600

@@ -11,7 +11,7 @@ from ci.standins import StandIns, editable_by_finder
 from tests.fixtures.bases import package
 from tests.support.parity import build_both
 from tests.support.project import need, write_files
-from vllm_images.runtime.textdiff import file_diff
+from vllm_images.runtime.patching.textdiff import file_diff
 
 VALUE = "import vllm.a; print(vllm.a.VALUE)"
 

@@ -7,8 +7,8 @@ import pytest
 from ci import wheels
 from tests.support.project import REPO, cli
 from vllm_images.cli.workspace import Workspace
-from vllm_images.runtime.engine import judge
-from vllm_images.runtime.tree import Overlay
+from vllm_images.runtime.patching.judge import judge
+from vllm_images.runtime.patching.tree import Overlay
 from vllm_images.sources.directory import Directory
 
 NEAREST = {

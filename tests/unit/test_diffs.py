@@ -8,9 +8,9 @@ from tests.support.project import cli, run, write_files
 from tests.support.servers import serving
 from tests.support.trees import MemoryTree, diff
 from vllm_images.errors import BadInput
-from vllm_images.runtime.engine import judge
-from vllm_images.runtime.textdiff import file_diff
-from vllm_images.runtime.tree import Overlay
+from vllm_images.runtime.patching.judge import judge
+from vllm_images.runtime.patching.textdiff import file_diff
+from vllm_images.runtime.patching.tree import Overlay
 
 HUNK = "@@ -1,3 +1,3 @@\n a = 1\n-b = 2\n+b = 3\n c = 4\n"
 PLAIN = f"--- a/vllm/a.py\n+++ b/vllm/a.py\n{HUNK}"

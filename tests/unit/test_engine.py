@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
 from tests.support.trees import MemoryTree, diff, edits
-from vllm_images.runtime.conditions import holds
-from vllm_images.runtime.engine import judge, judge_stack
-from vllm_images.runtime.locate import Site
-from vllm_images.runtime.record import make_record, report
-from vllm_images.runtime.textdiff import file_diff
-from vllm_images.runtime.tree import Overlay
-from vllm_images.runtime.versions import satisfies
+from vllm_images.runtime.locating.survey import Site
+from vllm_images.runtime.patching.conditions import holds
+from vllm_images.runtime.patching.judge import judge, judge_stack
+from vllm_images.runtime.patching.record import make_record, report
+from vllm_images.runtime.patching.textdiff import file_diff
+from vllm_images.runtime.patching.tree import Overlay
+from vllm_images.runtime.patching.versions import satisfies
 
 GAP = "".join(f"line{n} = 0\n" for n in range(10))
 OLD = f"one = 1\n{GAP}two = 2\n"

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from tests.support.project import AWKWARD, REPO, after, run, write_files
 from vllm_images import atomic
-from vllm_images.runtime.argv import UsageError, override, serve_argv
 from vllm_images.runtime.programs import program
-from vllm_images.runtime.secrecy import masked
+from vllm_images.runtime.serving.argv import UsageError, override, serve_argv
+from vllm_images.runtime.serving.secrecy import masked
 
 SERVE = {
     "model": "org/model",

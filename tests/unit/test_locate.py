@@ -8,9 +8,9 @@ import venv
 import pytest
 
 from tests.support.project import run, write_files
-from vllm_images.runtime.container import write_all
-from vllm_images.runtime.filesystem import Disk
-from vllm_images.runtime.locate import LocateError, survey
+from vllm_images.runtime.locating.filesystem import Disk
+from vllm_images.runtime.locating.survey import LocateError, survey
+from vllm_images.runtime.patching.writing import write_all
 
 SITE = f"lib/python3.{sys.version_info.minor}/site-packages"
 

@@ -116,7 +116,7 @@ def test_changed_since_counts_the_runtime(project):
     run("cp", "-r", REPO / "src", REPO / "templates", project.root)
     project.recipe()
     assert changed(project, project.commit()) == []
-    project.write("src/vllm_images/runtime/launch.py", "# as it was then\n")
+    project.write("src/vllm_images/runtime/serving/launch.py", "# as it was then\n")
     assert changed(project, project.commit()) == ["t"]
 
 

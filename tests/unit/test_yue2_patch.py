@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.project import REPO, run, write_files
 from vllm_images.cli.workspace import Workspace
-from vllm_images.runtime.engine import judge
+from vllm_images.runtime.patching.judge import judge
 from vllm_images.sources.directory import Directory
 
 YUE2 = {

@@ -8,7 +8,7 @@ import pytest
 
 from ci.standins import PLATFORM
 from tests.support.project import NO_ENGINE, REPO, run
-from vllm_images.runtime.textdiff import file_diff
+from vllm_images.runtime.patching.textdiff import file_diff
 
 _LIST_PARAMETERS = """
 import enum, json, typing, typer.main

@@ -11,7 +11,7 @@ from vllm_images.check.outline import make_outline
 from vllm_images.check.settings import Checker
 from vllm_images.check.surface import Surface
 from vllm_images.check.symbols import Symbols
-from vllm_images.runtime.argv import ALIASES
+from vllm_images.runtime.serving.argv import ALIASES
 from vllm_images.sources.directory import Directory
 
 pytestmark = pytest.mark.vllm

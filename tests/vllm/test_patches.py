@@ -7,8 +7,8 @@ import pytest
 from ci import environments, wheels
 from tests.support.project import REPO, run, write_files
 from vllm_images.cli.workspace import Workspace
-from vllm_images.runtime.engine import judge_stack
-from vllm_images.runtime.tree import Overlay
+from vllm_images.runtime.patching.judge import judge_stack
+from vllm_images.runtime.patching.tree import Overlay
 from vllm_images.sources import Combined
 from vllm_images.sources.directory import Directory
 

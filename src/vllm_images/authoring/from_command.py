@@ -10,8 +10,8 @@ from typing import Any
 from vllm_images.authoring.docker_command import DockerCommand, read_docker_run
 from vllm_images.authoring.shell import Word, commands
 from vllm_images.errors import BadInput
-from vllm_images.runtime import argv
-from vllm_images.runtime.secrecy import is_secret
+from vllm_images.runtime.serving import argv
+from vllm_images.runtime.serving.secrecy import is_secret
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _SECRET_VARIABLES = {"hf-token": "HF_TOKEN", "api-key": "VLLM_API_KEY"}

@@ -23,8 +23,8 @@ from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BadInput, NotFound, Unreachable, shown
 from vllm_images.oci.transport import root_cause
 from vllm_images.progress import say
-from vllm_images.runtime.textdiff import file_diff
-from vllm_images.runtime.tree import to_bytes
+from vllm_images.runtime.patching.textdiff import file_diff
+from vllm_images.runtime.patching.tree import to_bytes
 
 _PULL_REQUEST = re.compile(
     r"(.+/(?:pulls?|merge_requests)/\d+)(\.diff|\.patch|/(files|commits|diffs|changes))?/?"

@@ -14,7 +14,7 @@ from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.oci.registry import Repository
 from vllm_images.plan.model import Plan
 from vllm_images.progress import Report
-from vllm_images.runtime.engine import packages_needed
+from vllm_images.runtime.patching.judge import packages_needed
 from vllm_images.sources.image import Base, layer_listings, open_base
 
 _OTHER_BASE = (

@@ -17,11 +17,11 @@ from vllm_images.plan import model
 from vllm_images.plan.model import Plan
 from vllm_images.progress import say
 from vllm_images.runtime import IMAGE_DIR
-from vllm_images.runtime.engine import Record, Verdict, packages_needed
-from vllm_images.runtime.interpreter import DEFAULT_PATH
+from vllm_images.runtime.locating.interpreter import DEFAULT_PATH
+from vllm_images.runtime.patching.judge import Record, Verdict, packages_needed
+from vllm_images.runtime.patching.record import make_record, record_files, report
+from vllm_images.runtime.patching.tree import Changes
 from vllm_images.runtime.programs import program_files
-from vllm_images.runtime.record import make_record, record_files, report
-from vllm_images.runtime.tree import Changes
 from vllm_images.sources.image import Base
 
 _NANOSECONDS = 1_000_000_000

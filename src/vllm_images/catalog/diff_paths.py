@@ -8,7 +8,7 @@ from posixpath import basename
 
 from vllm_images.catalog.diffs import FileDiff
 from vllm_images.catalog.patch_schema import package_path
-from vllm_images.runtime.parts import Part
+from vllm_images.runtime.patching.edits import Part
 
 _NOT_INSTALLED = ("tests", "test", "docs", "doc", "examples", "benchmarks", "tools", "scripts")
 _PACKAGING = ("docker", "requirements")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_images.errors import Where
-from vllm_images.runtime.tree import split_lines
+from vllm_images.runtime.patching.tree import split_lines
 
 _HUNK = re.compile(r"@@ -([0-9]{1,9})(?:,([0-9]{1,9}))? \+([0-9]{1,9})(?:,([0-9]{1,9}))? @@")
 _GIT = re.compile(r'diff --git ("(?:[^"\\]|\\.)*"|.+?) ("(?:[^"\\]|\\.)*"|b/.+|\S+)$')

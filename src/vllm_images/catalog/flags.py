@@ -9,8 +9,8 @@ from typing import Any
 
 from vllm_images.catalog.document import MAX_DEPTH, Node, add_key
 from vllm_images.errors import Where
-from vllm_images.runtime.argv import SPECULATIVE, flag_name
-from vllm_images.runtime.secrecy import is_secret, is_secret_key
+from vllm_images.runtime.serving.argv import SPECULATIVE, flag_name
+from vllm_images.runtime.serving.secrecy import is_secret, is_secret_key
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _BOOLEANS = {

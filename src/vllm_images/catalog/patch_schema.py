@@ -8,7 +8,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from vllm_images.catalog.validation import Line, Prose, Strict, matching, or_single
-from vllm_images.runtime.versions import satisfies
+from vllm_images.runtime.patching.versions import satisfies
 
 KINDS = ("edits", "diff", "files", "plugin", "script")
 

@@ -12,8 +12,8 @@ from vllm_images.catalog.diffs import parse_diff
 from vllm_images.catalog.patch_schema import PatchFile
 from vllm_images.catalog.validation import validate
 from vllm_images.errors import Where
-from vllm_images.runtime.engine import Patch, content_hash
-from vllm_images.runtime.tree import to_text
+from vllm_images.runtime.patching.judge import Patch, content_hash
+from vllm_images.runtime.patching.tree import to_text
 
 _MAX_SCRIPT_FILES = 1000
 

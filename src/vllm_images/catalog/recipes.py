@@ -16,7 +16,7 @@ from vllm_images.catalog.project import Project, yaml_file
 from vllm_images.catalog.recipe_schema import RecipeFile
 from vllm_images.catalog.validation import NAME, NAME_RULE, validate
 from vllm_images.errors import Where, shown, suggestion
-from vllm_images.runtime.secrecy import is_secret
+from vllm_images.runtime.serving.secrecy import is_secret
 
 if TYPE_CHECKING:
     from vllm_images.catalog.patches import LoadedPatch

@@ -15,7 +15,7 @@ BUILTIN_TEMPLATES = "builtin/"
 @dataclass(frozen=True)
 class Toolchain:
     templates: dict[str, tuple[str, Path]]  # text and path, by name
-    runtime: dict[str, bytes]  # modules by file name
+    runtime: dict[str, bytes]  # modules, by path
 
 
 def load_toolchain(project: Project, runtime: Path = PACKAGE / "runtime") -> Toolchain:
@@ -29,5 +29,8 @@ def load_toolchain(project: Project, runtime: Path = PACKAGE / "runtime") -> Too
             if path.suffix in (".j2", ".jinja") and path.is_file():
                 name = prefix + path.relative_to(root / "templates").as_posix()
                 templates[name] = (text.read_text(text.inside(root, path, Where(path, 1))), path)
-    modules = {path.name: text.read_text(path).encode() for path in sorted(runtime.glob("*.py"))}
+    modules = {
+        path.relative_to(runtime).as_posix(): text.read_text(path).encode()
+        for path in runtime.rglob("*.py")
+    }
     return Toolchain(templates, modules)

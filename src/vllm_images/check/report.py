@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from vllm_images.check.problems import ERROR, UNCHECKED, WARNING
 from vllm_images.check.run import Result
-from vllm_images.runtime.record import explain
+from vllm_images.runtime.patching.record import explain
 
 _CUDA_BUILD = (
     "A release's wheel is the CUDA build. The image of the same number for another accelerator "

@@ -9,7 +9,7 @@ from typing import Any
 
 from vllm_images.catalog.recipe_schema import Run
 from vllm_images.check.problems import ERROR, WARNING, Problem
-from vllm_images.runtime.argv import SPECULATIVE
+from vllm_images.runtime.serving.argv import SPECULATIVE
 
 _NEED_A_DRAFT = ("eagle", "eagle3", "dflash", "draft_model", "medusa", "mlp_speculator")
 _SPREAD_ELSEWHERE = ("data-parallel-rank", "data-parallel-size-local", "data-parallel-backend")

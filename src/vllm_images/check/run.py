@@ -12,10 +12,10 @@ from vllm_images.check.settings import Checker
 from vllm_images.check.surface import Surface
 from vllm_images.check.symbols import Outliner, Symbols
 from vllm_images.plan.model import Plan
-from vllm_images.runtime.argv import SPECULATIVE
-from vllm_images.runtime.engine import Verdict, judge_stack
-from vllm_images.runtime.plugins import is_plugin_path
-from vllm_images.runtime.tree import Overlay, Tree
+from vllm_images.runtime import PLUGIN_PREFIX
+from vllm_images.runtime.patching.judge import Verdict, judge_stack
+from vllm_images.runtime.patching.tree import Overlay, Tree
+from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.sources import Source
 
 
@@ -77,7 +77,7 @@ def _problems(
         yield Problem(UNCHECKED, "serve settings", f"cannot be read from this source: {cause}")
         return
     plugin_source = "\n".join(patch.get("plugin", "") for patch in plan.patches)
-    plugins = [name for name in source.plugins if not is_plugin_path(name)]
+    plugins = [name for name in source.plugins if not name.startswith(PLUGIN_PREFIX)]
     checker = Checker(surface, plugins, plugin_source, unseen)
     yield from checker.flags(recipe.flags)
     yield from checker.variables(plan.env)

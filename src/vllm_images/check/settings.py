@@ -11,7 +11,7 @@ from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
 from vllm_images.check.surface import Flag, Surface
 from vllm_images.check.symbols import Hints, Symbol
 from vllm_images.errors import nearest, suggestion
-from vllm_images.runtime.argv import ALIASES, SPECULATIVE
+from vllm_images.runtime.serving.argv import ALIASES, SPECULATIVE
 
 _TYPO = 0.75  # this alike to a known name, and it is a slip rather than something new
 _PARSER_PLUGIN_FLAGS = {

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from vllm_images.check.outline import Outline
 from vllm_images.check.syntax import TypeTree
-from vllm_images.runtime.tree import Tree
+from vllm_images.runtime.patching.tree import Tree
 
 Outliner = Callable[[bytes], Outline | None]
 _MAX_HOPS = 24

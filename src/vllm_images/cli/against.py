@@ -13,7 +13,7 @@ from vllm_images.errors import BadInput, NotFound, Unreachable, WrongPlatform
 from vllm_images.oci.reference import LAYOUT_PREFIX
 from vllm_images.plan.model import Plan
 from vllm_images.progress import Report, say
-from vllm_images.runtime.engine import packages_needed
+from vllm_images.runtime.patching.judge import packages_needed
 from vllm_images.sources import Source
 from vllm_images.sources.directory import open_directory
 from vllm_images.sources.releases import Releases

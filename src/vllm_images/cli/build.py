@@ -24,8 +24,8 @@ from vllm_images.errors import BadInput, Failure
 from vllm_images.oci.reference import Reference, normal_platform
 from vllm_images.plan.model import Plan
 from vllm_images.progress import say
-from vllm_images.runtime.engine import Verdict
-from vllm_images.runtime.record import outcome, report
+from vllm_images.runtime.patching.judge import Verdict
+from vllm_images.runtime.patching.record import outcome, report
 from vllm_images.sources import Source
 
 

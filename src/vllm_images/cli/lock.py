@@ -23,7 +23,7 @@ from vllm_images.oci.push import push
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan.model import Plan
 from vllm_images.progress import Report, say
-from vllm_images.runtime.engine import packages_needed
+from vllm_images.runtime.patching.judge import packages_needed
 from vllm_images.sources.image import covers, layer_listings, open_base, parse_env
 
 _FLEETING_TAG = re.compile(r"nightly|latest|(^|[-_.])(dev|main)([-_.0-9]|$)")

@@ -10,7 +10,7 @@ from vllm_images.catalog.recipes import Recipe
 from vllm_images.cli.options import AsJson
 from vllm_images.cli.output import print_json, print_table
 from vllm_images.cli.workspace import Workspace
-from vllm_images.runtime.argv import SPECULATIVE
+from vllm_images.runtime.serving.argv import SPECULATIVE
 
 
 def list_targets(context: typer.Context, as_json: AsJson = False) -> None:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from vllm_images.catalog.recipe_schema import Run
 from vllm_images.errors import BadInput
 from vllm_images.plan.model import Plan
-from vllm_images.runtime import argv
-from vllm_images.runtime.endpoint import DEFAULT_PORT
-from vllm_images.runtime.secrecy import is_secret, masked
+from vllm_images.runtime.serving import argv
+from vllm_images.runtime.serving.endpoint import DEFAULT_PORT
+from vllm_images.runtime.serving.secrecy import is_secret, masked
 
 
 class Mount(NamedTuple):

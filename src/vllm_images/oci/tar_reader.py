@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from vllm_images.errors import BadInput
 from vllm_images.oci.streams import Reader
-from vllm_images.runtime.tree import to_text
+from vllm_images.runtime.patching.tree import to_text
 
 MAX_ENTRIES = 1_000_000
 MAX_UNPACKED_BYTES = 256 << 30

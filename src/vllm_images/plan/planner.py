@@ -15,12 +15,12 @@ from vllm_images.plan import model
 from vllm_images.plan.dockerfile import Renderer, instructions
 from vllm_images.plan.model import File, Plan
 from vllm_images.runtime import IMAGE_DIR
-from vllm_images.runtime.argv import serve_argv
-from vllm_images.runtime.endpoint import DEFAULT_PORT
-from vllm_images.runtime.engine import patch_digest
-from vllm_images.runtime.interpreter import SEARCH_VARIABLES
-from vllm_images.runtime.plugins import module_name
+from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
+from vllm_images.runtime.patching.judge import patch_digest
+from vllm_images.runtime.patching.plugins import module_name
 from vllm_images.runtime.programs import program
+from vllm_images.runtime.serving.argv import serve_argv
+from vllm_images.runtime.serving.endpoint import DEFAULT_PORT
 
 FORMAT = 1
 REVIEWED_FILES = ("Dockerfile", "image.json")

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from . import IMAGE_DIR
 
-_MODULES = {"serve": "launch", "patch": "steps", "health": "client", "probe": "probe"}
+_MODULES = {
+    "serve": "serving.launch",
+    "patch": "patching.steps",
+    "health": "serving.health",
+    "probe": "serving.probe",
+}
 # Isolated and without `site`: quicker, and nothing that is installed can get in the way.
 _SOURCE = """\
 #!{python} -ISB

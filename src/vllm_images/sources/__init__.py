@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from vllm_images.runtime.engine import Record
-from vllm_images.runtime.tree import Tree, package_of
+from vllm_images.runtime.patching.judge import Record
+from vllm_images.runtime.patching.tree import Tree, package_of
 
 
 @dataclass(frozen=True)

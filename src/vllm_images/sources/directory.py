@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from vllm_images.runtime.filesystem import Disk
-from vllm_images.runtime.locate import distributions
+from vllm_images.runtime.locating.filesystem import Disk
+from vllm_images.runtime.locating.survey import distributions
 from vllm_images.sources import Source
 
 

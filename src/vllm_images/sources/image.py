@@ -17,12 +17,13 @@ from vllm_images.oci.image import Image
 from vllm_images.oci.listing import Listing
 from vllm_images.oci.stack import Stack
 from vllm_images.progress import Report, say
-from vllm_images.runtime.engine import Record
-from vllm_images.runtime.interpreter import SEARCH_VARIABLES, home_of
-from vllm_images.runtime.locate import Installed, LocateError, Site, survey
-from vllm_images.runtime.plugins import is_plugin_path
-from vllm_images.runtime.record import FORMAT as RECORD_FORMAT
-from vllm_images.runtime.record import RECORD_PATH, read_record
+from vllm_images.runtime import PLUGIN_PREFIX
+from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES, home_of
+from vllm_images.runtime.locating.survey import LocateError, Site, survey
+from vllm_images.runtime.patching.installed import Installed
+from vllm_images.runtime.patching.judge import Record
+from vllm_images.runtime.patching.record import FORMAT as RECORD_FORMAT
+from vllm_images.runtime.patching.record import RECORD_PATH, read_record
 from vllm_images.sources import Source
 
 INDEX_FORMAT = 1
@@ -52,7 +53,9 @@ class Base:
         """What `lock` records, so that a later run reads only the layers that hold the packages."""
         site = self.tree.site
         places = [root for root in site.roots.values() if root]
-        places += [join(site.install_dir, name) for name in site.roots if is_plugin_path(name)]
+        places += [
+            join(site.install_dir, name) for name in site.roots if name.startswith(PLUGIN_PREFIX)
+        ]
         return {
             "format": INDEX_FORMAT,
             "search": _search_key(self.env),

@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from vllm_images.errors import BadInput
-from vllm_images.runtime.conditions import import_name
-from vllm_images.runtime.locate import plugin_packages
-from vllm_images.runtime.tree import to_text
+from vllm_images.runtime.locating.survey import import_name, plugin_packages
+from vllm_images.runtime.patching.tree import to_text
 from vllm_images.sources import Source
 
 MAX_MEMBERS = 200_000

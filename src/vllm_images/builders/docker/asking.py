@@ -14,8 +14,8 @@ from vllm_images.errors import Failure
 from vllm_images.plan.model import HEALTH_COMMAND, Plan
 from vllm_images.progress import say
 from vllm_images.runtime import IMAGE_DIR
-from vllm_images.runtime.engine import patch_digest
-from vllm_images.runtime.probe import RESULT_MARK
+from vllm_images.runtime.patching.judge import patch_digest
+from vllm_images.runtime.serving.probe import RESULT_MARK
 
 _LAST_LINES = 40
 _PROGRESS_EVERY_S = 15

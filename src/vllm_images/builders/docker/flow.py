@@ -9,7 +9,7 @@ from vllm_images.builders.job import Built, Job
 from vllm_images.errors import Failure
 from vllm_images.oci.archive import write_archive
 from vllm_images.oci.reference import Reference
-from vllm_images.runtime.engine import packages_needed
+from vllm_images.runtime.patching.judge import packages_needed
 
 
 def run(job: Job, engine: Engine) -> Built:

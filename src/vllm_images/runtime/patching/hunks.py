@@ -10,7 +10,7 @@ import contextlib
 import itertools
 from typing import Any
 
-from .parts import Drift, Part, Span, read_text, span_to_replace, uses_crlf, whole_file
+from .edits import Drift, Part, Span, read_text, span_to_replace, uses_crlf, whole_file
 from .textdiff import blob_id
 from .tree import Changes, Tree, split_lines, to_bytes
 

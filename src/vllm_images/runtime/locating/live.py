@@ -1,8 +1,7 @@
-"""The build container's own disk: survey it with its real interpreter, and write to it."""
+"""Survey this container's own disk by asking its real interpreter."""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import subprocess
@@ -10,8 +9,7 @@ from collections.abc import Iterable
 
 from .filesystem import Disk
 from .interpreter import ImportPaths, home_of
-from .locate import Installed, LocateError, survey
-from .tree import Changes
+from .survey import LocateError, Site, survey
 
 # find_spec on a top-level name runs import hooks, but none of the package's code.
 _QUESTION = """
@@ -36,7 +34,7 @@ def serving_environment() -> dict[str, str]:
     return {**env, "HOME": home_of(Disk(), env, user), "PWD": os.getcwd()}
 
 
-def installed(packages: Iterable[str]) -> Installed:
+def survey_container(packages: Iterable[str]) -> Site:
     env, names = serving_environment(), sorted(packages)
     answered: dict[str, str] = {}
 
@@ -52,45 +50,4 @@ def installed(packages: Iterable[str]) -> Installed:
     site = survey(Disk(), env, names, ask)
     # An import hook may come before sys.path; the interpreter has the last word.
     site.roots.update({name: os.path.realpath(root) for name, root in answered.items()})
-    return Installed(Disk(), site)
-
-
-def write_all(writes: Changes) -> None:
-    """Stage every file before moving any, so that a full disk changes nothing."""
-    staged = {path: f"{path}.vllm-images-new" for path in writes if writes[path] is not None}
-    try:
-        for path, temporary in staged.items():
-            _stage(path, temporary, writes[path] or b"")
-        for path in writes:
-            if path in staged:
-                os.replace(staged[path], path)
-            elif os.path.lexists(path):
-                os.unlink(path)
-    finally:
-        for temporary in staged.values():
-            with contextlib.suppress(OSError):
-                os.unlink(temporary)
-
-
-def _stage(path: str, temporary: str, content: bytes) -> None:
-    folder = os.path.dirname(path)
-    _make_folder(folder)
-    with open(temporary, "wb") as file:
-        file.write(content)
-    exists = os.path.exists(path)
-    like = os.stat(path if exists else folder)
-    _own(temporary, like, like.st_mode & 0o7777 if exists else 0o644)
-
-
-def _make_folder(folder: str) -> None:
-    if not os.path.isdir(folder):
-        parent = os.path.dirname(folder)
-        _make_folder(parent)
-        os.mkdir(folder)
-        _own(folder, os.stat(parent), 0o755)
-
-
-def _own(path: str, like: os.stat_result, mode: int) -> None:
-    if os.geteuid() == 0:
-        os.chown(path, like.st_uid, like.st_gid)
-    os.chmod(path, mode)
+    return site

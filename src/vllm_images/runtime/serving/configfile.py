@@ -9,9 +9,9 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..locating.filesystem import Disk
+from ..locating.survey import serving_python
 from .argv import UsageError, flag_name
-from .filesystem import Disk
-from .locate import serving_python
 
 _KEY = re.compile(r"""( *)["']?([A-Za-z][\w.-]*)["']? *:(?: +(.*?))?(?: +#.*)?\s*""")
 _LOAD = "import json, sys, yaml; print(json.dumps(yaml.safe_load(open(sys.argv[1], 'rb'))))"

@@ -8,10 +8,9 @@ import shutil
 import subprocess
 import tempfile
 
-from .conditions import import_name
-from .filesystem import Disk
-from .interpreter import import_paths
-from .locate import distributions
+from ..locating.filesystem import Disk
+from ..locating.interpreter import import_paths
+from ..locating.survey import distributions, import_name
 
 # The index has only CUDA or CPU builds of these, which would quietly replace the base's.
 PROTECTED = ("torch", "torch_npu", "torchaudio", "torchvision", "triton", "vllm", "vllm_ascend")

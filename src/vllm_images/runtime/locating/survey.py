@@ -5,13 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from posixpath import basename, dirname, join
+from posixpath import join
 
-from .conditions import import_name
+from .. import PLUGIN_PREFIX
 from .filesystem import Filesystem, read_text
 from .interpreter import Environment, ImportPaths, import_paths, programs, python_of
-from .plugins import is_plugin_path
-from .tree import Changes
 
 
 class LocateError(Exception):
@@ -59,7 +57,7 @@ def survey(
             raise LocateError(
                 f"cannot tell which Python {command} runs; {name} is also in {others}"
             )
-        if others and not is_plugin_path(name):
+        if others and not name.startswith(PLUGIN_PREFIX):
             warnings.append(f"another copy of {name} does not serve and is not patched: {others}")
     existing = [site for site in paths.sites if filesystem.is_dir(site)]
     install_dir = filesystem.realpath((existing or paths.sites)[0])
@@ -101,53 +99,8 @@ def plugin_packages(entry_points: str) -> set[str]:
     return {name for group in groups for name in re.findall(r"= *(\w+)", group)} - {"vllm"}
 
 
-class Installed:
-    """The tree of a site's serving packages."""
-
-    def __init__(self, filesystem: Filesystem, site: Site) -> None:
-        self.filesystem = filesystem
-        self.site = site
-
-    def read(self, path: str) -> bytes | None:
-        place = self.place(path)
-        return self.filesystem.read(place) if place else None
-
-    def has_package(self, name: str) -> bool | None:
-        return self.site.roots[name] is not None if name in self.site.roots else None
-
-    def version(self, distribution: str) -> str | None:
-        return self.site.versions.get(distribution)
-
-    def place(self, path: str) -> str | None:
-        package, _, rest = path.partition("/")
-        root = self.site.roots.get(package)
-        if root:
-            return join(root, rest)
-        return join(self.site.install_dir, path) if is_plugin_path(path) else None
-
-    def writes(self, changes: Changes, env: Environment) -> Changes:
-        """The changes by absolute path, with the removal of bytecode that would outlive them."""
-        writes: Changes = {}
-        for path, content in changes.items():
-            place = self.place(path)
-            if place is None:
-                raise LocateError(f"{path} is in no installed package")
-            writes[place if content is None else self.filesystem.realpath(place)] = content
-            if place.endswith(".py"):
-                writes.update(dict.fromkeys(self._bytecode(place, env)))
-        return writes
-
-    def _bytecode(self, source: str, env: Environment) -> list[str]:
-        folder, stem = dirname(source), basename(source).removesuffix("py")
-        caches = [folder, join(folder, "__pycache__")]
-        if env.get("PYTHONPYCACHEPREFIX"):
-            caches.append(env["PYTHONPYCACHEPREFIX"] + folder)
-        return [
-            join(self.filesystem.realpath(cache), name)
-            for cache in caches
-            for name in self.filesystem.listdir(cache)
-            if name.startswith(stem) and name.endswith(".pyc")
-        ]
+def import_name(distribution: str) -> str:
+    return distribution.lower().replace("-", "_").replace(".", "_")
 
 
 def _copies(filesystem: Filesystem, paths: ImportPaths, name: str) -> list[str]:

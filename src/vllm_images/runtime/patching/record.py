@@ -6,10 +6,10 @@ import json
 import textwrap
 from collections.abc import Sequence
 
-from . import IMAGE_DIR
-from .engine import Patch, Record, Verdict, content_hash, patch_digest
-from .filesystem import Filesystem
-from .locate import Site
+from .. import IMAGE_DIR
+from ..locating.filesystem import Filesystem
+from ..locating.survey import Site
+from .judge import Patch, Record, Verdict, content_hash, patch_digest
 from .textdiff import file_diff
 from .tree import to_bytes
 

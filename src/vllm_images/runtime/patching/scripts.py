@@ -11,8 +11,8 @@ import zlib
 from collections.abc import Iterator
 
 from .compiling import compile_error
-from .engine import Patch, Verdict
-from .locate import Installed
+from .installed import Installed
+from .judge import Patch, Verdict
 from .tree import Changes
 
 _LARGEST_DIFFED = 2 << 20

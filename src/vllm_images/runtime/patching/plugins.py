@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from .parts import Part
-
-_PREFIX = "vllm_images_plugin_"
+from .. import PLUGIN_PREFIX
+from .edits import Part
 
 # vLLM only logs an entry point that fails to import, and goes on unpatched. So the entry
 # point is this module, which cannot fail to import, and which stops the process instead.
@@ -26,7 +25,7 @@ def register():
 
 def module_name(patch_name: str) -> str:
     """Also the entry point's name, by which VLLM_PLUGINS knows it."""
-    return _PREFIX + patch_name.replace("-", "_").replace(".", "_")
+    return PLUGIN_PREFIX + patch_name.replace("-", "_").replace(".", "_")
 
 
 def plugin_files(patch_name: str, source: str) -> list[Part]:
@@ -39,10 +38,6 @@ def plugin_files(patch_name: str, source: str) -> list[Part]:
         f"{info}/entry_points.txt": f"[vllm.general_plugins]\n{module} = {module}:register\n",
     }
     return [{"file": path, "content": content} for path, content in files.items()]
-
-
-def is_plugin_path(path: str) -> bool:
-    return path.startswith(_PREFIX)
 
 
 def defines_register(source: str) -> bool:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-_HERE = os.path.dirname(os.path.dirname(__file__))
+_HERE = __file__.rsplit("/", 3)[0]  # the folder of the programs, wherever it is
 
 
 def main(arguments: list[str]) -> int:

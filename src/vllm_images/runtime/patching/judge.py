@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import conditions, hunks, parts, plugins
+from ..locating.survey import import_name
+from . import conditions, edits, hunks, plugins
 from .compiling import compile_error
-from .parts import Drift, Part
+from .edits import Drift, Part
 from .tree import Changes, Overlay, Tree, package_of
 
 Patch = dict[str, Any]  # a patch.yaml with its files read in: the content of patch.json
@@ -93,7 +94,7 @@ def packages_needed(patches: Iterable[Patch]) -> set[str]:
     """Every import name that judging these patches may ask a tree about."""
     names = {"vllm"}
     for patch in patches:
-        names.update(conditions.import_name(each) for each in _asked(patch, "package"))
+        names.update(import_name(each) for each in _asked(patch, "package"))
         names.update(map(package_of, [*_paths(patch), *_asked(patch, "file")]))
     return names
 
@@ -154,9 +155,9 @@ def _steps(patch: Patch) -> list[Step]:
     if "plugin" in patch:
         files = plugins.plugin_files(patch["name"], patch["plugin"])
     return [
-        *((parts.edit, part) for part in patch.get("edits", [])),
+        *((edits.edit, part) for part in patch.get("edits", [])),
         *((hunks.file_change, part) for part in patch.get("diff", [])),
-        *((parts.whole_file, part) for part in files),
+        *((edits.whole_file, part) for part in files),
     ]
 
 

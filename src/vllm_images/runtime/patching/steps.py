@@ -6,8 +6,15 @@ import json
 import os
 import sys
 
-from . import IMAGE_DIR, container, overlays
-from .engine import (
+from .. import IMAGE_DIR
+from ..locating.filesystem import Disk
+from ..locating.interpreter import import_paths
+from ..locating.live import serving_environment, survey_container
+from ..locating.survey import LocateError, serving_python
+from ..programs import program_files
+from .install import install
+from .installed import Installed
+from .judge import (
     Patch,
     Verdict,
     content_hash,
@@ -16,12 +23,9 @@ from .engine import (
     judge_stack,
     packages_needed,
 )
-from .filesystem import Disk
-from .interpreter import import_paths
-from .locate import Installed, LocateError, serving_python
-from .programs import program_files
 from .record import make_record, read_record, record_files, report
 from .scripts import run_script
+from .writing import write_all
 
 
 class StepFailed(Exception):
@@ -34,13 +38,13 @@ def main(arguments: list[str]) -> int:
         if step == "user":
             _require_known_user()
             return 0
-        env = container.serving_environment()
+        env = serving_environment()
         python = serving_python(Disk(), env)[1]
         if os.path.realpath(python) != os.path.realpath(sys.executable):
             # Only the serving Python can say what compiles.
             os.execv(python, [python, "-ISB", sys.argv[0], *arguments])
         if step == "install":
-            if problem := overlays.install(f"{IMAGE_DIR}/install", python, env):
+            if problem := install(f"{IMAGE_DIR}/install", python, env):
                 raise StepFailed(problem)
         else:
             {"check": check, "apply": apply, "confirm": confirm}[step]([_load(n) for n in names])
@@ -71,10 +75,10 @@ def apply(patches: list[Patch]) -> None:
     else:
         verdicts, patched = judge_stack(patches, tree, earlier)
         _report(patches, verdicts)
-        container.write_all(tree.writes(patched.changes, os.environ))
-    container.write_all(dict(record_files(make_record(patches, verdicts, tree.site, earlier))))
+        write_all(tree.writes(patched.changes, os.environ))
+    write_all(dict(record_files(make_record(patches, verdicts, tree.site, earlier))))
     programs = program_files(tree.site.python)
-    container.write_all(dict(programs))
+    write_all(dict(programs))
     for path in programs:
         os.chmod(path, 0o755)
     print(f"applied {sum(bool(verdict.changes) for verdict in verdicts)} of {len(patches)} patches")
@@ -86,7 +90,7 @@ def confirm(patches: list[Patch]) -> None:
     if record is None:
         raise StepFailed("the image has no record of its patches")
     changed = {path.partition("/")[0] for path in record["files"]}
-    tree = container.installed(packages_needed(patches) | changed)
+    tree = Installed(Disk(), survey_container(packages_needed(patches) | changed))
     lost = [path for path, sha in record["files"].items() if content_hash(tree.read(path)) != sha]
     if lost:
         raise StepFailed(f"these files no longer serve as they were patched: {', '.join(lost)}")
@@ -108,7 +112,7 @@ def _apply_in_turn(patches: list[Patch], tree: Installed) -> list[Verdict]:
             verdict = settled or run_script(patch, f"{IMAGE_DIR}/patches/{patch['name']}", tree)
         else:
             verdict = judge(patch, tree, record)
-        container.write_all(tree.writes(verdict.changes, os.environ))
+        write_all(tree.writes(verdict.changes, os.environ))
         verdicts.append(verdict)
     return verdicts
 
@@ -116,11 +120,11 @@ def _apply_in_turn(patches: list[Patch], tree: Installed) -> list[Verdict]:
 def _locate(patches: list[Patch]) -> Installed:
     names = packages_needed(patches)
     if _has_script(patches):  # it may change any package
-        env = container.serving_environment()
+        env = serving_environment()
         paths = import_paths(Disk(), env, serving_python(Disk(), env)[1])
         found = (name for folder in paths.directories for name in Disk().listdir(folder))
         names |= {name for name in (*found, *paths.hooked) if name.isidentifier()} - {"__pycache__"}
-    return container.installed(names)
+    return Installed(Disk(), survey_container(names))
 
 
 def _report(patches: list[Patch], verdicts: list[Verdict], allow_unchecked: bool = False) -> None:

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ..locating.survey import import_name
 from .tree import Tree, package_of, to_text
 from .versions import satisfies
 
@@ -51,10 +52,6 @@ def describe(condition: Condition) -> str:
 def flattened(conditions: Iterable[Condition]) -> Iterator[Condition]:
     for condition in conditions:
         yield from flattened(condition["any_of"]) if "any_of" in condition else [condition]
-
-
-def import_name(distribution: str) -> str:
-    return distribution.lower().replace("-", "_").replace(".", "_")
 
 
 def _combine(answers: Iterable[bool | None], decisive: bool) -> bool | None:

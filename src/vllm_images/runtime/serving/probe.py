@@ -13,12 +13,12 @@ import subprocess
 import sys
 from typing import Any
 
-from . import IMAGE_DIR
+from .. import IMAGE_DIR
+from ..locating.filesystem import Disk
+from ..locating.survey import serving_python
 from .argv import SPECULATIVE
 from .environment import which
-from .filesystem import Disk
 from .launch import read_json
-from .locate import serving_python
 
 RESULT_MARK = "vllm-images-probe: "
 

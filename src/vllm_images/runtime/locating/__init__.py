@@ -1,0 +1,1 @@
+"""Find the copy of each package that serves."""

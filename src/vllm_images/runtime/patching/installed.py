@@ -1,0 +1,58 @@
+"""The serving packages as a tree, and where a change to them is written."""
+
+from __future__ import annotations
+
+from posixpath import basename, dirname, join
+
+from .. import PLUGIN_PREFIX
+from ..locating.filesystem import Filesystem
+from ..locating.interpreter import Environment
+from ..locating.survey import LocateError, Site
+from .tree import Changes
+
+
+class Installed:
+    def __init__(self, filesystem: Filesystem, site: Site) -> None:
+        self.filesystem = filesystem
+        self.site = site
+
+    def read(self, path: str) -> bytes | None:
+        place = self.place(path)
+        return self.filesystem.read(place) if place else None
+
+    def has_package(self, name: str) -> bool | None:
+        return self.site.roots[name] is not None if name in self.site.roots else None
+
+    def version(self, distribution: str) -> str | None:
+        return self.site.versions.get(distribution)
+
+    def place(self, path: str) -> str | None:
+        package, _, rest = path.partition("/")
+        root = self.site.roots.get(package)
+        if root:
+            return join(root, rest)
+        return join(self.site.install_dir, path) if path.startswith(PLUGIN_PREFIX) else None
+
+    def writes(self, changes: Changes, env: Environment) -> Changes:
+        """The changes by absolute path, with the removal of bytecode that would outlive them."""
+        writes: Changes = {}
+        for path, content in changes.items():
+            place = self.place(path)
+            if place is None:
+                raise LocateError(f"{path} is in no installed package")
+            writes[place if content is None else self.filesystem.realpath(place)] = content
+            if place.endswith(".py"):
+                writes.update(dict.fromkeys(self._bytecode(place, env)))
+        return writes
+
+    def _bytecode(self, source: str, env: Environment) -> list[str]:
+        folder, stem = dirname(source), basename(source).removesuffix("py")
+        caches = [folder, join(folder, "__pycache__")]
+        if env.get("PYTHONPYCACHEPREFIX"):
+            caches.append(env["PYTHONPYCACHEPREFIX"] + folder)
+        return [
+            join(self.filesystem.realpath(cache), name)
+            for cache in caches
+            for name in self.filesystem.listdir(cache)
+            if name.startswith(stem) and name.endswith(".pyc")
+        ]

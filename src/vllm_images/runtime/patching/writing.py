@@ -1,0 +1,49 @@
+"""Write changed files to the build container's disk, keeping owners and modes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from .tree import Changes
+
+
+def write_all(writes: Changes) -> None:
+    """Stage every file before moving any, so that a full disk changes nothing."""
+    staged = {path: f"{path}.vllm-images-new" for path in writes if writes[path] is not None}
+    try:
+        for path, temporary in staged.items():
+            _stage(path, temporary, writes[path] or b"")
+        for path in writes:
+            if path in staged:
+                os.replace(staged[path], path)
+            elif os.path.lexists(path):
+                os.unlink(path)
+    finally:
+        for temporary in staged.values():
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+
+
+def _stage(path: str, temporary: str, content: bytes) -> None:
+    folder = os.path.dirname(path)
+    _make_folder(folder)
+    with open(temporary, "wb") as file:
+        file.write(content)
+    exists = os.path.exists(path)
+    like = os.stat(path if exists else folder)
+    _own(temporary, like, like.st_mode & 0o7777 if exists else 0o644)
+
+
+def _make_folder(folder: str) -> None:
+    if not os.path.isdir(folder):
+        parent = os.path.dirname(folder)
+        _make_folder(parent)
+        os.mkdir(folder)
+        _own(folder, os.stat(parent), 0o755)
+
+
+def _own(path: str, like: os.stat_result, mode: int) -> None:
+    if os.geteuid() == 0:
+        os.chown(path, like.st_uid, like.st_gid)
+    os.chmod(path, mode)
