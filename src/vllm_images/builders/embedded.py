@@ -18,8 +18,9 @@ from vllm_images.plan.model import Plan
 from vllm_images.progress import say
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.locating.interpreter import DEFAULT_PATH
-from vllm_images.runtime.patching.judge import Record, Verdict, packages_needed
-from vllm_images.runtime.patching.record import make_record, record_files, report
+from vllm_images.runtime.patching.judge import packages_needed
+from vllm_images.runtime.patching.model import Record, Verdict
+from vllm_images.runtime.patching.record import make_record, record_files, refusal, report
 from vllm_images.runtime.patching.tree import Changes
 from vllm_images.runtime.programs import program_files
 from vllm_images.sources.image import Base
@@ -54,9 +55,8 @@ def _patched(
 ) -> tuple[Image, Record]:
     if image.settings.get("OnBuild"):
         raise BadInput(f"{plan.base} has ONBUILD steps, which need --builder docker")
-    if bad := [each for each in verdicts if each.state not in ("needed", "present")]:
-        summary = ", ".join(f"{each.name} is {each.state}" for each in bad)
-        raise Failure(f"{summary}\n{report(plan.patches, verdicts)}")
+    if refused := refusal(verdicts):
+        raise Failure(f"{refused}\n{report(plan.patches, verdicts)}")
     changes = {path: content for each in verdicts for path, content in each.changes.items()}
     record = make_record(plan.patches, verdicts, base.tree.site, base.record)
     own = {path: model.File(content) for path, content in record_files(record).items()}

@@ -11,7 +11,7 @@ from vllm_images.oci.reference import Reference
 from vllm_images.oci.registry import Repository
 from vllm_images.plan.model import Plan
 from vllm_images.progress import Report, say
-from vllm_images.runtime.patching.judge import Record, Verdict
+from vllm_images.runtime.patching.model import Record, Verdict
 from vllm_images.sources import Source
 
 # Checks a source (the built image, if the flag is set) and raises if a serve setting is wrong.

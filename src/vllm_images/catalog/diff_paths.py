@@ -8,7 +8,7 @@ from posixpath import basename
 
 from vllm_images.catalog.diffs import FileDiff
 from vllm_images.catalog.patch_schema import package_path
-from vllm_images.runtime.patching.edits import Part
+from vllm_images.runtime.patching.model import DiffPart
 
 _NOT_INSTALLED = ("tests", "test", "docs", "doc", "examples", "benchmarks", "tools", "scripts")
 _PACKAGING = ("docker", "requirements")
@@ -20,7 +20,7 @@ _COMPILED = re.compile(
 
 @dataclass
 class Selection:
-    parts: list[Part] = field(default_factory=list)
+    parts: list[DiffPart] = field(default_factory=list)
     text: str = ""  # the diff, less the dropped files
     notes: list[str] = field(default_factory=list)
 
@@ -70,11 +70,11 @@ def _why_dropped(path: str) -> str | None:
     return None
 
 
-def _part(diff: FileDiff, path: str) -> Part:
+def _part(diff: FileDiff, path: str) -> DiffPart:
     if diff.binary or diff.action == "copy":
         raise diff.where.error(f"{path} is a binary file, a link or a copy; add it with `files`")
     try:
-        part: Part = {"file": package_path(path), "action": diff.action, "hunks": diff.hunks}
+        part: DiffPart = {"file": package_path(path), "action": diff.action, "hunks": diff.hunks}
         if diff.action == "rename":
             part["renamed_from"] = package_path(installed_path(diff.old))
     except ValueError as error:

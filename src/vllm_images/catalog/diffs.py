@@ -6,15 +6,22 @@ import codecs
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from vllm_images.errors import Where
+from vllm_images.runtime.patching.model import Action, Hunk, Side
 from vllm_images.runtime.patching.tree import split_lines
 
 _HUNK = re.compile(r"@@ -([0-9]{1,9})(?:,([0-9]{1,9}))? \+([0-9]{1,9})(?:,([0-9]{1,9}))? @@")
 _GIT = re.compile(r'diff --git ("(?:[^"\\]|\\.)*"|.+?) ("(?:[^"\\]|\\.)*"|b/.+|\S+)$')
 _INDEX = re.compile(r"index ([0-9a-f]{7,40})\.\.([0-9a-f]{7,40})\b")
 _DEV_NULL = "/dev/null"
+_ACTIONS: dict[str, Action] = {
+    "new": "add",
+    "deleted": "delete",
+    "rename": "rename",
+    "copy": "copy",
+}
+_SIDES: dict[str, tuple[Side, ...]] = {" ": ("old", "new"), "-": ("old",), "+": ("new",)}
 
 
 @dataclass
@@ -22,10 +29,10 @@ class FileDiff:
     where: Where
     old: str
     new: str
-    action: str = "change"  # or add, delete, rename, copy
+    action: Action = "change"
     binary: bool = False
-    blobs: dict[str, str] = field(default_factory=dict)
-    hunks: list[dict[str, Any]] = field(default_factory=list)
+    blobs: dict[Side, str] = field(default_factory=dict)
+    hunks: list[Hunk] = field(default_factory=list)
     text: str = ""  # its own lines of the diff
 
     @property
@@ -89,14 +96,12 @@ class _Reader:
             old, new = _name(self.peek()[4:]), _name(self.peek(1)[4:])
             self.at += 2
             diff.old, diff.new = old, new
-            diff.action = {old: "add", new: "delete"}.get(_DEV_NULL, diff.action)
             while not diff.hunks or self.peek().startswith("@@"):
                 diff.hunks.append(self.hunk(diff.hunks[-1] if diff.hunks else None))
-            # `diff -N` marks an absent file with the date of the epoch.
-            for action, side, line in (("add", "old", start), ("delete", "new", start + 1)):
-                absent = re.search(r"\t(1970-01-01|1969-12-31) ", self.lines[line])
-                if absent and not diff.hunks[0][side]:
-                    diff.action = action
+            if _is_absent(old, self.lines[start], diff.hunks[0]["old"]):
+                diff.action = "add"
+            if _is_absent(new, self.lines[start + 1], diff.hunks[0]["new"]):
+                diff.action = "delete"
         diff.text = "".join(self.lines[start : self.at])
         return diff
 
@@ -111,7 +116,7 @@ class _Reader:
         )
         while header := re.match(headers, line := self.peek()):
             if header[1] or header[2]:
-                diff.action = header[2] or ("add" if header[1] == "new" else "delete")
+                diff.action = _ACTIONS[header[1] or header[2]]
             if re.search(r"\b(120000|160000)$", line) and not header[2]:
                 diff.binary = True  # a link or a submodule
             if blobs := _INDEX.match(line):
@@ -121,20 +126,22 @@ class _Reader:
             diff.binary = True
             self.at += 1
 
-    def hunk(self, above: dict[str, Any] | None) -> dict[str, Any]:
+    def hunk(self, above: Hunk | None) -> Hunk:
         opened, header = self.where, _HUNK.match(self.peek())
         if not header:
             raise opened.error(
                 f"broken hunk header {self.peek().strip()!r}; expected @@ -1,2 +1,3 @@"
             )
-        sizes = {"old": int(header[2] or 1), "new": int(header[4] or 1)}
-        hunk: dict[str, Any] = {"old": [], "new": []}
+        sizes: dict[Side, int] = {"old": int(header[2] or 1), "new": int(header[4] or 1)}
+        old_at = max(int(header[1]) - bool(sizes["old"]), 0)  # an empty side names the line above
+        new_at = max(int(header[3]) - bool(sizes["new"]), 0)
+        hunk = Hunk(old=[], new=[], old_at=old_at, new_at=new_at, first=False, last=False)
         marks = ""
         self.at += 1
         while any(len(hunk[side]) < size for side, size in sizes.items()):
             line = self.peek()
             line = " " + line if line in ("\n", "\r\n") else line  # editors strip a lone space
-            sides = {" ": ("old", "new"), "-": ("old",), "+": ("new",)}.get(line[:1], ())
+            sides = _SIDES.get(line[:1], ())
             if not sides or any(len(hunk[side]) == sizes[side] for side in sides):
                 cause = (
                     f"the hunk at line {opened.line} does not have the lines that its header counts"
@@ -145,8 +152,6 @@ class _Reader:
                 hunk[side].append(line[1:-1] if unended else line[1:])
             marks += line[0]
             self.at += 2 if unended else 1
-        for side, start in (("old", header[1]), ("new", header[3])):
-            hunk[f"{side}_at"] = max(int(start) - 1, 0) if sizes[side] else int(start)
         if hunk["old"] == hunk["new"]:
             raise opened.error("this hunk changes nothing")
         if above and hunk["old_at"] < above["old_at"] + len(above["old"]):
@@ -157,6 +162,11 @@ class _Reader:
         hunk["first"] = whole or (marks[0] != " " and hunk["old_at"] == 0)
         hunk["last"] = whole or (marks[-1] != " " and " " in marks)
         return hunk
+
+
+def _is_absent(name: str, header: str, lines: list[str]) -> bool:
+    # `diff -N` marks an absent file with the date of the epoch.
+    return name == _DEV_NULL or bool(re.search(r"\t(1970-01-01|1969-12-31) ", header) and not lines)
 
 
 def _name(text: str) -> str:

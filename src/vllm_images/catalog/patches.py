@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, cast
 
 from vllm_images.catalog import document, text
 from vllm_images.catalog.diff_paths import select
@@ -12,7 +13,8 @@ from vllm_images.catalog.diffs import parse_diff
 from vllm_images.catalog.patch_schema import PatchFile
 from vllm_images.catalog.validation import validate
 from vllm_images.errors import Where
-from vllm_images.runtime.patching.judge import Patch, content_hash
+from vllm_images.runtime.patching.judge import content_hash
+from vllm_images.runtime.patching.model import Patch
 from vllm_images.runtime.patching.tree import to_text
 
 _MAX_SCRIPT_FILES = 1000
@@ -29,8 +31,10 @@ def load_patch(manifest: Path, root: Path) -> LoadedPatch:
     """`root` is the project, which none of the patch's files may lie outside."""
     folder, node = manifest.parent, document.load(manifest)
     parsed = validate(PatchFile, node)
-    spec = parsed.model_dump(by_alias=True, exclude_none=True)
-    spec = {key: value for key, value in spec.items() if value != []} | {"name": folder.name}
+    dumped: dict[str, Any] = parsed.model_dump(by_alias=True, exclude_none=True) | {
+        "name": folder.name
+    }
+    spec = cast(Patch, {key: value for key, value in dumped.items() if value != []})
 
     def named(name: str, *key: str | int) -> Path:
         where = node.find(*key).where
@@ -39,7 +43,7 @@ def load_patch(manifest: Path, root: Path) -> LoadedPatch:
             raise where.error(f"there is no file {name} beside {manifest.name}")
         return path
 
-    for index, entry in enumerate(spec.get("files", [])):
+    for index, entry in enumerate(dumped["files"]):
         entry["content"] = to_text(_content(named(entry.pop("from"), "files", index, "from")))
     if parsed.plugin:
         source = text.read_text(named(parsed.plugin, "plugin"), text.MAX_PATCH_BYTES)

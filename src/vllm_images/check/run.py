@@ -13,7 +13,8 @@ from vllm_images.check.surface import Surface
 from vllm_images.check.symbols import Outliner, Symbols
 from vllm_images.plan.model import Plan
 from vllm_images.runtime import PLUGIN_PREFIX
-from vllm_images.runtime.patching.judge import Verdict, judge_stack
+from vllm_images.runtime.patching.judge import judge_stack
+from vllm_images.runtime.patching.model import Verdict
 from vllm_images.runtime.patching.tree import Overlay, Tree
 from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.sources import Source

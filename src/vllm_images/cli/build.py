@@ -24,7 +24,7 @@ from vllm_images.errors import BadInput, Failure
 from vllm_images.oci.reference import Reference, normal_platform
 from vllm_images.plan.model import Plan
 from vllm_images.progress import say
-from vllm_images.runtime.patching.judge import Verdict
+from vllm_images.runtime.patching.model import Verdict
 from vllm_images.runtime.patching.record import outcome, report
 from vllm_images.sources import Source
 
@@ -92,7 +92,7 @@ def build(
                 network=network,
             )
             used, built = choose.build(job, builder.value)
-        for entry in (built.record or {}).get("patches", []):
+        for entry in built.record["patches"] if built.record else []:
             say(f"patch {entry['name']}: {outcome(entry)}")
         done = [f"wrote {output}"] * bool(output) + ["published"] * push
         say(f"{plan.name}: {', '.join(done) or 'built'}")
@@ -132,7 +132,7 @@ def _whole_tag(typed: str) -> str:
 
 
 def _summary(plan: Plan, builder: str, built: Built) -> dict[str, Any]:
-    entries = (built.record or {}).get("patches", [])
+    entries = built.record["patches"] if built.record else []
     return {
         "target": plan.name,
         "builder": builder,

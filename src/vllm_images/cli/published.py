@@ -22,7 +22,7 @@ from vllm_images.errors import BadInput, Failure
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.oci.registry import Repository
 from vllm_images.plan import model
-from vllm_images.runtime.patching.judge import Record
+from vllm_images.runtime.patching.model import Record
 from vllm_images.runtime.patching.record import outcome
 from vllm_images.runtime.patching.tree import to_bytes
 from vllm_images.sources.image import layer_listings, readable, top_record

@@ -10,7 +10,7 @@ from vllm_images.catalog.lock import Pin
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.runtime import IMAGE_DIR
-from vllm_images.runtime.patching.judge import Patch
+from vllm_images.runtime.patching.model import Patch
 
 PLAN_LABEL = "vllm-images.plan"
 TARGET_LABEL = "vllm-images.target"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from vllm_images.runtime.patching.judge import Record
+from vllm_images.runtime.patching.model import Record
 from vllm_images.runtime.patching.tree import Tree, package_of
 
 

@@ -21,7 +21,7 @@ from vllm_images.runtime import PLUGIN_PREFIX
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES, home_of
 from vllm_images.runtime.locating.survey import LocateError, Site, survey
 from vllm_images.runtime.patching.installed import Installed
-from vllm_images.runtime.patching.judge import Record
+from vllm_images.runtime.patching.model import Record
 from vllm_images.runtime.patching.record import FORMAT as RECORD_FORMAT
 from vllm_images.runtime.patching.record import RECORD_PATH, read_record
 from vllm_images.sources import Source

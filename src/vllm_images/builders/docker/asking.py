@@ -25,7 +25,8 @@ Finding = dict[str, Any]  # name, ok, detail
 def missing_patches(engine: Engine, image: str, plan: Plan) -> list[Finding]:
     """An image knows only the patches that it was built with, which may not be the recipe's."""
     local = LocalImage.find(engine, image)
-    held = {entry["digest"] for entry in ((local and local.record()) or {}).get("patches", [])}
+    record = local.record() if local else None
+    held = {entry["digest"] for entry in record["patches"]} if record else set()
     missing = ", ".join(each["name"] for each in plan.patches if patch_digest(each) not in held)
     return (
         [_finding("recipe", False, f"the image was not built with today's {missing}")]

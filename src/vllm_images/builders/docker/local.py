@@ -17,7 +17,7 @@ from vllm_images.oci.image import Image
 from vllm_images.oci.listing import Listing
 from vllm_images.oci.reference import Reference
 from vllm_images.progress import Report
-from vllm_images.runtime.patching.judge import Record
+from vllm_images.runtime.patching.model import Record
 from vllm_images.runtime.patching.record import RECORD_PATH
 from vllm_images.sources.image import Base, keep, open_base
 

@@ -5,13 +5,11 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from ..locating.survey import import_name
+from .model import Condition
 from .tree import Tree, package_of, to_text
 from .versions import satisfies
-
-Condition = dict[str, Any]
 
 
 def all_hold(conditions: Iterable[Condition], tree: Tree) -> bool | None:
@@ -45,7 +43,7 @@ def describe(condition: Condition) -> str:
     if "class" in condition:
         claim = f"inherits {condition['inherits']}" if "inherits" in condition else "exists"
         return f"class {condition['class']} in {condition['file']} {claim}"
-    claims = [f"{key} {condition[key]!r}" for key in ("contains", "lacks") if key in condition]
+    claims = [f"{key} {condition.get(key)!r}" for key in ("contains", "lacks") if key in condition]
     return f"{condition['file']} {' and '.join(claims) or 'exists'}"
 
 

@@ -7,12 +7,11 @@ there, or raises Drift.
 from __future__ import annotations
 
 import hashlib
-from typing import Any
 
+from .model import EditPart, FilePart
 from .textdiff import nearest_source
 from .tree import Changes, Tree, to_bytes, to_text
 
-Part = dict[str, Any]
 Span = tuple[int, int]
 
 
@@ -20,7 +19,7 @@ class Drift(Exception):
     """The source is neither what the part expects nor what it would make."""
 
 
-def edit(part: Part, tree: Tree) -> Changes:
+def edit(part: EditPart, tree: Tree) -> Changes:
     path, find, replace = part["file"], part["find"], part["replace"]
     text = read_text(path, tree)
     if uses_crlf(text) and "\r" not in find:
@@ -29,7 +28,7 @@ def edit(part: Part, tree: Tree) -> Changes:
     return {path: to_bytes(text[: span[0]] + replace + text[span[1] :])} if span else {}
 
 
-def whole_file(part: Part, tree: Tree) -> Changes:
+def whole_file(part: FilePart, tree: Tree) -> Changes:
     path, content, expected = part["file"], to_bytes(part["content"]), part.get("replaces")
     current = tree.read(path)
     if current == content:

@@ -1,23 +1,19 @@
-"""One file's diff against the tree: offsets are allowed, fuzz is not.
-
-A hunk has `old` and `new` lines, their stated places `old_at` and `new_at` (from 0), and
-`first` or `last` where its missing context ties it to that end of the file.
-"""
+"""Apply one file's diff to a tree. Offsets are allowed, and fuzz is not."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from typing import Any
 
-from .edits import Drift, Part, Span, read_text, span_to_replace, uses_crlf, whole_file
+from .edits import Drift, Span, read_text, span_to_replace, uses_crlf, whole_file
+from .model import DiffPart, Hunk, Side
 from .textdiff import blob_id
 from .tree import Changes, Tree, split_lines, to_bytes
 
-Hunk = dict[str, Any]
+_SIDES: tuple[Side, Side] = ("old", "new")
 
 
-def file_change(part: Part, tree: Tree) -> Changes:
+def file_change(part: DiffPart, tree: Tree) -> Changes:
     path, action, hunks = part["file"], part["action"], part["hunks"]
     if action == "add":
         return whole_file({"file": path, "content": _side(hunks, "new")}, tree)
@@ -27,7 +23,7 @@ def file_change(part: Part, tree: Tree) -> Changes:
         if read_text(path, tree) != _side(hunks, "old"):
             raise Drift(f"{path} is not the file that the diff deletes")
         return {path: None}
-    source: str = part.get("renamed_from") or path
+    source = part.get("renamed_from") or path
     if source != path and tree.read(source) is not None:
         if tree.read(path) is not None:
             raise Drift(f"{path} already exists, so {source} cannot be renamed to it")
@@ -38,7 +34,7 @@ def file_change(part: Part, tree: Tree) -> Changes:
     return {} if patched is None else {path: to_bytes(patched)}
 
 
-def _patched(part: Part, text: str) -> str | None:
+def _patched(part: DiffPart, text: str) -> str | None:
     """The text with every hunk applied, or None if they are all there."""
     stated = _side(part["hunks"], "old") + _side(part["hunks"], "new")
     if uses_crlf(text) and "\r" not in stated:
@@ -48,7 +44,7 @@ def _patched(part: Part, text: str) -> str | None:
     return _apply(part, text)
 
 
-def _apply(part: Part, text: str) -> str | None:
+def _apply(part: DiffPart, text: str) -> str | None:
     hunks, lines = part["hunks"], split_lines(text)
     side = _named_side(part, text) or _side_at_stated_lines(part, lines)
     if side == "new":
@@ -61,17 +57,17 @@ def _apply(part: Part, text: str) -> str | None:
     return "".join(lines)
 
 
-def _named_side(part: Part, text: str) -> str | None:
+def _named_side(part: DiffPart, text: str) -> Side | None:
     """The side whose git hash is this file's: exact even where the lines repeat."""
     found, lines = blob_id(to_bytes(text)), split_lines(text)
     for side, prefix in part.get("blobs", {}).items():
         if found.startswith(prefix) and _all_at_stated_lines(part, side, lines):
-            return str(side)
+            return side
     return None
 
 
-def _side_at_stated_lines(part: Part, lines: list[str]) -> str | None:
-    sides = [side for side in ("old", "new") if _all_at_stated_lines(part, side, lines)]
+def _side_at_stated_lines(part: DiffPart, lines: list[str]) -> Side | None:
+    sides = [side for side in _SIDES if _all_at_stated_lines(part, side, lines)]
     if len(sides) == 2 and part["hunks"]:
         sides = [side for side in sides if _stated(part["hunks"][-1], side)[1] == len(lines)]
         if len(sides) != 1:
@@ -79,7 +75,7 @@ def _side_at_stated_lines(part: Part, lines: list[str]) -> str | None:
     return sides[-1] if sides else None
 
 
-def _search(part: Part, lines: list[str]) -> list[Span]:
+def _search(part: DiffPart, lines: list[str]) -> list[Span]:
     path, text = part["file"], "".join(lines)
     found = []
     for hunk in part["hunks"]:
@@ -94,25 +90,26 @@ def _search(part: Part, lines: list[str]) -> list[Span]:
     return spans
 
 
-def _all_at_stated_lines(part: Part, side: str, lines: list[str]) -> bool:
-    return all(_fits(hunk, side, lines, hunk[f"{side}_at"]) for hunk in part["hunks"])
+def _all_at_stated_lines(part: DiffPart, side: Side, lines: list[str]) -> bool:
+    return all(_fits(hunk, side, lines, _stated(hunk, side)[0]) for hunk in part["hunks"])
 
 
-def _spans(hunk: Hunk, side: str, lines: list[str]) -> list[Span]:
+def _spans(hunk: Hunk, side: Side, lines: list[str]) -> list[Span]:
     size = len(hunk[side])
     return [(at, at + size) for at in range(len(lines) - size + 1) if _fits(hunk, side, lines, at)]
 
 
-def _fits(hunk: Hunk, side: str, lines: list[str], at: int) -> bool:
+def _fits(hunk: Hunk, side: Side, lines: list[str], at: int) -> bool:
     end = at + len(hunk[side])
     if (hunk["first"] and at != 0) or (hunk["last"] and end != len(lines)):
         return False
-    return bool(lines[at:end] == hunk[side])
+    return lines[at:end] == hunk[side]
 
 
-def _stated(hunk: Hunk, side: str) -> Span:
-    return hunk[f"{side}_at"], hunk[f"{side}_at"] + len(hunk[side])
+def _stated(hunk: Hunk, side: Side) -> Span:
+    start = hunk["old_at"] if side == "old" else hunk["new_at"]
+    return start, start + len(hunk[side])
 
 
-def _side(hunks: list[Hunk], side: str) -> str:
+def _side(hunks: list[Hunk], side: Side) -> str:
     return "".join(line for hunk in hunks for line in hunk[side])

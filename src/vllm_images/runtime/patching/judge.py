@@ -1,41 +1,50 @@
-"""The patch engine: (patch, tree) -> a state and new file contents. It writes nothing.
+"""Judge a patch against a tree, which gives a state and new contents. Nothing is written.
 
 The Docker build step, `check` and the embedded builder all judge with this module.
 """
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 from ..locating.survey import import_name
 from . import conditions, edits, hunks, plugins
 from .compiling import compile_error
-from .edits import Drift, Part
+from .edits import Drift
+from .model import Condition, DiffPart, EditPart, FilePart, Patch, Record, Verdict
 from .tree import Changes, Overlay, Tree, package_of
 
-Patch = dict[str, Any]  # a patch.yaml with its files read in: the content of patch.json
-Record = dict[str, Any]  # what an image remembers of its patches: see record.py
-Step = tuple[Callable[[Part, Tree], Changes], Part]
-
-FAILING = ("drifted", "blocked", "error")
+Part = TypeVar("Part", EditPart, FilePart, DiffPart)
 
 
-@dataclass(frozen=True)
-class Verdict:
-    name: str
-    state: str
-    detail: str = ""
-    changes: Changes = field(default_factory=dict)
-    before: Changes = field(default_factory=dict)
-    retire: bool = False  # the base has the fix of its own
+class Step(NamedTuple):
+    paths: list[str]
+    change: Callable[[Tree], Changes]
 
-    @property
-    def failed(self) -> bool:
-        return self.state in FAILING
+
+def _each(change: Callable[[Part, Tree], Changes], parts: list[Part]) -> list[Step]:
+    return [
+        Step(
+            [str(value) for key, value in part.items() if key in ("file", "renamed_from")],
+            functools.partial(change, part),
+        )
+        for part in parts
+    ]
+
+
+# How each kind of change becomes steps. A script has none, as only a container can run it.
+_KINDS: dict[str, Callable[[Patch], list[Step]]] = {
+    "edits": lambda patch: _each(edits.edit, patch["edits"]),
+    "diff": lambda patch: _each(hunks.file_change, patch["diff"]),
+    "files": lambda patch: _each(edits.whole_file, patch["files"]),
+    "plugin": lambda patch: _each(edits.whole_file, plugins.plugin_files(patch)),
+    "script": lambda patch: [],
+}
+_OTHER_KEYS = {"name", "description", "upstream", "requires", "fixed_when"}
 
 
 def judge_stack(
@@ -69,6 +78,8 @@ def judge(patch: Patch, tree: Tree, record: Record | None = None) -> Verdict:
 def judge_conditions(patch: Patch, tree: Tree, record: Record | None = None) -> Verdict | None:
     """The verdict, if it is settled before looking at the change itself."""
     name = patch["name"]
+    if unknown := sorted(patch.keys() - _KINDS.keys() - _OTHER_KEYS):
+        return Verdict(name, "error", f"this vllm-images knows no patch with {', '.join(unknown)}")
     if record and (recorded := _recorded(patch, tree, record)):
         return recorded
     fixed = conditions.all_hold(patch["fixed_when"], tree) if patch.get("fixed_when") else False
@@ -76,7 +87,9 @@ def judge_conditions(patch: Patch, tree: Tree, record: Record | None = None) -> 
         return Verdict(name, "present", retire=True)
     if fixed is None:
         return _cannot_tell(name, patch["fixed_when"], tree)
-    touched = [{"package": package} for package in sorted(_packages_changed(patch))]
+    touched: list[Condition] = [
+        {"package": package} for package in sorted(_packages_changed(patch))
+    ]
     required = patch.get("requires", [])
     unmet = [each for each in required if conditions.holds(each, tree) is False]
     unmet += [each for each in touched if tree.has_package(each["package"]) is False]
@@ -94,8 +107,8 @@ def packages_needed(patches: Iterable[Patch]) -> set[str]:
     """Every import name that judging these patches may ask a tree about."""
     names = {"vllm"}
     for patch in patches:
-        names.update(import_name(each) for each in _asked(patch, "package"))
-        names.update(map(package_of, [*_paths(patch), *_asked(patch, "file")]))
+        names.update(import_name(each["package"]) for each in _asked(patch) if "package" in each)
+        names.update(map(package_of, _paths_read(patch)))
     return names
 
 
@@ -138,41 +151,34 @@ def _run(steps: list[Step], tree: Tree) -> tuple[Changes, list[str], list[str]]:
     """The changes, the parts that are already there, and the parts that drifted."""
     patched = Overlay(tree)
     there, drifts = [], []
-    for number, (change, part) in enumerate(steps, 1):
+    for number, step in enumerate(steps, 1):
         try:
-            changes = change(part, patched)
+            changes = step.change(patched)
         except Drift as drift:
             drifts.append(f"change {number} of {len(steps)}: {drift}")
             continue
         patched.changes.update(changes)
         if not changes:
-            there.append(f"change {number} ({part['file']})")
+            there.append(f"change {number} ({step.paths[0]})")
     return patched.changes, there, drifts
 
 
 def _steps(patch: Patch) -> list[Step]:
-    files = patch.get("files", [])
-    if "plugin" in patch:
-        files = plugins.plugin_files(patch["name"], patch["plugin"])
-    return [
-        *((edits.edit, part) for part in patch.get("edits", [])),
-        *((hunks.file_change, part) for part in patch.get("diff", [])),
-        *((edits.whole_file, part) for part in files),
-    ]
+    return [step for kind, steps in _KINDS.items() if kind in patch for step in steps(patch)]
 
 
 def _paths(patch: Patch) -> list[str]:
-    paths = [
-        part[key] for _, part in _steps(patch) for key in part.keys() & {"file", "renamed_from"}
-    ]
+    paths = [path for step in _steps(patch) for path in step.paths]
     target = patch.get("script", {}).get("target")
     return [*paths, target] if target else paths
 
 
-def _asked(patch: Patch, key: str) -> list[str]:
-    """Each `file`, or each `package`, that its conditions name."""
-    every = conditions.flattened(patch.get("requires", []) + patch.get("fixed_when", []))
-    return [each[key] for each in every if key in each]
+def _asked(patch: Patch) -> Iterable[Condition]:
+    return conditions.flattened(patch.get("requires", []) + patch.get("fixed_when", []))
+
+
+def _paths_read(patch: Patch) -> set[str]:
+    return {*_paths(patch), *(each["file"] for each in _asked(patch) if "file" in each)}
 
 
 def _packages_changed(patch: Patch) -> set[str]:
@@ -183,13 +189,13 @@ def _recorded(patch: Patch, tree: Tree, record: Record) -> Verdict | None:
     """Later patches may have rewritten the lines that show this one; the hashes still know it."""
     digest = patch_digest(patch)
     for entry in (each for each in record["patches"] if each["digest"] == digest):
-        paths = entry["files"] or record["files"].keys() & {*_paths(patch), *_asked(patch, "file")}
+        paths = entry["files"] or record["files"].keys() & _paths_read(patch)
         if paths and all(content_hash(tree.read(path)) == record["files"][path] for path in paths):
             detail = "applied when this image was built" if entry["files"] else ""
             return Verdict(patch["name"], "present", detail, retire=entry["retire"])
     return None
 
 
-def _cannot_tell(name: str, asked: list[conditions.Condition], tree: Tree) -> Verdict:
+def _cannot_tell(name: str, asked: list[Condition], tree: Tree) -> Verdict:
     unknown = [conditions.describe(each) for each in asked if conditions.holds(each, tree) is None]
     return Verdict(name, "unchecked", f"this source cannot tell whether {'; '.join(unknown)}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from .. import PLUGIN_PREFIX
-from .edits import Part
+from .model import FilePart, Patch
 
 # vLLM only logs an entry point that fails to import, and goes on unpatched. So the entry
 # point is this module, which cannot fail to import, and which stops the process instead.
@@ -28,12 +28,12 @@ def module_name(patch_name: str) -> str:
     return PLUGIN_PREFIX + patch_name.replace("-", "_").replace(".", "_")
 
 
-def plugin_files(patch_name: str, source: str) -> list[Part]:
-    module = module_name(patch_name)
+def plugin_files(patch: Patch) -> list[FilePart]:
+    module = module_name(patch["name"])
     info = f"{module}-0.dist-info"
     files = {
         f"{module}/__init__.py": _LOADER,
-        f"{module}/plugin.py": source,
+        f"{module}/plugin.py": patch["plugin"],
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {module}\nVersion: 0\n",
         f"{info}/entry_points.txt": f"[vllm.general_plugins]\n{module} = {module}:register\n",
     }

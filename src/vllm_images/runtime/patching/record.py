@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from .. import IMAGE_DIR
 from ..locating.filesystem import Filesystem
 from ..locating.survey import Site
-from .judge import Patch, Record, Verdict, content_hash, patch_digest
+from .judge import content_hash, patch_digest
+from .model import Patch, Record, RecordedPatch, State, Verdict
 from .textdiff import file_diff
 from .tree import to_bytes
 
@@ -27,8 +28,10 @@ def make_record(
     patches: Sequence[Patch], verdicts: Sequence[Verdict], site: Site, earlier: Record | None
 ) -> Record:
     """`earlier` is the base's own record, where the base is itself a patched image."""
-    entries = {each["digest"]: each for each in (earlier or {}).get("patches", []) if each["files"]}
-    hashes = dict((earlier or {}).get("files", {}))
+    entries = (
+        {each["digest"]: each for each in earlier["patches"] if each["files"]} if earlier else {}
+    )
+    hashes = dict(earlier["files"]) if earlier else {}
     for patch, verdict in zip(patches, verdicts, strict=True):
         digest, changes = patch_digest(patch), sorted(verdict.changes.items())
         if changes or digest not in entries:
@@ -51,7 +54,7 @@ def make_record(
         "command": site.command,
         "python": site.python,
         "roots": {name: root for name, root in site.roots.items() if root and name in patched}
-        | {name: root for name, root in (earlier or {}).get("roots", {}).items() if root},
+        | (earlier["roots"] if earlier else {}),
         "patches": list(entries.values()),
         "files": hashes,
     }
@@ -69,7 +72,7 @@ def retire_advice(upstream: str | None) -> str:
     return f"the base has this fix, so the patch can be retired{link}"
 
 
-def outcome(entry: Record) -> str:
+def outcome(entry: RecordedPatch) -> str:
     """What the build did about one recorded patch."""
     if entry["files"]:
         return f"needed, and applied to {', '.join(entry['files'])}"
@@ -78,6 +81,12 @@ def outcome(entry: Record) -> str:
 
 def explain(verdict: Verdict, patch: Patch) -> str:
     return retire_advice(patch.get("upstream")) if verdict.retire else verdict.detail
+
+
+def refusal(verdicts: Sequence[Verdict], allowed: Sequence[State] = ()) -> str:
+    """Say why these verdicts forbid a build. The text is empty if they allow it."""
+    good = ("needed", "present", *allowed)
+    return ", ".join(f"{each.name} is {each.state}" for each in verdicts if each.state not in good)
 
 
 def report(patches: Sequence[Patch], verdicts: Sequence[Verdict]) -> str:

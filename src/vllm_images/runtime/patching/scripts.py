@@ -9,10 +9,11 @@ import subprocess
 import tempfile
 import zlib
 from collections.abc import Iterator
+from typing import Literal
 
 from .compiling import compile_error
 from .installed import Installed
-from .judge import Patch, Verdict
+from .model import Patch, State, Verdict
 from .tree import Changes
 
 _LARGEST_DIFFED = 2 << 20
@@ -56,7 +57,7 @@ def run_script(patch: Patch, folder: str, tree: Installed) -> Verdict:
     return Verdict(name, "error", error) if error else Verdict(name, "needed", "", changes, before)
 
 
-def _check(patch: Patch, folder: str, tree: Installed) -> tuple[str, str]:
+def _check(patch: Patch, folder: str, tree: Installed) -> tuple[State, str]:
     code, output = _run(patch, "check", folder, tree)
     states = {number: state for state, number in patch["script"]["exit"].items()}
     # Python exits 1 on an uncaught exception, which many scripts also use for "needed".
@@ -65,7 +66,9 @@ def _check(patch: Patch, folder: str, tree: Installed) -> tuple[str, str]:
     return states[code], output
 
 
-def _run(patch: Patch, step: str, folder: str, tree: Installed) -> tuple[int, str]:
+def _run(
+    patch: Patch, step: Literal["check", "apply"], folder: str, tree: Installed
+) -> tuple[int, str]:
     script, python = patch["script"], tree.site.python
     target = tree.place(script["target"]) if "target" in script else None
     arguments = [each.replace("{target}", target or "") for each in script[step]]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+from typing import cast
 
 from .. import IMAGE_DIR
 from ..locating.filesystem import Disk
@@ -14,16 +15,9 @@ from ..locating.survey import LocateError, serving_python
 from ..programs import program_files
 from .install import install
 from .installed import Installed
-from .judge import (
-    Patch,
-    Verdict,
-    content_hash,
-    judge,
-    judge_conditions,
-    judge_stack,
-    packages_needed,
-)
-from .record import make_record, read_record, record_files, report
+from .judge import content_hash, judge, judge_conditions, judge_stack, packages_needed
+from .model import Patch, Verdict
+from .record import make_record, read_record, record_files, refusal, report
 from .scripts import run_script
 from .writing import write_all
 
@@ -129,10 +123,8 @@ def _locate(patches: list[Patch]) -> Installed:
 
 def _report(patches: list[Patch], verdicts: list[Verdict], allow_unchecked: bool = False) -> None:
     print(report(patches, verdicts) or "no patches", flush=True)
-    good = ("needed", "present", "unchecked") if allow_unchecked else ("needed", "present")
-    bad = [f"{each.name} is {each.state}" for each in verdicts if each.state not in good]
-    if bad:
-        raise StepFailed(", ".join(bad))
+    if refused := refusal(verdicts, ["unchecked"] if allow_unchecked else []):
+        raise StepFailed(refused)
 
 
 def _require_known_user() -> None:
@@ -149,4 +141,4 @@ def _has_script(patches: list[Patch]) -> bool:
 
 def _load(name: str) -> Patch:
     with open(f"{IMAGE_DIR}/patches/{name}.json", encoding="utf-8") as file:
-        return dict(json.load(file))
+        return cast(Patch, json.load(file))

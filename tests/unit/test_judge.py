@@ -128,6 +128,12 @@ def test_a_bad_result_is_an_error(patch, cause):
     assert cause in verdict.detail
 
 
+@pytest.mark.parametrize("more", [{}, {"fixed_when": [{"file": "vllm/b.py"}]}])
+def test_a_kind_that_this_release_does_not_know_is_an_error(more):
+    verdict = judge({"name": "p", "rewrite": [], **more}, MemoryTree(FILES))
+    assert verdict.state == "error" and "rewrite" in verdict.detail
+
+
 def test_a_missing_package_blocks_an_image_and_is_unchecked_in_a_wheel():
     patch = edits(("a", "b"), file="other/a.py")
     assert judge(patch, MemoryTree(FILES)).state == "blocked"
