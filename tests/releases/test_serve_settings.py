@@ -4,8 +4,8 @@ import pytest
 
 from ci import wheels
 from tests.support.project import write_files
-from vllm_images.check.outline import make_outline
-from vllm_images.check.run import check
+from vllm_images.check.python.outline import make_outline
+from vllm_images.check.result import check
 from vllm_images.sources.directory import open_directory
 
 outliner = functools.cache(make_outline)

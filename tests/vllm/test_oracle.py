@@ -7,10 +7,10 @@ import pytest
 
 from ci import environments
 from tests.support.project import REPO, run
-from vllm_images.check.outline import make_outline
-from vllm_images.check.settings import Checker
-from vllm_images.check.surface import Surface
-from vllm_images.check.symbols import Symbols
+from vllm_images.check.flags.checker import Checker
+from vllm_images.check.flags.surface import Surface
+from vllm_images.check.python.outline import make_outline
+from vllm_images.check.python.symbols import Symbols
 from vllm_images.runtime.serving.argv import ALIASES
 from vllm_images.sources.directory import Directory
 

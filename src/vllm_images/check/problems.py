@@ -1,13 +1,13 @@
-"""What a check finds."""
+"""What a check finds in the serve settings."""
 
-from __future__ import annotations
+from typing import Final, Literal, NamedTuple
 
-from typing import NamedTuple
-
-ERROR, WARNING, UNCHECKED = "error", "warning", "unchecked"
+ERROR: Final = "error"
+WARNING: Final = "warning"
+UNCHECKED: Final = "unchecked"
 
 
 class Problem(NamedTuple):
-    severity: str
+    severity: Literal["error", "warning", "unchecked"]
     subject: str  # --flag, --flag.key, or a variable
     message: str

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from vllm_images.check.problems import ERROR, UNCHECKED, WARNING
-from vllm_images.check.run import Result
+from vllm_images.check.result import Result
 from vllm_images.runtime.patching.record import explain
 
 _CUDA_BUILD = (

@@ -14,9 +14,8 @@ from vllm_images import progress
 from vllm_images.builders import choose
 from vllm_images.builders.job import Built, Job
 from vllm_images.check.problems import ERROR
-from vllm_images.check.run import check
-from vllm_images.check.symbols import Outliner
-from vllm_images.cli.check import cached_outliner
+from vllm_images.check.python.outliner import Outliner, cached_outliner
+from vllm_images.check.result import check
 from vllm_images.cli.options import AsJson, Network, Registry, Targets
 from vllm_images.cli.output import print_json
 from vllm_images.cli.workspace import Workspace

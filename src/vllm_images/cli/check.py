@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
-import json
-import sys
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from vllm_images import progress
-from vllm_images.cache import Cache
-from vllm_images.check import outline, report
-from vllm_images.check.run import Result
-from vllm_images.check.run import check as check_one
-from vllm_images.check.symbols import Outliner
+from vllm_images.check import report
+from vllm_images.check.python.outliner import cached_outliner
+from vllm_images.check.result import Result
+from vllm_images.check.result import check as check_one
 from vllm_images.cli.against import Opener, Sources
 from vllm_images.cli.options import AsJson, Targets
 from vllm_images.cli.output import print_json, print_table
@@ -85,20 +79,3 @@ def print_results(results: Sequence[Result]) -> None:
     print_table(report.grid(results), fold=True)
     for heading, text in report.notes(results):
         print(f"\n{heading}\n{textwrap.indent(text, '    ')}")
-
-
-def cached_outliner(cache: Cache) -> Outliner:
-    readers = (Path(outline.__file__).with_name(name).read_bytes() for name in outline.READERS)
-    reader = hashlib.sha256(b"".join(readers) + sys.version.encode()).hexdigest()
-
-    @functools.cache
-    def outliner(source: bytes) -> outline.Outline | None:
-        key = f"outline {reader} {hashlib.sha256(source).hexdigest()}"
-        content = cache.get(key)
-        if content is None:
-            content = json.dumps(outline.make_outline(source)).encode()
-            cache.put(key, content)
-        found: outline.Outline | None = json.loads(content)
-        return found
-
-    return outliner

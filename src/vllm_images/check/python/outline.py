@@ -1,37 +1,52 @@
-"""One module's source -> the few facts about it that the checks use, as JSON values.
-
-An outline depends only on the source and on the READERS, so it is cached by their content.
-"""
+"""Reduce one module's source to the few facts that the checks use, as plain values."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Literal, TypedDict
 
-from vllm_images.check.argparse_calls import read_function
-from vllm_images.check.syntax import dotted, strings, type_tree
+from vllm_images.check.python.argparse_calls import Function, read_function
+from vllm_images.check.python.syntax import TypeTree, dotted, strings, type_tree
 
-READERS = ("outline.py", "argparse_calls.py", "syntax.py")
-Outline = dict[str, Any]
 _REGISTER = ("register_module", "register_lazy_module")
 
 
+class Class(TypedDict):
+    bases: list[str]
+    fields: dict[str, TypeTree]
+    is_config: bool
+    members: list[str]  # of an enum
+
+
+Definition = (
+    tuple[Literal["import"], str, str]  # the module, and the name in it
+    | tuple[Literal["alias"], TypeTree]
+    | tuple[Literal["class"], Class]
+    | tuple[Literal["function"]]
+)
+
+
+class Outline(TypedDict):
+    definitions: dict[str, list[Definition]]
+    functions: dict[str, Function]  # those that take a parser, by qualified name
+    tables: dict[str, list[str]]  # the string keys of dict literals
+    registered: list[str]  # the names of parsers
+
+
+def empty_outline() -> Outline:
+    return Outline(definitions={}, functions={}, tables={}, registered=[])
+
+
 def make_outline(source: bytes) -> Outline | None:
-    """None if this Python cannot parse it."""
+    """Return the module's outline, or None if this Python cannot parse it."""
     try:
         module = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
         return None
-    outline: Outline = {
-        "definitions": {},  # name -> [["import", module, name] | ["alias", type] | ["class", ...]]
-        "functions": {},  # those that take a parser, by qualified name
-        "tables": {},  # the string keys of dict literals
-        "tweaks": {},  # field -> which of its argparse options are changed by hand
-        "registered": _registered(module)
-        if b"register_" in source and b"ParserManager" in source
-        else [],
-    }
+    outline = empty_outline()
+    if b"register_" in source and b"ParserManager" in source:
+        outline["registered"] = _registered(module)
     for node in _top_level(module.body):
         for name, definition in _definitions(node):
             outline["definitions"].setdefault(name, []).append(definition)
@@ -53,26 +68,26 @@ def _top_level(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
             yield node
 
 
-def _definitions(node: ast.AST) -> Iterator[tuple[str, list[Any]]]:
+def _definitions(node: ast.AST) -> Iterator[tuple[str, Definition]]:
     if isinstance(node, ast.Import):
         for alias in node.names:
             top = alias.name.partition(".")[0]
-            yield alias.asname or top, ["import", alias.name if alias.asname else top, ""]
+            yield alias.asname or top, ("import", alias.name if alias.asname else top, "")
     elif isinstance(node, ast.ImportFrom):
         for alias in node.names:
             module = "." * node.level + (node.module or "")
-            yield alias.asname or alias.name, ["import", module, alias.name]
+            yield alias.asname or alias.name, ("import", module, alias.name)
     elif isinstance(node, ast.FunctionDef):
-        yield node.name, ["function"]
+        yield node.name, ("function",)
     elif isinstance(node, ast.ClassDef):
-        yield node.name, ["class", _class(node)]
+        yield node.name, ("class", _class(node))
     elif (assigned := _assignment(node)) and isinstance(
         assigned[1], ast.Subscript | ast.Name | ast.Attribute | ast.BinOp
     ):
-        yield assigned[0], ["alias", type_tree(assigned[1])]
+        yield assigned[0], ("alias", type_tree(assigned[1]))
 
 
-def _class(node: ast.ClassDef) -> dict[str, Any]:
+def _class(node: ast.ClassDef) -> Class:
     decorators = " ".join(map(ast.unparse, node.decorator_list))
     fields = {
         each.target.id: type_tree(each.annotation)
@@ -103,19 +118,14 @@ def _assignment(node: ast.AST) -> tuple[str, ast.expr] | None:
 def _add_function(outline: Outline, name: str, node: ast.FunctionDef) -> None:
     parameters = [each.arg for each in node.args.args]
     if any(each.endswith(("parser", "subparsers", "_kwargs")) for each in parameters):
-        function = read_function(node)
-        for field, keys in function.pop("tweaks").items():
-            outline["tweaks"].setdefault(field, []).extend(keys)
-        outline["functions"][name] = function
+        outline["functions"][name] = read_function(node)
 
 
 def _registered(module: ast.Module) -> list[str]:
     names = []
     for call in (node for node in ast.walk(module) if isinstance(node, ast.Call)):
         if dotted(call.func).endswith(_REGISTER):
-            for given in (
-                *call.args[:1],
-                *(each.value for each in call.keywords if each.arg == "name"),
-            ):
+            named = [each.value for each in call.keywords if each.arg == "name"]
+            for given in (*call.args[:1], *named):
                 names += strings(getattr(given, "elts", [given]))
     return names

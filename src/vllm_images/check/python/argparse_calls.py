@@ -7,41 +7,54 @@ vLLM writes `group.add_argument("--flag", **model_kwargs["flag"])`, where `model
 from __future__ import annotations
 
 import ast
-from typing import Any
+from typing import TypedDict
 
-from vllm_images.check.syntax import TypeTree, dotted, strings, type_tree
+from vllm_images.check.python.syntax import TypeTree, dotted, strings, type_tree
 
 _Origin = list[str]  # [class], or [class, field]
 
 
-def read_function(function: ast.FunctionDef) -> dict[str, Any]:
+class Option(TypedDict, total=False):
+    flags: list[str]
+    field: _Origin
+    keywords: dict[str, str]  # action, type and nargs
+    choices: TypeTree
+
+
+class Function(TypedDict):
+    options: list[Option]
+    all_fields_of: list[str]
+    calls: list[str]  # of functions that are handed the parser
+    partial: bool  # it adds flags in a way that could not be read
+    tweaks: dict[str, list[str]]  # for each field, the options that are changed by hand
+
+
+def read_function(function: ast.FunctionDef) -> Function:
     nodes = list(ast.walk(function))
     origins: dict[str, _Origin] = {
         each.arg: ["cls"] for each in function.args.args if each.arg.endswith("_kwargs")
     }
-    for node in sorted(
-        (each for each in nodes if isinstance(each, ast.Assign)), key=lambda each: each.lineno
-    ):
+    assignments = [each for each in nodes if isinstance(each, ast.Assign)]
+    for node in sorted(assignments, key=lambda each: each.lineno):
         if isinstance(node.targets[0], ast.Name) and (origin := _origin(node.value, origins)):
             origins[node.targets[0].id] = origin
-    found: dict[str, Any] = {"options": [], "all_fields_of": [], "calls": [], "partial": False}
+    tweaks = _tweaks(nodes, origins)
+    found = Function(options=[], all_fields_of=[], calls=[], partial=False, tweaks=tweaks)
     for call in (each for each in nodes if isinstance(each, ast.Call)):
         name, flags = dotted(call.func), strings(call.args)
         if not name.endswith(".add_argument"):
-            if any(
-                dotted(each).endswith("parser")
-                for each in (*call.args, *(k.value for k in call.keywords))
-            ):
+            arguments = (*call.args, *(keyword.value for keyword in call.keywords))
+            if any(dotted(each).endswith("parser") for each in arguments):
                 found["calls"].append(name)
         elif len(flags) == len(call.args):
             found["options"].append(_option(flags, call, origins))
         else:
             _computed_flags(call, nodes, origins, found)
-    return found | {"tweaks": _tweaks(nodes, origins)}
+    return found
 
 
 def _computed_flags(
-    call: ast.Call, nodes: list[ast.AST], origins: dict[str, _Origin], found: dict[str, Any]
+    call: ast.Call, nodes: list[ast.AST], origins: dict[str, _Origin], found: Function
 ) -> None:
     """A call in a loop: over every field of a class, or over a literal list of flags."""
     for loop in (each for each in nodes if isinstance(each, ast.For) and call in ast.walk(each)):
@@ -50,19 +63,23 @@ def _computed_flags(
             found["all_fields_of"].append(origin[0])
             return
         if flags := [text for text in strings(ast.walk(loop.iter)) if text.startswith("--")]:
-            found["options"] += [{"flags": [flag], "action": "unknown"} for flag in flags]
+            found["options"] += [
+                Option(flags=[flag], keywords={"action": "unknown"}) for flag in flags
+            ]
             return
     found["partial"] = True
 
 
-def _option(flags: list[str], call: ast.Call, origins: dict[str, _Origin]) -> dict[str, Any]:
-    option: dict[str, Any] = {"flags": flags}
+def _option(flags: list[str], call: ast.Call, origins: dict[str, _Origin]) -> Option:
+    keywords: dict[str, str] = {}
+    option = Option(flags=flags, keywords=keywords)
     for keyword in call.keywords:
-        if keyword.arg is None:
-            origin = _origin(keyword.value, origins)
-            option |= {"field": origin} if len(origin) == 2 else {"action": "unknown"}
+        if keyword.arg is None and len(origin := _origin(keyword.value, origins)) == 2:
+            option["field"] = origin
+        elif keyword.arg is None:
+            keywords["action"] = "unknown"
         elif keyword.arg in ("action", "type", "nargs"):
-            option[keyword.arg] = ast.unparse(keyword.value).strip("'").rpartition(".")[2][:40]
+            keywords[keyword.arg] = ast.unparse(keyword.value).strip("'").rpartition(".")[2][:40]
         elif keyword.arg == "choices":
             option["choices"] = _choices(keyword.value)
     return option
@@ -70,12 +87,12 @@ def _option(flags: list[str], call: ast.Call, origins: dict[str, _Origin]) -> di
 
 def _choices(node: ast.expr) -> TypeTree:
     if isinstance(node, ast.List | ast.Tuple):
-        return ["of", "Literal", [type_tree(each) for each in node.elts]]
+        return "of", "Literal", [type_tree(each) for each in node.elts]
     if isinstance(node, ast.BinOp):
-        return ["of", "Union", [_choices(node.left), _choices(node.right)]]
+        return "of", "Union", [_choices(node.left), _choices(node.right)]
     if isinstance(node, ast.Call) and dotted(node.func).endswith("get_args") and node.args:
         return type_tree(node.args[0])
-    return ["unknown"]
+    return ("unknown",)
 
 
 def _origin(node: ast.AST, origins: dict[str, _Origin]) -> _Origin:
@@ -86,11 +103,8 @@ def _origin(node: ast.AST, origins: dict[str, _Origin]) -> _Origin:
         return [*outer, *strings([node.slice])]
     if isinstance(node, ast.Dict):  # {**kwargs["field"], "default": None}
         spread = [value for key, value in zip(node.keys, node.values, strict=True) if key is None]
-        return (
-            _origin(spread[0], origins)
-            if spread and set(strings(node.keys)) <= {"default", "help"}
-            else []
-        )
+        keeps_type = spread and set(strings(node.keys)) <= {"default", "help"}
+        return _origin(spread[0], origins) if keeps_type else []
     return origins.get(dotted(node), [])
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal
 
-from vllm_images.check.symbols import Hints, Symbol, Symbols
+from vllm_images.check.python.argparse_calls import Option
+from vllm_images.check.python.symbols import ClassSymbol, Hints, Symbols
 
 _SERVE = "vllm.entrypoints.cli.serve"
 _FEWEST_FLAGS = 50  # every release has several times this; fewer means that we lost the trail
@@ -17,9 +18,13 @@ _PARSER_PACKAGES = {
 }
 
 
+# A switch has a --no- form, and a flag that is only set has none.
+Takes = Literal["switch", "set", "one", "many", "optional", "unknown"]
+
+
 @dataclass
 class Flag:
-    takes: str  # switch (has a --no- form), set (has none), one, many, optional, unknown
+    takes: Takes
     hints: Hints = field(default_factory=Hints)
     converts: bool = False  # its own function rewrites the text before any choice is compared
 
@@ -27,7 +32,7 @@ class Flag:
 class Surface:
     def __init__(self, symbols: Symbols) -> None:
         self.symbols = symbols
-        self.options: dict[str, tuple[str, dict[str, Any]]] = {}
+        self.options: dict[str, tuple[str, Option, ClassSymbol | None]] = {}
         self.complete = True  # no flag is added in a way that could not be followed
         self._visited: set[tuple[str, str]] = set()
         self._follow(_SERVE, "ServeSubcommand.subparser_init")
@@ -36,22 +41,23 @@ class Surface:
     def flag(self, name: str) -> Flag | None:
         if name not in self.options:
             return self._inverse(name)
-        module, option = self.options[name]
-        hints, tweaks = Hints(), []
+        module, option, cls = self.options[name]
+        hints, tweaks, kind = Hints(), set(), option["keywords"].get("type")
         if "field" in option:
             owner, field_name = option["field"]
-            cls = owner if isinstance(owner, Symbol) else self.symbols.find(module, owner, "class")
+            cls = cls or self.symbols.find_class(module, owner)
             annotation = self.symbols.fields(cls).get(field_name) if cls else None
             hints = self.symbols.hints(*annotation) if annotation else Hints({"unknown"})
-            tweaks = (self.symbols.outline(module) or {})["tweaks"].get(field_name, [])
-        elif option.get("type") in ("int", "float", "str"):
-            hints.kinds.add(option["type"])
+            functions = self.symbols.outline(module)["functions"].values()
+            tweaks = {key for each in functions for key in each["tweaks"].get(field_name, [])}
+        elif kind in ("int", "float", "str"):
+            hints.kinds.add(kind)
         if "choices" in option:
             hints = self.symbols.hints(module, option["choices"])
         if "choices" in tweaks:
             (hints.items or hints).kinds.add("extended")
-        converts = "type" in tweaks or option.get("type", "str") not in ("int", "float", "str")
-        if {"action", "nargs"} & set(tweaks):
+        converts = "type" in tweaks or kind not in (None, "int", "float", "str")
+        if {"action", "nargs"} & tweaks:
             return Flag("unknown", Hints(), converts)
         return Flag(_takes(option, hints), hints, converts)
 
@@ -60,15 +66,9 @@ class Surface:
         if flag not in _PARSER_PACKAGES:
             return None
         for package in _PARSER_PACKAGES[flag]:
-            if outline := self.symbols.outline(package):
-                tables = [
-                    keys
-                    for name, keys in outline["tables"].items()
-                    if name.endswith("_TO_REGISTER")
-                ]
-                names: list[str] = [
-                    name for keys in [*tables, outline["registered"]] for name in keys
-                ]
+            if (outline := self.symbols.outline(package))["definitions"]:
+                tables = [v for k, v in outline["tables"].items() if k.endswith("_TO_REGISTER")]
+                names = [name for keys in [*tables, outline["registered"]] for name in keys]
                 return names if tables else names + self._registered_by_imports(package)
         return []
 
@@ -91,16 +91,13 @@ class Surface:
         return {name.decode() for name in re.findall(rb"""["'](VLLM_\w+)["']\s*:""", source)}
 
     def _registered_by_imports(self, package: str) -> list[str]:
-        definitions = (self.symbols.outline(package) or {})["definitions"].values()
-        imported = {each[1] for found in definitions for each in found if each[0] == "import"}
-        modules = (self.symbols.absolute(package, module) for module in sorted(imported))
-        outlines = (
-            self.symbols.outline(module) for module in modules if module.startswith(package)
-        )
-        return [name for outline in outlines if outline for name in outline["registered"]]
+        definitions = self.symbols.outline(package)["definitions"].values()
+        imported = {each for found in definitions for each in self.symbols.imported(package, found)}
+        inside = sorted(module for module in imported if module.startswith(package))
+        return [name for module in inside for name in self.symbols.outline(module)["registered"]]
 
-    def _visit(self, module: str, name: str, cls: Symbol | None) -> None:
-        function = (self.symbols.outline(module) or {})["functions"].get(name)
+    def _visit(self, module: str, name: str, cls: ClassSymbol | None) -> None:
+        function = self.symbols.outline(module)["functions"].get(name)
         if function is None or function["partial"]:
             self.complete = False
         if function is None or (module, name) in self._visited:
@@ -108,34 +105,36 @@ class Surface:
         self._visited.add((module, name))
         for option in function["options"]:
             long = (flag[2:].replace("_", "-") for flag in option["flags"] if flag[:2] == "--")
-            self.options |= dict.fromkeys(long, (module, option))
+            self.options |= dict.fromkeys(long, (module, option, None))
         for owner_name in function["all_fields_of"]:
-            owner = cls if owner_name == "cls" else self.symbols.find(module, owner_name, "class")
+            owner = cls if owner_name == "cls" else self.symbols.find_class(module, owner_name)
             self.complete &= owner is not None
             for each in self.symbols.fields(owner) if owner else ():
-                self.options[each.replace("_", "-")] = (module, {"field": [owner, each]})
+                option = Option(field=[owner_name, each], keywords={})
+                self.options[each.replace("_", "-")] = (module, option, owner)
         for call in function["calls"]:
             if not call.startswith("current_platform."):  # a platform's flags are a plugin's matter
                 self._follow(module, call)
 
     def _follow(self, module: str, call: str) -> None:
-        if function := self.symbols.find(module, call, "function"):
-            return self._visit(function.module, function.name, None)
+        for found in self.symbols.lookup(module, call):
+            if found.definition == ("function",):
+                return self._visit(found.module, found.name, None)
         owner_name, _, method = call.rpartition(".")
-        cls = self.symbols.find(module, owner_name, "class") if owner_name else None
+        cls = self.symbols.find_class(module, owner_name) if owner_name else None
         for owner in self.symbols.lineage(cls) if cls else ():
-            if f"{owner.name}.{method}" in (self.symbols.outline(owner.module) or {})["functions"]:
+            if f"{owner.name}.{method}" in self.symbols.outline(owner.module)["functions"]:
                 return self._visit(owner.module, f"{owner.name}.{method}", cls)
         self.complete = False
         return None
 
 
-def _takes(option: dict[str, Any], hints: Hints) -> str:
-    actions = {"BooleanOptionalAction": "switch", "store_true": "set", "store_false": "set"}
-    if "action" in option:
-        return actions.get(option["action"], "unknown")
-    if "nargs" in option:
-        return "optional" if option["nargs"] == "?" else "many"
+def _takes(option: Option, hints: Hints) -> Takes:
+    if action := option["keywords"].get("action"):
+        is_set = action in ("store_true", "store_false")
+        return "switch" if action == "BooleanOptionalAction" else "set" if is_set else "unknown"
+    if nargs := option["keywords"].get("nargs"):
+        return "optional" if nargs == "?" else "many"
     if "field" not in option or hints.configs:
         return "one"
     if "bool" in hints.kinds:

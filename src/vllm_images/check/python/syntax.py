@@ -1,13 +1,17 @@
-"""Small pieces of Python syntax as JSON values."""
+"""Turn small pieces of Python syntax into plain values."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
-from typing import Any
+from typing import Literal, TypeAlias
 
-# ["name", dotted] | ["constant", value] | ["of", dotted, [arguments]] | ["unknown"]
-TypeTree = list[Any]
+TypeTree: TypeAlias = (
+    tuple[Literal["name"], str]
+    | tuple[Literal["constant"], str | int | None]
+    | tuple[Literal["of"], str, list["TypeTree"]]
+    | tuple[Literal["unknown"]]
+)
 
 
 def dotted(node: ast.AST) -> str:
@@ -24,14 +28,10 @@ def strings(nodes: Iterable[ast.AST | None]) -> list[str]:
 
 def type_tree(node: ast.AST) -> TypeTree:
     if isinstance(node, ast.Constant) and isinstance(node.value, str | int | None):
-        return ["constant", node.value]
+        return "constant", node.value
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
-        return ["of", "Union", [type_tree(node.left), type_tree(node.right)]]
+        return "of", "Union", [type_tree(node.left), type_tree(node.right)]
     if isinstance(node, ast.Subscript):
         arguments = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-        return [
-            "of",
-            dotted(node.value).rpartition(".")[2],
-            [type_tree(each) for each in arguments],
-        ]
-    return ["name", dotted(node)] if dotted(node) else ["unknown"]
+        return "of", dotted(node.value).rpartition(".")[2], list(map(type_tree, arguments))
+    return ("name", dotted(node)) if dotted(node) else ("unknown",)

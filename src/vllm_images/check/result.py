@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vllm_images.check.outline import make_outline
+from vllm_images.check.flags.checker import Checker
+from vllm_images.check.flags.rules import broken_rules, unexpanded
+from vllm_images.check.flags.surface import Surface
 from vllm_images.check.problems import ERROR, UNCHECKED, Problem
-from vllm_images.check.rules import broken_rules, unexpanded
-from vllm_images.check.settings import Checker
-from vllm_images.check.surface import Surface
-from vllm_images.check.symbols import Outliner, Symbols
+from vllm_images.check.python.outline import make_outline
+from vllm_images.check.python.outliner import Outliner
+from vllm_images.check.python.symbols import Symbols
 from vllm_images.plan.model import Plan
 from vllm_images.runtime import PLUGIN_PREFIX
 from vllm_images.runtime.patching.judge import judge_stack

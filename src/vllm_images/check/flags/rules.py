@@ -20,9 +20,9 @@ def broken_rules(flags: Mapping[str, Any], run: Run) -> Iterator[Problem]:
     kinds = ["tensor", "pipeline", "prefill-context"]
     kinds += [] if flags.keys() & _SPREAD_ELSEWHERE else ["data"]
     sizes = {
-        name: flags[name]
+        name: size
         for kind in kinds
-        if type(flags.get(name := f"{kind}-parallel-size")) is int
+        if type(size := flags.get(name := f"{kind}-parallel-size")) is int
     }
     needed, available = math.prod(sizes.values()), (run.accelerators or 0) * run.nodes
     if available and needed > available:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from vllm_images.check.flags.surface import Flag, Surface
 from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
-from vllm_images.check.surface import Flag, Surface
-from vllm_images.check.symbols import Hints, Symbol
+from vllm_images.check.python.symbols import ClassSymbol, Hints
 from vllm_images.errors import nearest, suggestion
 from vllm_images.runtime.serving.argv import ALIASES, SPECULATIVE
 
@@ -28,7 +27,7 @@ class Checker:
     plugin_source: str = ""  # of the recipe's own plugin patches
     unseen: str = ""  # why the source may change in ways that could not be read
 
-    def flags(self, flags: Mapping[str, Any]) -> Iterator[Problem]:
+    def flags(self, flags: Mapping[str, object]) -> Iterator[Problem]:
         for name, value in flags.items():
             if flag := self.surface.flag(name):
                 yield from self._flag(name, flag, value, flags)
@@ -59,7 +58,7 @@ class Checker:
         return self._refusal(subject, message, name, not nearest(subject, known, _TYPO))
 
     def _flag(
-        self, name: str, flag: Flag, value: Any, flags: Mapping[str, Any]
+        self, name: str, flag: Flag, value: object, flags: Mapping[str, object]
     ) -> Iterator[Problem]:
         subject = f"--{name}"
         if complaint := _shape_complaint(name, flag, value):
@@ -80,7 +79,7 @@ class Checker:
             yield from self._value(subject, flag.hints, value, flag.converts, is_flag=True)
 
     def _value(
-        self, subject: str, hints: Hints, value: Any, converts: bool, is_flag: bool = False
+        self, subject: str, hints: Hints, value: object, converts: bool, is_flag: bool = False
     ) -> Iterator[Problem]:
         if isinstance(value, dict):
             if len(hints.configs) == 1 and not hints.kinds & {"dict", "unknown"}:
@@ -93,7 +92,9 @@ class Checker:
         elif is_flag and not converts and (wanted := _number_wanted(hints, value)):
             yield self._refusal(subject, f"takes {wanted}, not {value}", str(value), False)
 
-    def _keys(self, subject: str, cls: Symbol, given: Mapping[str, Any]) -> Iterator[Problem]:
+    def _keys(
+        self, subject: str, cls: ClassSymbol, given: Mapping[str, object]
+    ) -> Iterator[Problem]:
         fields = self.surface.symbols.fields(cls)
         for key, value in given.items():
             if key not in fields:
@@ -142,7 +143,7 @@ class Checker:
         return Problem(ERROR, subject, message)
 
 
-def _shape_complaint(name: str, flag: Flag, value: Any) -> str | None:
+def _shape_complaint(name: str, flag: Flag, value: object) -> str | None:
     if value is False and flag.takes not in ("switch", "unknown"):
         return f"there is no --no-{name}; use `null` to leave the flag out"
     if value is True and flag.takes in ("one", "many"):
@@ -154,7 +155,7 @@ def _shape_complaint(name: str, flag: Flag, value: Any) -> str | None:
     return None
 
 
-def _number_wanted(hints: Hints, value: Any) -> str | None:
+def _number_wanted(hints: Hints, value: object) -> str | None:
     kinds = hints.kinds - {"None"}
     if kinds == {"int"} and not _SIZE.fullmatch(str(value)):
         return "a whole number"

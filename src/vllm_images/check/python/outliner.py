@@ -1,0 +1,33 @@
+"""Cache outlines, each of which depends only on its source and on this package's code.
+
+They are stored with marshal, which keeps their tuples where JSON would make lists.
+"""
+
+import functools
+import hashlib
+import marshal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import cast
+
+from vllm_images.cache import Cache
+from vllm_images.check.python.outline import Outline, make_outline
+
+Outliner = Callable[[bytes], Outline | None]
+
+
+def cached_outliner(cache: Cache) -> Outliner:
+    readers = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    reader = hashlib.sha256(b"".join(readers) + sys.version.encode()).hexdigest()
+
+    @functools.cache
+    def outliner(source: bytes) -> Outline | None:
+        key = f"outline {reader} {hashlib.sha256(source).hexdigest()}"
+        content = cache.get(key)
+        if content is None:
+            content = marshal.dumps(make_outline(source))  # type: ignore[arg-type]
+            cache.put(key, content)
+        return cast(Outline | None, marshal.loads(content))
+
+    return outliner
