@@ -18,7 +18,7 @@ from vllm_images.catalog import text
 from vllm_images.catalog.diff_paths import select
 from vllm_images.catalog.diffs import parse_diff
 from vllm_images.catalog.patches import load_patch
-from vllm_images.catalog.project import Project
+from vllm_images.catalog.project import ProjectFiles
 from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BadInput, NotFound, Unreachable, shown
 from vllm_images.oci.transport import root_cause
@@ -33,7 +33,7 @@ _SKIPPED = re.compile(r"\..*|__pycache__|.*\.(pyc|orig|rej|dist-info|egg-info)|.
 
 
 def create(
-    project: Project,
+    project: ProjectFiles,
     name: str,
     source: str,
     edited: Path | None,

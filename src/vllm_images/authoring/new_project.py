@@ -12,7 +12,7 @@ from typing import Any
 from vllm_images import atomic
 from vllm_images.authoring import json_schema, yaml_file
 from vllm_images.authoring.from_command import recipe_values
-from vllm_images.catalog.project import BUILTIN, Project
+from vllm_images.catalog.project import BUILTIN, ProjectFiles
 from vllm_images.catalog.recipes import Catalog
 from vllm_images.errors import BadInput, shown
 from vllm_images.oci.reference import normal_base
@@ -66,8 +66,8 @@ def create(
             f"or extend {' or '.join(_FRAGMENTS.values())}"
         )
     _require_loadable(target, recipe)
-    if (root / "recipes").is_dir() and target in Project(root).targets:
-        raise BadInput(f"{shown(Project(root).targets[target])} exists; choose another --name")
+    if (root / "recipes").is_dir() and target in ProjectFiles(root).targets:
+        raise BadInput(f"{shown(ProjectFiles(root).targets[target])} exists; choose another --name")
     files = {f"recipes/{target}.yaml": recipe} | _project_files(root)
     if command is None:
         files["recipes/patches/example/patch.yaml"] = (
@@ -110,7 +110,7 @@ def _require_loadable(target: str, recipe: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         atomic.write(Path(scratch, "recipes", f"{target}.yaml"), recipe.encode())
         try:
-            Catalog(Project(Path(scratch))).recipe(target)
+            Catalog(ProjectFiles(Path(scratch))).recipe(target)
         except BadInput as error:
             raise BadInput(
                 re.sub(r"(?m)^\S*recipes/\S+ ", "the recipe would be refused: ", str(error))

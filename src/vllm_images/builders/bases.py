@@ -14,8 +14,7 @@ from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.oci.registry import Repository
 from vllm_images.plan.model import Plan
 from vllm_images.progress import Report
-from vllm_images.runtime.patching.judge import packages_needed
-from vllm_images.sources.image import Base, layer_listings, open_base
+from vllm_images.sources.image import ImageFiles, layer_listings, open_files
 
 _OTHER_BASE = (
     "Name another base with BASE=... (--base), or see the whole job on a stand-in base with "
@@ -41,12 +40,10 @@ def open_base_image(plan: Plan, root: Path, cache: Cache) -> Image:
         return open_image(plan.source, plan.platform, root, cache, plan.base_digest)
 
 
-def open_plan_base(plan: Plan, image: Image, cache: Cache, report: Report) -> Base:
+def open_plan_base(plan: Plan, image: Image, cache: Cache, report: Report) -> ImageFiles:
     listings, index = layer_listings(image, cache, report), plan.pin.index if plan.pin else None
     with advising(plan):
-        return open_base(
-            plan.base, listings, image.settings, packages_needed(plan.patches), plan.env, index
-        )
+        return open_files(plan.base, listings, image.settings, plan.packages, plan.env, index)
 
 
 @contextmanager

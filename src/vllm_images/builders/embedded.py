@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from vllm_images.builders.bases import open_plan_base
 from vllm_images.builders.job import Built, Job
@@ -13,19 +12,12 @@ from vllm_images.oci.archive import archive_chunks, write_archive
 from vllm_images.oci.image import Image
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import Reference
-from vllm_images.plan import model
 from vllm_images.plan.model import Plan
 from vllm_images.progress import say
-from vllm_images.runtime import IMAGE_DIR
-from vllm_images.runtime.locating.interpreter import DEFAULT_PATH
-from vllm_images.runtime.patching.judge import packages_needed
 from vllm_images.runtime.patching.model import Record, Verdict
 from vllm_images.runtime.patching.record import make_record, record_files, refusal, report
-from vllm_images.runtime.patching.tree import Changes
 from vllm_images.runtime.programs import program_files
-from vllm_images.sources.image import Base
-
-_NANOSECONDS = 1_000_000_000
+from vllm_images.sources.image import ImageFiles
 
 
 def run(job: Job, image: Image, load: Callable[[Iterator[bytes]], object] | None) -> Built:
@@ -34,7 +26,7 @@ def run(job: Job, image: Image, load: Callable[[Iterator[bytes]], object] | None
     digest, record = job.published(image.digest), None
     if digest is None or job.output:
         base = open_plan_base(plan, image, job.cache, job.report)
-        for name in sorted(packages_needed(plan.patches)):
+        for name in sorted(plan.packages):
             if root := base.tree.site.roots[name]:
                 say(f"{name} serves from {root}")
         built, record = _patched(plan, image, base, job.gate(base.source(), False))
@@ -51,7 +43,7 @@ def run(job: Job, image: Image, load: Callable[[Iterator[bytes]], object] | None
 
 
 def _patched(
-    plan: Plan, image: Image, base: Base, verdicts: Sequence[Verdict]
+    plan: Plan, image: Image, base: ImageFiles, verdicts: Sequence[Verdict]
 ) -> tuple[Image, Record]:
     if image.settings.get("OnBuild"):
         raise BadInput(f"{plan.base} has ONBUILD steps, which need --builder docker")
@@ -59,38 +51,11 @@ def _patched(
         raise Failure(f"{refused}\n{report(plan.patches, verdicts)}")
     changes = {path: content for each in verdicts for path, content in each.changes.items()}
     record = make_record(plan.patches, verdicts, base.tree.site, base.record)
-    own = {path: model.File(content) for path, content in record_files(record).items()}
-    for name, file in plan.files.items():
-        if name != "Dockerfile":
-            own[f"{IMAGE_DIR}/{name.removeprefix('runtime/')}"] = file
-    own |= {
-        path: model.File(text, 0o755) for path, text in program_files(base.tree.site.python).items()
-    }
-    own = {base.stack.realpath(path): file for path, file in own.items()}
-    writes: Changes = base.tree.writes(changes, base.env)
-    writes |= {path: file.content for path, file in own.items()}
-    layer = make_layer(base.stack, writes, {path: file.mode for path, file in own.items()})
-    return append(
-        image, layer, _settings(plan, image, base), f"vllm-images build {plan.name}"
-    ), record
-
-
-def _settings(plan: Plan, image: Image, base: Base) -> dict[str, Any]:
-    settings = {key: value for key, value in image.settings.items() if key not in ("Cmd", "Image")}
-    env = base.env if "PATH" in base.env else {"PATH": DEFAULT_PATH} | base.env
-    hashes = {model.PLAN_LABEL: plan.hash, model.BASE_DIGEST_LABEL: image.digest}
-    settings["Env"] = [f"{name}={value}" for name, value in env.items()]
-    settings["Labels"] = (settings.get("Labels") or {}) | plan.labels | hashes
-    settings["Entrypoint"] = model.ENTRYPOINT
-    settings["Healthcheck"] = {"Test": ["NONE"]}
-    if plan.port:
-        seconds = model.HEALTH_SECONDS
-        settings["ExposedPorts"] = (settings.get("ExposedPorts") or {}) | {f"{plan.port}/tcp": {}}
-        settings["Healthcheck"] = {
-            "Test": ["CMD", *model.HEALTH_COMMAND],
-            "Interval": seconds["interval"] * _NANOSECONDS,
-            "Timeout": seconds["timeout"] * _NANOSECONDS,
-            "StartPeriod": seconds["start"] * _NANOSECONDS,
-            "Retries": model.HEALTH_RETRIES,
-        }
-    return settings
+    own = {file.destination: (file.content, file.mode) for file in plan.files.values()}
+    own |= {path: (text, 0o644) for path, text in record_files(record).items()}
+    own |= {path: (text, 0o755) for path, text in program_files(base.tree.site.python).items()}
+    placed = {base.stack.realpath(path): file for path, file in own.items() if path}
+    writes = base.tree.writes(changes, base.env) | {path: file[0] for path, file in placed.items()}
+    layer = make_layer(base.stack, writes, {path: file[1] for path, file in placed.items()})
+    settings = plan.config.over(image.settings, plan.hash, image.digest)
+    return append(image, layer, settings, f"vllm-images build {plan.name}"), record

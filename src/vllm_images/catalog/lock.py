@@ -10,7 +10,7 @@ from pydantic import Json
 
 from vllm_images import atomic
 from vllm_images.catalog import document
-from vllm_images.catalog.project import Project
+from vllm_images.catalog.project import ProjectFiles
 from vllm_images.catalog.validation import Strict, matching, parsed_by, validate
 from vllm_images.oci.reference import DIGEST, Reference
 
@@ -33,7 +33,7 @@ class _LockFile(Strict):
     bases: dict[str, dict[str, Pin]] = {}
 
 
-def load_pins(project: Project) -> Pins:
+def load_pins(project: ProjectFiles) -> Pins:
     path = project.root / FILE_NAME
     if not path.exists():
         return {}
@@ -49,7 +49,7 @@ def load_pins(project: Project) -> Pins:
     return {(base, platform): pin for base in bases for platform, pin in bases[base].items()}
 
 
-def save_pins(project: Project, pins: Pins) -> None:
+def save_pins(project: ProjectFiles, pins: Pins) -> None:
     bases: dict[str, dict[str, Any]] = {}
     for (base, platform), pin in pins.items():
         entry = pin.model_dump(exclude_none=True)

@@ -16,14 +16,14 @@ PACKAGE = Path(__file__).resolve().parent.parent
 BUILTIN = PACKAGE / "builtin" if (PACKAGE / "builtin").is_dir() else PACKAGE.parent.parent
 
 
-class Project:
+class ProjectFiles:
     def __init__(self, root: Path, builtin: Path = BUILTIN, writable: bool = True) -> None:
         self.root = root.resolve()
         self.builtin = builtin.resolve()
         self.writable = writable
 
     @classmethod
-    def find(cls, directory: Path | None) -> Project:
+    def find(cls, directory: Path | None) -> ProjectFiles:
         if directory is not None:
             if not (directory / "recipes").is_dir():
                 raise BadInput(f"{directory} has no recipes/ folder; `vllm-images init` makes one")

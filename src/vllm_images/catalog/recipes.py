@@ -6,13 +6,14 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from vllm_images.catalog import document, text
 from vllm_images.catalog.document import Node
 from vllm_images.catalog.flags import normalise_serve, secret_error, typed_flags
 from vllm_images.catalog.merge import merge
-from vllm_images.catalog.project import Project, yaml_file
+from vllm_images.catalog.process import Program, Server
+from vllm_images.catalog.project import ProjectFiles, yaml_file
 from vllm_images.catalog.recipe_schema import RecipeFile
 from vllm_images.catalog.validation import NAME, NAME_RULE, validate
 from vllm_images.errors import Where, shown, suggestion
@@ -31,14 +32,18 @@ _BUILTIN_PREFIX = "builtin:"
 class Recipe:
     name: str
     values: RecipeFile
-    flags: dict[str, Any]
+    process: Server | Program
     origin: Node  # the merged tree, for where each value came from
+
+    @property
+    def server(self) -> Server | None:
+        return self.process if isinstance(self.process, Server) else None
 
 
 class Catalog:
     """Reads each file once, however many targets use it."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: ProjectFiles) -> None:
         self.project = project
         self._files: dict[Path, tuple[Node, list[tuple[Path, Where]]]] = {}
         self._patches: dict[str, LoadedPatch] = {}
@@ -57,7 +62,9 @@ class Catalog:
         port = flags.get("port", 1)
         if type(port) is not int or not 0 < port < 65536:
             raise merged.find("serve", "args", "port").where.error(f"{port!r} is not a port")
-        return Recipe(name, values, flags, merged)
+        model = values.serve.model
+        process = Server(model, flags) if model else Program(values.command)
+        return Recipe(name, values, process, merged)
 
     def patches(self, recipe: Recipe) -> list[LoadedPatch]:
         listed = recipe.origin.mapping["patches"].items if recipe.values.patches else []

@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import Field
 
 from vllm_images.catalog import document
-from vllm_images.catalog.project import Project, yaml_file
+from vllm_images.catalog.project import ProjectFiles, yaml_file
 from vllm_images.catalog.validation import NAME, NAME_RULE, Strict, matching, parsed_by, validate
 from vllm_images.errors import BadInput
 from vllm_images.oci.reference import Reference
@@ -34,12 +34,12 @@ class Settings(Strict):
     )
 
 
-def load_settings(project: Project) -> Settings:
+def load_settings(project: ProjectFiles) -> Settings:
     path = yaml_file(project.root / "vllm-images")
     return validate(Settings, document.load(path)) if path else Settings()
 
 
-def find_registry(project: Project, typed: str | None) -> str | None:
+def find_registry(project: ProjectFiles, typed: str | None) -> str | None:
     return (
         normal_registry(typed)
         if typed
@@ -47,14 +47,14 @@ def find_registry(project: Project, typed: str | None) -> str | None:
     )
 
 
-def repository(project: Project, typed_registry: str | None) -> str:
+def repository(project: ProjectFiles, typed_registry: str | None) -> str:
     """REGISTRY/NAME, or NAME alone for local images."""
     return "/".join(
         filter(None, [find_registry(project, typed_registry), load_settings(project).name])
     )
 
 
-def _github_registry(project: Project) -> str | None:
+def _github_registry(project: ProjectFiles) -> str | None:
     if not project.writable:
         return None
     command = ["git", "-C", str(project.root), "config", "--get-regexp", r"^remote\..*\.url$"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_images.catalog import text
-from vllm_images.catalog.project import PACKAGE, Project
+from vllm_images.catalog.project import PACKAGE, ProjectFiles
 from vllm_images.errors import Where
 
 BUILTIN_TEMPLATES = "builtin/"
@@ -18,7 +18,7 @@ class Toolchain:
     runtime: dict[str, bytes]  # modules, by path
 
 
-def load_toolchain(project: Project, runtime: Path = PACKAGE / "runtime") -> Toolchain:
+def load_toolchain(project: ProjectFiles, runtime: Path = PACKAGE / "runtime") -> Toolchain:
     templates = {}
     for prefix, root in (
         (BUILTIN_TEMPLATES, project.builtin),

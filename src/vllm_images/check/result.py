@@ -70,9 +70,9 @@ def _problems(
 ) -> Iterator[Problem]:
     recipe = plan.recipe
     yield from unexpanded(plan.env)
-    if recipe.values.command:
+    if recipe.server is None:
         return
-    yield from broken_rules(recipe.flags, recipe.values.run)
+    yield from broken_rules(recipe.server.flags, recipe.values.run)
     surface = Surface(Symbols(tree, outliner))
     if not surface.readable:
         cause = "its layout is not known" if tree.has_package("vllm") else "it does not hold vllm"
@@ -81,5 +81,5 @@ def _problems(
     plugin_source = "\n".join(patch.get("plugin", "") for patch in plan.patches)
     plugins = [name for name in source.plugins if not name.startswith(PLUGIN_PREFIX)]
     checker = Checker(surface, plugins, plugin_source, unseen)
-    yield from checker.flags(recipe.flags)
+    yield from checker.flags(recipe.server.flags)
     yield from checker.variables(plan.env)

@@ -11,7 +11,8 @@ from vllm_images.cli.workspace import Workspace
 from vllm_images.errors import Failure
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.registry import Repository
-from vllm_images.plan.model import BASE_DIGEST_LABEL, BASE_NAME_LABEL, PLAN_LABEL, Plan
+from vllm_images.plan.image_config import BASE_DIGEST_LABEL, BASE_NAME_LABEL, PLAN_LABEL
+from vllm_images.plan.model import Plan
 from vllm_images.progress import say
 
 

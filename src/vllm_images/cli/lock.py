@@ -18,13 +18,13 @@ from vllm_images.cli.options import AsJson, Targets
 from vllm_images.cli.output import print_json
 from vllm_images.cli.workspace import Workspace
 from vllm_images.errors import NotFound, Unreachable
-from vllm_images.oci.image import Image
+from vllm_images.oci.image import Image, parse_env
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan.model import Plan
 from vllm_images.progress import Report, say
 from vllm_images.runtime.patching.judge import packages_needed
-from vllm_images.sources.image import covers, layer_listings, open_base, parse_env
+from vllm_images.sources.image import covers, layer_listings, open_files
 
 _FLEETING_TAG = re.compile(r"nightly|latest|(^|[-_.])(dev|main)([-_.0-9]|$)")
 
@@ -119,10 +119,10 @@ class _Locker:
             )
         index = kept.index if kept else None
         packages = packages_needed(patch for each in users for patch in each.patches)
-        env = parse_env(image.settings.get("Env")) | plan.env
+        env = parse_env(image.settings) | plan.env
         if self.indexed and not (index and covers(index, packages, env)):
             listings = layer_listings(image, cache, self.transfer)
-            index = open_base(plan.base, listings, image.settings, packages, plan.env).index()
+            index = open_files(plan.base, listings, image.settings, packages, plan.env).index()
         return Pin.model_construct(digest=image.digest, mirror=mirror, index=index)
 
     def _mirrored(self, plan: Plan, image: Image, kept: Pin | None) -> str | None:

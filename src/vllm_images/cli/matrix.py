@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from vllm_images.catalog.project import PACKAGE, Project
+from vllm_images.catalog.project import PACKAGE, ProjectFiles
 from vllm_images.catalog.settings import load_settings
 from vllm_images.cli.options import Registry
 from vllm_images.cli.output import print_json
@@ -56,7 +56,7 @@ def matrix(
     return print(json.dumps(formats.github(plans, repository)))
 
 
-def _changed(project: Project, plans: list[Plan], ref: str) -> list[Plan]:
+def _changed(project: ProjectFiles, plans: list[Plan], ref: str) -> list[Plan]:
     with tempfile.TemporaryDirectory() as scratch:
         then = _checkout(project.root, ref, Path(scratch))
         if not (then / "recipes").is_dir():
@@ -66,7 +66,7 @@ def _changed(project: Project, plans: list[Plan], ref: str) -> list[Plan]:
         earlier = Workspace(
             then, then / _RUNTIME_IN_CHECKOUT if is_toolchain else PACKAGE / "runtime"
         )
-        earlier.project = Project(then, then if is_toolchain else project.builtin)
+        earlier.project = ProjectFiles(then, then if is_toolchain else project.builtin)
         try:
             renamed = load_settings(earlier.project) != load_settings(project)
         except BadInput:

@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from vllm_images.catalog.project import Project
+from vllm_images.catalog.project import ProjectFiles
 from vllm_images.errors import Failure
 
 
 def _complete_target(context: typer.Context, incomplete: str) -> list[str]:
     try:
-        project = Project.find(
+        project = ProjectFiles.find(
             Path(named) if (named := context.find_root().params.get("directory")) else None
         )
         return [name for name in project.targets if name.startswith(incomplete)]

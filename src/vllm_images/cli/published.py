@@ -21,7 +21,7 @@ from vllm_images.cli.workspace import Workspace
 from vllm_images.errors import BadInput, Failure
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.oci.registry import Repository
-from vllm_images.plan import model
+from vllm_images.plan import image_config
 from vllm_images.runtime.patching.model import Record
 from vllm_images.runtime.patching.record import outcome
 from vllm_images.runtime.patching.tree import to_bytes
@@ -57,7 +57,7 @@ def promote(
     if source.name != moving.name:
         raise BadInput(f"{source} is not in {moving.name}")
     if (Repository(source).image(None).settings.get("Labels") or {}).get(
-        model.TARGET_LABEL
+        image_config.TARGET_LABEL
     ) != plan.name:
         raise Failure(f"{source} is not an image of {plan.name}")
     move_tag(source, moving)
@@ -83,13 +83,13 @@ def inspect(
         raise BadInput(f"{image} was not built by vllm-images: it has no record of patches")
     found: dict[str, Any] = {
         "image": image,
-        "target": labels.get(model.TARGET_LABEL),
+        "target": labels.get(image_config.TARGET_LABEL),
         "platform": platform,
-        "plan": labels.get(model.PLAN_LABEL),
-        "base": labels.get(model.BASE_NAME_LABEL),
-        "base_digest": labels.get(model.BASE_DIGEST_LABEL),
+        "plan": labels.get(image_config.PLAN_LABEL),
+        "base": labels.get(image_config.BASE_NAME_LABEL),
+        "base_digest": labels.get(image_config.BASE_DIGEST_LABEL),
     }
-    command = json.loads(labels.get(model.COMMAND_LABEL) or "[]")
+    command = json.loads(labels.get(image_config.COMMAND_LABEL) or "[]")
     if as_json:
         return print_json(found | {"patches": record["patches"], "command": command})
     for key, value in found.items():
@@ -115,5 +115,5 @@ def _read(workspace: Workspace, typed: str) -> tuple[dict[str, str], str, Record
     labels = image.settings.get("Labels") or {}
     with progress.transfers() as transfer:
         listings = layer_listings(image, workspace.cache, transfer)
-        record = top_record(listings) if model.TARGET_LABEL in labels else None
+        record = top_record(listings) if image_config.TARGET_LABEL in labels else None
     return labels, image.platform, readable(record, typed)

@@ -14,7 +14,7 @@ from vllm_images.cli.options import AsJson, Targets
 from vllm_images.cli.output import print_json
 from vllm_images.cli.workspace import Workspace
 from vllm_images.errors import BadInput, Failure, shown
-from vllm_images.plan.model import File, Plan
+from vllm_images.plan.model import ContextFile, Plan
 from vllm_images.plan.planner import COPIED_FOLDERS, REVIEWED_FILES
 from vllm_images.progress import say
 
@@ -95,7 +95,7 @@ def _rendered_names(folder: Path) -> Iterator[str]:
             yield from (f"{parent[len(str(folder)) + 1 :]}/{name}" for name in names)
 
 
-def _same(path: Path, file: File) -> bool:
+def _same(path: Path, file: ContextFile) -> bool:
     content = path.read_bytes()
     if path.name in REVIEWED_FILES:
         content = content.replace(b"\r\n", b"\n")  # as git checks out on Windows

@@ -29,15 +29,15 @@ def list_targets(context: typer.Context, as_json: AsJson = False) -> None:
 
 
 def summary(recipe: Recipe) -> dict[str, Any]:
-    values = recipe.values
+    values, server = recipe.values, recipe.server
     return {
         "target": recipe.name,
         "description": values.description,
         "hardware": values.hardware,
         "platform": values.platform,
         "base": values.base,
-        "model": values.serve.model,
-        "speculative": recipe.flags.get(SPECULATIVE, {}).get("method"),
+        "model": server and server.model,
+        "speculative": server and server.flags.get(SPECULATIVE, {}).get("method"),
         "patches": list(dict.fromkeys(values.patches)),
         "evidence": dict(values.evidence),
     }

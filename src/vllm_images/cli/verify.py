@@ -19,7 +19,7 @@ from vllm_images.cli.workspace import Workspace
 from vllm_images.deploy import docker_run
 from vllm_images.deploy.service import make_service
 from vllm_images.errors import BadInput
-from vllm_images.plan.model import HEALTH_SECONDS
+from vllm_images.plan.image_config import HEALTH_SECONDS
 from vllm_images.progress import say
 
 
@@ -45,7 +45,7 @@ def verify(
     """Ask the built image itself: patches, plugins, and its own vLLM's parser."""
     workspace: Workspace = context.obj
     plan, arguments = workspace.plan(target), overrides or []
-    if serve and plan.port is None:
+    if serve and not plan.recipe.server:
         raise BadInput(f"{plan.name} runs a command, not a server; leave out --serve")
     if arguments and not serve:
         raise BadInput("flags after -- are for the server; add --serve")

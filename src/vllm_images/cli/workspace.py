@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vllm_images.cache import Cache
-from vllm_images.catalog.project import PACKAGE, Project
+from vllm_images.catalog.project import PACKAGE, ProjectFiles
 from vllm_images.catalog.recipes import Catalog
 from vllm_images.errors import BadInput
 from vllm_images.oci.reference import LAYOUT_PREFIX, normal_base
@@ -25,8 +25,8 @@ class Workspace:
         self.runtime = runtime
 
     @cached_property
-    def project(self) -> Project:
-        return Project.find(self.directory)
+    def project(self) -> ProjectFiles:
+        return ProjectFiles.find(self.directory)
 
     @cached_property
     def catalog(self) -> Catalog:

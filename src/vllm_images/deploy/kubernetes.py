@@ -7,7 +7,7 @@ from typing import Any
 
 from vllm_images.deploy.service import Expansion, Service
 from vllm_images.deploy.yaml_text import dump
-from vllm_images.plan.model import HEALTH_COMMAND, HEALTH_SECONDS
+from vllm_images.plan.image_config import HEALTH_COMMAND, HEALTH_SECONDS
 
 _NODE_CACHE = "/var/cache/vllm-images"
 _PROBE_PERIOD_S = 10

@@ -96,14 +96,14 @@ def make_service(
     network: str | None = None,
 ) -> Service:
     """`env` holds NAME=VALUE, or NAME to pass one by name."""
-    values, run = plan.recipe.values, plan.recipe.values.run
+    server, run = plan.recipe.server, plan.recipe.values.run
     flags: Mapping[str, Any] = {}
-    if values.serve.model:
+    if server:
         overrides = [each for each in arguments if each != "--print-command"]
         # The launcher reads what comes before the first flag: a model, `serve`, or a program.
         start = next((at for at, each in enumerate(overrides) if each[:1] == "-"), len(overrides))
         try:
-            flags = argv.override(values.serve.model, plan.recipe.flags, overrides[start:])[1]
+            flags = argv.override(server.model, server.flags, overrides[start:])[1]
         except argv.UsageError as error:
             raise BadInput(str(error)) from None
     for name in ("port", "nnodes"):
@@ -121,7 +121,7 @@ def make_service(
         run=run,
         arguments=list(arguments),
         flags=flags,
-        is_server=not values.command,
+        is_server=server is not None,
         nodes=int(flags.get("nnodes", run.nodes)),
         network=network or run.network,
         env={cache.variable: plan.env.get(cache.variable, cache.path)} | given,

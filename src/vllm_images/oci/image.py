@@ -101,6 +101,10 @@ class Image:
         return verified(self.store.chunks(blob), blob, report, f"{verb} layer {blob.short}")
 
 
+def parse_env(settings: Mapping[str, Any]) -> dict[str, str]:
+    return dict(entry.partition("=")[::2] for entry in settings.get("Env") or ())
+
+
 def digest_of(content: bytes) -> str:
     return "sha256:" + hashlib.sha256(content).hexdigest()
 

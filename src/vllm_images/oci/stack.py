@@ -13,7 +13,7 @@ from vllm_images.oci.table import Entry, follow
 _PARALLEL_LAYERS = 3
 
 
-class Node(NamedTuple):
+class Merged(NamedTuple):
     entry: Entry
     layers: tuple[int, ...]  # a file's layer, or all that a directory merges; topmost first
 
@@ -23,15 +23,15 @@ class Stack:
         """`folders` names the directories whose files are worth keeping while a layer is read."""
         self.listings = listings
         self.folders = frozenset(folders)
-        self._nodes: dict[str, Node | None] = {
-            "/": Node(Entry("dir"), tuple(reversed(range(len(listings)))))
+        self._nodes: dict[str, Merged | None] = {
+            "/": Merged(Entry("dir"), tuple(reversed(range(len(listings)))))
         }
 
     def load(self, layers: Iterable[int]) -> None:
         listings = list(dict.fromkeys(self.listings[layer] for layer in layers))
         in_parallel(lambda listing: listing.load(self.folders), listings, _PARALLEL_LAYERS)
 
-    def node(self, path: str) -> Node | None:
+    def node(self, path: str) -> Merged | None:
         """What is at a path that has no links on the way."""
         if path not in self._nodes:
             parent = self.node(dirname(path))
@@ -56,7 +56,7 @@ class Stack:
 
     def use_signposts(self, signposts: Mapping[str, Any]) -> None:
         for path, node in signposts.items():
-            self._nodes[path] = node and Node(Entry(*node[0]), tuple(node[1]))
+            self._nodes[path] = node and Merged(Entry(*node[0]), tuple(node[1]))
 
     def realpath(self, path: str) -> str:
         return follow(path, self._link_at)
@@ -77,7 +77,7 @@ class Stack:
         names = {name for at in layers for name in self.listings[at].names(folder, self.folders)}
         return sorted(name for name in names if self.node(join(folder, name)))
 
-    def _of_kind(self, path: str, kind: str) -> Node | None:
+    def _of_kind(self, path: str, kind: str) -> Merged | None:
         node = self.node(self.realpath(path))
         return node if node and node.entry.kind == kind else None
 
@@ -85,7 +85,7 @@ class Stack:
         node = self.node(path)
         return node.entry.link if node and node.entry.kind == "symlink" else None
 
-    def _merge(self, path: str, layers: Iterable[int]) -> Node | None:
+    def _merge(self, path: str, layers: Iterable[int]) -> Merged | None:
         found: list[tuple[int, Entry]] = []
         for layer in layers:
             entry = self.listings[layer].entry(path, self.folders)
@@ -99,4 +99,4 @@ class Stack:
                 break
         if not found or found[0][1].kind == "whiteout":
             return None
-        return Node(found[0][1], tuple(layer for layer, _ in found))
+        return Merged(found[0][1], tuple(layer for layer, _ in found))

@@ -9,24 +9,16 @@ from typing import NamedTuple
 from vllm_images.catalog.lock import Pin
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
-from vllm_images.runtime import IMAGE_DIR
+from vllm_images.plan.image_config import ImageConfig
+from vllm_images.runtime.patching.judge import packages_needed
 from vllm_images.runtime.patching.model import Patch
 
-PLAN_LABEL = "vllm-images.plan"
-TARGET_LABEL = "vllm-images.target"
-COMMAND_LABEL = "vllm-images.command"
-BASE_NAME_LABEL = "org.opencontainers.image.base.name"
-BASE_DIGEST_LABEL = "org.opencontainers.image.base.digest"
-
-ENTRYPOINT = [f"{IMAGE_DIR}/serve"]
-HEALTH_COMMAND = [f"{IMAGE_DIR}/health"]
-HEALTH_SECONDS = {"interval": 30, "timeout": 10, "start": 3600}
-HEALTH_RETRIES = 3
 LAYOUT_IMAGE = "vllm-images-layout"  # what FROM calls an oci:PATH base
 
 
-class File(NamedTuple):
+class ContextFile(NamedTuple):
     content: bytes
+    destination: str | None  # its path in the image
     mode: int = 0o644
 
 
@@ -38,17 +30,26 @@ class Plan:
     pin: Pin | None
     patches: list[Patch]
     notes: list[str]
-    command: list[str]
-    port: int | None
-    env: dict[str, str]
-    labels: dict[str, str]
-    files: dict[str, File]  # the build context, which is also images/NAME
+    config: ImageConfig
+    files: dict[str, ContextFile]  # the build context, which is also images/NAME
     hash: str  # of the files, as they are with no pin
     needs_docker: list[str]  # what only a container can do
 
     @property
     def name(self) -> str:
         return self.recipe.name
+
+    @property
+    def command(self) -> list[str]:
+        return self.recipe.process.argv
+
+    @property
+    def env(self) -> dict[str, str]:
+        return self.config.env
+
+    @property
+    def packages(self) -> set[str]:
+        return packages_needed(self.patches)
 
     @property
     def source(self) -> str:

@@ -5,22 +5,19 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from vllm_images.catalog.lock import Pins
 from vllm_images.catalog.patches import LoadedPatch
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.catalog.toolchain import BUILTIN_TEMPLATES, Toolchain
-from vllm_images.plan import model
+from vllm_images.plan import image_config, model
 from vllm_images.plan.dockerfile import Renderer, instructions
-from vllm_images.plan.model import File, Plan
+from vllm_images.plan.model import ContextFile, Plan
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
 from vllm_images.runtime.patching.judge import patch_digest
 from vllm_images.runtime.patching.plugins import module_name
 from vllm_images.runtime.programs import program
-from vllm_images.runtime.serving.argv import serve_argv
-from vllm_images.runtime.serving.endpoint import DEFAULT_PORT
 
 FORMAT = 1
 REVIEWED_FILES = ("Dockerfile", "image.json")
@@ -33,12 +30,10 @@ class Planner:
         self.toolchain = toolchain
         self.pins = pins
         self.renderer = Renderer(toolchain.templates)
-        self.runtime = {
-            f"runtime/vllm_images_runtime/{name}": File(source)
-            for name, source in toolchain.runtime.items()
-        }
+        modules = {f"vllm_images_runtime/{path}": text for path, text in toolchain.runtime.items()}
+        self.runtime = _copied(modules, within="runtime/")
         # The first steps run this by name; `apply` then writes it again with the other programs.
-        self.runtime["runtime/patch"] = File(program("patch", "python3"), 0o755)
+        self.runtime |= _copied({"patch": program("patch", "python3")}, 0o755, "runtime/")
 
     def plan(
         self,
@@ -52,12 +47,11 @@ class Planner:
         stated = (values.base, values.platform)
         base, platform = base or values.base, platform or values.platform
         pin = self.pins.get((base, platform))
-        command = values.command or serve_argv(values.serve.model, recipe.flags)
-        port = None if values.command else recipe.flags.get("port", DEFAULT_PORT)
-        env = dict(
-            sorted(values.env.items(), key=lambda kv: (kv[0] not in SEARCH_VARIABLES, kv[0]))
+        names = sorted(values.env, key=lambda name: (name not in SEARCH_VARIABLES, name))
+        env, server = {name: values.env[name] for name in names}, recipe.server
+        config = image_config.ImageConfig(
+            env, _labels(recipe, base), server.port if server else None
         )
-        labels = _labels(recipe, base, command)
         image = {
             "format": FORMAT,
             "target": recipe.name,
@@ -69,9 +63,9 @@ class Planner:
             "plugins": [module_name(spec["name"]) for spec in specs if "plugin" in spec],
             "env": env,
             "source": values.serve.source,
-            "model": values.serve.model,
-            "flags": recipe.flags,
-            "command": command,
+            "model": server and server.model,
+            "flags": server.flags if server else {},
+            "command": recipe.process.argv,
         }
         context = {
             "target": recipe.name,
@@ -82,25 +76,16 @@ class Planner:
             "install": values.install.packages if values.install else [],
             "patches": specs,
             "patch_names": [spec["name"] for spec in specs],
-            "search_env": {name: env[name] for name in env if name in SEARCH_VARIABLES},
-            "env": {name: env[name] for name in env if name not in SEARCH_VARIABLES},
-            "labels": labels,
-            "argument_labels": {
-                model.PLAN_LABEL: "PLAN_HASH",
-                model.BASE_DIGEST_LABEL: "BASE_DIGEST",
-            },
-            "port": port,
-            "entrypoint": model.ENTRYPOINT,
-            "health": {"command": model.HEALTH_COMMAND, "retries": model.HEALTH_RETRIES}
-            | model.HEALTH_SECONDS,
+            **config.template_values(),
         }
         dockerfile, has_own_steps = self._dockerfile(recipe, context)
         files = self.runtime | _patch_files(patches) | _install_files(recipe, wheels)
-        files |= {"image.json": _json_file(image), "Dockerfile": File(dockerfile.encode())}
+        files |= _copied({"image.json": _json(image)})
+        files["Dockerfile"] = ContextFile(dockerfile.encode(), None)
         plan_hash = _hash(files)
         if pin:
             context |= {"base": model.from_image(base, pin), "base_digest": pin.digest}
-            files["Dockerfile"] = File(self._dockerfile(recipe, context)[0].encode())
+            files["Dockerfile"] = ContextFile(self._dockerfile(recipe, context)[0].encode(), None)
         needs_docker = [f"the script patch {spec['name']}" for spec in specs if "script" in spec]
         needs_docker += ["`install`"] if values.install else []
         needs_docker += [f"the steps of templates/{values.template}"] if has_own_steps else []
@@ -111,16 +96,13 @@ class Planner:
             pin=pin,
             patches=specs,
             notes=[f"patch {each.spec['name']}: {note}" for each in patches for note in each.notes],
-            command=command,
-            port=port,
-            env=env,
-            labels=labels,
+            config=config,
             files=dict(sorted(files.items())),
             hash=plan_hash,
             needs_docker=needs_docker,
         )
 
-    def _dockerfile(self, recipe: Recipe, context: dict[str, Any]) -> tuple[str, bool]:
+    def _dockerfile(self, recipe: Recipe, context: dict[str, object]) -> tuple[str, bool]:
         """The text, and whether it does anything that the built-in template does not."""
         name, where = recipe.values.template, recipe.origin.find("template").where
         standard = f"{BUILTIN_TEMPLATES}Dockerfile.j2"
@@ -137,43 +119,53 @@ class Planner:
         return rendered, own != usual
 
 
-def _labels(recipe: Recipe, base: str, command: list[str]) -> dict[str, str]:
-    command_text = json.dumps(command)
+def _labels(recipe: Recipe, base: str) -> dict[str, str]:
+    command_text = json.dumps(recipe.process.argv)
     return {
         "org.opencontainers.image.title": recipe.name,
         "org.opencontainers.image.description": recipe.values.description,
-        model.BASE_NAME_LABEL: base,
-        model.TARGET_LABEL: recipe.name,
+        image_config.BASE_NAME_LABEL: base,
+        image_config.TARGET_LABEL: recipe.name,
         # A Dockerfile line is limited; image.json has the command whatever its length.
-        model.COMMAND_LABEL: command_text if len(command_text) <= _MAX_COMMAND_LABEL else "",
+        image_config.COMMAND_LABEL: command_text if len(command_text) <= _MAX_COMMAND_LABEL else "",
     }
 
 
-def _patch_files(patches: Sequence[LoadedPatch]) -> dict[str, File]:
-    files = {}
+def _patch_files(patches: Sequence[LoadedPatch]) -> dict[str, ContextFile]:
+    files: dict[str, ContextFile] = {}
     for patch in patches:
         stem = f"patches/{patch.spec['name']}"
-        files[f"{stem}.json"] = _json_file(patch.spec)
-        files |= {f"{stem}/{name}": File(content, 0o755) for name, content in patch.files.items()}
+        files |= _copied({f"{stem}.json": _json(patch.spec)})
+        files |= _copied({f"{stem}/{name}": text for name, text in patch.files.items()}, 0o755)
     return files
 
 
-def _install_files(recipe: Recipe, wheels: Mapping[str, tuple[str, bytes]]) -> dict[str, File]:
+def _install_files(
+    recipe: Recipe, wheels: Mapping[str, tuple[str, bytes]]
+) -> dict[str, ContextFile]:
     install = recipe.values.install
     if install is None:
         return {}
     packages = [f"./{wheels[each][0]}" if each in wheels else each for each in install.packages]
-    files = {f"install/{name}": File(content) for name, content in wheels.values()}
-    return files | {
-        "install/install.json": _json_file(install.model_dump() | {"packages": packages})
+    files = dict(wheels.values())
+    files["install.json"] = _json(install.model_dump() | {"packages": packages})
+    return _copied({f"install/{name}": content for name, content in files.items()})
+
+
+def _copied(
+    contents: Mapping[str, bytes], mode: int = 0o644, within: str = ""
+) -> dict[str, ContextFile]:
+    return {
+        within + path: ContextFile(content, f"{IMAGE_DIR}/{path}", mode)
+        for path, content in contents.items()
     }
 
 
-def _json_file(value: object) -> File:
-    return File(json.dumps(value, indent=2).encode() + b"\n")
+def _json(value: object) -> bytes:
+    return json.dumps(value, indent=2).encode() + b"\n"
 
 
-def _hash(files: Mapping[str, File]) -> str:
+def _hash(files: Mapping[str, ContextFile]) -> str:
     digest = hashlib.sha256()
     for name, file in sorted(files.items()):
         digest.update(f"{name!a} {file.mode:o} {len(file.content)}\n".encode() + file.content)

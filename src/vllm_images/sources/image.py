@@ -13,7 +13,7 @@ from typing import Any
 
 from vllm_images.cache import Cache
 from vllm_images.errors import BadInput, Failure
-from vllm_images.oci.image import Image
+from vllm_images.oci.image import Image, parse_env
 from vllm_images.oci.listing import Listing
 from vllm_images.oci.stack import Stack
 from vllm_images.progress import Report, say
@@ -35,7 +35,7 @@ _LOCATING = re.compile(
 
 
 @dataclass(frozen=True)
-class Base:
+class ImageFiles:
     label: str
     stack: Stack
     tree: Installed
@@ -74,16 +74,16 @@ def layer_listings(image: Image, cache: Cache, report: Report) -> list[Listing]:
     return [listings[layer.digest] for layer in image.layers]
 
 
-def open_base(
+def open_files(
     label: str,
     listings: list[Listing],
     settings: Mapping[str, Any],
     packages: set[str],
     env: Mapping[str, str],
     index: Mapping[str, Any] | None = None,
-) -> Base:
+) -> ImageFiles:
     """`settings` is the image's own Env and User; `env` is the recipe's, on top of them."""
-    merged = parse_env(settings.get("Env")) | dict(env)
+    merged = parse_env(settings) | dict(env)
     stack = Stack(listings, packages)
     if index and covers(index, packages, merged):
         try:
@@ -93,7 +93,7 @@ def open_base(
             stack.load(layer for node in nodes if node for layer in node.layers)
         except (TypeError, LookupError):
             raise BadInput(f"the lock's index of {label} is damaged; run `lock --update`") from None
-        return Base(label, stack, Installed(stack, site), merged)
+        return ImageFiles(label, stack, Installed(stack, site), merged)
     if index:
         say(
             f"the lock's index of {label} does not cover this recipe; `vllm-images lock` extends it"
@@ -106,7 +106,7 @@ def open_base(
         )
     except LocateError as error:
         raise Failure(f"{label}: {error}") from None
-    return Base(label, stack, Installed(stack, site), merged)
+    return ImageFiles(label, stack, Installed(stack, site), merged)
 
 
 def covers(index: Mapping[str, Any], packages: Iterable[str], env: Mapping[str, str]) -> bool:
@@ -131,10 +131,6 @@ def readable(record: Record | None, label: str) -> Record | None:
     if record and record.get("format") != RECORD_FORMAT:
         raise BadInput(f"{label} was built by a newer vllm-images; upgrade to read its record")
     return record
-
-
-def parse_env(entries: Iterable[str] | None) -> dict[str, str]:
-    return {name: value for name, _, value in (entry.partition("=") for entry in entries or ())}
 
 
 def keep(path: str, packages: frozenset[str]) -> bool:

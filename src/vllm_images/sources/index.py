@@ -19,9 +19,9 @@ from vllm_images import atomic
 from vllm_images.errors import Failure, Unreachable
 from vllm_images.oci.transport import root_cause
 from vllm_images.sources.pip_settings import PipSettings, pip_settings
+from vllm_images.sources.wheel import Listed
 
 _TIMEOUT_S = (10, 120)
-Listed = dict[str, str | bool]  # version, file, url, sha256, yanked
 
 
 def list_wheels(project: str) -> list[Listed]:
@@ -66,7 +66,7 @@ def open_remote(url: str) -> zipfile.ZipFile | None:
 
 
 def download(wheel: Listed, path: Path) -> None:
-    url, digest = str(wheel["url"]), hashlib.sha256()
+    url, digest = wheel["url"], hashlib.sha256()
     with atomic.replacing(path) as temporary, temporary.open("wb") as file:
         with reaching(url), _session(url).get(url, stream=True, timeout=_TIMEOUT_S) as response:
             response.raise_for_status()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import threading
 import zipfile
-from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -15,9 +14,7 @@ from vllm_images.errors import BadInput, NotFound, Unreachable
 from vllm_images.progress import say
 from vllm_images.sources import Source
 from vllm_images.sources.pip_settings import pip_settings
-from vllm_images.sources.wheel import Wheel, member_names, open_zip, read_member
-
-Listed = dict[str, Any]
+from vllm_images.sources.wheel import Listed, Wheel, member_names, open_zip, read_member
 
 
 class Releases:

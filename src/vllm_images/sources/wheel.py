@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TypedDict
 
 from vllm_images.errors import BadInput
 from vllm_images.runtime.locating.survey import import_name, plugin_packages
@@ -15,6 +16,16 @@ from vllm_images.sources import Source
 
 MAX_MEMBERS = 200_000
 MAX_MEMBER_BYTES = 16 << 20
+
+
+class Listed(TypedDict):
+    """An index says this of a wheel."""
+
+    version: str
+    file: str
+    url: str
+    sha256: str
+    yanked: bool
 
 
 class Wheel:

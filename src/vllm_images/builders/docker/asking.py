@@ -11,7 +11,8 @@ from vllm_images.builders.docker import containers
 from vllm_images.builders.docker.engine import Engine
 from vllm_images.builders.docker.local import LocalImage
 from vllm_images.errors import Failure
-from vllm_images.plan.model import HEALTH_COMMAND, Plan
+from vllm_images.plan.image_config import HEALTH_COMMAND
+from vllm_images.plan.model import Plan
 from vllm_images.progress import say
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.patching.judge import patch_digest

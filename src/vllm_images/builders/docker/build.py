@@ -17,7 +17,7 @@ from vllm_images.errors import Failure, NotFound, Unreachable
 from vllm_images.oci.archive import archive_chunks
 from vllm_images.oci.image import Image
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
-from vllm_images.plan.model import File, Plan, from_image
+from vllm_images.plan.model import ContextFile, Plan, from_image
 from vllm_images.progress import Report, say
 
 
@@ -93,7 +93,7 @@ def build(
     try:
         with engine.talking():
             events = engine.api.build(
-                fileobj=_context(plan.files | {"Dockerfile": File(dockerfile[1:])}),
+                fileobj=_context(plan.files | {"Dockerfile": ContextFile(dockerfile[1:], None)}),
                 custom_context=True,
                 buildargs=arguments,
                 network_mode=network or (None if engine.has_bridge() else "host"),
@@ -138,12 +138,12 @@ def _failure(plan: Plan, step: str, output: str, message: str) -> Failure:
     return Failure(f"{plan.name} failed at {step}: {ours[-1] if ours else message}")
 
 
-def _context(files: dict[str, File]) -> io.BytesIO:
+def _context(files: dict[str, ContextFile]) -> io.BytesIO:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         folders = {str(parent) for name in files for parent in PurePosixPath(name).parents[:-1]}
         for name in sorted({*folders, *files}):
-            info, (content, mode) = tarfile.TarInfo(name), files.get(name, File(b"", 0o755))
+            info, (content, _, mode) = tarfile.TarInfo(name), files.get(name, (b"", None, 0o755))
             info.type = tarfile.REGTYPE if name in files else tarfile.DIRTYPE
             info.mode, info.size = mode, len(content)
             tar.addfile(info, io.BytesIO(content))

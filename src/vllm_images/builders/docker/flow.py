@@ -9,7 +9,6 @@ from vllm_images.builders.job import Built, Job
 from vllm_images.errors import Failure
 from vllm_images.oci.archive import write_archive
 from vllm_images.oci.reference import Reference
-from vllm_images.runtime.patching.judge import packages_needed
 
 
 def run(job: Job, engine: Engine) -> Built:
@@ -36,8 +35,8 @@ def _checked_build(job: Job, engine: Engine, base: build.DockerBase) -> LocalIma
     plan = job.plan
 
     def check(image: LocalImage, built: bool) -> None:
-        if not plan.recipe.values.command:
-            packages = packages_needed(plan.patches)
+        if plan.recipe.server:
+            packages = plan.packages
             job.gate(
                 image.open(plan.base, packages, plan.env, job.cache, job.report).source(), built
             )

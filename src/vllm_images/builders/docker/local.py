@@ -19,7 +19,7 @@ from vllm_images.oci.reference import Reference
 from vllm_images.progress import Report
 from vllm_images.runtime.patching.model import Record
 from vllm_images.runtime.patching.record import RECORD_PATH
-from vllm_images.sources.image import Base, keep, open_base
+from vllm_images.sources.image import ImageFiles, keep, open_files
 
 
 class LocalImage:
@@ -50,11 +50,11 @@ class LocalImage:
 
     def open(
         self, label: str, packages: set[str], env: Mapping[str, str], cache: Cache, report: Report
-    ) -> Base:
+    ) -> ImageFiles:
         listing = Listing(
             self.id, lambda: containers.export(self.engine, self.id, report), cache, keep
         )
-        return open_base(label, [listing], self.settings, packages, env)
+        return open_files(label, [listing], self.settings, packages, env)
 
     @contextmanager
     def saved(self) -> Iterator[Image]:

@@ -1,0 +1,56 @@
+"""The settings of a planned image, which the Dockerfile and the embedded builder both write."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from vllm_images.oci.image import parse_env
+from vllm_images.runtime import IMAGE_DIR
+from vllm_images.runtime.locating.interpreter import DEFAULT_PATH, SEARCH_VARIABLES
+
+PLAN_LABEL = "vllm-images.plan"
+TARGET_LABEL = "vllm-images.target"
+COMMAND_LABEL = "vllm-images.command"
+BASE_NAME_LABEL = "org.opencontainers.image.base.name"
+BASE_DIGEST_LABEL = "org.opencontainers.image.base.digest"
+
+ENTRYPOINT = [f"{IMAGE_DIR}/serve"]
+HEALTH_COMMAND = [f"{IMAGE_DIR}/health"]
+HEALTH_SECONDS = {"interval": 30, "timeout": 10, "start": 3600}
+HEALTH_RETRIES = 3
+_HEALTH_KEYS = {"interval": "Interval", "timeout": "Timeout", "start": "StartPeriod"}
+
+
+@dataclass(frozen=True)
+class ImageConfig:
+    env: dict[str, str]
+    labels: dict[str, str]
+    port: int | None  # a program has neither a port nor a health check
+
+    def template_values(self) -> dict[str, object]:
+        return {
+            "search_env": {k: v for k, v in self.env.items() if k in SEARCH_VARIABLES},
+            "env": {k: v for k, v in self.env.items() if k not in SEARCH_VARIABLES},
+            "labels": self.labels,
+            "argument_labels": {PLAN_LABEL: "PLAN_HASH", BASE_DIGEST_LABEL: "BASE_DIGEST"},
+            "port": self.port,
+            "entrypoint": ENTRYPOINT,
+            "health": {"command": HEALTH_COMMAND, "retries": HEALTH_RETRIES} | HEALTH_SECONDS,
+        }
+
+    def over(self, base: Mapping[str, Any], plan_hash: str, base_digest: str) -> dict[str, Any]:
+        """Return the base's settings as the Dockerfile would leave them."""
+        settings = {key: value for key, value in base.items() if key not in ("Cmd", "Image")}
+        env = parse_env(base) | self.env
+        env = env if "PATH" in env else {"PATH": DEFAULT_PATH} | env
+        hashes = {PLAN_LABEL: plan_hash, BASE_DIGEST_LABEL: base_digest}
+        settings["Env"] = [f"{name}={value}" for name, value in env.items()]
+        settings["Labels"] = (base.get("Labels") or {}) | self.labels | hashes
+        settings["Entrypoint"] = ENTRYPOINT
+        settings["Healthcheck"] = {"Test": ["NONE"]}
+        if self.port:
+            settings["ExposedPorts"] = (base.get("ExposedPorts") or {}) | {f"{self.port}/tcp": {}}
+            settings["Healthcheck"] = {"Test": ["CMD", *HEALTH_COMMAND], "Retries": HEALTH_RETRIES}
+            for name, key in _HEALTH_KEYS.items():
+                settings["Healthcheck"][key] = HEALTH_SECONDS[name] * 10**9
+        return settings
