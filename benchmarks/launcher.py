@@ -9,8 +9,7 @@ import venv
 from pathlib import Path
 
 from benchmarks.measure import Goals, medians, run
-from vllm_images import atomic
-from vllm_images.cli.workspace import Workspace
+from vllm_images import atomic, open_project
 from vllm_images.runtime.locating.survey import Site
 from vllm_images.runtime.patching.record import make_record, record_files
 from vllm_images.runtime.programs import program
@@ -19,7 +18,7 @@ from vllm_images.runtime.programs import program
 def main(folder: Path) -> bool:
     venv.create(folder, symlinks=True)  # empty, so that no .pth file slows the peer
     (folder / "bin/vllm").symlink_to(str(shutil.which("true")))
-    for name, file in Workspace(None).plan("mi355x").files.items():
+    for name, file in open_project().plan("mi355x").files.items():
         atomic.write(folder / name.removeprefix("runtime/"), file.content, file.mode)
     for path, content in record_files(
         make_record([], [], Site("", None, "", {}, {}, [], []), None)

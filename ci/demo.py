@@ -10,14 +10,14 @@ import tempfile
 from pathlib import Path
 
 from ci.standins import PLATFORM, StandIns
-from vllm_images.progress import say
+from vllm_images.progress import StderrReporter
 
 FOLDER = Path("dist/demo")
 TAG = "vllm-images:mi355x-demo"
 
 
 def main() -> None:
-    say(
+    StderrReporter().say(
         "The base here is a STAND-IN: vLLM 0.24.0's real source with the MiniMax-M3 fix "
         "taken out,\n"
         "on this machine's Python. It has no ROCm, so the image prints its command and "

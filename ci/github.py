@@ -7,76 +7,64 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from typing import Any
 
-REGISTRY = ["--registry", os.environ["REGISTRY"]] if os.environ.get("REGISTRY") else []
+from vllm_images import Failure, Project, StderrReporter, open_project
 
 
-def matrix() -> int:
-    entries = changed_entries()
+def matrix(project: Project) -> bool:
+    entries = changed_entries(project)
     # GitHub fails a run whose matrix is empty, so the next job is skipped on `any`.
     lines = f"matrix={json.dumps({'include': entries})}\nany={json.dumps(bool(entries))}"
     append("GITHUB_OUTPUT", lines)
-    return 0
+    return True
 
 
-def check() -> int:
-    targets = [entry["target"] for entry in changed_entries()]
+def check(project: Project) -> bool:
+    targets = [entry["target"] for entry in changed_entries(project)]
     if not targets:
-        append("GITHUB_STEP_SUMMARY", "No image changes.")
-        return 0
-    return summarise("Changed targets against their bases", *targets)
+        summarise("No image changes.")
+        return True
+    report = project.check(*targets)
+    summarise(f"## Changed targets against their bases\n\n{report.as_markdown()}")
+    return report.ok
 
 
-def drift() -> int:
-    code = summarise("Every target against the newest vLLM", "--against", "vllm==latest")
-    if code == 1:  # news about a base that nobody uses yet, not a broken build
+def drift(project: Project) -> bool:
+    report = project.check(against=["vllm==latest"])
+    summarise(f"## Every target against the newest vLLM\n\n{report.as_markdown()}")
+    if not report.ok:  # news about a base that nobody uses yet, not a broken build
         print("::warning::Some recipes would not survive the newest vLLM; see the summary.")
-    return 0 if code == 1 else code
+    return True
 
 
-def publish() -> int:
+def publish(project: Project) -> bool:
     entry = json.loads(os.environ["ENTRY"])
     target = entry["target"]
-    build = ["build", target, "--builder", entry["builder"], "--push", "--no-move", "--json"]
-    image = json.loads(tool(*build, *REGISTRY))["images"][0]["tags"][0]
+    (image,) = project.build(target, builder=entry["builder"], push=True, move=False).tags
     if entry["verify"]:
-        print(tool("verify", target, "--serve", "--image", image))
-    moving = tool("promote", target, "--image", image, *REGISTRY).strip()
-    append("GITHUB_STEP_SUMMARY", f"Published `{image}` as `{moving}`.")
-    return 0
+        verified = project.verify(target, serve=True, image=image)
+        for each in verified.checks:
+            print(f"{'ok  ' if each.ok else 'FAIL'} {each.name}: {each.detail}")
+        if not verified.ok:
+            return False
+    summarise(f"Published `{image}` as `{project.promote(target, image=image)}`.")
+    return True
 
 
-def changed_entries() -> list[dict[str, Any]]:
-    """All of them if SINCE is not in this clone, or if CI now installs another vllm-images."""
+def changed_entries(project: Project) -> list[dict[str, Any]]:
+    """Return every entry if SINCE is not in this clone, or if CI installs another vllm-images."""
     since = os.environ.get("SINCE", "")
     same_tool = ["git", "diff", "--quiet", f"{since}^{{commit}}", "--", "ci/requirements.txt"]
-    comparable = (
-        since and subprocess.run(same_tool, capture_output=True, check=False).returncode == 0
-    )
-    narrowing = ["--changed-since", since] if comparable else []
-    return list(json.loads(tool("matrix", *narrowing, *REGISTRY))["include"])
+    comparable = since and not subprocess.run(same_tool, capture_output=True).returncode
+    return list(project.matrix(changed_since=since if comparable else None)["include"])
 
 
-def summarise(title: str, *arguments: str) -> int:
-    done = run("check", *arguments, "--markdown")
-    append("GITHUB_STEP_SUMMARY", f"## {title}\n\n{done.stdout}")
-    return done.returncode
-
-
-def tool(*arguments: str) -> str:
-    done = run(*arguments)
-    if done.returncode:
-        print(done.stdout)
-        sys.exit(done.returncode)
-    return done.stdout
-
-
-def run(*arguments: str) -> subprocess.CompletedProcess[str]:
-    command = [sys.executable, "-m", "vllm_images", *arguments]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+def summarise(text: str) -> None:
+    append("GITHUB_STEP_SUMMARY", text)
 
 
 def append(variable: str, text: str) -> None:
@@ -87,4 +75,12 @@ def append(variable: str, text: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit({step.__name__: step for step in (matrix, check, publish, drift)}[sys.argv[1]]())
+    # As an exception, so that a cancelled job stops the container that it verifies.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    step = {each.__name__: each for each in (matrix, check, publish, drift)}[sys.argv[1]]
+    try:
+        opened = open_project(registry=os.environ.get("REGISTRY"), reporter=StderrReporter())
+        sys.exit(0 if step(opened) else 1)
+    except Failure as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -13,7 +13,7 @@ from pathlib import Path
 import platformdirs
 
 from vllm_images.cache import Cache
-from vllm_images.progress import say
+from vllm_images.progress import StderrReporter
 from vllm_images.sources import index
 from vllm_images.sources.releases import Releases
 
@@ -46,7 +46,7 @@ def source(project: str, version: str) -> Path:
 
     def unpack(folder: Path) -> None:
         (listed,) = Releases(Cache(CACHE / "index", 1 << 30)).select(project, f"=={version}")
-        say(f"downloading {listed['file']}")
+        StderrReporter().say(f"downloading {listed['file']}")
         index.download(listed, folder / "wheel.zip")
         with zipfile.ZipFile(folder / "wheel.zip") as wheel:
             small = (each for each in wheel.infolist() if each.file_size <= _LARGEST_KEPT)

@@ -26,7 +26,8 @@ class NotFound(BadInput):
 
 class WrongPlatform(BadInput):
     def __init__(self, name: str, platform: str | None, offered: Iterable[str]) -> None:
-        listed = ", ".join(sorted(offered)) or "none"
+        self.offered = sorted(offered)
+        listed = ", ".join(self.offered) or "none"
         super().__init__(f"{name} has no image for {platform}; it offers {listed}")
 
 

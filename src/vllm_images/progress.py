@@ -1,63 +1,62 @@
-"""Progress on stderr: live bars on a terminal, plain lines anywhere else."""
+"""Where an operation's messages and progress go."""
 
 from __future__ import annotations
 
-import functools
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
+    from rich.progress import Progress, TaskID
 
-Report = Callable[[str, int, int], None]  # label, bytes done, bytes in all
 _PLAIN_EVERY_S = 10
 
 
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+class Reporter:
+    """This reporter is silent. A subclass's methods may be called from several threads."""
+
+    def say(self, message: str) -> None:
+        """Take a note, a warning or a line of a build's log."""
+
+    def transfer(self, label: str, done: int, total: int) -> None:
+        """Take the bytes moved so far. The total is 0 where it is not known."""
+
+    def finish(self) -> None:
+        """Learn that an operation has ended, well or not."""
 
 
-def silent(label: str, done: int, total: int) -> None:
-    """A Report for callers with nobody watching."""
+SILENT = Reporter()
 
 
-@contextmanager
-def transfers() -> Iterator[Report]:
-    """Yield a thread-safe Report. Nothing is shown until it is first called."""
-    lock = threading.Lock()
-    if not sys.stderr.isatty():
-        yield functools.partial(_plain, lock, {})
-        return
-    bars: list[Progress] = []
-    tasks = {}
+class StderrReporter(Reporter):
+    """This reporter shows live bars on a terminal, and plain lines anywhere else."""
 
-    def report(label: str, done: int, total: int) -> None:
-        with lock:
-            if not bars:
-                bars.append(_start_bars())
-            if label not in tasks:
-                tasks[label] = bars[0].add_task(label, total=total or None)
-            bars[0].update(tasks[label], completed=done, visible=done != total)
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._shown: dict[str, float] = {}
+        self._tasks: dict[str, TaskID] = {}
+        self._bars: Progress | None = None
 
-    try:
-        yield report
-    finally:
-        for each in bars:
-            each.stop()
+    def say(self, message: str) -> None:
+        print(message, file=sys.stderr, flush=True)
 
+    def transfer(self, label: str, done: int, total: int) -> None:
+        with self._lock:
+            if sys.stderr.isatty():
+                self._bars = self._bars or _start_bars()
+                if label not in self._tasks:
+                    self._tasks[label] = self._bars.add_task(label, total=total or None)
+                self._bars.update(self._tasks[label], completed=done, visible=done != total)
+            elif label not in self._shown or time.monotonic() - self._shown[label] > _PLAIN_EVERY_S:
+                share = f"{done / 1e6:.0f} of " if label in self._shown else ""
+                self.say(f"{label}: {share}{total / 1e6:.1f} MB" if total else label)
+                self._shown[label] = time.monotonic()
 
-def _plain(
-    lock: threading.Lock, shown: dict[str, float], label: str, done: int, total: int
-) -> None:
-    with lock:
-        if label not in shown or time.monotonic() - shown[label] > _PLAIN_EVERY_S:
-            share = f"{done / 1e6:.0f} of " if label in shown else ""
-            say(f"{label}: {share}{total / 1e6:.1f} MB" if total else label)
-            shown[label] = time.monotonic()
+    def finish(self) -> None:
+        if self._bars:
+            self._bars.stop()
+        self._bars, self._tasks, self._shown = None, {}, {}
 
 
 def _start_bars() -> Progress:

@@ -5,7 +5,6 @@ import pty
 import socket
 import subprocess
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +13,8 @@ from ci.standins import PLATFORM
 from tests.fixtures.bases import package
 from tests.fixtures.registry import digest_of_tag
 from tests.support.project import AWKWARD, NO_ENGINE, NOWHERE, TOOL, need, run
-from vllm_images.builders.docker.build import find_base
+from vllm_images import open_project
+from vllm_images.containers.engine import Engine
 from vllm_images.errors import NotFound
 
 FOREIGN = "linux/s390x"
@@ -65,11 +65,11 @@ def test_no_such_base_and_an_unreachable_one(project, builder, registry):
     assert "cannot reach" in log and "BASE=" in log and "make demo" in log
 
 
-def test_a_missing_layout_is_not_looked_for_in_a_registry(project):
+def test_a_missing_layout_is_not_looked_for_in_a_registry(docker, project, monkeypatch):
     project.recipe(base="oci:missing")  # which would also parse as the Docker Hub image oci
-    job = SimpleNamespace(plan=project.plan(), root=project.root, cache=None, report=None)
+    monkeypatch.delattr(Engine, "pull")
     with pytest.raises(NotFound, match="not a folder with an OCI layout"):
-        find_base(None, job)  # with no engine, so that any use of one fails
+        open_project(project.root).build("t", builder="docker")
 
 
 def test_a_foreign_platform_with_no_emulation(docker, project, standins):

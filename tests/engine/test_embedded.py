@@ -17,9 +17,8 @@ from tests.support.project import NO_ENGINE, TOOL
 from tests.support.servers import serving
 from tests.support.tars import tar_of
 from tests.unit.test_layers import stack_of
-from vllm_images.builders.docker import containers
 from vllm_images.oci.image import LAYER, digest_of
-from vllm_images.progress import silent
+from vllm_images.progress import SILENT
 
 
 def random_layer(chance):
@@ -92,7 +91,7 @@ def test_our_view_of_a_random_stack_is_the_engines(docker, tmp_path, seed):
         (tmp_path / str(number)).write_bytes(content)
         layers.append(describe(tmp_path / str(number), digest_of(content), LAYER))
     image = docker.load(write_layout(tmp_path / "layout", layers, {}, PLATFORM.partition("/")[2]))
-    exported = b"".join(containers.export(docker.engine, image, silent))
+    exported = b"".join(docker.engine.find(image).export(SILENT))
     assert our_view(stack_of(tmp_path / "cache", *tars)) == engine_view(exported)
 
 

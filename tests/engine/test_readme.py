@@ -7,7 +7,7 @@ import sys
 from ci.standins import PLATFORM
 from tests.fixtures.registry import digest_of_tag
 from tests.support.project import NO_ENGINE, REPO, run
-from vllm_images.cli.workspace import Workspace
+from vllm_images import open_project
 
 
 def test_the_readmes_commands(docker, registry, tmp_path):
@@ -20,7 +20,7 @@ def test_the_readmes_commands(docker, registry, tmp_path):
     assert "+class MiniMaxM3Model(nn.Module, EagleModelMixin):" in shown.stdout
     assert "vllm serve MiniMaxAI/MiniMax-M3-MXFP8" in shown.stdout
     docker("load", "--input", "dist/demo/mi355x.tar")
-    baked = Workspace(REPO).plan("mi355x").command
+    baked = open_project(REPO).plan("mi355x").command
     assert docker.started("vllm-images:mi355x-demo")["argv"] == baked
 
     env = {"BASE": "oci:dist/demo/standin", "PLATFORM": PLATFORM}
@@ -33,4 +33,4 @@ def test_the_readmes_commands(docker, registry, tmp_path):
     (tmp_path / "checkout").mkdir()
     path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
     run("sh", "-c", init, cwd=tmp_path / "checkout", env={"PATH": path})
-    assert Workspace(tmp_path / "my-images").plan("qwen3-8b").command[-1] == "8192"
+    assert open_project(tmp_path / "my-images").plan("qwen3-8b").command[-1] == "8192"

@@ -11,7 +11,7 @@ from tests.releases.test_index import wheel_of
 from tests.support.parity import build_both
 from tests.support.project import REPO, after, cli, run
 from tests.unit.test_yue2_patch import YUE2
-from vllm_images.cli.workspace import Workspace
+from vllm_images import open_project
 
 RELEASES = {"spark": "0.30.0", "spark-stable": "0.35.0", "cpu": "0.30.0"}
 
@@ -38,7 +38,7 @@ def test_make_image_patches_the_day_zero_base_and_bakes_the_command(docker, day_
     tag, done = make_image(docker.load(day_zero))
     assert "with the docker builder" in done.stderr and "\x1b" not in done.stderr
     source = docker.run(f"{tag}:1", "cat", f"{standins.system.site}/{wheels.M3_MODEL}").stdout
-    (patch,) = Workspace(REPO).plan("mi355x").patches
+    (patch,) = open_project(REPO).plan("mi355x").patches
     assert [source.count(edit["replace"]) for edit in patch["edits"]] == [1] * 6
     argv = docker.started(f"{tag}:1")["argv"]
     config = after(argv, "--speculative-config")
@@ -70,7 +70,7 @@ def test_a_half_patched_base_fails_as_drifted_and_leaves_no_tag(docker, standins
 
 
 @pytest.mark.parametrize(
-    "target", [each for each in Workspace(REPO).project.targets if each != "spark-yue2"]
+    "target", [each for each in open_project(REPO).targets if each != "spark-yue2"]
 )
 def test_each_target_builds_alike_with_both_builders_and_starts(
     docker, project, request, standins, target
@@ -87,7 +87,7 @@ def test_each_target_builds_alike_with_both_builders_and_starts(
         )
     project.recipe(extends=f"builtin:{target}", base=base, serve=None)
     image, built = build_both(docker, project)
-    started, plan = docker.started(image), Workspace(REPO).plan(target)
+    started, plan = docker.started(image), open_project(REPO).plan(target)
     assert started["argv"] == plan.command
     assert plan.env.items() <= started["env"].items()
     expected = [

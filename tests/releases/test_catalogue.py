@@ -6,7 +6,7 @@ import pytest
 
 from ci import wheels
 from tests.support.project import REPO, cli
-from vllm_images.cli.workspace import Workspace
+from vllm_images import open_project
 from vllm_images.runtime.patching.judge import judge
 from vllm_images.runtime.patching.tree import Overlay
 from vllm_images.sources.directory import Directory
@@ -33,7 +33,7 @@ def states(result):
 
 def test_every_target_has_a_nearest_release():
     assert sorted(name for each in NEAREST.values() for name in each) == list(
-        Workspace(REPO).project.targets
+        open_project(REPO).targets
     )
 
 
@@ -84,7 +84,7 @@ def test_minimax_m2_npu_is_blocked_without_the_dequantiser_and_unchecked_without
 def test_a_minimax_m3_file_with_only_some_edits_is_drifted(missing):
     source = Directory(wheels.source("vllm", "0.24.0"))
     partial = wheels.without_m3_fix(source.read(wheels.M3_MODEL).decode(), missing)
-    (patch,) = Workspace(REPO).plan("mi355x").patches
+    (patch,) = open_project(REPO).plan("mi355x").patches
     assert judge(patch, Overlay(source, {wheels.M3_MODEL: partial.encode()})).state == "drifted"
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ci.standins import PLATFORM
-from vllm_images.cli.workspace import Workspace
+from vllm_images import open_project
 
 REPO = Path(__file__).resolve().parents[2]
 TOOL = [sys.executable, "-m", "vllm_images"]
@@ -87,7 +87,7 @@ class ProjectFolder:
         self.patch(name, edits=[{"file": file, "find": find, "replace": replace}], **values)
 
     def plan(self, name="t"):
-        return Workspace(self.root).plan(name)
+        return open_project(self.root).plan(name)
 
     def cli(self, *arguments, **options):
         return cli(*arguments, cwd=self.root, **options)

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from tests.support.project import AWKWARD, REPO, after, cli
+from vllm_images import open_project
 from vllm_images.authoring.json_schema import MODELS, schema
-from vllm_images.cli.workspace import Workspace
 
 SCRIPT = r"""#!/bin/bash
 set -e
@@ -35,7 +35,7 @@ def test_init_makes_a_project_that_renders_at_once_and_overwrites_nothing(tmp_pa
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_init_from_a_command(tmp_path, ending):
     done = cli("init", tmp_path, "--from-command", SCRIPT.replace("\n", ending))
-    plan = Workspace(tmp_path).plan("my-model")
+    plan = open_project(tmp_path).plan("my-model")
     assert plan.env == {"NCCL_DEBUG": "off", "VLLM_USE_X": "0.10"}
     assert plan.command == [
         *["vllm", "serve", "org/My-Model", "--block-size", "128", "--no-enable-prefix-caching"],
@@ -51,7 +51,7 @@ def test_init_from_docker_run(tmp_path, start):
     command = "docker run --rm -it --device=/dev/kfd --ipc host -v /m:/m:ro -p 80:8000 -e A=1 -e B"
     command += f' -e "HF_TOKEN=$T" org/image:1 {start} -tp 2'
     assert "left out Docker's -p" in cli("init", tmp_path, "--from-command", command).stderr
-    plan = Workspace(tmp_path).plan("q")
+    plan = open_project(tmp_path).plan("q")
     assert (plan.base, plan.env) == ("docker.io/org/image:1", {"A": "1"})
     assert plan.command == ["vllm", "serve", "/m/q", "--tensor-parallel-size", "2"]
     run = plan.recipe.values.run
@@ -75,7 +75,7 @@ def test_init_says_what_it_could_not_carry_over(tmp_path):
 
 def test_init_keeps_awkward_text(tmp_path):
     cli("init", tmp_path, "--from-command", shlex.join(["vllm", "serve", "m", "--x", AWKWARD]))
-    assert after(Workspace(tmp_path).plan("m").command, "--x") == AWKWARD
+    assert after(open_project(tmp_path).plan("m").command, "--x") == AWKWARD
 
 
 @pytest.mark.parametrize(

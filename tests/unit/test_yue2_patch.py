@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support.project import REPO, run, write_files
-from vllm_images.cli.workspace import Workspace
+from vllm_images import open_project
 from vllm_images.runtime.patching.judge import judge
 from vllm_images.sources.directory import Directory
 
@@ -36,7 +36,8 @@ def work(folder, checkpoint, patched=True, code=0):
     write_files(folder, YUE2)
     if patched:
         write_files(
-            folder, judge(Workspace(REPO).plan("spark-yue2").patches[0], Directory(folder)).changes
+            folder,
+            judge(open_project(REPO).plan("spark-yue2").patches[0], Directory(folder)).changes,
         )
     env = {"YUE2_AR_CHECKPOINT": checkpoint} if checkpoint else {}
     return run(

@@ -6,7 +6,7 @@ import pytest
 
 from ci import environments, wheels
 from tests.support.project import REPO, run, write_files
-from vllm_images.cli.workspace import Workspace
+from vllm_images import open_project
 from vllm_images.runtime.patching.judge import judge_stack
 from vllm_images.runtime.patching.tree import Overlay
 from vllm_images.sources import Combined
@@ -23,7 +23,7 @@ def before_and_after(folder, version, target, behaviour, changed=None, arguments
     tree = Overlay(
         Combined([Directory(wheels.source("vllm-ascend", "0.18.0")), Directory(site)]), changed
     )
-    verdicts, patched = judge_stack(Workspace(REPO).plan(target).patches, tree)
+    verdicts, patched = judge_stack(open_project(REPO).plan(target).patches, tree)
     assert not any(verdict.failed for verdict in verdicts)
     results = []
     for changes in (changed or {}, patched.changes):

@@ -1,1 +1,1 @@
-"""Make what users would otherwise write by hand: projects, recipes, patches, schemas."""
+"""Read and write what users would otherwise type: commands, YAML files and schemas."""

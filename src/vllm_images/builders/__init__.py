@@ -1,1 +1,1 @@
-"""Two ways from a Plan to an image: a Docker engine, or one layer written here."""
+"""Two ways from a plan and its base to an image. Neither finds a base or publishes."""

@@ -50,6 +50,14 @@ class Node(NamedTuple):
             return {key: node.plain() for key, node in self.value.items() if not node.is_null}
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
 
+    def leaves(self, key: str = "") -> Iterator[tuple[str, Node]]:
+        if not self.value or isinstance(self.value, str):
+            yield key, self
+        for name, child in self.mapping.items():
+            yield from child.leaves(f"{key}.{name}" if key else name)
+        for item in self.value if isinstance(self.value, list) else ():
+            yield from item.leaves(key)
+
     def find(self, *path: str | int) -> Node:
         """The deepest node on a path."""
         node = self

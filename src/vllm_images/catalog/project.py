@@ -17,7 +17,14 @@ BUILTIN = PACKAGE / "builtin" if (PACKAGE / "builtin").is_dir() else PACKAGE.par
 
 
 class ProjectFiles:
-    def __init__(self, root: Path, builtin: Path = BUILTIN, writable: bool = True) -> None:
+    def __init__(
+        self,
+        root: Path,
+        builtin: Path = BUILTIN,
+        runtime: Path = PACKAGE / "runtime",
+        writable: bool = True,
+    ) -> None:
+        self.runtime = runtime
         self.root = root.resolve()
         self.builtin = builtin.resolve()
         self.writable = writable

@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from vllm_images.catalog import document, text
 from vllm_images.catalog.document import Node
@@ -17,6 +17,7 @@ from vllm_images.catalog.project import ProjectFiles, yaml_file
 from vllm_images.catalog.recipe_schema import RecipeFile
 from vllm_images.catalog.validation import NAME, NAME_RULE, validate
 from vllm_images.errors import Where, shown, suggestion
+from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.runtime.serving.secrecy import is_secret
 
 if TYPE_CHECKING:
@@ -38,6 +39,20 @@ class Recipe:
     @property
     def server(self) -> Server | None:
         return self.process if isinstance(self.process, Server) else None
+
+    def summary(self) -> dict[str, Any]:
+        """Return the JSON that `list` prints of it."""
+        values, server = self.values, self.server
+        return {
+            "target": self.name,
+            **{
+                key: getattr(values, key) for key in ("description", "hardware", "platform", "base")
+            },
+            "model": server and server.model,
+            "speculative": server and server.flags.get(SPECULATIVE, {}).get("method"),
+            "patches": list(dict.fromkeys(values.patches)),
+            "evidence": dict(values.evidence),
+        }
 
 
 class Catalog:

@@ -39,22 +39,7 @@ def load_settings(project: ProjectFiles) -> Settings:
     return validate(Settings, document.load(path)) if path else Settings()
 
 
-def find_registry(project: ProjectFiles, typed: str | None) -> str | None:
-    return (
-        normal_registry(typed)
-        if typed
-        else load_settings(project).registry or _github_registry(project)
-    )
-
-
-def repository(project: ProjectFiles, typed_registry: str | None) -> str:
-    """REGISTRY/NAME, or NAME alone for local images."""
-    return "/".join(
-        filter(None, [find_registry(project, typed_registry), load_settings(project).name])
-    )
-
-
-def _github_registry(project: ProjectFiles) -> str | None:
+def github_registry(project: ProjectFiles) -> str | None:
     if not project.writable:
         return None
     command = ["git", "-C", str(project.root), "config", "--get-regexp", r"^remote\..*\.url$"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_images.catalog import text
-from vllm_images.catalog.project import PACKAGE, ProjectFiles
+from vllm_images.catalog.project import ProjectFiles
 from vllm_images.errors import Where
 
 BUILTIN_TEMPLATES = "builtin/"
@@ -18,7 +18,7 @@ class Toolchain:
     runtime: dict[str, bytes]  # modules, by path
 
 
-def load_toolchain(project: ProjectFiles, runtime: Path = PACKAGE / "runtime") -> Toolchain:
+def load_toolchain(project: ProjectFiles) -> Toolchain:
     templates = {}
     for prefix, root in (
         (BUILTIN_TEMPLATES, project.builtin),
@@ -29,6 +29,7 @@ def load_toolchain(project: ProjectFiles, runtime: Path = PACKAGE / "runtime") -
             if path.suffix in (".j2", ".jinja") and path.is_file():
                 name = prefix + path.relative_to(root / "templates").as_posix()
                 templates[name] = (text.read_text(text.inside(root, path, Where(path, 1))), path)
+    runtime = project.runtime
     modules = {
         path.relative_to(runtime).as_posix(): text.read_text(path).encode()
         for path in runtime.rglob("*.py")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from vllm_images.check.problems import ERROR, UNCHECKED, WARNING
 from vllm_images.check.result import Result
@@ -20,8 +21,19 @@ class Note(NamedTuple):
     text: str
 
 
-def as_json(results: Sequence[Result]) -> dict[str, Any]:
-    return {"results": [_result_json(result) for result in results]}
+@dataclass(frozen=True)
+class Report:
+    results: Sequence[Result]  # by target, then by source
+
+    @property
+    def ok(self) -> bool:
+        return all(result.ok for result in self.results)
+
+    def as_json(self) -> dict[str, object]:
+        return {"results": [_result_json(result) for result in self.results]}
+
+    def as_markdown(self) -> str:
+        return _markdown(self.results)
 
 
 def grid(results: Sequence[Result]) -> list[list[str]]:
@@ -73,7 +85,7 @@ def notes(results: Sequence[Result]) -> list[Note]:
     return listed + ([Note("note", _CUDA_BUILD)] if any(map(_may_differ, results)) else [])
 
 
-def as_markdown(results: Sequence[Result]) -> str:
+def _markdown(results: Sequence[Result]) -> str:
     header, *rows = grid(results)
     lines = [_markdown_row(["target", *header[1:]]), "|" + "---|" * len(header)]
     for name, *cells in rows:
@@ -95,7 +107,7 @@ def as_markdown(results: Sequence[Result]) -> str:
     return "\n".join(lines)
 
 
-def _result_json(result: Result) -> dict[str, Any]:
+def _result_json(result: Result) -> dict[str, object]:
     patches = [
         {"name": verdict.name, "state": verdict.state}
         | ({"detail": detail} if (detail := explain(verdict, patch)) else {})

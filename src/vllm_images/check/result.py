@@ -51,7 +51,7 @@ class _BeforeInstall(Overlay):
         return self.base.has_package(name) or None
 
 
-def check(
+def judge_plan(
     plan: Plan, source: Source, outliner: Outliner = make_outline, built: bool = False
 ) -> Result:
     """`built` says that the source is this plan's own image, with every step done."""

@@ -10,21 +10,20 @@ from typing import Annotated
 import typer
 
 from vllm_images import __version__
-from vllm_images.cli.workspace import Workspace
 
 _COMMANDS = {
     "list": "targets.list_targets",
-    "show": "show.show",
-    "render": "render.render",
-    "check": "check.check",
+    "show": "targets.show",
+    "render": "build.render",
+    "check": "checking.check",
     "build": "build.build",
-    "verify": "verify.verify",
-    "lock": "lock.lock",
+    "verify": "run.verify",
+    "lock": "checking.lock",
     "promote": "published.promote",
     "pull": "published.pull",
     "inspect": "published.inspect",
     "run": "run.run",
-    "matrix": "matrix.matrix",
+    "matrix": "build.matrix",
     "init": "authoring.init",
     "patch": "authoring.patch",
     "schema": "authoring.schema",
@@ -73,5 +72,4 @@ def _options(
     ] = False,
 ) -> None:
     """Patched vLLM images with a baked serve command, from one YAML recipe per target."""
-    context.obj = workspace = Workspace(directory)
-    context.call_on_close(workspace.close)
+    context.obj = directory

@@ -1,28 +1,19 @@
 """`init`, `patch new` and `schema`."""
 
-from __future__ import annotations
-
-import enum
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from vllm_images.authoring import json_schema, new_patch, new_project
+from vllm_images.authoring import json_schema
+from vllm_images.cli.options import REPORTER, project_of, say
 from vllm_images.cli.output import print_json
-from vllm_images.cli.render import sync
-from vllm_images.cli.workspace import Workspace
 from vllm_images.errors import shown
-from vllm_images.progress import say
+from vllm_images.operations.init import init as init_project
 
 patch = typer.Typer(help="Work with patches.", no_args_is_help=True)
-
-
-class Kind(enum.StrEnum):
-    RECIPE = "recipe"
-    PATCH = "patch"
-    SETTINGS = "settings"
+Kind = Literal["recipe", "patch", "settings"]
 
 
 def init(
@@ -40,11 +31,9 @@ def init(
     ] = None,
 ) -> None:
     """Start a project, or add a recipe to one. No file is overwritten."""
-    root = (directory or context.obj.directory or Path()).absolute()
+    root = (directory or context.obj or Path()).absolute()
     command = sys.stdin.read() if from_command == "-" else from_command
-    target, written = new_project.create(root, command, name, base)
-    workspace = Workspace(root)
-    written += [path for _, path in sync(root / "images", [workspace.plan(target)])]
+    target, written = init_project(root, command, name, base, REPORTER)
     for path in written:
         print(f"wrote {shown(path)}")
     say(
@@ -70,12 +59,10 @@ def new(
     ] = None,
 ) -> None:
     """Store a diff as a patch of this project, less its tests and docs."""
-    workspace: Workspace = context.obj
-    folder = new_patch.create(workspace.project, name, source, edited, description, upstream)
-    print(shown(folder))
+    print(shown(project_of(context).new_patch(name, source, edited, description, upstream)))
     say(f"Next: add `{name}` to a recipe's `patches`, then run `vllm-images check`.")
 
 
-def schema(kind: Annotated[Kind, typer.Argument(help="The kind of file.")] = Kind.RECIPE) -> None:
+def schema(kind: Annotated[Kind, typer.Argument(help="The kind of file.")] = "recipe") -> None:
     """Print the JSON Schema that gives editors completion."""
-    print_json(json_schema.schema(kind.value))
+    print_json(json_schema.schema(kind))

@@ -1,37 +1,15 @@
-"""`build`."""
+"""`build`, `render` and `matrix`."""
 
-from __future__ import annotations
-
-import enum
-import functools
-from collections.abc import Sequence
+import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 import typer
 
-from vllm_images import progress
-from vllm_images.builders import choose
-from vllm_images.builders.job import Built, Job
-from vllm_images.check.problems import ERROR
-from vllm_images.check.python.outliner import Outliner, cached_outliner
-from vllm_images.check.result import check
-from vllm_images.cli.options import AsJson, Network, Registry, Targets
+from vllm_images.cli.options import AsJson, Network, Registry, Targets, project_of, say
 from vllm_images.cli.output import print_json
-from vllm_images.cli.workspace import Workspace
-from vllm_images.errors import BadInput, Failure
-from vllm_images.oci.reference import Reference, normal_platform
-from vllm_images.plan.model import Plan
-from vllm_images.progress import say
-from vllm_images.runtime.patching.model import Verdict
-from vllm_images.runtime.patching.record import outcome, report
-from vllm_images.sources import Source
-
-
-class Builder(enum.StrEnum):
-    AUTO = "auto"
-    DOCKER = "docker"
-    EMBEDDED = "embedded"
+from vllm_images.errors import BadInput, Failure, shown
+from vllm_images.runtime.patching.record import outcome
 
 
 def build(
@@ -53,8 +31,9 @@ def build(
         Path | None, typer.Option(metavar="FILE", help="Write an image archive.")
     ] = None,
     builder: Annotated[
-        Builder, typer.Option(help="auto is Docker where it can run the platform.")
-    ] = Builder.AUTO,
+        Literal["auto", "docker", "embedded"],
+        typer.Option(help="auto is Docker where it can run the platform."),
+    ] = "auto",
     network: Network = None,
     skip_serve_check: Annotated[
         bool, typer.Option("--skip-serve-check", help="Build despite errors in the serve settings.")
@@ -62,82 +41,72 @@ def build(
     as_json: AsJson = False,
 ) -> None:
     """Build images: check the base, apply the patches, bake the command."""
-    workspace: Workspace = context.obj
+    project, images = project_of(context, registry), []
     if not targets:
-        raise BadInput(f"name a target to build: {', '.join(workspace.project.targets)}")
+        raise BadInput(f"name a target to build: {', '.join(project.targets)}")
     if len(targets) > 1 and (tag or output):
         raise BadInput("--tag and --output take one target")
-    if output and output.is_dir():
-        raise BadInput(f"--output takes a file's name, and {output} is a folder")
-    base, platform = base and workspace.image_name(base), platform and normal_platform(platform)
-    plans = [workspace.plan(target, base, platform) for target in targets]
-    repository = workspace.repository(registry, "push to" if push and not tag else "")
-    outliner, images = cached_outliner(workspace.cache), []
-    for plan in plans:
-        for note in plan.notes:
-            say(note)
-        with progress.transfers() as transfer:
-            job = Job(
-                plan=plan,
-                root=workspace.project.root,
-                cache=workspace.cache,
-                report=transfer,
-                gate=functools.partial(_gate, plan, outliner, skip_serve_check),
-                repository=repository,
-                tag=tag and _whole_tag(tag),
-                push=push,
-                move=not no_move,
-                output=output,
-                network=network,
-            )
-            used, built = choose.build(job, builder.value)
-        for entry in built.record["patches"] if built.record else []:
+    for plan in project.plans(targets):
+        built = project.build(
+            plan.name,
+            base=base,
+            platform=platform,
+            tag=tag,
+            push=push,
+            move=not no_move,
+            output=output,
+            builder=builder,
+            network=network,
+            skip_serve_check=skip_serve_check,
+        )
+        for entry in built.patches:
             say(f"patch {entry['name']}: {outcome(entry)}")
         done = [f"wrote {output}"] * bool(output) + ["published"] * push
         say(f"{plan.name}: {', '.join(done) or 'built'}")
-        images.append(_summary(plan, used, built))
+        states = [{"name": entry["name"], "state": entry["state"]} for entry in built.patches]
+        images.append(vars(built) | {"patches": states})
         if not as_json:
             print("\n".join(built.tags))
     if as_json:
         print_json({"images": images})
 
 
-def _gate(
-    plan: Plan, outliner: Outliner, waived: bool, source: Source, built: bool
-) -> Sequence[Verdict]:
-    result = check(plan, source, outliner, built)
-    if built or not plan.needs_docker or result.errors:  # else it is all said after the build
-        for note in source.notes:
-            say(f"warning: {note}")
-        for problem in result.problems:
-            severity = "waived" if waived and problem.severity == ERROR else problem.severity
-            say(f"{result.origin(problem)}: {severity}: {problem.subject}: {problem.message}")
-    if result.errors and not waived:
-        if any(verdict.failed for verdict in result.verdicts):
-            say(report(plan.patches, result.verdicts))
-        subjects = ", ".join(problem.subject for problem in result.errors)
-        raise Failure(
-            f"{plan.name} would not start on this base: {subjects} (--skip-serve-check builds "
-            "anyway)"
+def render(
+    context: typer.Context,
+    targets: Targets = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing; fail if it would.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write each target's Dockerfile and build context to images/."""
+    project = project_of(context)
+    found = project.render(*targets or (), write=not check)
+    if as_json:
+        kinds = ("changed", "missing", "orphaned")
+        print_json(
+            {kind: [shown(path) for state, path in found if state == kind] for kind in kinds}
         )
-    return result.verdicts
+    for state, path in [] if as_json else found:
+        print(f"{state if check else 'removed' if state == 'orphaned' else 'wrote'} {shown(path)}")
+    if check and found:
+        raise Failure("images/ is out of date; run `vllm-images render`")
+    rendered = set(map(project.files.target, targets or project.targets))
+    say(f"images/ is up to date for {len(rendered)} of {len(project.targets)} targets")
 
 
-def _whole_tag(typed: str) -> str:
-    reference = Reference.parse(typed)
-    if reference.digest:
-        raise BadInput(f"--tag takes a tag, not the digest in {typed}")
-    return typed if typed.endswith(f":{reference.tag}") else f"{typed}:{reference.tag}"
-
-
-def _summary(plan: Plan, builder: str, built: Built) -> dict[str, Any]:
-    entries = built.record["patches"] if built.record else []
-    return {
-        "target": plan.name,
-        "builder": builder,
-        "built": built.record is not None,
-        "tags": built.tags,
-        "digest": built.digest,
-        "base_digest": built.base_digest,
-        "patches": [{"name": entry["name"], "state": entry["state"]} for entry in entries],
-    }
+def matrix(
+    context: typer.Context,
+    changed_since: Annotated[
+        str | None,
+        typer.Option(metavar="REF", help="Only targets whose image differs from that commit's."),
+    ] = None,
+    form: Annotated[
+        Literal["github", "bake"], typer.Option("--format", help="bake also renders images/.")
+    ] = "github",
+    registry: Registry = None,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
+) -> None:
+    """Print the CI matrix as JSON. It needs no network."""
+    found = project_of(context, registry).matrix(changed_since=changed_since, form=form)
+    print(json.dumps(found, indent=2 if form == "bake" else None))

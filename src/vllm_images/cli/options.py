@@ -7,15 +7,19 @@ from typing import Annotated
 
 import typer
 
-from vllm_images.catalog.project import ProjectFiles
-from vllm_images.errors import Failure
+from vllm_images import Failure, Project, StderrReporter, open_project
+
+REPORTER = StderrReporter()
+say = REPORTER.say
+
+
+def project_of(context: typer.Context, registry: str | None = None) -> Project:
+    return open_project(context.obj, registry=registry, reporter=REPORTER)
 
 
 def _complete_target(context: typer.Context, incomplete: str) -> list[str]:
     try:
-        project = ProjectFiles.find(
-            Path(named) if (named := context.find_root().params.get("directory")) else None
-        )
+        project = open_project(context.find_root().params.get("directory"))
         return [name for name in project.targets if name.startswith(incomplete)]
     except Failure:
         return []

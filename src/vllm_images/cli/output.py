@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 import shutil
 import sys
 from collections.abc import Sequence
@@ -34,6 +35,11 @@ def print_table(rows: Sequence[Sequence[str]], fold: bool = False) -> None:
                 _styled(row[at], row is rows[0]) + " " * (widths[at] - len(row[at])) for at in block
             )
             typer.echo("".join(cells).rstrip())
+
+
+def command_text(command: Sequence[str]) -> str:
+    """Write a command for a shell, with a flag to a line."""
+    return " ".join("\\\n  " * word.startswith("--") + shlex.quote(word) for word in command)
 
 
 def _styled(cell: str, is_header: bool) -> str:

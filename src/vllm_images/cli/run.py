@@ -1,28 +1,15 @@
-"""`run`."""
+"""`run` and `verify`."""
 
-from __future__ import annotations
-
-import dataclasses
-import enum
 import os
-import shutil
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from vllm_images.cli import options
-from vllm_images.cli.workspace import Workspace
-from vllm_images.deploy import compose, docker_run, kubernetes
-from vllm_images.deploy.service import Service, make_service
-from vllm_images.errors import BadInput, Failure, Unreachable
-from vllm_images.progress import say
-
-
-class Format(enum.StrEnum):
-    DOCKER = "docker"
-    COMPOSE = "compose"
-    K8S = "k8s"
+from vllm_images.cli.output import print_json
+from vllm_images.deploy.service import RunOptions
+from vllm_images.operations.deployment import Form
+from vllm_images.plan.image_config import HEALTH_SECONDS
 
 
 def run(
@@ -30,7 +17,7 @@ def run(
     target: options.Target,
     overrides: options.Overrides = None,
     form: Annotated[
-        Format | None, typer.Option("--print", help="Print how, and start nothing.")
+        Form | None, typer.Option("--print", help="Print how, and start nothing.")
     ] = None,
     image: options.Image = None,
     registry: options.Registry = None,
@@ -44,62 +31,48 @@ def run(
     model_cache: options.ModelCache = None,
 ) -> None:
     """Start a target with its devices, shared memory, model cache, port and secrets."""
-    workspace: Workspace = context.obj
-    plan = workspace.plan(target)
-    name = image or plan.locked_tags(workspace.repository(registry))[0]
-    service = make_service(plan, name, overrides or [], env or [], mounts or [], network)
-    if rank is not None and rank >= service.nodes:
-        raise BadInput(f"--rank counts from 0, and {plan.name} has {service.nodes} node(s)")
-    cache = cache_folder(service, model_cache)
-    if form is None:
-        from vllm_images.builders.docker.engine import Engine
-        from vllm_images.cli.images import image_to_run
-
-        engine = Engine()
-        require_host(service, rank, master, engine.is_local, cache)
-        service = dataclasses.replace(
-            service, image=image_to_run(workspace, engine, plan, registry, image)
-        )
-        terminal = ["--interactive", "--tty"] if os.isatty(0) and os.isatty(1) else []
-        say(f"starting {service.image}")
-        os.execvp(
-            "docker", docker_run.command(service, rank or 0, master, cache, ["--rm", *terminal])
-        )
-    if service.holds_secret():
-        raise BadInput(
-            "a secret's value would be printed; pass it by name, as in --env VLLM_API_KEY"
-        )
-    ranks = range(service.nodes) if rank is None else [rank]
-    if form is Format.K8S:
-        print(kubernetes.manifests(service, cache if model_cache else None), end="")
-    else:
-        write = compose.compose if form is Format.COMPOSE else docker_run.script
-        print(write(service, ranks, master, cache), end="")
-
-
-def cache_folder(service: Service, typed: Path | None) -> str:
-    usual = os.environ.get(service.cache.variable) or Path.home() / ".cache" / service.cache.name
-    return os.path.abspath(typed or usual)
-
-
-def require_host(
-    service: Service, rank: int | None, master: str | None, is_local: bool, cache: str
-) -> None:
-    """Name all that is missing before anything is pulled or started."""
-    if service.nodes > 1 and (rank is None or not (master or "master-addr" in service.flags)):
-        raise BadInput(
-            f"{service.name} serves from {service.nodes} nodes: on each, pass its --rank (from 0) "
-            "and --master-addr, the address of rank 0"
-        )
-    if shutil.which("docker") is None:
-        raise Unreachable("the docker command is not installed")
-    if not is_local:
+    project = options.project_of(context, registry)
+    given = RunOptions(image=image, arguments=overrides, env=env, mounts=mounts)
+    given |= {"network": network, "master": master, "model_cache": model_cache}
+    if form:
+        print(project.deployment(target, form, rank=rank, **given), end="")
         return
-    devices = [*service.devices, *(["/dev/nvidiactl"] if service.run.gpus else [])]
-    missing = [f"the device {each}" for each in devices if not os.path.exists(each)]
-    missing += [
-        f"{each.host}, to mount" for each in service.mounts if not os.path.exists(each.host)
-    ]
-    if missing:
-        raise Failure(f"{service.name} needs what this machine lacks: {'; '.join(missing)}")
-    os.makedirs(cache, exist_ok=True)  # or the engine would make it, as root's
+    command = project.run_command(
+        target, rank=rank, terminal=os.isatty(0) and os.isatty(1), **given
+    )
+    os.execvp(command[0], command)
+
+
+def verify(
+    context: typer.Context,
+    target: options.Target,
+    overrides: options.Overrides = None,
+    image: options.Image = None,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Start it on its devices, and generate.")
+    ] = False,
+    timeout: Annotated[
+        int, typer.Option(min=1, help="Seconds allowed for loading.")
+    ] = HEALTH_SECONDS["start"],
+    registry: options.Registry = None,
+    master: options.MasterAddress = None,
+    network: options.Network = None,
+    env: options.Variables = None,
+    mounts: options.Mounts = None,
+    model_cache: options.ModelCache = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Ask the built image itself: patches, plugins, and its own vLLM's parser."""
+    given = RunOptions(image=image, arguments=overrides, env=env, mounts=mounts)
+    given |= {"network": network, "master": master, "model_cache": model_cache}
+    found = options.project_of(context, registry).verify(
+        target, serve=serve, timeout=timeout, **given
+    )
+    if as_json:
+        checks = [
+            {k: v for k, v in each._asdict().items() if v is not None} for each in found.checks
+        ]
+        print_json({"target": found.target, "image": found.image, "ok": found.ok, "checks": checks})
+    for each in [] if as_json else found.checks:
+        print(f"{'ok  ' if each.ok else 'FAIL'} {each.name}: {each.detail}")
+    raise typer.Exit(0 if found.ok else 1)

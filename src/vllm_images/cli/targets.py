@@ -1,22 +1,15 @@
-"""`list`."""
-
-from __future__ import annotations
-
-from typing import Any
+"""`list` and `show`."""
 
 import typer
 
-from vllm_images.catalog.recipes import Recipe
-from vllm_images.cli.options import AsJson
-from vllm_images.cli.output import print_json, print_table
-from vllm_images.cli.workspace import Workspace
-from vllm_images.runtime.serving.argv import SPECULATIVE
+from vllm_images.cli.options import AsJson, Target, project_of
+from vllm_images.cli.output import command_text, print_json, print_table
 
 
 def list_targets(context: typer.Context, as_json: AsJson = False) -> None:
     """List the targets."""
-    workspace: Workspace = context.obj
-    targets = [summary(workspace.catalog.recipe(name)) for name in workspace.project.targets]
+    project = project_of(context)
+    targets = [project.catalog.recipe(name).summary() for name in project.targets]
     if as_json:
         return print_json({"targets": targets})
     rows = [["TARGET", "HARDWARE", "MODEL", "SPECULATIVE", "RUN ON IT", "EVIDENCE"]]
@@ -28,16 +21,14 @@ def list_targets(context: typer.Context, as_json: AsJson = False) -> None:
     return print_table(rows)
 
 
-def summary(recipe: Recipe) -> dict[str, Any]:
-    values, server = recipe.values, recipe.server
-    return {
-        "target": recipe.name,
-        "description": values.description,
-        "hardware": values.hardware,
-        "platform": values.platform,
-        "base": values.base,
-        "model": server and server.model,
-        "speculative": server and server.flags.get(SPECULATIVE, {}).get("method"),
-        "patches": list(dict.fromkeys(values.patches)),
-        "evidence": dict(values.evidence),
-    }
+def show(context: typer.Context, target: Target, as_json: AsJson = False) -> None:
+    """Show one target resolved: each value, where it came from, and the command."""
+    plan = project_of(context).plan(target)
+    values = list(plan.recipe.origin.leaves())
+    if as_json:
+        origins = [{"key": k, "value": node.plain(), "from": str(node.where)} for k, node in values]
+        resolved = {"env": plan.env, "command": plan.command, "plan": plan.hash, "values": origins}
+        return print_json(plan.recipe.summary() | resolved)
+    rows = [[key, str(node.where), " ".join(str(node.plain()).split())] for key, node in values]
+    print_table([["KEY", "FROM", "VALUE"], *rows])
+    return print(f"\n{command_text(plan.command)}")

@@ -11,23 +11,23 @@ from vllm_images.deploy.yaml_text import dump
 _MASTER = Expansion("${MASTER_ADDR:?the address of rank 0}")
 
 
-def compose(service: Service, ranks: Sequence[int], master: str | None, cache_folder: str) -> str:
+def compose(service: Service, ranks: Sequence[int]) -> str:
     services = {}
     for rank in ranks:
         name = service.name if service.nodes == 1 else f"{service.name}-rank{rank}"
-        services[name] = _service(service, rank, master or _MASTER, cache_folder)
+        services[name] = _service(service, rank)
         if len(ranks) > 1:
             services[name]["profiles"] = [f"rank{rank}"]
     heading = "# On each node: docker compose --profile rankN up\n" if len(ranks) > 1 else ""
     return heading + dump([{"services": services}], escape=lambda text: text.replace("$", "$$"))
 
 
-def _service(service: Service, rank: int, master: str, cache_folder: str) -> dict[str, Any]:
+def _service(service: Service, rank: int) -> dict[str, Any]:
     run, port = service.run, service.port(rank)
     gpus = {"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}
     values = {
         "image": service.image,
-        "command": service.rank_arguments(rank, master),
+        "command": service.rank_arguments(rank, service.master or _MASTER),
         "deploy": run.gpus and {"resources": {"reservations": {"devices": [gpus]}}},
         "devices": [f"{device}:{device}" for device in service.devices],
         "group_add": run.groups,
@@ -38,7 +38,7 @@ def _service(service: Service, rank: int, master: str, cache_folder: str) -> dic
         "network_mode": service.network,
         "ports": port and service.network not in ("host", "none") and [f"{port}:{port}"],
         "volumes": [
-            f"{cache_folder}:{service.env[service.cache.variable]}",
+            f"{service.cache_folder}:{service.env[service.cache.variable]}",
             *map(str, service.mounts),
         ],
         "environment": [f"{name}={value}" for name, value in service.env.items()] + service.passed,

@@ -10,9 +10,7 @@ from vllm_images.deploy.service import Expansion, Service
 _MASTER = Expansion('"${MASTER_ADDR:?the address of rank 0}"')
 
 
-def host_options(
-    service: Service, rank: int, cache_folder: str, publish: bool = True
-) -> list[list[str]]:
+def host_options(service: Service, rank: int, publish: bool = True) -> list[list[str]]:
     """Docker's options, each with its value."""
     run, port = service.run, service.port(rank)
 
@@ -31,7 +29,8 @@ def host_options(
         *each("--network", [service.network] if service.network else []),
         *each("--publish", [f"{port}:{port}"] if publishes else []),
         *each(
-            "--volume", [f"{cache_folder}:{service.env[service.cache.variable]}", *service.mounts]
+            "--volume",
+            [f"{service.cache_folder}:{service.env[service.cache.variable]}", *service.mounts],
         ),
         *each("--env", (f"{name}={value}" for name, value in service.env.items())),
         *each("--env", service.passed),
@@ -40,25 +39,18 @@ def host_options(
 
 
 def command(
-    service: Service,
-    rank: int,
-    master: str | None,
-    cache_folder: str,
-    own_options: Sequence[str] = ("--rm",),
-    publish: bool = True,
+    service: Service, rank: int, own_options: Sequence[str], publish: bool = True
 ) -> list[str]:
-    options = [
-        word for option in host_options(service, rank, cache_folder, publish) for word in option
-    ]
-    arguments = service.rank_arguments(rank, master or _MASTER)
+    options = [word for option in host_options(service, rank, publish) for word in option]
+    arguments = service.rank_arguments(rank, service.master or _MASTER)
     return ["docker", "run", *own_options, *options, service.image, *arguments]
 
 
-def script(service: Service, ranks: Sequence[int], master: str | None, cache_folder: str) -> str:
+def script(service: Service, ranks: Sequence[int]) -> str:
     commands = []
     for rank in ranks:
-        last = [service.image, *service.rank_arguments(rank, master or _MASTER)]
-        lines = [["docker", "run", "--rm"], *host_options(service, rank, cache_folder), last]
+        last = [service.image, *service.rank_arguments(rank, service.master or _MASTER)]
+        lines = [["docker", "run", "--rm"], *host_options(service, rank), last]
         text = " \\\n  ".join(" ".join(map(_quoted, line)) for line in lines)
         commands.append(f"# On the node of rank {rank}:\n{text}" if service.nodes > 1 else text)
     return "\n\n".join(commands) + "\n"

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict
 
 from vllm_images.catalog.recipe_schema import Run
 from vllm_images.errors import BadInput
@@ -12,6 +14,16 @@ from vllm_images.plan.model import Plan
 from vllm_images.runtime.serving import argv
 from vllm_images.runtime.serving.endpoint import DEFAULT_PORT
 from vllm_images.runtime.serving.secrecy import is_secret, masked
+
+
+class RunOptions(TypedDict, total=False):
+    image: str | None
+    arguments: Sequence[str] | None  # for the image's launcher
+    env: Sequence[str] | None  # NAME=VALUE, or NAME to pass one by name
+    mounts: Sequence[str] | None
+    network: str | None
+    master: str | None  # the address of rank 0
+    model_cache: Path | None
 
 
 class Mount(NamedTuple):
@@ -60,6 +72,13 @@ class Service:
     passed: list[str]  # variables that go by name
     mounts: list[Mount]
     cache: ModelCache
+    cache_folder: str  # on the host
+    master: str | None
+
+    def ranks(self, chosen: int | None) -> Sequence[int]:
+        if chosen is not None and chosen >= self.nodes:
+            raise BadInput(f"--rank counts from 0, and {self.name} has {self.nodes} node(s)")
+        return range(self.nodes) if chosen is None else [chosen]
 
     @property
     def devices(self) -> list[str]:
@@ -87,15 +106,8 @@ class Service:
         return starred or any(map(is_secret, self.env))
 
 
-def make_service(
-    plan: Plan,
-    image: str,
-    arguments: Sequence[str] = (),
-    env: Sequence[str] = (),
-    mounts: Sequence[str] = (),
-    network: str | None = None,
-) -> Service:
-    """`env` holds NAME=VALUE, or NAME to pass one by name."""
+def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
+    arguments, env = options.get("arguments") or (), options.get("env") or ()
     server, run = plan.recipe.server, plan.recipe.values.run
     flags: Mapping[str, Any] = {}
     if server:
@@ -113,19 +125,22 @@ def make_service(
     cache = ModelCache("huggingface", "HF_HOME")
     if (plan.env | given).get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"):
         cache = ModelCache("modelscope", "MODELSCOPE_CACHE")
+    usual = os.environ.get(cache.variable) or Path.home() / ".cache" / cache.name
     passed = [*run.secrets, *run.host_env, *(each for each in env if "=" not in each)]
     return Service(
         name=plan.name,
-        image=image,
+        image=options.get("image") or plan.locked_tags(repository)[0],
         platform=plan.platform,
         run=run,
         arguments=list(arguments),
         flags=flags,
         is_server=server is not None,
         nodes=int(flags.get("nnodes", run.nodes)),
-        network=network or run.network,
+        network=options.get("network") or run.network,
         env={cache.variable: plan.env.get(cache.variable, cache.path)} | given,
         passed=[name for name in dict.fromkeys(passed) if name not in given],
-        mounts=[Mount.parse(each) for each in (*run.mounts, *mounts)],
+        mounts=[Mount.parse(each) for each in (*run.mounts, *(options.get("mounts") or ()))],
         cache=cache,
+        cache_folder=os.path.abspath(options.get("model_cache") or usual),
+        master=options.get("master"),
     )

@@ -6,20 +6,23 @@ import hashlib
 import json
 import os
 import tarfile
+import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
 
 from vllm_images import atomic
 from vllm_images.oci.image import CHUNK, INDEX, LAYER, Blob, Image, canonical_json, make_manifest
 from vllm_images.oci.layout import TAG_ANNOTATION
 from vllm_images.oci.reference import Reference
-from vllm_images.progress import Report, silent
+from vllm_images.progress import SILENT, Reporter
 
 _COMPRESSIONS = {b"\x1f\x8b": "+gzip", b"\x28\xb5": "+zstd"}
 
 
-def archive_chunks(image: Image, tags: Sequence[str], report: Report = silent) -> Iterator[bytes]:
+def archive_chunks(
+    image: Image, tags: Sequence[str], reporter: Reporter = SILENT
+) -> Iterator[bytes]:
     def path(blob: Blob) -> str:
         return "blobs/" + blob.digest.replace(":", "/")
 
@@ -43,20 +46,26 @@ def archive_chunks(image: Image, tags: Sequence[str], report: Report = silent) -
     }.items():
         yield from _member(name, len(content), [content])
     for blob in dict.fromkeys([image.config_blob, *image.layers]):
-        yield from _member(path(blob), blob.size, image.chunks(blob, report, "copying"))
+        yield from _member(path(blob), blob.size, image.chunks(blob, reporter, "copying"))
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def write_archive(path: Path, image: Image, tags: Sequence[str], report: Report = silent) -> None:
+def write_archive(
+    path: Path, image: Image, tags: Sequence[str], reporter: Reporter = SILENT
+) -> None:
     with atomic.replacing(path) as temporary, temporary.open("wb") as file:
-        file.writelines(archive_chunks(image, tags, report))
+        file.writelines(archive_chunks(image, tags, reporter))
 
 
 class Saved:
     """The output of `docker save`, which an older engine does not write as an OCI layout."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self.tar = tarfile.open(fileobj=file)  # noqa: SIM115 (the caller owns the file)
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        file = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the image)
+        weakref.finalize(self, file.close)
+        file.writelines(chunks)
+        file.seek(0)
+        self.tar = tarfile.open(fileobj=file)  # noqa: SIM115
         self.descriptor = file.fileno()
         self.members: dict[str, tarfile.TarInfo] = {}
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 from vllm_images.errors import BadInput, Failure, WrongPlatform
 from vllm_images.oci.reference import DIGEST
-from vllm_images.progress import Report, silent
+from vllm_images.progress import SILENT, Reporter
 
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
@@ -81,6 +81,10 @@ class Image:
         return self.config.get("config") or {}
 
     @property
+    def labels(self) -> dict[str, str]:
+        return self.settings.get("Labels") or {}
+
+    @property
     def platform(self) -> str:
         return _platform(self.config)
 
@@ -92,13 +96,15 @@ class Image:
     def config_blob(self) -> Blob:
         return Blob.parse(self.manifest["config"])
 
-    def chunks(self, blob: Blob, report: Report = silent, verb: str = "reading") -> Iterator[bytes]:
+    def chunks(
+        self, blob: Blob, reporter: Reporter = SILENT, verb: str = "reading"
+    ) -> Iterator[bytes]:
         """A blob's bytes. The last chunk comes only once the digest is known to be right."""
         if blob.digest == self.config_blob.digest:
             return iter([self.config_bytes])
         if blob.digest in self.added:
             return iter([self.added[blob.digest]])
-        return verified(self.store.chunks(blob), blob, report, f"{verb} layer {blob.short}")
+        return verified(self.store.chunks(blob), blob, reporter, f"{verb} layer {blob.short}")
 
 
 def parse_env(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -125,7 +131,7 @@ def make_manifest(config: bytes, layers: Iterable[Blob]) -> bytes:
 
 
 def verified(
-    chunks: Iterable[bytes], blob: Blob, report: Report = silent, label: str = ""
+    chunks: Iterable[bytes], blob: Blob, reporter: Reporter = SILENT, label: str = ""
 ) -> Iterator[bytes]:
     digest, done = hashlib.sha256(), 0
     for chunk in chunks:
@@ -133,7 +139,7 @@ def verified(
         done += len(chunk)
         if done > blob.size or (done == blob.size and digest.hexdigest() != blob.digest[7:]):
             raise Failure(f"blob {blob.digest} is corrupt: its bytes do not match its digest")
-        report(label, done, blob.size)
+        reporter.transfer(label, done, blob.size)
         yield chunk
     if done < blob.size:
         raise Failure(f"blob {blob.digest} is truncated: {done} of {blob.size} bytes came")

@@ -8,19 +8,19 @@ from vllm_images.oci.image import Blob, Image
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.registry import Repository
 from vllm_images.oci.streams import in_parallel, stop_if_cancelled
-from vllm_images.progress import Report, silent
+from vllm_images.progress import SILENT, Reporter
 
 _PARALLEL_UPLOADS = 4
 
 
-def push(image: Image, destination: Reference, report: Report = silent) -> None:
-    repository = Repository(destination, push=True)
+def push(image: Image, destination: Reference, reporter: Reporter = SILENT) -> None:
+    repository = Repository(destination, reporter, push=True)
     origin = image.store.reference if isinstance(image.store, Repository) else None
     near = origin if origin and origin.registry == destination.registry else None
 
     def send(blob: Blob) -> None:
         def chunks() -> Iterator[bytes]:
-            return stop_if_cancelled(image.chunks(blob, report, "copying"))
+            return stop_if_cancelled(image.chunks(blob, reporter, "copying"))
 
         is_new = blob.digest in image.added or blob == image.config_blob
         if not repository.has_blob(blob):

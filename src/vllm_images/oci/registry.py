@@ -14,6 +14,7 @@ from vllm_images.oci import image as images
 from vllm_images.oci.image import CHUNK, MAX_JSON_BYTES, Blob, Image, digest_of, verified
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.transport import Interrupted, Transport, pause, retrying, root_cause
+from vllm_images.progress import Reporter
 
 _MANIFEST_TYPES = (
     images.MANIFEST,
@@ -40,9 +41,14 @@ class _Sized:
 
 class Repository:
     def __init__(
-        self, reference: Reference, cache: Cache | None = None, push: bool = False
+        self,
+        reference: Reference,
+        reporter: Reporter,
+        cache: Cache | None = None,
+        push: bool = False,
     ) -> None:
         self.reference = reference
+        self.reporter = reporter
         self.cache = cache
         self.http = _transport(reference.registry)
         self.path = f"/v2/{reference.repository}"
@@ -71,12 +77,12 @@ class Repository:
                     raise Interrupted(f"{self.http.registry} sent layer {blob.short} truncated")
             except Interrupted as fault:
                 attempt = 0 if done - start > 16 * CHUNK else attempt
-                pause(fault, attempt)
+                pause(fault, attempt, self.reporter)
                 attempt += 1
 
     def has_blob(self, blob: Blob) -> bool:
         path = f"{self.path}/blobs/{blob.digest}"
-        return retrying(lambda: self.http.send("HEAD", path, self.scopes)).ok
+        return retrying(lambda: self.http.send("HEAD", path, self.scopes), self.reporter).ok
 
     def put_blob(
         self, blob: Blob, chunks: Callable[[], Iterator[bytes]], source: Reference | None
@@ -102,14 +108,12 @@ class Repository:
             if not done.ok:
                 raise Interrupted(f"{self.http.registry} lost the upload of {blob.short}")
 
-        retrying(attempt)
+        retrying(attempt, self.reporter)
 
     def put_manifest(self, image: Image, version: str) -> None:
         path, headers = f"{self.path}/manifests/{version}", {"Content-Type": image.media_type}
-        done = retrying(
-            lambda: self.http.send("PUT", path, self.scopes, headers, lambda: image.manifest_bytes)
-        )
-        if not done.ok:
+        send = functools.partial(self.http.send, "PUT", path, self.scopes, headers)
+        if not retrying(lambda: send(lambda: image.manifest_bytes), self.reporter).ok:
             raise Unreachable(f"{self.reference.name} refused the manifest for {version}")
 
     def _chunks_from(self, blob: Blob, offset: int) -> Iterator[bytes]:
@@ -137,10 +141,8 @@ class Repository:
 
     def _manifest(self, version: str) -> bytes:
         def fetch() -> bytes:
-            path, headers = (
-                f"{self.path}/manifests/{version}",
-                {"Accept": ", ".join(_MANIFEST_TYPES)},
-            )
+            path = f"{self.path}/manifests/{version}"
+            headers = {"Accept": ", ".join(_MANIFEST_TYPES)}
             with self.http.send("GET", path, self.scopes, headers, stream=True) as response:
                 if not response.ok:
                     raise NotFound(f"no such image: {self.reference}")
@@ -153,7 +155,7 @@ class Repository:
                 raise Failure(f"the manifest of {self.reference} does not match its digest")
             return content
 
-        return self._cached(version, lambda: retrying(fetch))
+        return self._cached(version, lambda: retrying(fetch, self.reporter))
 
     def _cached(self, version: str, fetch: Callable[[], bytes]) -> bytes:
         content = self.cache.get(version) if self.cache and version.startswith("sha256:") else None

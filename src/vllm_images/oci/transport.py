@@ -16,7 +16,7 @@ import requests
 from vllm_images.errors import Unreachable
 from vllm_images.oci.credentials import IDENTITY_TOKEN, find_login
 from vllm_images.oci.reference import DOCKER_HUB
-from vllm_images.progress import say
+from vllm_images.progress import Reporter
 
 T = TypeVar("T")
 ATTEMPTS = 5
@@ -34,24 +34,24 @@ class Interrupted(Unreachable):
         self.retry_after = retry_after
 
 
-def pause(fault: Interrupted, attempt: int) -> None:
+def pause(fault: Interrupted, attempt: int, reporter: Reporter) -> None:
     """Wait before the next attempt, or give up."""
     if fault.retry_after > _LONGEST_PAUSE_S:
         raise Unreachable(f"{fault}, and asks to wait {fault.retry_after:.0f} s") from None
     if attempt + 1 >= ATTEMPTS:
         raise Unreachable(f"{fault} (gave up after {ATTEMPTS} tries)") from None
     seconds = max(fault.retry_after, _FIRST_PAUSE_S * 2**attempt)
-    say(f"{fault}; retrying in {seconds:.1f} s")
+    reporter.say(f"{fault}; retrying in {seconds:.1f} s")
     time.sleep(seconds)
 
 
-def retrying(action: Callable[[], T]) -> T:
+def retrying(action: Callable[[], T], reporter: Reporter) -> T:
     attempt = 0
     while True:
         try:
             return action()
         except Interrupted as fault:
-            pause(fault, attempt)
+            pause(fault, attempt, reporter)
         attempt += 1
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from vllm_images.catalog.lock import Pins
 from vllm_images.catalog.patches import LoadedPatch
-from vllm_images.catalog.recipes import Recipe
+from vllm_images.catalog.recipes import Catalog, Recipe
 from vllm_images.catalog.toolchain import BUILTIN_TEMPLATES, Toolchain
 from vllm_images.plan import image_config, model
 from vllm_images.plan.dockerfile import Renderer, instructions
@@ -26,7 +26,8 @@ _MAX_COMMAND_LABEL = 16_000
 
 
 class Planner:
-    def __init__(self, toolchain: Toolchain, pins: Pins) -> None:
+    def __init__(self, catalog: Catalog, toolchain: Toolchain, pins: Pins) -> None:
+        self.catalog = catalog
         self.toolchain = toolchain
         self.pins = pins
         self.renderer = Renderer(toolchain.templates)
@@ -35,14 +36,8 @@ class Planner:
         # The first steps run this by name; `apply` then writes it again with the other programs.
         self.runtime |= _copied({"patch": program("patch", "python3")}, 0o755, "runtime/")
 
-    def plan(
-        self,
-        recipe: Recipe,
-        patches: Sequence[LoadedPatch],
-        wheels: Mapping[str, tuple[str, bytes]],
-        base: str | None = None,
-        platform: str | None = None,
-    ) -> Plan:
+    def plan(self, recipe: Recipe, base: str | None = None, platform: str | None = None) -> Plan:
+        patches, wheels = self.catalog.patches(recipe), self.catalog.wheels(recipe)
         values, specs = recipe.values, [patch.spec for patch in patches]
         stated = (values.base, values.platform)
         base, platform = base or values.base, platform or values.platform

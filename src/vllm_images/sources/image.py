@@ -9,22 +9,25 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from posixpath import join
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vllm_images.cache import Cache
 from vllm_images.errors import BadInput, Failure
 from vllm_images.oci.image import Image, parse_env
 from vllm_images.oci.listing import Listing
 from vllm_images.oci.stack import Stack
-from vllm_images.progress import Report, say
+from vllm_images.progress import Reporter
 from vllm_images.runtime import PLUGIN_PREFIX
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES, home_of
 from vllm_images.runtime.locating.survey import LocateError, Site, survey
 from vllm_images.runtime.patching.installed import Installed
 from vllm_images.runtime.patching.model import Record
 from vllm_images.runtime.patching.record import FORMAT as RECORD_FORMAT
-from vllm_images.runtime.patching.record import RECORD_PATH, read_record
+from vllm_images.runtime.patching.record import RECORD_PATH
 from vllm_images.sources import Source
+
+if TYPE_CHECKING:
+    from vllm_images.containers.image import LocalImage
 
 INDEX_FORMAT = 1
 # What the locator reads. Any other file is fetched on demand, so this affects only speed.
@@ -43,7 +46,7 @@ class ImageFiles:
 
     @property
     def record(self) -> Record | None:
-        return readable(read_record(self.stack), self.label)
+        return _parse_record(self.stack.read(RECORD_PATH), self.label)
 
     def source(self) -> Source:
         site = self.tree.site
@@ -64,25 +67,27 @@ class ImageFiles:
         }
 
 
-def layer_listings(image: Image, cache: Cache, report: Report) -> list[Listing]:
+def layer_listings(image: Image | LocalImage, cache: Cache, reporter: Reporter) -> list[Listing]:
+    if not isinstance(image, Image):  # an engine gives the whole filesystem as one tar
+        return [Listing(image.id, functools.partial(image.export, reporter), cache, _keep)]
     listings = {
-        layer.digest: Listing(
-            layer.digest, functools.partial(image.chunks, layer, report), cache, keep
-        )
+        layer: Listing(layer.digest, functools.partial(image.chunks, layer, reporter), cache, _keep)
         for layer in image.layers
     }
-    return [listings[layer.digest] for layer in image.layers]
+    return [listings[layer] for layer in image.layers]
 
 
 def open_files(
     label: str,
-    listings: list[Listing],
-    settings: Mapping[str, Any],
+    image: Image | LocalImage,
     packages: set[str],
     env: Mapping[str, str],
+    cache: Cache,
+    reporter: Reporter,
     index: Mapping[str, Any] | None = None,
 ) -> ImageFiles:
-    """`settings` is the image's own Env and User; `env` is the recipe's, on top of them."""
+    """Locate the packages in an image, with the recipe's `env` on top of the image's own."""
+    listings, settings = layer_listings(image, cache, reporter), image.settings
     merged = parse_env(settings) | dict(env)
     stack = Stack(listings, packages)
     if index and covers(index, packages, merged):
@@ -95,7 +100,7 @@ def open_files(
             raise BadInput(f"the lock's index of {label} is damaged; run `lock --update`") from None
         return ImageFiles(label, stack, Installed(stack, site), merged)
     if index:
-        say(
+        reporter.say(
             f"the lock's index of {label} does not cover this recipe; `vllm-images lock` extends it"
         )
     stack.load(range(len(listings)))
@@ -115,25 +120,27 @@ def covers(index: Mapping[str, Any], packages: Iterable[str], env: Mapping[str, 
     return index.get("format") == INDEX_FORMAT and same_search and set(packages) <= set(known)
 
 
-def top_record(listings: list[Listing]) -> Record | None:
-    """The record, from the topmost layer that has one. The base's layers are never reached."""
-    for listing in reversed(listings):
+def image_record(
+    label: str, image: Image | LocalImage, cache: Cache, reporter: Reporter
+) -> Record | None:
+    """Read the record from the topmost layer that has one, which spares the base's layers."""
+    if not isinstance(image, Image):
+        return _parse_record(image.read_file(RECORD_PATH), label)
+    for listing in reversed(layer_listings(image, cache, reporter)):
         if entry := listing.entry(RECORD_PATH, frozenset()):
-            return (
-                json.loads(listing.content(entry.number, frozenset()))
-                if entry.kind == "file"
-                else None
-            )
+            content = listing.content(entry.number, frozenset()) if entry.kind == "file" else None
+            return _parse_record(content, label)
     return None
 
 
-def readable(record: Record | None, label: str) -> Record | None:
+def _parse_record(content: bytes | None, label: str) -> Record | None:
+    record: Record | None = json.loads(content) if content else None
     if record and record.get("format") != RECORD_FORMAT:
         raise BadInput(f"{label} was built by a newer vllm-images; upgrade to read its record")
     return record
 
 
-def keep(path: str, packages: frozenset[str]) -> bool:
+def _keep(path: str, packages: frozenset[str]) -> bool:
     if path.endswith(".py"):
         folders = path.rpartition("-packages/")[2].split("/")[:-1]
         if any(name in packages or name.startswith("vllm_") for name in folders):

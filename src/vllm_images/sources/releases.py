@@ -11,14 +11,15 @@ from packaging.version import InvalidVersion, Version
 
 from vllm_images.cache import Cache
 from vllm_images.errors import BadInput, NotFound, Unreachable
-from vllm_images.progress import say
+from vllm_images.progress import SILENT, Reporter
 from vllm_images.sources import Source
 from vllm_images.sources.pip_settings import pip_settings
 from vllm_images.sources.wheel import Listed, Wheel, member_names, open_zip, read_member
 
 
 class Releases:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, reporter: Reporter = SILENT) -> None:
+        self.reporter = reporter
         self.cache = cache
         self._fresh: dict[str, list[Listed]] = {}
 
@@ -47,7 +48,7 @@ class Releases:
 
     def open(self, project: str, listed: Listed) -> Source:
         label = f"{project}=={listed['version']}"
-        remote = _RemoteWheel(label, listed, self.cache)
+        remote = _RemoteWheel(label, listed, self.cache, self.reporter)
         wheel = Wheel(remote.names(), remote.read)
         return Source(label, wheel, wheel.plugins(), is_release=True)
 
@@ -60,14 +61,15 @@ class Releases:
             except Unreachable as error:
                 if not fallback:
                     raise
-                say(f"warning: {error}; using the releases seen earlier")
+                self.reporter.say(f"warning: {error}; using the releases seen earlier")
                 return fallback
             self.cache.put(key, json.dumps(self._fresh[project]).encode())
         return self._fresh[project]
 
 
 class _RemoteWheel:
-    def __init__(self, label: str, listed: Listed, cache: Cache) -> None:
+    def __init__(self, label: str, listed: Listed, cache: Cache, reporter: Reporter) -> None:
+        self.reporter = reporter
         self.label = label
         self.listed = listed
         self.cache = cache
@@ -105,7 +107,9 @@ class _RemoteWheel:
         if self._archive is None and not self.cache.find(self.key):
             self._archive = index.open_remote(self.listed["url"])
             if self._archive is None:
-                say(f"the index refuses range requests; downloading all of {self.listed['file']}")
+                self.reporter.say(
+                    f"the index refuses range requests; downloading {self.listed['file']}"
+                )
                 index.download(self.listed, self.cache.reserve(self.key))
         self._archive = self._archive or open_zip(self.label, self.cache.path(self.key))
         return self._archive

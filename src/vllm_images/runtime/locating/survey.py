@@ -28,6 +28,10 @@ class Site:
     plugins: list[str]  # packages that extend vLLM through its entry points
     warnings: list[str]
 
+    def serving(self, packages: Iterable[str]) -> list[str]:
+        found = (name for name in sorted(packages) if self.roots[name])
+        return [f"{name} serves from {self.roots[name]}" for name in found]
+
 
 def survey(
     filesystem: Filesystem,

@@ -50,9 +50,8 @@ def main(arguments: list[str]) -> int:
 
 def check(patches: list[Patch]) -> None:
     tree = _locate(patches)
-    for name in sorted(packages_needed(patches)):
-        if root := tree.site.roots[name]:
-            print(f"{name} serves from {root}")
+    for line in tree.site.serving(packages_needed(patches)):
+        print(line)
     for warning in tree.site.warnings:
         print(f"warning: {warning}")
     verdicts, _ = judge_stack(patches, tree, read_record(Disk()))

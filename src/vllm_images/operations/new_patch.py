@@ -18,13 +18,12 @@ from vllm_images.catalog import text
 from vllm_images.catalog.diff_paths import select
 from vllm_images.catalog.diffs import parse_diff
 from vllm_images.catalog.patches import load_patch
-from vllm_images.catalog.project import ProjectFiles
 from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BadInput, NotFound, Unreachable, shown
 from vllm_images.oci.transport import root_cause
-from vllm_images.progress import say
 from vllm_images.runtime.patching.textdiff import file_diff
 from vllm_images.runtime.patching.tree import to_bytes
+from vllm_images.workspace import Workspace
 
 _PULL_REQUEST = re.compile(
     r"(.+/(?:pulls?|merge_requests)/\d+)(\.diff|\.patch|/(files|commits|diffs|changes))?/?"
@@ -32,14 +31,16 @@ _PULL_REQUEST = re.compile(
 _SKIPPED = re.compile(r"\..*|__pycache__|.*\.(pyc|orig|rej|dist-info|egg-info)|.*~")
 
 
-def create(
-    project: ProjectFiles,
+def new_patch(
+    workspace: Workspace,
     name: str,
     source: str,
-    edited: Path | None,
-    description: str | None,
-    upstream: str | None,
+    edited: Path | None = None,
+    description: str | None = None,
+    upstream: str | None = None,
 ) -> Path:
+    """Store a diff as a patch of the project, less its tests and docs, and return its folder."""
+    project = workspace.files
     if not re.fullmatch(NAME, name):
         raise BadInput(f"{name!r} is not a patch's name: {NAME_RULE}")
     folder = project.own(f"recipes/patches/{name}")
@@ -66,7 +67,7 @@ def create(
         folder.parent.mkdir(exist_ok=True)
         shutil.move(staged, folder)
     for note in selection.notes:
-        say(f"note: {note}")
+        workspace.reporter.say(f"note: {note}")
     return folder
 
 

@@ -7,19 +7,19 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import docker
 import docker.errors
 import requests
 import urllib3
 
+from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure, NotFound, Unreachable
 from vllm_images.oci.credentials import IDENTITY_TOKEN, find_login
-from vllm_images.oci.image import CHUNK
 from vllm_images.oci.reference import Reference, normal_platform
 from vllm_images.oci.transport import root_cause
-from vllm_images.progress import Report
+from vllm_images.progress import SILENT, Reporter
 
 _CONNECT_TIMEOUT_S = 20
 _WORK_TIMEOUT_S = 3600  # the SDK's 60 s would end a large push or export
@@ -63,25 +63,16 @@ class Engine:
         with self.talking():
             return any(network["Name"] == "bridge" for network in self.api.networks())
 
-    def inspect(self, name: str) -> dict[str, Any] | None:
-        with self.talking():
-            try:
-                return dict(self.api.inspect_image(name))
-            except docker.errors.NotFound:
-                return None
+    def find(self, name: str) -> LocalImage | None:
+        reference = Reference.parse(name)
+        return self.inspect(str(reference._replace(tag=None)) if reference.digest else name)
 
-    def tag(self, image: str, tag: str) -> None:
-        name, _, version = tag.rpartition(":")
-        with self.talking():
-            self.api.tag(image, name, version, force=True)
+    def inspect(self, name_or_id: str) -> LocalImage | None:
+        with self.talking(), suppress(docker.errors.NotFound):
+            return LocalImage(self, self.api.inspect_image(name_or_id))
+        return None
 
-    def remove(self, image: str) -> None:
-        """Only an image that nothing names or builds on goes."""
-        if (found := self.inspect(image)) and not found["RepoTags"]:
-            with self.talking(), suppress(docker.errors.APIError):
-                self.api.remove_image(image, noprune=True)
-
-    def pull(self, reference: Reference, platform: str | None, report: Report) -> dict[str, Any]:
+    def pull(self, reference: Reference, platform: str | None, reporter: Reporter) -> LocalImage:
         with self.talking():
             try:
                 events = self.api.pull(
@@ -94,14 +85,14 @@ class Engine:
                 )
             except docker.errors.NotFound as error:
                 raise NotFound(f"no such image: {reference} ({error.explanation})") from None
-            done = _follow(events, f"pull {reference}", report)
-        pulled = self.inspect(str(reference._replace(tag=None) if reference.digest else reference))
+            done = _follow(events, f"pull {reference}", reporter)
+        pulled = self.find(str(reference))
         # Without this line from the engine, the local image could be a stale one.
         if not pulled or not any(each.get("status", "").startswith("Digest: ") for each in done):
             raise Unreachable(f"the engine did not finish pulling {reference}")
         return pulled
 
-    def push(self, reference: Reference, report: Report) -> str:
+    def push(self, reference: Reference, reporter: Reporter) -> str:
         with self.talking():
             events = self.api.push(
                 reference.name,
@@ -110,36 +101,33 @@ class Engine:
                 decode=True,
                 auth_config=_login(reference),
             )
-            done = _follow(events, f"push {reference}", report)
+            done = _follow(events, f"push {reference}", reporter)
         for event in done:
             if digest := re.search(r"digest: (sha256:\w+)", event.get("status", "")):
                 return digest[1]
         raise Unreachable(f"the engine did not finish pushing {reference}")
 
-    def load(self, archive: Iterable[bytes]) -> str:
-        """Returns a name for the loaded image."""
+    def load(self, archive: Iterable[bytes]) -> LocalImage:
         with self.talking():
-            events = _follow(self.api.load_image(archive, quiet=True), "load the image", None)
+            events = _follow(self.api.load_image(archive, quiet=True), "load the image", SILENT)
         for event in events:
-            if event.get("stream", "").startswith("Loaded image"):
-                return str(event["stream"].split()[-1])
+            said = event.get("stream", "")
+            if said.startswith("Loaded image") and (loaded := self.inspect(said.split()[-1])):
+                return loaded
         raise Failure("the engine did not say that it loaded the image")
 
-    def save(self, image: str, file: IO[bytes]) -> None:
-        with self.talking():
-            file.writelines(self.api.get_image(image, chunk_size=CHUNK))
-        file.seek(0)
 
-
-def _follow(events: Iterable[Event], doing: str, report: Report | None) -> list[Event]:
+def _follow(events: Iterable[Event], doing: str, reporter: Reporter) -> list[Event]:
     """Returns the events that are not progress."""
     kept = []
     for event in events:
         if message := failure_in(event):
             raise Unreachable(f"the engine could not {doing}: {message}")
         detail = event.get("progressDetail") or {}
-        if report and detail.get("total"):
-            report(f"{event['status'].lower()} {event['id']}", detail["current"], detail["total"])
+        if detail.get("total"):
+            reporter.transfer(
+                f"{event['status'].lower()} {event['id']}", detail["current"], detail["total"]
+            )
         else:
             kept.append(event)
     return kept

@@ -16,7 +16,9 @@ from vllm_images.catalog.project import BUILTIN, ProjectFiles
 from vllm_images.catalog.recipes import Catalog
 from vllm_images.errors import BadInput, shown
 from vllm_images.oci.reference import normal_base
-from vllm_images.progress import say
+from vllm_images.operations.render import render
+from vllm_images.progress import Reporter
+from vllm_images.workspace import Workspace
 
 _DEFAULT_BASE = "docker.io/vllm/vllm-openai:v0.35.0"
 _COPIED = (
@@ -48,10 +50,10 @@ _NVIDIA = {"gpus": True, "resource": "nvidia.com/gpu"}
 _FRAGMENTS = {"rocm": "builtin:shared/rocm.yaml", "ascend": "builtin:shared/ascend.yaml"}
 
 
-def create(
-    root: Path, command: str | None, name: str | None, base: str | None
+def init(
+    root: Path, command: str | None, name: str | None, base: str | None, reporter: Reporter
 ) -> tuple[str, list[Path]]:
-    """Returns the new target and the files written."""
+    """Start a project or add a recipe to one. Return the new target and the files written."""
     values, notes = recipe_values(command) if command is not None else (_EXAMPLE_RECIPE, [])
     model = values["serve"]["model"]
     from_model = "-".join(
@@ -80,26 +82,18 @@ def create(
         notes.append(
             "before CI runs, say in ci/requirements.txt where it can install vllm-images from"
         )
-    for note in notes + (
-        [] if base else [f"the base is {_DEFAULT_BASE}; change it if you use another"]
-    ):
-        say(f"note: {note}")
-    return target, written + _ignore_copies(root / ".gitignore")
+    notes += [] if base else [f"the base is {_DEFAULT_BASE}; change it if you use another"]
+    for note in notes:
+        reporter.say(f"note: {note}")
+    written += _ignore_copies(root / ".gitignore")
+    return target, written + [each.path for each in render(Workspace(ProjectFiles(root)), target)]
 
 
 def _recipe(values: dict[str, Any], base: str) -> str:
     fragment = next((path for word, path in _FRAGMENTS.items() if word in base), None)
-    head = {
-        "description": f"Serves {values['serve']['model']}",
-        **({"extends": fragment} if fragment else {}),
-    }
+    head = {"description": f"Serves {values['serve']['model']}", "extends": fragment, "base": base}
     run = (_NVIDIA if "vllm/vllm-openai:" in base else {}) | values.get("run", {})
-    recipe = (
-        head
-        | {"base": base}
-        | {key: values[key] for key in values if key != "base"}
-        | ({"run": run} if run else {})
-    )
+    recipe = {key: value for key, value in (head | values | head | {"run": run}).items() if value}
     return json_schema.pointer("recipe", 1) + yaml_file.dump(recipe)
 
 

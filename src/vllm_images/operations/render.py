@@ -1,77 +1,49 @@
-"""`render`: keep images/ equal to the plans."""
-
-from __future__ import annotations
+"""Keep images/ equal to the plans."""
 
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
-
-import typer
+from typing import Literal, NamedTuple
 
 from vllm_images import atomic
-from vllm_images.cli.options import AsJson, Targets
-from vllm_images.cli.output import print_json
-from vllm_images.cli.workspace import Workspace
-from vllm_images.errors import BadInput, Failure, shown
+from vllm_images.errors import BadInput, shown
 from vllm_images.plan.model import ContextFile, Plan
 from vllm_images.plan.planner import COPIED_FOLDERS, REVIEWED_FILES
-from vllm_images.progress import say
+from vllm_images.workspace import Workspace
 
 
-def render(
-    context: typer.Context,
-    targets: Targets = None,
-    check: Annotated[
-        bool, typer.Option("--check", help="Write nothing; fail if it would.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Write each target's Dockerfile and build context to images/."""
-    workspace: Workspace = context.obj
-    images = workspace.project.own("images")
-    plans = workspace.plans(targets)
-    orphans = [] if targets else _orphaned_folders(images, plans)
-    found = sync(images, plans, orphans, write=not check)
-    if as_json:
-        print_json(
-            {kind: [shown(path) for state, path in found if state == kind] for kind in _KINDS}
-        )
-    else:
-        for state, path in found:
-            print(
-                f"{state if check else 'removed' if state == 'orphaned' else 'wrote'} {shown(path)}"
-            )
-    if check and found:
-        raise Failure("images/ is out of date; run `vllm-images render`")
-    say(f"images/ is up to date for {len(plans)} of {len(workspace.project.targets)} targets")
+class Difference(NamedTuple):
+    state: Literal["changed", "missing", "orphaned"]
+    path: Path
 
 
-_KINDS = ("changed", "missing", "orphaned")
+def render(workspace: Workspace, *targets: str, write: bool = True) -> list[Difference]:
+    """Write the named targets' build contexts, or all, and return how images/ differed."""
+    images, plans = workspace.files.own("images"), workspace.plans(targets)
+    return sync(images, plans, [] if targets else _orphaned_folders(images, plans), write)
 
 
 def sync(
     images: Path, plans: Sequence[Plan], orphans: Sequence[Path] = (), write: bool = True
-) -> list[tuple[str, Path]]:
+) -> list[Difference]:
     """The differences worth a mention. Copies that git ignores may be missing, but not stale."""
     found = []
-    for folder, files in [
-        *((images / plan.name, plan.files) for plan in plans),
-        *((each, {}) for each in orphans),
-    ]:
+    wanted = {images / plan.name: plan.files for plan in plans}
+    wanted |= {each: {} for each in orphans}
+    for folder, files in wanted.items():
         for place in (images, folder, *(folder / name for name in COPIED_FOLDERS)):
             if place.is_symlink():
                 raise BadInput(f"{shown(place)} is a link, and render would write through it")
         present = set(_rendered_names(folder))
         for name in sorted(present - files.keys()):
-            found.append(("orphaned", folder / name))
+            found.append(Difference("orphaned", folder / name))
             if write:
                 _remove(folder / name, images)
         for name, file in files.items():
             if name in present and _same(folder / name, file):
                 continue
             if name in REVIEWED_FILES or (name in present and not write):
-                found.append(("changed" if name in present else "missing", folder / name))
+                found.append(Difference("changed" if name in present else "missing", folder / name))
             if write:
                 atomic.write(folder / name, file.content, file.mode)
     return found
@@ -81,11 +53,8 @@ def _orphaned_folders(images: Path, plans: Sequence[Plan]) -> list[Path]:
     """Only folders that render made: someone's own Dockerfile is never removed."""
     names = {plan.name for plan in plans}
     others = (each for each in sorted(images.glob("*/")) if each.name not in names)
-    return [
-        each
-        for each in others
-        if (each / "image.json").is_file() or (each / "runtime/patch").is_file()
-    ]
+    marks = ("image.json", "runtime/patch")
+    return [each for each in others if any((each / mark).is_file() for mark in marks)]
 
 
 def _rendered_names(folder: Path) -> Iterator[str]:

@@ -1,0 +1,53 @@
+"""Build the plan's Dockerfile on an engine."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from vllm_images.builders.protocol import BuilderName, Job
+from vllm_images.containers.building import build_image
+from vllm_images.containers.engine import Engine
+from vllm_images.containers.image import LocalImage
+from vllm_images.oci.archive import archive_chunks
+from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
+from vllm_images.plan.model import from_image
+from vllm_images.runtime.patching.model import Record, Verdict
+from vllm_images.sources.image import ImageFiles, image_record
+
+
+class DockerBuilder:
+    name: BuilderName = "docker"
+    judges_patches = True
+
+    def __init__(self, job: Job, engine: Engine, network: str | None) -> None:
+        self.job = job
+        self.engine = engine
+        self.network = network if job.plan.needs_docker else "none"
+
+    @cached_property
+    def base_files(self) -> ImageFiles:
+        return self.job.open(self._base)
+
+    def build(self, verdicts: Sequence[Verdict]) -> tuple[LocalImage, Record | None]:
+        job, plan = self.job, self.job.plan
+        context = {name: (file.content, file.mode) for name, file in plan.files.items()}
+        # By id, so that the image which was checked is the one that is built on.
+        named, by_id = (f"\nFROM {x}\n" for x in (from_image(plan.base, plan.pin), self._base.id))
+        dockerfile = ("\n" + plan.files["Dockerfile"].content.decode()).replace(named, by_id)
+        context["Dockerfile"] = (dockerfile[1:].encode(), 0o644)
+        user = self._base.settings.get("User") or ""
+        arguments = {"BASE_USER": user, "BASE_DIGEST": job.base.digest, "PLAN_HASH": plan.hash}
+        image = build_image(
+            self.engine, context, arguments, plan.platform, self.network, job.reporter
+        )
+        return image, image_record(plan.name, image, job.cache, job.reporter)
+
+    @cached_property
+    def _base(self) -> LocalImage:
+        plan, base, reporter = self.job.plan, self.job.base, self.job.reporter
+        if base.local:
+            return base.local
+        if base.remote and plan.base.startswith(LAYOUT_PREFIX):
+            return self.engine.load(archive_chunks(base.remote, [], reporter))
+        reporter.say(f"pulling {plan.source}")
+        pinned = Reference.parse(plan.source).pinned(base.digest)
+        return self.engine.pull(pinned, plan.platform, reporter)

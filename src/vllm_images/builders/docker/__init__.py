@@ -1,1 +1,0 @@
-"""Everything that talks to a Docker engine; the only importer of the Docker SDK."""

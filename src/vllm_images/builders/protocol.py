@@ -1,0 +1,56 @@
+"""What either builder is given, and what it does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from vllm_images.cache import Cache
+from vllm_images.oci.image import Image
+from vllm_images.plan.model import Plan
+from vllm_images.progress import Reporter
+from vllm_images.runtime.patching.model import Record, Verdict
+from vllm_images.sources.image import ImageFiles, open_files
+
+if TYPE_CHECKING:
+    from vllm_images.containers.image import LocalImage
+
+BuilderName = Literal["docker", "embedded"]
+
+
+@dataclass(frozen=True)
+class Base:
+    """This is one image, with at least one of the two places where it can be."""
+
+    digest: str
+    remote: Image | None = None  # in a registry or a layout
+    local: LocalImage | None = None  # in the engine
+
+
+@dataclass(frozen=True)
+class Job:
+    plan: Plan
+    base: Base
+    cache: Cache
+    reporter: Reporter
+
+    def open(self, image: Image | LocalImage) -> ImageFiles:
+        """Locate the plan's packages in a copy of its base, or in the image built on it."""
+        plan = self.plan
+        index = plan.pin.index if plan.pin and image is self.base.remote else None
+        return open_files(
+            plan.base, image, plan.packages, plan.env, self.cache, self.reporter, index
+        )
+
+
+class Builder(Protocol):
+    name: BuilderName
+    judges_patches: bool  # it asks the base's own Python, which knows better than a reader of files
+
+    @property
+    def base_files(self) -> ImageFiles:
+        """Read the base from the place where this builder takes it."""
+
+    def build(self, verdicts: Sequence[Verdict]) -> tuple[Image | LocalImage, Record | None]:
+        """Return the new image, which has no tag yet, and its record."""

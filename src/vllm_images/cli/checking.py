@@ -1,0 +1,72 @@
+"""`check` and `lock`."""
+
+import textwrap
+from typing import Annotated
+
+import typer
+
+from vllm_images.check.report import Report, grid, notes
+from vllm_images.cli.options import AsJson, Targets, project_of
+from vllm_images.cli.output import print_json, print_table
+
+_SOURCE_HELP = "vllm==0.35.0, 'vllm>=0.24', vllm==latest, a wheel, a directory or an image."
+
+
+def check(
+    context: typer.Context,
+    targets: Targets = None,
+    against: Annotated[list[str] | None, typer.Option(metavar="SOURCE", help=_SOURCE_HELP)] = None,
+    companions: Annotated[
+        list[str] | None,
+        typer.Option("--with", metavar="SOURCE", help="A companion, such as vllm-ascend==0.18.0."),
+    ] = None,
+    as_json: AsJson = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
+) -> None:
+    """Judge patches and serve settings against a base or a release, with no build."""
+    project = project_of(context)
+    report = project.check(*targets or (), against=against or (), companions=companions or ())
+    if as_json:
+        print_json(report.as_json())
+    elif markdown:
+        print(report.as_markdown())
+    else:
+        _print_report(report)
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def lock(
+    context: typer.Context,
+    targets: Targets = None,
+    update: Annotated[
+        bool, typer.Option("--update", help="Take what each tag is now, and check what moved.")
+    ] = False,
+    mirror: Annotated[
+        str | None,
+        typer.Option(metavar="HOST/PREFIX", help="Copy each base here, and build on the copy."),
+    ] = None,
+    no_index: Annotated[
+        bool, typer.Option("--no-index", help="Read no layers; a first build then reads them all.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Pin each base by digest in vllm-images.lock."""
+    locked = project_of(context).lock(
+        *targets or (), update=update, mirror=mirror, index=not no_index
+    )
+    if as_json:
+        print_json({"bases": [each._asdict() for each in locked.bases]} | locked.report.as_json())
+    else:
+        for each in locked.bases:
+            was = f"{each.previous} -> " if each.state == "moved" else ""
+            print(f"{each.state} {each.base} ({each.platform}) {was}{each.digest}")
+        if locked.report.results:
+            print()
+            _print_report(locked.report)
+    raise typer.Exit(0 if locked.report.ok else 1)
+
+
+def _print_report(report: Report) -> None:
+    print_table(grid(report.results), fold=True)
+    for heading, text in notes(report.results):
+        print(f"\n{heading}\n{textwrap.indent(text, '    ')}")

@@ -1,0 +1,88 @@
+"""Run a Dockerfile on an engine's classic builder. The result has no tag."""
+
+from __future__ import annotations
+
+import io
+import re
+import tarfile
+from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
+
+from vllm_images.containers.engine import Engine, Event, failure_in
+from vllm_images.containers.image import LocalImage
+from vllm_images.errors import Failure, Unreachable
+from vllm_images.progress import Reporter
+
+Context = Mapping[str, tuple[bytes, int]]  # content and mode, by path
+
+
+def build_image(
+    engine: Engine,
+    context: Context,
+    arguments: Mapping[str, str],
+    platform: str,
+    network: str | None,
+    reporter: Reporter,
+) -> LocalImage:
+    if network == "none":  # the SDK would ask every credential helper, though nothing is pulled
+        engine.api._set_auth_headers = lambda headers: None
+    try:
+        with engine.talking():
+            events = engine.api.build(
+                fileobj=_tar(context),
+                custom_context=True,
+                buildargs=arguments,
+                network_mode=network or (None if engine.has_bridge() else "host"),
+                platform=platform,
+                rm=True,
+                forcerm=True,
+                decode=True,
+            )
+            built = engine.inspect(_follow(events, platform, reporter))
+    finally:
+        vars(engine.api).pop("_set_auth_headers", None)
+    if built is None:
+        raise Failure("the engine lost the image that it built")
+    return built
+
+
+def _follow(events: Iterable[Event], platform: str, reporter: Reporter) -> str:
+    image, step, output = None, "", ""
+    for event in events:
+        image = (event.get("aux") or {}).get("ID") or image
+        text = re.sub(r"\x1b\[[0-9;]*m", "", event.get("stream", ""))
+        if text.startswith("Step "):
+            step, output = text.strip(), ""
+        output = (output + text)[-4000:]
+        if text.strip() and not text.startswith(
+            (" ---> ", "Removing intermediate", "Successfully built")
+        ):
+            reporter.say(text.rstrip("\n"))
+        if message := failure_in(event):
+            raise _failure(platform, step, output, message)
+    if image is None:
+        raise Failure("the engine ended the build without an image")
+    return str(image)
+
+
+def _failure(platform: str, step: str, output: str, message: str) -> Failure:
+    if "exec format error" in output + message:
+        return Unreachable(
+            f"this engine cannot run {platform} and has no emulation for it; build on such a "
+            "machine, or install QEMU's binfmt handlers. The embedded builder needs none"
+        )
+    ours = re.findall(r"(?m)^vllm-images: (.+)", output)
+    return Failure(f"the build failed at {step}: {ours[-1] if ours else message}")
+
+
+def _tar(files: Context) -> io.BytesIO:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        folders = {str(parent) for name in files for parent in PurePosixPath(name).parents[:-1]}
+        for name in sorted({*folders, *files}):
+            info, (content, mode) = tarfile.TarInfo(name), files.get(name, (b"", 0o755))
+            info.type = tarfile.REGTYPE if name in files else tarfile.DIRTYPE
+            info.mode, info.size = mode, len(content)
+            tar.addfile(info, io.BytesIO(content))
+    buffer.seek(0)
+    return buffer

@@ -1,0 +1,65 @@
+"""Containers that last as long as a block of code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import docker.errors
+
+if TYPE_CHECKING:
+    from vllm_images.containers.engine import Engine
+
+_STOP_TIMEOUT_S = 30
+
+
+@contextmanager
+def removed_after(engine: Engine, container: str) -> Iterator[str]:
+    try:
+        yield container
+    finally:
+        with engine.talking(), suppress(docker.errors.NotFound):
+            try:
+                engine.api.stop(container, timeout=_STOP_TIMEOUT_S)
+            finally:
+                engine.api.remove_container(container, v=True, force=True)
+
+
+@contextmanager
+def created(engine: Engine, image: str, command: Sequence[str] = ("none",)) -> Iterator[str]:
+    """Create a container with no network and no devices, without starting it."""
+    with engine.talking():
+        host = engine.api.create_host_config(network_mode="none")
+        made = engine.api.create_container(image, list(command), host_config=host)
+        with removed_after(engine, made["Id"]) as container:
+            yield container
+
+
+def run(engine: Engine, image: str, command: Sequence[str]) -> str:
+    """Run a command in a new container, and return all that it printed."""
+    with created(engine, image, command) as container:
+        engine.api.start(container)
+        engine.api.wait(container)
+        return logs(engine, container, "all")
+
+
+def execute(engine: Engine, container: str, command: Sequence[str]) -> tuple[bool, str]:
+    with engine.talking():
+        try:
+            started = engine.api.exec_create(container, list(command))
+            output = engine.api.exec_start(started).decode("utf-8", "replace")
+        except docker.errors.APIError as error:  # it has just stopped
+            return False, str(error.explanation)
+        return engine.api.exec_inspect(started)["ExitCode"] == 0, output
+
+
+def exit_code(engine: Engine, container: str) -> int | None:
+    with engine.talking():
+        state = engine.api.inspect_container(container)["State"]
+    return None if state["Running"] else int(state["ExitCode"])
+
+
+def logs(engine: Engine, container: str, lines: int | str) -> str:
+    with engine.talking():
+        return str(engine.api.logs(container, tail=lines).decode("utf-8", "replace"))

@@ -1,0 +1,68 @@
+"""Images that an engine holds."""
+
+from __future__ import annotations
+
+import io
+import tarfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import docker.errors
+
+from vllm_images.containers import container
+from vllm_images.oci.archive import Saved
+from vllm_images.oci.image import CHUNK, Image
+from vllm_images.oci.reference import Reference
+from vllm_images.progress import Reporter
+
+if TYPE_CHECKING:
+    from vllm_images.containers.engine import Engine
+
+
+class LocalImage:
+    def __init__(self, engine: Engine, details: Mapping[str, Any]) -> None:
+        self.engine = engine
+        self.id: str = details["Id"]
+        self.platform = f"{details['Os']}/{details['Architecture']}"
+        self.settings: dict[str, Any] = details.get("Config") or {}
+        self.labels: dict[str, str] = self.settings.get("Labels") or {}
+        self._details = details
+
+    def digest_in(self, name: str) -> str | None:
+        """Return its digest in that repository, if it was pulled from or pushed to there."""
+        named = (each for each in self._details.get("RepoDigests") or [] if "<" not in each)
+        repository = Reference.parse(name).name
+        return next((r.digest for r in map(Reference.parse, named) if r.name == repository), None)
+
+    def tag(self, tags: Iterable[str]) -> None:
+        for reference in map(Reference.parse, tags):
+            with self.engine.talking():
+                self.engine.api.tag(self.id, reference.name, reference.tag, force=True)
+
+    def discard(self) -> None:
+        """Remove the image, unless something names it or builds on it."""
+        if not self._details["RepoTags"]:
+            with self.engine.talking(), suppress(docker.errors.APIError):
+                self.engine.api.remove_image(self.id, noprune=True)
+
+    def saved(self) -> Image:
+        with self.engine.talking():
+            return Saved(self.engine.api.get_image(self.id, chunk_size=CHUNK)).image()
+
+    def export(self, reporter: Reporter) -> Iterator[bytes]:
+        """Yield the whole filesystem as one tar, from a container that is never started."""
+        done, total = 0, self._details.get("Size", 0)
+        with container.created(self.engine, self.id) as created:
+            for chunk in self.engine.api.export(created, chunk_size=CHUNK):
+                done += len(chunk)
+                reporter.transfer("reading the local image", min(done, total), total)
+                yield chunk
+
+    def read_file(self, path: str) -> bytes | None:
+        with container.created(self.engine, self.id) as created, suppress(docker.errors.NotFound):
+            chunks, _ = self.engine.api.get_archive(created, path)
+            with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as tar:
+                file = tar.extractfile(tar.getmembers()[0])
+                return file.read() if file else None
+        return None

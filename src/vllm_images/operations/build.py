@@ -1,0 +1,75 @@
+"""Build one target's image."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_images.builders.protocol import BuilderName, Job
+from vllm_images.errors import BadInput
+from vllm_images.oci.reference import Reference
+from vllm_images.pipeline.choose import Choice, choose_builder, may_use_docker
+from vllm_images.pipeline.judge import judge_base, judge_result
+from vllm_images.pipeline.publish import Destination, move_tag
+from vllm_images.pipeline.resolve import resolve_base
+from vllm_images.runtime.patching.model import RecordedPatch
+from vllm_images.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Built:
+    target: str
+    builder: BuilderName
+    built: bool  # false if it was published already
+    tags: list[str]
+    digest: str
+    base_digest: str
+    patches: list[RecordedPatch]
+
+
+def build(
+    workspace: Workspace,
+    target: str,
+    *,
+    base: str | None = None,
+    platform: str | None = None,
+    tag: str | None = None,
+    push: bool = False,
+    move: bool = True,
+    output: Path | None = None,
+    builder: Choice = "auto",
+    network: str | None = None,
+    skip_serve_check: bool = False,
+) -> Built:
+    """Resolve the base, judge the recipe on it, build the image, and publish it."""
+    plan, tag = workspace.plan(target, base, platform), tag and _whole_tag(tag)
+    if output and output.is_dir():
+        raise BadInput(f"--output takes a file's name, and {output} is a folder")
+    if push and not tag:
+        workspace.require_registry("push to")
+    for note in plan.notes:
+        workspace.reporter.say(note)
+
+    with_docker = may_use_docker(workspace, plan, builder)
+    found = resolve_base(workspace, plan, for_engine=with_docker, publishing=push)
+    job = Job(plan, found, workspace.cache, workspace.reporter)
+    tags = [tag] if tag else plan.tags(workspace.repository, found.digest)[: 2 if move else 1]
+    destination = Destination(workspace, tags, push, output)
+    chosen = choose_builder(workspace, job, builder, with_docker, network)
+    destination.require_reachable()
+
+    digest, record = destination.published(plan.platform) if push and not tag else None, None
+    if digest is None or output:
+        image, record = chosen.build(judge_base(job, chosen, skip_serve_check))
+        judge_result(job, image, skip_serve_check)
+        delivered = destination.deliver(image, upload=push and digest is None)
+        digest = digest or delivered
+    if push and len(tags) > 1:
+        move_tag(workspace, *tags)
+    patches = record["patches"] if record else []
+    return Built(plan.name, chosen.name, bool(record), tags, digest, found.digest, patches)
+
+
+def _whole_tag(typed: str) -> str:
+    reference = Reference.parse(typed)
+    if reference.digest:
+        raise BadInput(f"--tag takes a tag, not the digest in {typed}")
+    return typed if typed.endswith(f":{reference.tag}") else f"{typed}:{reference.tag}"

@@ -1,0 +1,37 @@
+"""Judge recipes against their bases or other sources, with no build."""
+
+from collections.abc import Sequence
+
+from vllm_images.check.python.outliner import cached_outliner
+from vllm_images.check.report import Report
+from vllm_images.check.result import Result, judge_plan
+from vllm_images.errors import BadInput
+from vllm_images.oci.streams import in_parallel
+from vllm_images.pipeline.sources import Opener, Sources
+from vllm_images.workspace import Workspace
+
+_PARALLEL_SOURCES = 10
+
+
+def check(
+    workspace: Workspace, *targets: str, against: Sequence[str] = (), companions: Sequence[str] = ()
+) -> Report:
+    """Judge the named targets, or all, against each source, or else against their own bases."""
+    plans, sources = workspace.plans(targets), Sources(workspace)
+    outliner = cached_outliner(workspace.cache)
+    columns = [opener for typed in against for opener in sources.openers(typed)]
+    beside = []
+    for typed in companions:
+        opener, *more = sources.openers(typed)
+        if more:
+            raise BadInput(f"--with takes one release, and {typed} matches several")
+        beside += [opener(plan) for plan in plans[:1]]
+
+    def column(opener: Opener) -> list[Result]:
+        return [judge_plan(plan, opener(plan).with_companions(beside), outliner) for plan in plans]
+
+    found = in_parallel(column, columns or [sources.base], _PARALLEL_SOURCES)
+    for first, *_ in filter(None, found):
+        if not any(first.source.tree.has_package(name) for p in plans for name in p.packages):
+            raise BadInput(f"{first.source.label} holds no vllm, so nothing could be checked")
+    return Report([result for row in zip(*found, strict=True) for result in row])

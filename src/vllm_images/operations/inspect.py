@@ -1,0 +1,46 @@
+"""Read how an image differs from its base."""
+
+import json
+from typing import NamedTuple
+
+from vllm_images.errors import BadInput, Failure
+from vllm_images.oci.reference import LAYOUT_PREFIX
+from vllm_images.plan import image_config as keys
+from vllm_images.runtime.patching.model import RecordedPatch
+from vllm_images.sources.image import image_record
+from vllm_images.workspace import Workspace
+
+
+class Inspection(NamedTuple):
+    image: str
+    target: str | None
+    platform: str
+    plan: str | None
+    base: str | None
+    base_digest: str | None
+    patches: list[RecordedPatch]
+    command: list[str]  # empty if it is too long for a label
+
+
+def inspect(workspace: Workspace, image: str) -> Inspection:
+    """Describe an image in the engine, a registry or a layout, or a target's moving tag."""
+    if is_target := image.lower() in workspace.targets:
+        image = f"{workspace.repository}:{image.lower()}"
+    name = workspace.image_name(image)
+    engine = None if name.startswith(LAYOUT_PREFIX) else workspace.engine
+    if local := engine and engine.find(name):
+        workspace.reporter.say(f"reading the engine's copy of {image}")
+    elif is_target and not workspace.registry:
+        workspace.require_engine()
+        raise Failure(f"there is no {image} here, and no registry to look in")
+    found = local or workspace.open_image(name, None)
+    label = found.labels.get
+    is_ours = local or label(keys.TARGET_LABEL)  # or every layer would be read in vain
+    record = is_ours and image_record(image, found, workspace.cache, workspace.reporter)
+    if not record:
+        raise BadInput(f"{image} was not built by vllm-images: it has no record of patches")
+    plan, command = label(keys.PLAN_LABEL), json.loads(label(keys.COMMAND_LABEL) or "[]")
+    base = label(keys.BASE_NAME_LABEL), label(keys.BASE_DIGEST_LABEL)
+    return Inspection(
+        image, label(keys.TARGET_LABEL), found.platform, plan, *base, record["patches"], command
+    )

@@ -1,0 +1,112 @@
+"""Pin each base by digest."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from vllm_images.catalog.lock import FILE_NAME, Pin, save_pins
+from vllm_images.catalog.settings import normal_registry
+from vllm_images.check.report import Report
+from vllm_images.errors import NotFound, Unreachable
+from vllm_images.oci.image import Image, parse_env
+from vllm_images.oci.push import push
+from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
+from vllm_images.operations.check import check
+from vllm_images.pipeline.resolve import base_failure
+from vllm_images.plan.model import Plan
+from vllm_images.sources.image import covers, open_files
+from vllm_images.workspace import Workspace
+
+_FLEETING_TAG = re.compile(r"nightly|latest|(^|[-_.])(dev|main)([-_.0-9]|$)")
+
+
+class LockedBase(NamedTuple):
+    base: str
+    platform: str
+    state: Literal["locked", "unchanged", "moved"]
+    digest: str
+    previous: str | None
+    mirror: str | None
+
+
+@dataclass(frozen=True)
+class Locked:
+    bases: list[LockedBase]
+    report: Report  # of the targets whose base has moved
+
+
+def lock(
+    workspace: Workspace,
+    *targets: str,
+    update: bool = False,
+    mirror: str | None = None,
+    index: bool = True,
+) -> Locked:
+    """Pin the bases of the named targets, or of all, and check the targets whose base moved."""
+    workspace.files.own(FILE_NAME)
+    users: dict[tuple[str, str], list[Plan]] = {}
+    for plan in workspace.plans():
+        users.setdefault((plan.base, plan.platform), []).append(plan)
+    chosen = sorted({(plan.base, plan.platform) for plan in workspace.plans(targets)})
+    old, mirror = workspace.planner.pins, mirror and normal_registry(mirror)
+    pins = {key: pin for key, pin in old.items() if key in users}
+    pins |= {key: _pin(workspace, users[key], update, mirror, index) for key in chosen}
+    save_pins(workspace.files, pins)
+    workspace.planner.pins = pins
+    if pins != old:
+        workspace.reporter.say("the lock changed; run `vllm-images render`, and commit both")
+    bases = [_change(key, old.get(key), pins[key]) for key in chosen]
+    moved = [plan.name for each in bases if each.state == "moved" for plan in users[each[:2]]]
+    return Locked(bases, check(workspace, *moved) if moved else Report([]))
+
+
+def _pin(
+    workspace: Workspace, users: Sequence[Plan], update: bool, mirror: str | None, indexed: bool
+) -> Pin:
+    plan, old, reporter = users[0], users[0].pin, workspace.reporter
+    stays = old is not None and not update
+    name, digest = (plan.source, plan.base_digest) if stays else (plan.base, None)
+    try:
+        image = workspace.open_image(name, plan.platform, digest)
+    except (NotFound, Unreachable) as error:
+        cannot_lock = type(error)(f"cannot lock {plan.base}: {error}")
+        raise base_failure(plan, error) if stays else cannot_lock from None
+    kept = old if old and old.digest == image.digest else None
+    copy = _mirrored(workspace, plan, image, mirror, kept)
+    if not copy and _FLEETING_TAG.search(plan.base.rpartition(":")[2]):
+        reporter.say(
+            f"warning: {plan.base} looks like a nightly or moving tag, whose image may be "
+            "deleted; keep a copy with `lock --mirror HOST/PREFIX`"
+        )
+    index = kept.index if kept else None
+    packages = {name for each in users for name in each.packages}
+    if indexed and not (index and covers(index, packages, parse_env(image.settings) | plan.env)):
+        index = open_files(plan.base, image, packages, plan.env, workspace.cache, reporter).index()
+    return Pin.model_construct(digest=image.digest, mirror=copy, index=index)
+
+
+def _mirrored(
+    workspace: Workspace, plan: Plan, image: Image, mirror: str | None, kept: Pin | None
+) -> str | None:
+    if plan.base.startswith(LAYOUT_PREFIX):
+        return None
+    base = Reference.parse(plan.base)
+    if mirror:
+        name = f"{mirror}/{base.repository.replace('/', '-')}"
+    elif plan.pin and plan.pin.mirror and not kept:  # a mirrored base stays mirrored
+        name = Reference.parse(plan.pin.mirror).name
+    else:
+        return kept.mirror if kept else None
+    # A tag of its own keeps each copy from the registry's garbage collection.
+    copy = Reference.parse(f"{name}:{(base.tag or 'base')[:100]}-{image.digest[7:19]}")
+    push(image, copy, workspace.reporter)
+    workspace.reporter.say(f"mirrored {plan.base} as {copy}")
+    return str(copy)
+
+
+def _change(key: tuple[str, str], old: Pin | None, new: Pin) -> LockedBase:
+    if old is None:
+        return LockedBase(*key, "locked", new.digest, None, new.mirror)
+    same = old.digest == new.digest
+    return LockedBase(*key, "unchanged" if same else "moved", new.digest, old.digest, new.mirror)

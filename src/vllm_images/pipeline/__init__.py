@@ -1,0 +1,1 @@
+"""The steps that operations share, each written once."""

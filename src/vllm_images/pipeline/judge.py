@@ -1,0 +1,66 @@
+"""Decide whether a plan may be built on its base, and whether the result may be kept."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from vllm_images.builders.protocol import Builder, Job
+from vllm_images.check.problems import ERROR
+from vllm_images.check.python.outliner import cached_outliner
+from vllm_images.check.result import judge_plan
+from vllm_images.errors import Failure
+from vllm_images.oci.image import Image
+from vllm_images.runtime.patching.model import Verdict
+from vllm_images.runtime.patching.record import refusal, report
+from vllm_images.sources.image import ImageFiles
+
+if TYPE_CHECKING:
+    from vllm_images.containers.image import LocalImage
+
+
+def judge_base(job: Job, builder: Builder, waived: bool) -> Sequence[Verdict]:
+    """Return each patch's verdict. With `waived`, errors in the serve settings are only said."""
+    if builder.judges_patches and not job.plan.recipe.server:
+        return []  # there is nothing to learn from reading the base
+    verdicts = _judge(job, builder.base_files, waived, built=False)
+    if not builder.judges_patches and (refused := refusal(verdicts)):
+        raise Failure(f"{refused}\n{report(job.plan.patches, verdicts)}")
+    return verdicts
+
+
+def judge_result(job: Job, image: Image | LocalImage, waived: bool) -> None:
+    """Judge again after a recipe's own steps, as only now can what they did be read."""
+    if isinstance(image, Image) or not job.plan.needs_docker:
+        return
+    from vllm_images.containers.probe import probe_image
+
+    try:
+        (finding,) = probe_image(image, "patches")
+        if not finding.ok:
+            raise Failure(f"the finished image fails its own check: {finding.detail}")
+        if job.plan.recipe.server:
+            _judge(job, job.open(image), waived, built=True)
+    except Failure:
+        image.discard()
+        raise
+
+
+def _judge(job: Job, files: ImageFiles, waived: bool, built: bool) -> Sequence[Verdict]:
+    plan, source, say = job.plan, files.source(), job.reporter.say
+    result = judge_plan(plan, source, cached_outliner(job.cache), built)
+    if built or not plan.needs_docker or result.errors:  # else it is all said after the build
+        for note in source.notes:
+            say(f"warning: {note}")
+        for problem in result.problems:
+            severity = "waived" if waived and problem.severity == ERROR else problem.severity
+            say(f"{result.origin(problem)}: {severity}: {problem.subject}: {problem.message}")
+    if result.errors and not waived:
+        if any(verdict.failed for verdict in result.verdicts):
+            say(report(plan.patches, result.verdicts))
+        subjects = ", ".join(problem.subject for problem in result.errors)
+        raise Failure(
+            f"{plan.name} would not start on this base: {subjects} (--skip-serve-check builds "
+            "anyway)"
+        )
+    return result.verdicts

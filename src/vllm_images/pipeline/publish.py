@@ -1,0 +1,66 @@
+"""Name a built image, and put it where it was asked for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vllm_images.oci.archive import archive_chunks, write_archive
+from vllm_images.oci.image import Image
+from vllm_images.oci.push import push
+from vllm_images.oci.reference import Reference
+from vllm_images.oci.registry import Repository
+from vllm_images.workspace import Workspace
+
+if TYPE_CHECKING:
+    from vllm_images.containers.image import LocalImage
+
+_NO_PLACE = (
+    "Without one, give the image a place to go: PUSH=1 (--push), or OUTPUT=image.tar (--output)."
+)
+
+
+@dataclass(frozen=True)
+class Destination:
+    workspace: Workspace
+    tags: list[str]  # the moving tag is last
+    pushes: bool
+    output: Path | None
+
+    @property
+    def is_engine(self) -> bool:
+        return not (self.pushes or self.output)
+
+    def require_reachable(self) -> None:
+        if self.is_engine:
+            self.workspace.require_engine(_NO_PLACE)
+
+    def published(self, platform: str) -> str | None:
+        """Return the digest that the first tag has in its registry, if it is there."""
+        reporter = self.workspace.reporter
+        image = Repository(Reference.parse(self.tags[0]), reporter, push=True).find_image(platform)
+        if image:
+            reporter.say(f"{self.tags[0]} is published already; nothing to upload")
+        return image.digest if image else None
+
+    def deliver(self, image: Image | LocalImage, upload: bool) -> str:
+        """Return the manifest's digest, or the engine's id of an image that has no manifest yet."""
+        reporter, first = self.workspace.reporter, Reference.parse(self.tags[0])
+        if self.output:
+            packed = image if isinstance(image, Image) else image.saved()
+            write_archive(self.output, packed, self.tags, reporter)
+        if not isinstance(image, Image):
+            image.tag(self.tags)
+            return image.engine.push(first, reporter) if upload else image.id
+        if self.is_engine:
+            self.workspace.require_engine().load(archive_chunks(image, self.tags, reporter))
+        if upload:
+            push(image, first, reporter)
+        return image.digest
+
+
+def move_tag(workspace: Workspace, source: str, tag: str) -> None:
+    """Point a tag at an image of the same repository, in one atomic write."""
+    repository = Repository(Reference.parse(source), workspace.reporter, push=True)
+    repository.put_manifest(repository.image(None), Reference.parse(tag).version)

@@ -1,0 +1,74 @@
+"""Open the sources that `--against` and `--with` name."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from vllm_images.errors import BadInput, NotFound, WrongPlatform
+from vllm_images.oci.reference import LAYOUT_PREFIX
+from vllm_images.plan.model import Plan
+from vllm_images.sources import Source
+from vllm_images.sources.directory import open_directory
+from vllm_images.sources.releases import Releases
+from vllm_images.sources.wheel import open_wheel
+from vllm_images.workspace import Workspace
+
+Opener = Callable[[Plan], Source]  # an image depends on the plan's platform and environment
+_RELEASE = re.compile(r"([A-Za-z][\w.-]*)\s*([=<>!~].*)")
+
+
+class Sources:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.releases = Releases(workspace.cache, workspace.reporter)
+
+    def openers(self, typed: str) -> list[Opener]:
+        """One for each release of a range; else one."""
+        path = Path(typed).expanduser()
+        if os.path.isdir(path) and not (path / "oci-layout").is_file():
+            return [_once(lambda: open_directory(typed, path))]
+        if os.path.isfile(path):
+            return [_once(lambda: open_wheel(typed, path))]
+        if release := _RELEASE.fullmatch(typed.strip()):
+            project = release[1].lower().replace("_", "-")
+            listed = self.releases.select(project, release[2])
+            return [_once(functools.partial(self.releases.open, project, each)) for each in listed]
+        if os.path.isdir(path):
+            typed = LAYOUT_PREFIX + str(path)
+        elif typed.startswith((".", "/", "~")) or typed.endswith(".whl"):
+            raise NotFound(f"{typed} does not exist")
+        elif re.fullmatch(r"v?[0-9][\w.]*|vllm([-_]ascend)?", typed):
+            raise BadInput(
+                "for a release, write it as vllm==0.35.0, 'vllm>=0.30' or vllm==latest, not "
+                f"{typed}"
+            )
+        return [lambda plan: self.base(self.workspace.plan(plan.name, typed), any_platform=True)]
+
+    def base(self, plan: Plan, any_platform: bool = False) -> Source:
+        from vllm_images.builders.protocol import Job
+        from vllm_images.pipeline.resolve import resolve_base
+
+        workspace = self.workspace
+        try:
+            base = resolve_base(workspace, plan)
+        except WrongPlatform as error:
+            if not (any_platform and error.offered):
+                raise
+            other = error.offered[0]
+            workspace.reporter.say(
+                f"note: {plan.base} has no image for {plan.platform}; reading {other}"
+            )
+            return self.base(dataclasses.replace(plan, platform=other))
+        image = base.local or base.remote
+        assert image
+        return Job(plan, base, workspace.cache, workspace.reporter).open(image).source()
+
+
+def _once(open_source: Callable[[], Source]) -> Opener:
+    cached = functools.cache(open_source)
+    return lambda _: cached()

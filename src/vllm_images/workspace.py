@@ -1,0 +1,118 @@
+"""What an operation works in. Each part is made on first use, as most need only a few."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vllm_images.cache import Cache
+from vllm_images.catalog.project import ProjectFiles
+from vllm_images.catalog.recipes import Catalog
+from vllm_images.errors import BadInput, Unreachable
+from vllm_images.oci.reference import LAYOUT_PREFIX, Reference, normal_base, normal_platform
+from vllm_images.progress import SILENT, Reporter
+
+if TYPE_CHECKING:
+    from vllm_images.catalog.settings import Settings
+    from vllm_images.containers.engine import Engine
+    from vllm_images.oci.image import Image
+    from vllm_images.plan.model import Plan
+    from vllm_images.plan.planner import Planner
+
+
+class Workspace:
+    def __init__(
+        self, files: ProjectFiles, registry: str | None = None, reporter: Reporter = SILENT
+    ) -> None:
+        self.files = files
+        self.catalog = Catalog(files)
+        self.cache = Cache.default()
+        self.reporter = reporter
+        self._typed_registry = registry
+
+    @property
+    def targets(self) -> list[str]:
+        return list(self.files.targets)
+
+    def plan(self, target: str, base: str | None = None, platform: str | None = None) -> Plan:
+        """Return all that goes into a target's image, if wanted on another base or platform."""
+        base, platform = base and self.image_name(base), platform and normal_platform(platform)
+        return self.planner.plan(self.catalog.recipe(target), base, platform)
+
+    def plans(self, targets: Iterable[str] = ()) -> list[Plan]:
+        """Return the plans of the named targets, or of all targets."""
+        names = dict.fromkeys(map(self.files.target, targets)) or self.targets
+        return [self.plan(name) for name in names]
+
+    @cached_property
+    def planner(self) -> Planner:
+        from vllm_images.catalog.lock import load_pins
+        from vllm_images.catalog.toolchain import load_toolchain
+        from vllm_images.plan.planner import Planner
+
+        return Planner(self.catalog, load_toolchain(self.files), load_pins(self.files))
+
+    @cached_property
+    def settings(self) -> Settings:
+        from vllm_images.catalog.settings import load_settings
+
+        return load_settings(self.files)
+
+    @cached_property
+    def registry(self) -> str | None:
+        from vllm_images.catalog.settings import github_registry, normal_registry
+
+        if self._typed_registry:
+            return normal_registry(self._typed_registry)
+        return self.settings.registry or github_registry(self.files)
+
+    @property
+    def repository(self) -> str:
+        """Return REGISTRY/NAME, or NAME alone where images are only local."""
+        return f"{self.registry}/{self.settings.name}" if self.registry else self.settings.name
+
+    def require_registry(self, purpose: str) -> None:
+        if not self.registry:
+            raise BadInput(
+                f"there is no registry to {purpose}: pass --registry HOST/PREFIX (REGISTRY=... "
+                "with make), or set `registry` in vllm-images.yaml"
+            )
+
+    @cached_property
+    def engine_or_absence(self) -> Engine | str:
+        from vllm_images.containers.engine import Engine
+
+        try:
+            return Engine()
+        except Unreachable as error:
+            return str(error)
+
+    @property
+    def engine(self) -> Engine | None:
+        return None if isinstance(self.engine_or_absence, str) else self.engine_or_absence
+
+    def require_engine(self, advice: str = "") -> Engine:
+        if self.engine is None:
+            raise Unreachable(f"{self.engine_or_absence}\n{advice}".strip())
+        return self.engine
+
+    def image_name(self, typed: str) -> str:
+        """Spell an image as plans do. A typed layout is relative to here, not to the project."""
+        name = normal_base(typed)
+        if not name.startswith(LAYOUT_PREFIX):
+            return name
+        path = Path(name.removeprefix(LAYOUT_PREFIX)).resolve()
+        inside = path.is_relative_to(self.files.root)
+        return LAYOUT_PREFIX + (os.path.relpath(path, self.files.root) if inside else str(path))
+
+    def open_image(self, name: str, platform: str | None, digest: str | None = None) -> Image:
+        """Open an image in a registry or a layout."""
+        from vllm_images.oci.layout import open_layout
+        from vllm_images.oci.registry import Repository
+
+        if name.startswith(LAYOUT_PREFIX):
+            return open_layout(name, self.files.root, platform, digest)
+        return Repository(Reference.parse(name), self.reporter, self.cache).image(platform)
