@@ -1,4 +1,4 @@
-"""Patched vLLM images with a baked serve command, from one YAML recipe per target."""
+"""Build patched vLLM images with a baked serve command, from one YAML recipe per target."""
 
 from vllm_images.errors import BadInput, Failure, Unreachable
 from vllm_images.progress import Reporter, StderrReporter

@@ -1,4 +1,4 @@
-"""The public API: a project, with each operation as a method."""
+"""The public API is a project, with each operation as a method."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Writes that are whole or not there at all."""
+"""Write a file whole or not at all."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One bounded disk cache. Entries appear whole by rename, so parallel runs need no locks."""
+"""Keep one bounded disk cache. Entries appear whole by rename, so parallel runs need no locks."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Cache:
             return None
 
     def reserve(self, key: str) -> Path:
-        """Where to put an entry, by way of atomic.replacing."""
+        """Return the path at which to put an entry, by way of atomic.replacing."""
         self.grew = True
         return self.path(key)
 

@@ -1,4 +1,4 @@
-"""Every failure that a user should read about. The command line catches these, once."""
+"""These are the failures that a user should read about. The command line catches them once."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Where(NamedTuple):
 
 
 def shown(path: Path) -> str:
-    """A path as the user would type it from here."""
+    """Return a path as the user would type it from here."""
     return str(path).removeprefix(os.getcwd() + os.sep)
 
 

@@ -1,4 +1,4 @@
-"""Where an operation's messages and progress go."""
+"""An operation sends its messages and progress to a reporter."""
 
 from __future__ import annotations
 

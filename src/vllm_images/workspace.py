@@ -1,4 +1,4 @@
-"""What an operation works in. Each part is made on first use, as most need only a few."""
+"""An operation runs in a workspace, whose parts are each made on first use."""
 
 from __future__ import annotations
 

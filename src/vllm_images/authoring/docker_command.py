@@ -1,4 +1,4 @@
-"""The options of a pasted `docker run` -> a recipe's base, variables and `run` keys."""
+"""Read a recipe's base, variables and `run` keys from a pasted `docker run`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class DockerCommand:
 
 
 def read_docker_run(words: list[str]) -> DockerCommand:
-    """`words` follow `docker run`."""
+    """Read the words that follow `docker run`."""
     command, pending = DockerCommand(), list(words)
     while pending and pending[0].startswith("-"):
         option, equals, value = pending.pop(0).partition("=")

@@ -1,4 +1,4 @@
-"""The serve command that someone has today -> a recipe's values."""
+"""Turn the serve command that someone has today into a recipe's values."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SECRET_VARIABLES = {"hf-token": "HF_TOKEN", "api-key": "VLLM_API_KEY"}
 
 
 def recipe_values(text: str) -> tuple[dict[str, Any], list[str]]:
-    """`base`, `env`, `serve` and `run`, as far as the text has them; and notes on the rest."""
+    """Return the recipe's keys as far as the text has them, and notes on what was left out."""
     script = _Script()
     for words in commands(text):
         script.read(words)
@@ -92,7 +92,7 @@ def _after(texts: list[str], programs: tuple[str, ...], word: str) -> int | None
 
 
 def _serve_start(texts: list[str]) -> int | None:
-    """Where the server's own arguments begin."""
+    """Return the place where the server's own arguments begin."""
     return _after(texts, ("vllm",), "serve") or _after(texts, ("-m",), ".api_server")
 
 
@@ -135,7 +135,7 @@ def _values(command: DockerCommand, notes: list[str]) -> dict[str, Any]:
 
 
 def _unpacked(value: Any) -> Any:
-    """JSON objects and numbers as YAML's own, where that gives the same argument back."""
+    """Turn JSON objects and numbers into YAML's own, where that gives the same argument back."""
     parsed = argv.json_or_text(value) if isinstance(value, str) else value
     is_number = type(parsed) in (int, float) and json.dumps(parsed) == value
     return parsed if isinstance(parsed, dict) or is_number else value

@@ -1,4 +1,4 @@
-"""JSON Schemas for editors. They describe one file, which may be a fragment of a recipe."""
+"""Make JSON Schemas for editors. Each describes one file, which may be a recipe's fragment."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ def schema(kind: str) -> dict[str, Any]:
 
 
 def pointer(kind: str, depth: int) -> str:
-    """The first line of a file that lies `depth` folders below the project."""
+    """Return the first line of a file that lies `depth` folders below the project."""
     return f"# yaml-language-server: $schema={'../' * depth}schemas/{kind}.json\n"
 
 
 def _as_typed(node: Any, is_fragment: bool) -> Any:
-    """An editor reads 3600 as a number where we read text; and in a recipe, null removes a key."""
+    """Allow numbers where we read text, as an editor types 3600, and null in a recipe."""
     if isinstance(node, list):
         return [_as_typed(each, is_fragment) for each in node]
     if not isinstance(node, dict):

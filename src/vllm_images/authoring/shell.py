@@ -32,7 +32,7 @@ class Word(NamedTuple):
         return BadInput(f"--from-command, line {self.line}: {cause}")
 
     def expand(self, variables: Mapping[str, str]) -> list[str]:
-        """An unquoted variable splits at spaces, as in a shell; so this may give several."""
+        """Return the resulting words, as an unquoted variable splits at spaces in a shell."""
         if bare := re.fullmatch(r"\$\{?(\w+)\}?", self.text):
             return self._substitute(bare[0], variables, quoted=False).split()
         return [self.value(variables)]

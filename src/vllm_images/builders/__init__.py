@@ -1,1 +1,1 @@
-"""Two ways from a plan and its base to an image. Neither finds a base or publishes."""
+"""A builder turns a plan and its base into an image. It neither finds a base nor publishes."""

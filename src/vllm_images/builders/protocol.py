@@ -1,4 +1,4 @@
-"""What either builder is given, and what it does."""
+"""Either builder is given a job, and follows this protocol."""
 
 from __future__ import annotations
 

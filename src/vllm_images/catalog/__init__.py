@@ -1,1 +1,1 @@
-"""Files on disk -> frozen, validated values that remember their file and line."""
+"""Read files on disk into frozen, validated values that remember their file and line."""

@@ -1,4 +1,4 @@
-"""Which files of a diff can go into an installed package, and under which paths."""
+"""Decide which files of a diff can go into an installed package, and under which paths."""
 
 from __future__ import annotations
 

@@ -170,7 +170,7 @@ def _is_absent(name: str, header: str, lines: list[str]) -> bool:
 
 
 def _name(text: str) -> str:
-    """A path without its timestamp, and with git's quoting undone."""
+    """Return a path without its timestamp, and with git's quoting undone."""
     if quoted := re.match(r'"((?:[^"\\]|\\[\\"tn]|\\[0-3][0-7]{2})*)"', text):
         return codecs.escape_decode(quoted[1].encode())[0].decode("utf-8", "replace")
     return re.split(r"\t| +\d{4}-\d\d-\d\d ", text)[0].strip()

@@ -1,4 +1,4 @@
-"""YAML -> a tree of text that remembers its lines. No scalar is given a type here."""
+"""Read YAML into a tree of text that remembers its lines. No scalar is given a type here."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Node(NamedTuple):
 
     @property
     def items(self) -> list[Node]:
-        """A list's items; a single value counts as a list of one."""
+        """Return a list's items. A single value counts as a list of one."""
         return self.value if isinstance(self.value, list) else [] if self.is_null else [self]
 
     def text(self, what: str) -> str:
@@ -45,7 +45,7 @@ class Node(NamedTuple):
         return self.value
 
     def plain(self) -> Any:
-        """Text as typed, lists and dicts, without the null keys."""
+        """Return the text as typed, in lists and dicts, without the null keys."""
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items() if not node.is_null}
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
@@ -59,7 +59,7 @@ class Node(NamedTuple):
             yield from item.leaves(key)
 
     def find(self, *path: str | int) -> Node:
-        """The deepest node on a path."""
+        """Return the deepest node on a path."""
         node = self
         for step in path:
             if isinstance(node.value, list) and isinstance(step, int) and step < len(node.value):
@@ -70,7 +70,7 @@ class Node(NamedTuple):
 
 
 def load(path: Path) -> Node:
-    """The one mapping that a file holds."""
+    """Return the one mapping that a file holds."""
     text = read_text(path)
     try:
         documents = _Reader(path, yaml.parse(text, Loader=_LOADER)).documents()
@@ -85,7 +85,7 @@ def load(path: Path) -> Node:
 
 
 class _Reader:
-    """Works on events, so that limits apply before anything large or deep is built."""
+    """This works on events, so that limits apply before anything large or deep is built."""
 
     def __init__(self, path: Path, events: Iterator[Any]) -> None:
         self.path = path

@@ -1,4 +1,4 @@
-"""`serve.args` and `serve.speculative`: one form for every way of writing them, typed as JSON."""
+"""Bring every way of writing `serve.args` and `serve.speculative` to one form, typed as JSON."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _NAME_FLAG_ENDINGS = ("revision", "served-model-name")  # 1.10 is a name there, 
 
 
 def normalise_serve(serve: Node) -> Node:
-    """Done to each file before merging, so that two spellings of a flag meet."""
+    """Normalise one file's `serve` before merging, so that two spellings of a flag meet."""
     if not isinstance(serve.value, dict):
         return serve
     result = dict(serve.value)
@@ -43,7 +43,7 @@ def normalise_serve(serve: Node) -> Node:
 
 
 def typed_flags(serve: Node) -> dict[str, Any]:
-    """Every flag by name, the speculative config among them."""
+    """Return every flag by name, the speculative config among them."""
     nodes = dict(serve.mapping["args"].mapping) if "args" in serve.mapping else {}
     if "speculative" in serve.mapping and serve.mapping["speculative"].mapping:
         nodes[SPECULATIVE] = serve.mapping["speculative"]

@@ -1,4 +1,4 @@
-"""vllm-images.lock: each base's digest by platform, with an index of its layers."""
+"""Read and write vllm-images.lock, which holds each base's digest and an index of its layers."""
 
 from __future__ import annotations
 

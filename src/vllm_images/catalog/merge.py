@@ -1,4 +1,4 @@
-"""How a recipe's values combine with those it extends."""
+"""Combine a recipe's values with those that it extends."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def merge(earlier: Node | None, later: Node, path: tuple[str, ...] = ()) -> Node
 
 
 def _new_method(earlier: Node, later: Node, path: tuple[str, ...]) -> bool:
-    """One speculative method's keys, such as its draft model, mean nothing to another."""
+    """Tell whether the speculative method changes, as one's keys mean nothing to another."""
     if path != ("serve", "speculative"):
         return False
     old, new = earlier.mapping.get("method"), later.mapping.get("method")

@@ -1,4 +1,4 @@
-"""The keys of a patch.yaml."""
+"""These are the keys of a patch.yaml."""
 
 from __future__ import annotations
 

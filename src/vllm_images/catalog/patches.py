@@ -1,4 +1,4 @@
-"""A patch's folder -> the value that the engine takes."""
+"""Read a patch's folder into the value that is judged and applied."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class LoadedPatch:
 
 
 def load_patch(manifest: Path, root: Path) -> LoadedPatch:
-    """`root` is the project, which none of the patch's files may lie outside."""
+    """Load a patch, none of whose files may lie outside the project at `root`."""
     folder, node = manifest.parent, document.load(manifest)
     parsed = validate(PatchFile, node)
     dumped: dict[str, Any] = parsed.model_dump(by_alias=True, exclude_none=True) | {
@@ -70,7 +70,7 @@ def _content(path: Path) -> bytes:
 
 
 def _script_folder(manifest: Path, root: Path, where: Where) -> dict[str, bytes]:
-    """Less hidden files, so that a stray .env reaches no layer."""
+    """Read the folder without its hidden files, so that a stray .env reaches no layer."""
     files: dict[str, bytes] = {}
     for folder, subfolders, names in os.walk(manifest.parent):
         subfolders[:] = [name for name in subfolders if name[0] != "." and name != "__pycache__"]

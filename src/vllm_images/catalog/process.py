@@ -1,4 +1,4 @@
-"""What an image starts, which is either a vLLM server or another program."""
+"""An image starts either a vLLM server or another program."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""A project's folder, and the built-in catalogue behind it."""
+"""Find a project's files, and the built-in catalogue behind them."""
 
 from __future__ import annotations
 
@@ -41,11 +41,11 @@ class ProjectFiles:
 
     @property
     def roots(self) -> list[Path]:
-        """Where to look for a patch or a template, the project first."""
+        """Return the places to look for a patch or a template, with the project first."""
         return list(dict.fromkeys([self.root, self.builtin]))
 
     def own(self, path: str) -> Path:
-        """A path to write to."""
+        """Return a path to write to."""
         if not self.writable:
             raise BadInput(
                 f"no project here to hold {path}; run `vllm-images init`, or pass -C DIR"
@@ -79,7 +79,7 @@ class ProjectFiles:
 
 
 def yaml_file(path: Path) -> Path | None:
-    """The file at this path, with either suffix or none given."""
+    """Return the file at this path, with either suffix or none given."""
     stem = str(path).removesuffix(".yaml").removesuffix(".yml")
     found = [Path(stem + suffix) for suffix in YAML_SUFFIXES if os.path.isfile(stem + suffix)]
     if len(found) > 1:

@@ -1,4 +1,4 @@
-"""The keys of a recipe. Their descriptions reach editors through `vllm-images schema`."""
+"""These are a recipe's keys. Their descriptions reach editors through `vllm-images schema`."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ Package = Annotated[
 ]
 
 
-def _shorthand(key: str, written: Any) -> BeforeValidator:
-    """Lets a mapping be written as the value of its main key."""
+def _shorthand(key: str, written: object) -> BeforeValidator:
+    """Let a mapping be written as the value of its main key."""
     return BeforeValidator(
         lambda value: value if isinstance(value, dict) else {key: value},
         json_schema_input_type=written,

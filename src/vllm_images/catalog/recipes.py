@@ -1,4 +1,4 @@
-"""A target's name -> its recipe, with all that it extends and its patches read in."""
+"""Load a target's recipe, with all that it extends and its patches."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Recipe:
 
 
 class Catalog:
-    """Reads each file once, however many targets use it."""
+    """A catalogue reads each file once, however many targets use it."""
 
     def __init__(self, project: ProjectFiles) -> None:
         self.project = project
@@ -87,7 +87,7 @@ class Catalog:
         return [self._patch(name, where) for name, where in named.items()]
 
     def wheels(self, recipe: Recipe) -> dict[str, tuple[str, bytes]]:
-        """The local wheels under `install`: file name and content, by their text in the recipe."""
+        """Return each local wheel's file name and content, by its text under `install`."""
         wheels = {}
         packages = recipe.values.install.packages if recipe.values.install else []
         for index, package in enumerate(packages):
@@ -123,7 +123,7 @@ class Catalog:
         return self._files[path]
 
     def _parent(self, child: Path, node: Node) -> Path:
-        """Beside the child, else the built-in file of that path."""
+        """Return the file beside the child, or else the built-in file of that path."""
         name, root = node.text("extends").replace("\\", "/"), self._root_of(child)
         builtin = self.project.builtin / "recipes"
         places = [(self.project.builtin, builtin / name.removeprefix(_BUILTIN_PREFIX))]

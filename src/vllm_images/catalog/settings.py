@@ -1,4 +1,4 @@
-"""vllm-images.yaml, and the names that images get."""
+"""Read vllm-images.yaml, and work out the registry that images go to."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def decode(content: bytes, path: Path) -> str:
-    """UTF-8, or UTF-16 or UTF-32 as Windows tools write them. Line ends are left alone."""
+    """Decode UTF-8, or UTF-16 or UTF-32 as Windows tools write them, keeping the line ends."""
     encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
     if encoding == "utf-8" and content[:4].count(0) == 2:
         encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
@@ -47,7 +47,7 @@ def read_text(path: Path, limit: int = MAX_YAML_BYTES) -> str:
 
 
 def inside(root: Path, path: Path, where: Where) -> Path:
-    """`path` with links resolved, which must lie under `root`."""
+    """Return the path with its links resolved, and require it to lie under `root`."""
     resolved = Path(os.path.realpath(path)) if "\0" not in str(path) else Path("/")
     if not resolved.is_relative_to(root):
         raise where.error(f"{shown(path)} reaches outside {shown(root)}")

@@ -1,4 +1,4 @@
-"""The templates and the runtime: all that goes into an image apart from its recipe."""
+"""Load the templates and the runtime, which go into an image beside its recipe."""
 
 from __future__ import annotations
 

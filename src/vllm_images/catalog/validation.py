@@ -1,4 +1,4 @@
-"""What the schemas share: strictness, common field types, and errors with file and line."""
+"""The schemas share their strictness, common field types, and errors with file and line."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def parsed_by(parse: Callable[[str], str]) -> AfterValidator:
 
 
 def or_single(item: Any = str) -> BeforeValidator:
-    """Lets a list of one be written as its item."""
+    """Let a list of one be written as its item."""
     return BeforeValidator(
         lambda value: value if isinstance(value, list) else [value],
         json_schema_input_type=list[item] | item,
@@ -109,7 +109,7 @@ def _explain(model: type[Strict], root: Node, error: Any) -> str:
     return f"{where}: {name}: {cause}" if name else f"{where}: {cause}"
 
 
-def _models_in(annotation: Any) -> Iterator[type[Strict]]:
+def _models_in(annotation: object) -> Iterator[type[Strict]]:
     arguments = typing.get_args(annotation)
     if not arguments and isinstance(annotation, type) and issubclass(annotation, Strict):
         yield annotation

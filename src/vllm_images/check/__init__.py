@@ -1,1 +1,1 @@
-"""A plan's patches and serve settings against a source -> a report. Pure."""
+"""Judge a plan's patches and serve settings against a source, without running any of it."""

@@ -1,4 +1,4 @@
-"""What a check finds in the serve settings."""
+"""A problem is something that a check finds in the serve settings."""
 
 from typing import Final, Literal, NamedTuple
 

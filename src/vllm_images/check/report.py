@@ -1,4 +1,4 @@
-"""Results as a grid with notes, for a terminal or Markdown, and as JSON."""
+"""Present results as a grid with notes, as Markdown, or as JSON."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Report:
 
 
 def grid(results: Sequence[Result]) -> list[list[str]]:
-    """A column for each source; a row for each target, each patch and each troubled setting."""
+    """Return a column for each source, and a row for each target, patch and troubled setting."""
     own_bases = all(result.source.label == result.plan.base for result in results)
     cells: dict[tuple[str, str], dict[str, str]] = {}
     for result in results:
@@ -60,7 +60,7 @@ def grid(results: Sequence[Result]) -> list[list[str]]:
 
 
 def notes(results: Sequence[Result]) -> list[Note]:
-    """Each finding once, with the targets and sources that it holds for."""
+    """Return each finding once, with the targets and sources that it holds for."""
     found: dict[tuple[str, str], tuple[list[str], list[str]]] = {}
     for result in results:
         said = [

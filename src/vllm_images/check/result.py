@@ -1,4 +1,4 @@
-"""One plan against one source."""
+"""Judge one plan against one source."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Result:
         return not self.errors and not any(verdict.failed for verdict in self.verdicts)
 
     def origin(self, problem: Problem) -> str:
-        """The file and line that set what a problem is about."""
+        """Return the file and line that set what a problem is about."""
         name, *keys = problem.subject.removeprefix("--").split(".")
         path = ["serve", "speculative"] if name == SPECULATIVE else ["serve", "args", name]
         path = [*path, *keys] if problem.subject.startswith("--") else ["env", name]
@@ -54,7 +54,7 @@ class _BeforeInstall(Overlay):
 def judge_plan(
     plan: Plan, source: Source, outliner: Outliner = make_outline, built: bool = False
 ) -> Result:
-    """`built` says that the source is this plan's own image, with every step done."""
+    """Judge the plan. With `built`, the source is its own image, with every step done."""
     installs = plan.recipe.values.install is not None and not built
     tree = _BeforeInstall(source.tree) if installs else source.tree
     verdicts, patched = judge_stack(plan.patches, tree, source.record)

@@ -1,4 +1,4 @@
-"""Arguments, wiring, printing, and the one error handler."""
+"""The command line parses arguments, prints results, and holds the one error handler."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The list of commands. Only the one that was asked for is imported."""
+"""List the commands, and import only the one that was asked for."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`init`, `patch new` and `schema`."""
+"""Define `init`, `patch new` and `schema`."""
 
 import sys
 from pathlib import Path

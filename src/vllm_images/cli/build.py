@@ -1,4 +1,4 @@
-"""`build`, `render` and `matrix`."""
+"""Define `build`, `render` and `matrix`."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`check` and `lock`."""
+"""Define `check` and `lock`."""
 
 import textwrap
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Arguments that several commands take."""
+"""Define the arguments that several commands take."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Results on stdout."""
+"""Print results on stdout."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]], fold: bool = False) -> None:
-    """Nothing is cut short. With `fold`, columns too wide for a terminal go on in a block below."""
+    """Print every cell whole. With `fold`, columns too wide for a terminal go on below."""
     widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
     room = shutil.get_terminal_size().columns if fold and sys.stdout.isatty() else sum(widths)
     blocks = [[0]]

@@ -1,4 +1,4 @@
-"""`pull`, `promote` and `inspect`."""
+"""Define `pull`, `promote` and `inspect`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`run` and `verify`."""
+"""Define `run` and `verify`."""
 
 import os
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`list` and `show`."""
+"""Define `list` and `show`."""
 
 import typer
 

@@ -1,1 +1,1 @@
-"""The client of a container engine, and the only importer of the Docker SDK."""
+"""Talk to a container engine. No other package imports the Docker SDK."""

@@ -19,13 +19,13 @@ Context = Mapping[str, tuple[bytes, int]]  # content and mode, by path
 def build_image(
     engine: Engine,
     context: Context,
-    arguments: Mapping[str, str],
+    arguments: dict[str, str],
     platform: str,
     network: str | None,
     reporter: Reporter,
 ) -> LocalImage:
     if network == "none":  # the SDK would ask every credential helper, though nothing is pulled
-        engine.api._set_auth_headers = lambda headers: None
+        vars(engine.api)["_set_auth_headers"] = lambda headers: None
     try:
         with engine.talking():
             events = engine.api.build(

@@ -1,10 +1,10 @@
-"""Containers that last as long as a block of code."""
+"""Make containers that last as long as a block of code, and look into them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import docker.errors
 
@@ -47,7 +47,7 @@ def run(engine: Engine, image: str, command: Sequence[str]) -> str:
 def execute(engine: Engine, container: str, command: Sequence[str]) -> tuple[bool, str]:
     with engine.talking():
         try:
-            started = engine.api.exec_create(container, list(command))
+            started = engine.api.exec_create(container, list(command))["Id"]
             output = engine.api.exec_start(started).decode("utf-8", "replace")
         except docker.errors.APIError as error:  # it has just stopped
             return False, str(error.explanation)
@@ -60,6 +60,6 @@ def exit_code(engine: Engine, container: str) -> int | None:
     return None if state["Running"] else int(state["ExitCode"])
 
 
-def logs(engine: Engine, container: str, lines: int | str) -> str:
+def logs(engine: Engine, container: str, lines: int | Literal["all"]) -> str:
     with engine.talking():
         return str(engine.api.logs(container, tail=lines).decode("utf-8", "replace"))

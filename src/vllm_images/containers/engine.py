@@ -1,4 +1,4 @@
-"""A Docker engine, by the SDK's low-level API, which does not hide failures inside a stream."""
+"""Drive an engine by the SDK's low-level API, which does not hide failures inside a stream."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ Event = dict[str, Any]
 class Engine:
     def __init__(self) -> None:
         try:
-            self.api: Any = docker.from_env(timeout=_CONNECT_TIMEOUT_S).api
+            self.api = docker.from_env(timeout=_CONNECT_TIMEOUT_S).api
         except docker.errors.DockerException as error:
             raise Unreachable(_why_not(error)) from None
         self.api.timeout = _WORK_TIMEOUT_S
@@ -118,7 +118,7 @@ class Engine:
 
 
 def _follow(events: Iterable[Event], doing: str, reporter: Reporter) -> list[Event]:
-    """Returns the events that are not progress."""
+    """Report the progress, and return the other events."""
     kept = []
     for event in events:
         if message := failure_in(event):

@@ -1,4 +1,4 @@
-"""Images that an engine holds."""
+"""Read, tag and remove an image that an engine holds."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""A Plan -> docker run, Compose, Kubernetes, a CI matrix, a bake file. Pure."""
+"""Write a plan out for docker run, Compose, Kubernetes and CI."""

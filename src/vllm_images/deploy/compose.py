@@ -1,4 +1,4 @@
-"""A Compose file."""
+"""Write a Compose file."""
 
 from __future__ import annotations
 

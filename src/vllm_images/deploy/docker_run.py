@@ -1,4 +1,4 @@
-"""The `docker run` command. `run` executes the same words that it prints."""
+"""Write the `docker run` command, for `run` to execute or to print."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _MASTER = Expansion('"${MASTER_ADDR:?the address of rank 0}"')
 
 
 def host_options(service: Service, rank: int, publish: bool = True) -> list[list[str]]:
-    """Docker's options, each with its value."""
+    """Return Docker's options, each with its value."""
     run, port = service.run, service.port(rank)
 
     def each(option: str, values: Iterable[object]) -> list[list[str]]:

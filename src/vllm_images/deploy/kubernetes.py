@@ -1,4 +1,4 @@
-"""Kubernetes manifests: a Deployment or a LeaderWorkerSet with its Service, or a Job."""
+"""Write a Deployment or a LeaderWorkerSet with its Service, or a Job, for Kubernetes."""
 
 from __future__ import annotations
 

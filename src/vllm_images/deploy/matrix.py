@@ -1,4 +1,4 @@
-"""What CI builds: a GitHub Actions matrix, or a buildx bake file."""
+"""Write what CI builds as a GitHub Actions matrix, or as a buildx bake file."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How one target is to be run, worked out once for every format."""
+"""Work out how one target is to be run, once for every format."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Mount(NamedTuple):
 
 
 class Expansion(str):
-    """An argument that the format must expand, where every other is kept as text."""
+    """The format must expand this argument, whereas every other is kept as text."""
 
 
 class ModelCache(NamedTuple):
@@ -87,12 +87,12 @@ class Service:
         return list(dict.fromkeys(found))
 
     def port(self, rank: int = 0) -> int | None:
-        """None for a program or a headless rank, which have no HTTP server."""
+        """Return None for a program or a headless rank, which have no HTTP server."""
         has_http = self.is_server and rank == 0 and not self.flags.get("headless")
         return int(self.flags.get("port", DEFAULT_PORT)) if has_http else None
 
     def rank_arguments(self, rank: int, master: str, index: str | None = None) -> list[str]:
-        """vLLM's own multi-node mode. `index` stands in for a rank that is known only later."""
+        """Add vLLM's multi-node flags. `index` stands in for a rank that is known only later."""
         if self.nodes == 1:
             return self.arguments
         added = [] if "nnodes" in self.flags else ["--nnodes", str(self.nodes)]
@@ -101,7 +101,7 @@ class Service:
         return [*self.arguments, *added, *(["--headless"] if rank else [])]
 
     def holds_secret(self) -> bool:
-        """Whether an override or a variable carries a secret's value."""
+        """Tell whether an override or a variable carries a secret's value."""
         starred = "***" in str(masked(self.flags)) and "***" not in str(self.flags)
         return starred or any(map(is_secret, self.env))
 

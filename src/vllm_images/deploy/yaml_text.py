@@ -1,4 +1,4 @@
-"""YAML in which users' text stays text, whichever parser reads it."""
+"""Write YAML in which users' text stays text, whichever parser reads it."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Image references, registries, layers and archives. Knows nothing of vLLM."""
+"""Handle image references, registries, layers and archives, with no knowledge of vLLM."""

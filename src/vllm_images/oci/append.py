@@ -19,7 +19,7 @@ _MTIME = 1  # some tools read 0 as "unset"
 
 
 def make_layer(stack: Stack, writes: Mapping[str, bytes | None], modes: Mapping[str, int]) -> bytes:
-    """A plain tar. A path with a stated mode is root's; any other keeps or inherits its owner."""
+    """Return a plain tar. A path with a stated mode is root's, and any other keeps its owner."""
     members: dict[str, tuple[Entry, bytes]] = {}
 
     def folder_entry(folder: str) -> Entry:

@@ -1,4 +1,4 @@
-"""Image archives: write one that is both an OCI layout and `docker load` input; read Docker's."""
+"""Write an archive that is both an OCI layout and input for `docker load`, and read Docker's."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def write_archive(
 
 
 class Saved:
-    """The output of `docker save`, which an older engine does not write as an OCI layout."""
+    """This holds the output of `docker save`, which is no OCI layout on an older engine."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         file = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the image)

@@ -1,4 +1,4 @@
-"""Logins from Docker's config.json and its credential helpers."""
+"""Find logins in Docker's config.json and its credential helpers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A layer's bytes -> its tar entries, as a stream and within limits."""
+"""Read a layer's tar entries from its bytes, as a stream and within limits."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from posixpath import normpath
-from typing import Any
+from typing import BinaryIO, cast
 
 import zstandard
 from isal import igzip, isal_zlib
@@ -19,14 +19,8 @@ from vllm_images.oci.tar_reader import Header, content, headers
 
 MAX_PATH = 4096
 _INFLATED_AHEAD = 8  # chunks: enough to keep inflating through a run of small files
-_DAMAGE: tuple[Any, ...] = (
-    EOFError,
-    ValueError,
-    OverflowError,
-    igzip.BadGzipFile,
-    isal_zlib.error,
-    zstandard.ZstdError,
-)
+_INFLATING = (igzip.BadGzipFile, cast(type[Exception], isal_zlib.error), zstandard.ZstdError)
+_DAMAGE = (EOFError, ValueError, OverflowError, *_INFLATING)
 
 Visit = Callable[[str, Header, Callable[[], bytes]], None]
 
@@ -53,13 +47,13 @@ def absolute(name: str) -> str:
 
 
 def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """By the first bytes, as engines do: media types are sometimes wrong."""
+    """Tell the compression by the first bytes, as engines do: media types are sometimes wrong."""
     first = b""
     while len(first) < 4 and (more := next(chunks, b"")):
         first += more
     whole = itertools.chain([first], chunks)
-    source: Any = Reader(whole)
-    stream: Any
+    source = cast(BinaryIO, Reader(whole))  # the decompressors only read
+    stream: igzip.IGzipFile | zstandard.ZstdDecompressionReader
     if first.startswith(b"\x1f\x8b"):
         stream = igzip.IGzipFile(fileobj=source, mode="rb")  # type: ignore[no-untyped-call]
     elif first.startswith(b"\x28\xb5\x2f\xfd") or first[1:4] == b"\x2a\x4d\x18":

@@ -1,4 +1,4 @@
-"""An image as an immutable value: its manifest, its config, and where its blobs are."""
+"""An image is an immutable value that holds its manifest, its config, and where its blobs are."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Blob(NamedTuple):
 
 class Store(Protocol):
     def chunks(self, blob: Blob) -> Iterator[bytes]:
-        """The blob's bytes, not yet verified."""
+        """Yield the blob's bytes, not yet verified."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Image:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Env, User, Labels and the rest."""
+        """Return Env, User, Labels and the rest."""
         return self.config.get("config") or {}
 
     @property
@@ -99,7 +99,7 @@ class Image:
     def chunks(
         self, blob: Blob, reporter: Reporter = SILENT, verb: str = "reading"
     ) -> Iterator[bytes]:
-        """A blob's bytes. The last chunk comes only once the digest is known to be right."""
+        """Yield a blob's bytes. The last chunk comes only once the digest is known to be right."""
         if blob.digest == self.config_blob.digest:
             return iter([self.config_bytes])
         if blob.digest in self.added:

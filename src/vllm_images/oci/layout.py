@@ -1,4 +1,4 @@
-"""OCI image layouts on disk: oci:PATH, or oci:PATH:TAG."""
+"""Open an OCI image layout on disk, which is named oci:PATH or oci:PATH:TAG."""
 
 from __future__ import annotations
 

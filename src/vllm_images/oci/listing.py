@@ -1,4 +1,4 @@
-"""One layer as a small cached database: what it would unpack to, and a few files' contents."""
+"""Cache one layer as a small database of what it would unpack to, with a few files' contents."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Image references and platforms, parsed once into values."""
+"""Parse image references and platforms into values."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class Reference(NamedTuple):
 
     @property
     def version(self) -> str:
-        """What to ask the registry for."""
+        """Return the digest or tag to ask the registry for."""
         return self.digest or self.tag or "latest"
 
     def pinned(self, digest: str) -> Reference:
@@ -73,7 +73,7 @@ class Reference(NamedTuple):
 
 
 def normal_base(text: str) -> str:
-    """One spelling for a base, be it a reference or oci:PATH."""
+    """Return the one spelling of a base, be it a reference or oci:PATH."""
     if text.startswith(LAYOUT_PREFIX) and not text.startswith(f"{LAYOUT_PREFIX}//"):
         if not text.removeprefix(LAYOUT_PREFIX).isprintable() or text == LAYOUT_PREFIX:
             raise BadInput(f"{text!r} does not name the folder of an OCI layout")

@@ -1,4 +1,4 @@
-"""One repository of a registry: its manifests and blobs."""
+"""Read and write the manifests and blobs of one repository in a registry."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _transport = functools.cache(Transport)  # one login and one connection pool for
 
 
 class _Sized:
-    """A stream with a length, so that requests sends Content-Length and not chunked encoding."""
+    """This stream has a length, so that requests sends Content-Length and no chunked encoding."""
 
     def __init__(self, chunks: Iterator[bytes], size: int) -> None:
         self.chunks = chunks

@@ -1,4 +1,4 @@
-"""The filesystem that a stack of layers makes, as overlayfs shows it. Layers load on demand."""
+"""Show the filesystem that a stack of layers makes, as overlayfs would. Layers load on demand."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Stack:
         in_parallel(lambda listing: listing.load(self.folders), listings, _PARALLEL_LAYERS)
 
     def node(self, path: str) -> Merged | None:
-        """What is at a path that has no links on the way."""
+        """Return what is at a path that has no links on the way."""
         if path not in self._nodes:
             parent = self.node(dirname(path))
             is_inside = parent is not None and parent.entry.kind == "dir"
@@ -40,7 +40,7 @@ class Stack:
         return self._nodes[path]
 
     def signposts(self, paths: Iterable[str]) -> dict[str, Any]:
-        """Enough for a later run to reach these paths without the layers that only pass by."""
+        """Return enough for a later run to reach these paths without the layers that pass by."""
         passed = set()
 
         def link_at(path: str) -> str | None:

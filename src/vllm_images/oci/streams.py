@@ -1,4 +1,4 @@
-"""Streams of chunks: read as a file, read ahead on a thread, and worked on side by side."""
+"""Read streams of chunks as a file, ahead on a thread, or side by side."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _worker = threading.local()
 
 
 class Reader:
-    """A file that can only move forward. Skipping copies nothing."""
+    """This file can only move forward, and skipping copies nothing."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks = iter(chunks)

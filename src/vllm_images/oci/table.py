@@ -1,4 +1,4 @@
-"""A layer's entries as rows of a table, and paths through them."""
+"""Keep a layer's entries as rows of a table, and follow paths through them."""
 
 from __future__ import annotations
 

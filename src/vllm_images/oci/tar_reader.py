@@ -37,7 +37,7 @@ class Header(NamedTuple):
 
 
 def headers(reader: Reader) -> Iterator[Header]:
-    """At each, the reader stands at that entry's content. Raises ValueError for damage."""
+    """Yield each header with the reader at its entry's content. Damage raises ValueError."""
     extended: dict[str, str] = {}
     for _ in range(MAX_ENTRIES + 1):  # extended headers count too
         block = reader.read(_BLOCK)

@@ -1,4 +1,4 @@
-"""HTTP to one registry: logging in, logging in again, and retrying."""
+"""Speak HTTP to one registry, logging in and retrying as needed."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _PASSING = (408, 429, 500, 502, 503, 504)
 
 
 class Interrupted(Unreachable):
-    """A fault that may pass."""
+    """This fault may pass."""
 
     def __init__(self, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
@@ -73,7 +73,7 @@ class Transport:
         body: Callable[[], bytes | Iterator[bytes]] | None = None,
         stream: bool = False,
     ) -> requests.Response:
-        """One attempt. Gives 2xx and 404 back; raises for the rest."""
+        """Make one attempt. Return a 2xx or a 404 answer, and raise for any other."""
         url, key = urljoin(self.root, path), tuple(scopes)
         is_ours = urlsplit(url)[:2] == urlsplit(self.root)[:2]
         for may_log_in in (is_ours, False):
@@ -157,7 +157,7 @@ class Transport:
 
 
 def root_cause(error: BaseException) -> str:
-    """Short, and without the URL, whose query may be a signature."""
+    """Return the innermost cause without its URL, whose query may be a signature."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return (

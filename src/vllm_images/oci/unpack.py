@@ -20,7 +20,7 @@ _MAX_KEPT_BYTES = 1 << 30
 
 
 class Unpacker:
-    """Does to a table what an engine does to the layer's own empty directory."""
+    """This does to a table what an engine does to the layer's own empty directory."""
 
     def __init__(self, database: sqlite3.Connection, keep: Callable[[str, int], bool]) -> None:
         self.database = database

@@ -1,1 +1,1 @@
-"""One module for each thing that a user does. Each returns a value and prints nothing."""
+"""Each thing that a user does has a module here. It returns a value and prints nothing."""

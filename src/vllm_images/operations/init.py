@@ -1,4 +1,4 @@
-"""The files of a new project."""
+"""Write the files of a new project."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ def _recipe(values: dict[str, Any], base: str) -> str:
 
 
 def _require_loadable(target: str, recipe: str) -> None:
-    """Before anything is written, so that a refused command leaves no half-made project."""
+    """Load the recipe before anything is written, so that a refusal leaves no half-made project."""
     if "/" in target or target.startswith("."):
         raise BadInput(f"--name takes a target's name, not {target!r}")
     with tempfile.TemporaryDirectory() as scratch:

@@ -60,7 +60,7 @@ def _differs(plan: Plan, earlier: Workspace) -> bool:
 
 
 def _checkout(root: Path, ref: str, scratch: Path) -> Path:
-    """The project as it was, by way of an index of our own, so that the user's is untouched."""
+    """Check the project out as it was, with an index of our own that spares the user's."""
 
     def git(*arguments: str) -> str:
         env = os.environ | {"GIT_INDEX_FILE": str(scratch / "index")}

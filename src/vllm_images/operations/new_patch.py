@@ -1,4 +1,4 @@
-"""A diff file, a pull request or two directories -> a patch's folder."""
+"""Make a patch's folder from a diff file, a pull request or two directories."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def new_patch(
 
 
 def _read(source: str, edited: Path | None) -> tuple[bytes, str | None]:
-    """The diff, and its link upstream if it has one."""
+    """Return the diff, and its link upstream if it has one."""
     if edited is not None:
         return _compare(Path(source), edited), None
     if source == "-":
@@ -111,7 +111,7 @@ def _download(url: str, link: str) -> bytes:
 
 
 def _compare(original: Path, edited: Path) -> bytes:
-    """Both are checkouts or site-packages, or both are a package's own folder."""
+    """Return the diff of two checkouts, site-packages folders or copies of one package."""
     before, after = _files(original), _files(edited)
     prefix = f"{_package_name(original, edited)}/" if "__init__.py" in after else ""
     diffs = []

@@ -26,7 +26,7 @@ def render(workspace: Workspace, *targets: str, write: bool = True) -> list[Diff
 def sync(
     images: Path, plans: Sequence[Plan], orphans: Sequence[Path] = (), write: bool = True
 ) -> list[Difference]:
-    """The differences worth a mention. Copies that git ignores may be missing, but not stale."""
+    """Return the notable differences. Copies that git ignores may be missing, but not stale."""
     found = []
     wanted = {images / plan.name: plan.files for plan in plans}
     wanted |= {each: {} for each in orphans}
@@ -50,7 +50,7 @@ def sync(
 
 
 def _orphaned_folders(images: Path, plans: Sequence[Plan]) -> list[Path]:
-    """Only folders that render made: someone's own Dockerfile is never removed."""
+    """Return only folders that render made, so that someone's own Dockerfile is never removed."""
     names = {plan.name for plan in plans}
     others = (each for each in sorted(images.glob("*/")) if each.name not in names)
     marks = ("image.json", "runtime/patch")

@@ -1,1 +1,1 @@
-"""The steps that operations share, each written once."""
+"""Operations share these steps, each of which is written once."""

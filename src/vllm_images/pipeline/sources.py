@@ -28,7 +28,7 @@ class Sources:
         self.releases = Releases(workspace.cache, workspace.reporter)
 
     def openers(self, typed: str) -> list[Opener]:
-        """One for each release of a range; else one."""
+        """Return an opener for each release of a range, or else just one."""
         path = Path(typed).expanduser()
         if os.path.isdir(path) and not (path / "oci-layout").is_file():
             return [_once(lambda: open_directory(typed, path))]

@@ -1,1 +1,1 @@
-"""A recipe -> a Plan: every file, label and tag of its image. Pure."""
+"""Turn a recipe into a plan, which holds every file, label and tag of its image."""

@@ -6,7 +6,6 @@ import json
 import re
 import traceback
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -15,12 +14,12 @@ from vllm_images.errors import Where
 
 
 def quote(text: str) -> str:
-    """A value for ENV or LABEL."""
+    """Quote a value for ENV or LABEL."""
     return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'
 
 
 def instructions(dockerfile: str) -> list[str]:
-    """The lines that do something."""
+    """Return the lines that do something."""
     return [line for line in map(str.strip, dockerfile.split("\n")) if line[:1] not in ("", "#")]
 
 
@@ -36,7 +35,7 @@ class Renderer:
         )
         self.jinja.filters.update(quote=quote, json=json.dumps)
 
-    def render(self, name: str, values: dict[str, Any], named_at: Where) -> str:
+    def render(self, name: str, values: dict[str, object], named_at: Where) -> str:
         try:
             return self.jinja.get_template(name).render(values)
         except jinja2.TemplateSyntaxError as error:

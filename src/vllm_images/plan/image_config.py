@@ -1,4 +1,4 @@
-"""The settings of a planned image, which the Dockerfile and the embedded builder both write."""
+"""Hold a planned image's settings, which the Dockerfile and the embedded builder both write."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

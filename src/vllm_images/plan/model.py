@@ -1,4 +1,4 @@
-"""The Plan, and the names that follow from it."""
+"""A plan describes one image, and its tags follow from it."""
 
 from __future__ import annotations
 
@@ -53,16 +53,16 @@ class Plan:
 
     @property
     def source(self) -> str:
-        """Where to read the base from: pinned, and from its mirror if it has one."""
+        """Return the name to read the base by: pinned, and in its mirror if it has one."""
         return pinned_source(self.base, self.pin)
 
     @property
     def may_be_local(self) -> bool:
-        """Whether the base's name could mean an image that only an engine has."""
+        """Tell whether the base's name could mean an image that only an engine has."""
         return self.pin is None and not self.base.startswith(LAYOUT_PREFIX)
 
     def tags(self, repository: str, base_digest: str | None) -> list[str]:
-        """The immutable tag, where the base's digest is known, then the moving one."""
+        """Return the immutable tag, where the base's digest is known, then the moving one."""
         moving = f"{repository}:{self.name}"
         if base_digest is None:
             return [moving]
@@ -70,7 +70,7 @@ class Plan:
         return [f"{moving}-{content[:12]}", moving]
 
     def locked_tags(self, repository: str) -> list[str]:
-        """The tags that can be known with no registry."""
+        """Return the tags that can be known with no registry."""
         return self.tags(repository, self.base_digest)
 
     @property
@@ -79,7 +79,7 @@ class Plan:
 
 
 def from_image(base: str, pin: Pin | None) -> str:
-    """What the Dockerfile's FROM says."""
+    """Return what the Dockerfile's FROM says."""
     return LAYOUT_IMAGE if base.startswith(LAYOUT_PREFIX) else pinned_source(base, pin)
 
 

@@ -98,7 +98,7 @@ class Planner:
         )
 
     def _dockerfile(self, recipe: Recipe, context: dict[str, object]) -> tuple[str, bool]:
-        """The text, and whether it does anything that the built-in template does not."""
+        """Return the text, and whether it does anything that the built-in template does not."""
         name, where = recipe.values.template, recipe.origin.find("template").where
         standard = f"{BUILTIN_TEMPLATES}Dockerfile.j2"
         rendered = self.renderer.render(name, context, where)

@@ -1,4 +1,4 @@
-"""What goes into every image. Standard library only, Python 3.10 to 3.14, relative imports."""
+"""This goes into every image, so it uses only the standard library of Python 3.10 to 3.14."""
 
 IMAGE_DIR = "/opt/vllm-images"
 PLUGIN_PREFIX = "vllm_images_plugin_"  # of the packages that plugin patches become

@@ -1,4 +1,4 @@
-"""The programs in /opt/vllm-images: each only starts one module of this package."""
+"""Write the programs in /opt/vllm-images, each of which only starts one module of this package."""
 
 from __future__ import annotations
 
@@ -28,5 +28,5 @@ def program(name: str, python: str) -> bytes:
 
 
 def program_files(python: str) -> dict[str, bytes]:
-    """They name the serving Python outright, so they start whatever PATH a scheduler sets."""
+    """Return programs that name the serving Python, so that they start with any PATH."""
     return {f"{IMAGE_DIR}/{name}": program(name, python) for name in _MODULES}

@@ -1,4 +1,4 @@
-"""Read-only trees of packages: a directory, a wheel, a release, an image. Nothing is run."""
+"""Open a directory, a wheel, a release or an image as a tree of packages. Nothing is run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A checkout, a site-packages folder, or one package's own folder."""
+"""Read a checkout, a site-packages folder, or one package's own folder."""
 
 from __future__ import annotations
 

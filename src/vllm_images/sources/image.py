@@ -1,4 +1,4 @@
-"""An image's serving packages, read from its layers with no engine and no pull."""
+"""Read an image's serving packages from its layers, with no pull."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class ImageFiles:
         return Source(self.label, self.tree, site.plugins, self.record, notes=site.warnings)
 
     def index(self) -> dict[str, Any]:
-        """What `lock` records, so that a later run reads only the layers that hold the packages."""
+        """Return what `lock` records, so that a later run reads only the packages' layers."""
         site = self.tree.site
         places = [root for root in site.roots.values() if root]
         places += [

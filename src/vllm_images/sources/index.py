@@ -1,4 +1,4 @@
-"""The network side of releases: list a project's wheels, and read one by range requests."""
+"""List a project's wheels on a package index, and read one by range requests."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _TIMEOUT_S = (10, 120)
 
 
 def list_wheels(project: str) -> list[Listed]:
-    """One Linux wheel for each version. They differ only in their compiled parts."""
+    """Return one Linux wheel for each version. They differ only in their compiled parts."""
     packages = []
     for index in _indexes(pip_settings()):
         with reaching(index), suppress(pypi_simple.NoSuchProjectError):
@@ -49,7 +49,7 @@ def list_wheels(project: str) -> list[Listed]:
 
 
 def open_remote(url: str) -> zipfile.ZipFile | None:
-    """None if the server refuses ranges."""
+    """Open the wheel, or return None if the server refuses ranges."""
     with reaching(url):
         try:
             archive: zipfile.ZipFile = remotezip.RemoteZip(

@@ -1,4 +1,4 @@
-"""Which package index pip is set to use. pip itself need not be installed."""
+"""Find the package index that pip is set to use. pip itself need not be installed."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def pip_settings() -> PipSettings:
 
 
 def _config_files() -> list[Path]:
-    """Later wins."""
+    """Return pip's configuration files, of which a later one wins."""
     named = os.environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return []

@@ -1,4 +1,4 @@
-"""Releases on the package index. Whatever is read is cached, so a second run works offline."""
+"""Open releases on the package index. What is read is cached, so a second run works offline."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Releases:
         self._fresh: dict[str, list[Listed]] = {}
 
     def select(self, project: str, specifier: str) -> list[Listed]:
-        """The wheels in a range, oldest first. `latest` is the newest final release."""
+        """Return the wheels in a range, oldest first. `latest` is the newest final release."""
         try:
             wanted = SpecifierSet("" if specifier == "==latest" else specifier)
         except InvalidSpecifier:

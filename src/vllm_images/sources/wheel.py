@@ -1,4 +1,4 @@
-"""A wheel's files, from this disk or from the cache."""
+"""Read a wheel's files, from this disk or from the cache."""
 
 from __future__ import annotations
 

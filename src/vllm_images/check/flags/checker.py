@@ -1,4 +1,4 @@
-"""A recipe's flags and variables against what one vLLM accepts."""
+"""Compare each flag, key and variable with what one vLLM accepts."""
 
 from __future__ import annotations
 
@@ -131,7 +131,7 @@ class Checker:
             )
 
     def _refusal(self, subject: str, message: str, word: str, registrable: bool) -> Problem:
-        """An error, unless code that could not be read may make it right."""
+        """Return an error, unless code that could not be read may make it right."""
         if self.unseen:
             return Problem(UNCHECKED, subject, f"{message} ({self.unseen})")
         if re.search(rf"[\"'-]{re.escape(word)}[\"']", self.plugin_source):

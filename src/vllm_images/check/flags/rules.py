@@ -1,4 +1,4 @@
-"""Settings that are wrong on any vLLM."""
+"""Find the settings that are wrong on any vLLM."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `vllm serve` accepts, found by following its source from the `serve` command."""
+"""Find what `vllm serve` accepts, by following its source from the `serve` command."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Surface:
         return Flag(_takes(option, hints), hints, converts)
 
     def parser_names(self, flag: str) -> list[str] | None:
-        """The built-in values of a parser's flag; none if they cannot be read."""
+        """Return the built-in values of a parser's flag, or none if they cannot be read."""
         if flag not in _PARSER_PACKAGES:
             return None
         for package in _PARSER_PACKAGES[flag]:

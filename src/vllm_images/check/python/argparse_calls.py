@@ -1,4 +1,4 @@
-"""What one function adds to an argument parser.
+"""Read what one function adds to an argument parser.
 
 vLLM writes `group.add_argument("--flag", **model_kwargs["flag"])`, where `model_kwargs` is
 `get_kwargs(ModelConfig)`: the flag's type is that of the config class's field.
@@ -56,7 +56,7 @@ def read_function(function: ast.FunctionDef) -> Function:
 def _computed_flags(
     call: ast.Call, nodes: list[ast.AST], origins: dict[str, _Origin], found: Function
 ) -> None:
-    """A call in a loop: over every field of a class, or over a literal list of flags."""
+    """Read a call in a loop over every field of a class, or over a literal list of flags."""
     for loop in (each for each in nodes if isinstance(each, ast.For) and call in ast.walk(each)):
         over = dotted(loop.iter.func) if isinstance(loop.iter, ast.Call) else ""
         if origin := origins.get(over.removesuffix(".items")):
@@ -96,7 +96,7 @@ def _choices(node: ast.expr) -> TypeTree:
 
 
 def _origin(node: ast.AST, origins: dict[str, _Origin]) -> _Origin:
-    """The class, field and option key that an expression stands for, as far as it goes."""
+    """Return the class, field and option key that an expression stands for, as far as it goes."""
     if isinstance(node, ast.Call) and dotted(node.func) == "get_kwargs" and node.args:
         return [dotted(node.args[0])]
     if isinstance(node, ast.Subscript) and (outer := _origin(node.value, origins)):

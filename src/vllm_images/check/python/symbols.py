@@ -32,7 +32,7 @@ class ClassSymbol(NamedTuple):
 
 @dataclass
 class Hints:
-    """What an annotation allows."""
+    """Hints say what an annotation allows."""
 
     kinds: set[str] = field(default_factory=set)  # bool, int, str, list, unknown, ...
     choices: list[str] = field(default_factory=list)
@@ -60,7 +60,7 @@ class Symbols:
         return self._outlines[module]
 
     def absolute(self, module: str, imported: str) -> str:
-        """The module that `from IMPORTED import ...` means inside an already read module."""
+        """Return the module that `from IMPORTED import ...` means in an already read module."""
         dots = len(imported) - len(imported.lstrip("."))
         if not dots:
             return imported
@@ -69,7 +69,7 @@ class Symbols:
         return ".".join(filter(None, [*parts, imported[dots:]]))
 
     def lookup(self, module: str, name: str, hops: int = 0) -> Iterator[Symbol]:
-        """Every definition of a name: `if TYPE_CHECKING` and its `else` may both give one."""
+        """Yield every definition of a name, as an `if` and its `else` may each give one."""
         if module.partition(".")[0] != "vllm":
             yield Symbol(module, name, None)
         elif hops < _MAX_HOPS:
@@ -102,7 +102,7 @@ class Symbols:
         return [cls, *(up for base in bases if base != cls for up in self.lineage(base, depth + 1))]
 
     def fields(self, cls: ClassSymbol) -> dict[str, tuple[str, TypeTree]]:
-        """Each field's annotation, with the module in which to read it."""
+        """Return each field's annotation, with the module in which to read it."""
         return {
             name: (owner.module, annotation)
             for owner in reversed(self.lineage(cls))

@@ -15,7 +15,7 @@ TypeTree: TypeAlias = (
 
 
 def dotted(node: ast.AST) -> str:
-    """a.b.c, or "" for anything that is not a plain name."""
+    """Return a name such as a.b.c, or "" for anything that is not a plain name."""
     if isinstance(node, ast.Attribute):
         return f"{dotted(node.value) or '?'}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else ""

@@ -1,4 +1,4 @@
-"""An image's files by absolute path: the real disk in a container, or layers outside one."""
+"""Read an image's files by absolute path, from a container's disk or from layers outside one."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ class Filesystem(Protocol):
     def read(self, path: str) -> bytes | None: ...
 
     def listdir(self, path: str) -> list[str]:
-        """Sorted names; none for what is not a directory."""
+        """Return the sorted names, or none for what is not a directory."""
 
     def is_file(self, path: str) -> bool: ...
 

@@ -1,4 +1,4 @@
-"""Which Python a command runs on and where that Python imports from, read from files alone."""
+"""Work out from files alone which Python a command runs on, and where that Python imports from."""
 
 from __future__ import annotations
 
@@ -32,13 +32,13 @@ class ImportPaths:
 
 
 def programs(filesystem: Filesystem, env: Environment, name: str) -> list[str]:
-    """Each program of this name on PATH, the one that would run first."""
+    """Return each program of this name on PATH, with the one that would run first."""
     folders = [folder for folder in env.get("PATH", DEFAULT_PATH).split(":") if folder[:1] == "/"]
     return [join(folder, name) for folder in folders if filesystem.is_file(join(folder, name))]
 
 
 def python_of(filesystem: Filesystem, env: Environment, command: str, hops: int = 3) -> str | None:
-    """The interpreter of a console script, or None for a wrapper that hides it."""
+    """Return the interpreter of a console script, or None for a wrapper that hides it."""
     text = read_text(filesystem, command)
     first, second, *_ = [*text.split("\n", 2), ""]
     words = first[2:].split() if first.startswith("#!") else []
@@ -66,7 +66,7 @@ def home_of(filesystem: Filesystem, env: Environment, user: str) -> str:
 
 
 def import_paths(filesystem: Filesystem, env: Environment, python: str) -> ImportPaths:
-    """What `site` would work out. The environment must hold HOME, and should hold PWD."""
+    """Work out what `site` would. The environment must hold HOME, and should hold PWD."""
     real = filesystem.realpath(python)
     venv = dirname(dirname(python))
     settings = dict(

@@ -18,7 +18,7 @@ class LocateError(Exception):
 
 @dataclass(frozen=True)
 class Site:
-    """What the serving Python has of the packages that were asked about. Plain JSON values."""
+    """This is what the serving Python has of the packages asked about, as plain JSON values."""
 
     python: str
     command: str | None
@@ -39,7 +39,7 @@ def survey(
     packages: Iterable[str],
     ask: Callable[[str], ImportPaths] | None = None,
 ) -> Site:
-    """`ask` gets import paths from the interpreter itself, where one can be run."""
+    """Find the packages. `ask` gets import paths from the interpreter itself, where one can run."""
     command, python, certain = serving_python(filesystem, env)
     paths = ask(python) if ask else import_paths(filesystem, env, python)
     versions, plugins = distributions(filesystem, paths.directories)
@@ -70,7 +70,7 @@ def survey(
 
 
 def serving_python(filesystem: Filesystem, env: Environment) -> tuple[str | None, str, bool]:
-    """The `vllm` command, its Python, and whether that is certain."""
+    """Return the `vllm` command, its Python, and whether that is certain."""
     command = next(iter(programs(filesystem, env, "vllm")), None)
     python = python_of(filesystem, env, command) if command else None
     if python and filesystem.is_file(python):
@@ -84,7 +84,7 @@ def serving_python(filesystem: Filesystem, env: Environment) -> tuple[str | None
 def distributions(
     filesystem: Filesystem, folders: Iterable[str]
 ) -> tuple[dict[str, str], list[str]]:
-    """Installed versions by normalised name, and the packages that are vLLM plugins."""
+    """Return the installed versions by normalised name, and the packages that are vLLM plugins."""
     versions: dict[str, str] = {}
     plugins: set[str] = set()
     for folder in folders:
@@ -108,7 +108,7 @@ def import_name(distribution: str) -> str:
 
 
 def _copies(filesystem: Filesystem, paths: ImportPaths, name: str) -> list[str]:
-    """Most preferred first. A folder with no __init__.py, such as a checkout's top, comes last."""
+    """Return the copies in import order. A folder with no __init__.py counts only if none has."""
     folders = [join(directory, name) for directory in paths.directories]
     regular = [folder for folder in folders if filesystem.is_file(join(folder, "__init__.py"))]
     if name in paths.hooked:

@@ -1,4 +1,4 @@
-"""Whether what a patch wrote is still Python."""
+"""Tell whether what a patch wrote is still Python."""
 
 from __future__ import annotations
 

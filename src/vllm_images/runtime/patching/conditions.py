@@ -1,4 +1,4 @@
-"""The conditions of `requires` and `fixed_when`. An answer of None means "cannot tell"."""
+"""Answer the conditions of `requires` and `fixed_when`. None means "cannot tell"."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One part of a patch (an edit, a file's diff, a whole file) against the tree.
+"""Apply an exact replacement or a whole file to a tree.
 
 Each function returns the changes that the part needs, returns nothing if it is already
 there, or raises Drift.
@@ -46,7 +46,7 @@ def whole_file(part: FilePart, tree: Tree) -> Changes:
 def span_to_replace(
     anchors: list[Span], results: list[Span], path: str, text: str, old: str, new: str
 ) -> Span | None:
-    """The anchor's one place, or None if the result occurs once with no anchor outside it."""
+    """Return the anchor's one place, or None if the result occurs once with no anchor outside."""
     if len(results) == 1 and all(results[0][0] <= a and b <= results[0][1] for a, b in anchors):
         return None
     if len(anchors) == 1:
@@ -80,7 +80,7 @@ def uses_crlf(text: str) -> bool:
 
 
 def _spans(text: str, needle: str) -> list[Span]:
-    """Every occurrence, overlapping ones too, which str.count misses."""
+    """Return every occurrence, overlapping ones too, which str.count misses."""
     spans = []
     at = text.find(needle)
     while at >= 0:

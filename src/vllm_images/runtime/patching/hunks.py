@@ -35,7 +35,7 @@ def file_change(part: DiffPart, tree: Tree) -> Changes:
 
 
 def _patched(part: DiffPart, text: str) -> str | None:
-    """The text with every hunk applied, or None if they are all there."""
+    """Return the text with every hunk applied, or None if they are all there."""
     stated = _side(part["hunks"], "old") + _side(part["hunks"], "new")
     if uses_crlf(text) and "\r" not in stated:
         with contextlib.suppress(Drift):  # an LF diff may be meant for a CRLF file
@@ -58,7 +58,7 @@ def _apply(part: DiffPart, text: str) -> str | None:
 
 
 def _named_side(part: DiffPart, text: str) -> Side | None:
-    """The side whose git hash is this file's: exact even where the lines repeat."""
+    """Return the side whose git hash is this file's, which is exact even where lines repeat."""
     found, lines = blob_id(to_bytes(text)), split_lines(text)
     for side, prefix in part.get("blobs", {}).items():
         if found.startswith(prefix) and _all_at_stated_lines(part, side, lines):

@@ -1,4 +1,4 @@
-"""A recipe's `install`: add Python packages without disturbing the accelerator stack."""
+"""Add a recipe's `install` packages without disturbing the accelerator stack."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ PROTECTED = ("torch", "torch_npu", "torchaudio", "torchvision", "triton", "vllm"
 
 
 def install(folder: str, python: str, env: dict[str, str]) -> str | None:
-    """Returns what went wrong, if anything did."""
+    """Install the packages, and return what went wrong if anything did."""
     with open(os.path.join(folder, "install.json"), encoding="utf-8") as file:
         wanted = json.load(file)
     installer = _installer(python)

@@ -1,4 +1,4 @@
-"""The serving packages as a tree, and where a change to them is written."""
+"""Show the serving packages as a tree, and say where a change to them is written."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Installed:
         return join(self.site.install_dir, path) if path.startswith(PLUGIN_PREFIX) else None
 
     def writes(self, changes: Changes, env: Environment) -> Changes:
-        """The changes by absolute path, with the removal of bytecode that would outlive them."""
+        """Return the changes by absolute path, and remove bytecode that would outlive them."""
         writes: Changes = {}
         for path, content in changes.items():
             place = self.place(path)

@@ -50,7 +50,7 @@ _OTHER_KEYS = {"name", "description", "upstream", "requires", "fixed_when"}
 def judge_stack(
     patches: Sequence[Patch], tree: Tree, record: Record | None = None
 ) -> tuple[list[Verdict], Overlay]:
-    """Judge each patch on the earlier ones' work. Also returns the tree with all of it."""
+    """Judge each patch on the earlier ones' work, and also return the tree with all of it."""
     patched = Overlay(tree)
     verdicts: list[Verdict] = []
     unrun_script = None
@@ -76,7 +76,7 @@ def judge(patch: Patch, tree: Tree, record: Record | None = None) -> Verdict:
 
 
 def judge_conditions(patch: Patch, tree: Tree, record: Record | None = None) -> Verdict | None:
-    """The verdict, if it is settled before looking at the change itself."""
+    """Return the verdict, if it is settled before looking at the change itself."""
     name = patch["name"]
     if unknown := sorted(patch.keys() - _KINDS.keys() - _OTHER_KEYS):
         return Verdict(name, "error", f"this vllm-images knows no patch with {', '.join(unknown)}")
@@ -104,7 +104,7 @@ def judge_conditions(patch: Patch, tree: Tree, record: Record | None = None) -> 
 
 
 def packages_needed(patches: Iterable[Patch]) -> set[str]:
-    """Every import name that judging these patches may ask a tree about."""
+    """Return every import name that judging these patches may ask a tree about."""
     names = {"vllm"}
     for patch in patches:
         names.update(import_name(each["package"]) for each in _asked(patch) if "package" in each)
@@ -148,7 +148,7 @@ def _judge_change(patch: Patch, tree: Tree) -> Verdict:
 
 
 def _run(steps: list[Step], tree: Tree) -> tuple[Changes, list[str], list[str]]:
-    """The changes, the parts that are already there, and the parts that drifted."""
+    """Return the changes, the parts that are already there, and the parts that drifted."""
     patched = Overlay(tree)
     there, drifts = [], []
     for number, step in enumerate(steps, 1):

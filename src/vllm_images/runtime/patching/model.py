@@ -1,4 +1,4 @@
-"""The values of patching. The dictionaries are also the JSON files inside an image."""
+"""These are the values of patching. The dictionaries are also JSON files inside an image."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The files that make a `plugin` patch an installed vLLM plugin."""
+"""Make the files that turn a `plugin` patch into an installed vLLM plugin."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def register():
 
 
 def module_name(patch_name: str) -> str:
-    """Also the entry point's name, by which VLLM_PLUGINS knows it."""
+    """Return the module's name, which is also the entry point's name in VLLM_PLUGINS."""
     return PLUGIN_PREFIX + patch_name.replace("-", "_").replace(".", "_")
 
 

@@ -1,4 +1,4 @@
-"""An image's record of how it differs from its base, and the words for a verdict."""
+"""Make an image's record of how it differs from its base, and put verdicts into words."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def read_record(filesystem: Filesystem) -> Record | None:
 def make_record(
     patches: Sequence[Patch], verdicts: Sequence[Verdict], site: Site, earlier: Record | None
 ) -> Record:
-    """`earlier` is the base's own record, where the base is itself a patched image."""
+    """Make the record, on top of the `earlier` one of a base that is itself a patched image."""
     entries = (
         {each["digest"]: each for each in earlier["patches"] if each["files"]} if earlier else {}
     )
@@ -73,7 +73,7 @@ def retire_advice(upstream: str | None) -> str:
 
 
 def outcome(entry: RecordedPatch) -> str:
-    """What the build did about one recorded patch."""
+    """Say what the build did about one recorded patch."""
     if entry["files"]:
         return f"needed, and applied to {', '.join(entry['files'])}"
     return f"present; {retire_advice(entry['upstream'])}" if entry["retire"] else "present"

@@ -97,7 +97,7 @@ def _run(
 
 
 def _snapshot(tree: Installed, known: Snapshot) -> Snapshot:
-    """Each installed file's identity, with its text so that a change can be shown as a diff."""
+    """Return each installed file's identity, with its text so that a change can be diffed."""
     snapshot: Snapshot = {}
     for path, place in _files(tree):
         status = os.stat(place)

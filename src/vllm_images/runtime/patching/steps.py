@@ -1,4 +1,4 @@
-"""The Dockerfile's steps: /opt/vllm-images/patch user | install | check | apply | confirm."""
+"""Run the Dockerfile's steps: /opt/vllm-images/patch user | install | check | apply | confirm."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ def apply(patches: list[Patch]) -> None:
 
 
 def confirm(patches: list[Patch]) -> None:
-    """In a later container: a VOLUME or a later step may have undone what apply wrote."""
+    """Look again in a later container, as a VOLUME or a step may have undone what apply wrote."""
     record = read_record(Disk())
     if record is None:
         raise StepFailed("the image has no record of its patches")

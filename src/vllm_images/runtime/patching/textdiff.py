@@ -1,4 +1,4 @@
-"""Diffs for people to read: what a patch changed, and what a drifted file has now."""
+"""Make diffs for people to read, of what a patch changed and of what a drifted file has now."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ _SHOWN_LINES = 30
 
 
 def blob_id(content: bytes | None) -> str:
-    """Git's name for a file's content, as on a diff's `index` line."""
+    """Return git's name for a file's content, as on a diff's `index` line."""
     if content is None:
         return "0" * 40
     return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
 
 
 def file_diff(path: str, before: bytes | None, after: bytes | None) -> str:
-    """One file's change, in git's format."""
+    """Return one file's change, in git's format."""
     header = f"diff --git a/{path} b/{path}\n"
     if before is None or after is None:
         header += f"{'new' if before is None else 'deleted'} file mode 100644\n"
@@ -37,7 +37,7 @@ def file_diff(path: str, before: bytes | None, after: bytes | None) -> str:
 
 
 def nearest_source(path: str, text: str, expected: str) -> str:
-    """A small diff from the expected text to the lines of the file most like it."""
+    """Return a small diff from the expected text to the lines of the file most like it."""
     lines, wanted = text.split("\n"), expected.strip("\n").split("\n")
     stripped = [line.strip() for line in lines]
     starts = {0}

@@ -1,4 +1,4 @@
-"""The view of installed packages that patches and checks work on."""
+"""A tree is the view of installed packages that patches and checks work on."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ Changes = dict[str, bytes | None]
 
 
 class Tree(Protocol):
-    """Read-only files, by paths that start with an import name: vllm/envs.py."""
+    """A tree gives files by paths that start with an import name, such as vllm/envs.py."""
 
     def read(self, path: str) -> bytes | None: ...
 
     def has_package(self, name: str) -> bool | None:
-        """None where this source cannot tell, as a wheel cannot about other packages."""
+        """Return None where this source cannot tell, as a wheel cannot about other packages."""
 
     def version(self, distribution: str) -> str | None: ...
 
 
 class Overlay:
-    """A tree as it would be after some changes."""
+    """An overlay shows a tree as it would be after some changes."""
 
     def __init__(self, base: Tree, changes: Changes | None = None) -> None:
         self.base = base
@@ -50,6 +50,6 @@ def to_bytes(text: str) -> bytes:
 
 
 def split_lines(text: str) -> list[str]:
-    """Lines with their ends. Unlike str.splitlines, only a line feed ends one."""
+    """Return the lines with their ends. Unlike in str.splitlines, only a line feed ends one."""
     *whole, rest = text.split("\n")
     return [line + "\n" for line in whole] + ([rest] if rest else [])

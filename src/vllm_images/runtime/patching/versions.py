@@ -1,4 +1,4 @@
-"""Version ranges such as ">=0.24,<0.31", for an image that may not have `packaging`."""
+"""Judge version ranges such as ">=0.24,<0.31" in an image that may not have `packaging`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _WIDTH = 6
 
 
 def satisfies(version: str, specifier: str) -> bool:
-    """Compare in PEP 440's order, ignoring "+local". Raises ValueError for unreadable text."""
+    """Compare in PEP 440's order, ignoring "+local". Unreadable text raises ValueError."""
     found = _key(version.partition("+")[0])
     results = [_clause_holds(found, clause.strip()) for clause in specifier.split(",")]
     return all(results)

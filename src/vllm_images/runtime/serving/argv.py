@@ -1,4 +1,4 @@
-"""The serve argv: baked settings plus overrides. The launcher, show, check and verify share it.
+"""Work out the serve argv from the baked settings and the overrides.
 
 The launcher imports this on every start, so it imports only what it must.
 """
@@ -64,7 +64,7 @@ def override(
     arguments: Sequence[str],
     read_config: Callable[[str], Mapping[str, Any]] = lambda _: {},
 ) -> tuple[str | None, dict[str, Any]]:
-    """The model and flags to serve: arguments beat a --config file, which beats the baked ones."""
+    """Return the model and flags. Arguments beat a --config file, which beats the baked ones."""
     given_model, given = split_arguments(arguments)
     from_file: Mapping[str, Any] = {}
     for name, _, values in given:
@@ -103,7 +103,7 @@ def override(
 def split_arguments(
     arguments: Sequence[str],
 ) -> tuple[str | None, list[tuple[str, list[str], list[str]]]]:
-    """A leading model, and each flag as (name, keys after the dots, values)."""
+    """Return a leading model, and each flag as (name, keys after the dots, values)."""
     model = None
     flags: list[tuple[str, list[str], list[str]]] = []
     for argument in arguments:
@@ -125,7 +125,7 @@ def split_arguments(
 
 
 def flag_name(spelling: str) -> tuple[str, list[str]]:
-    """One name for every spelling of a flag, and the keys after its dots."""
+    """Return the one name for every spelling of a flag, and the keys after its dots."""
     name, *keys = spelling.split(".")
     if name[:1] == "-" and name[:2] != "--":
         return ALIASES.get(name, name), keys

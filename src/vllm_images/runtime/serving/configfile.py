@@ -1,4 +1,4 @@
-"""The file of `--config`. vLLM reads it; the launcher needs to know which flags it sets."""
+"""Learn which flags a --config file sets. vLLM reads the file itself."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where this container's server listens: left by the launcher for the health check."""
+"""The launcher notes here where this container's server listens, for the health check."""
 
 from __future__ import annotations
 

@@ -64,7 +64,7 @@ def warn_of_small_shm(flags: Mapping[str, Any]) -> None:
 
 
 def shadows(env: Mapping[str, str], record: Mapping[str, Any]) -> list[str]:
-    """How PATH or PYTHONPATH would bring in a copy that was never patched."""
+    """Say how PATH or PYTHONPATH would bring in a copy that was never patched."""
     found = []
     command, built = which("vllm", env), record["command"]
     if record["files"] and command and built and not _same(command, built):
@@ -83,7 +83,7 @@ def _same(one: str, other: str) -> bool:
 
 
 def _give_identity(env: dict[str, str]) -> None:
-    """torch asks for a user name, and every library wants a cache under HOME."""
+    """Provide the user name that torch asks for, and a HOME that can hold caches."""
     try:
         pwd.getpwuid(os.getuid())
     except KeyError:

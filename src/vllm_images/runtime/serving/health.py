@@ -1,4 +1,4 @@
-"""/opt/vllm-images/health: ask this container's own server, wherever it listens."""
+"""/opt/vllm-images/health asks this container's own server, wherever it listens."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""/opt/vllm-images/serve: work out the command, then become it."""
+"""/opt/vllm-images/serve works out the command, and then becomes it."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def read_json(name: str) -> dict[str, Any]:
 
 
 def _program(image: Mapping[str, Any], arguments: list[str], env: Mapping[str, str]) -> list[str]:
-    """The command, if it is anything but `vllm serve`."""
+    """Return the command, if it is anything but `vllm serve`."""
     first = arguments[0] if arguments else "-"
     serves = image["model"] and (first == "serve" or _is_vllm_serve(arguments))
     if not serves and not first.startswith("-") and environment.which(first, env):

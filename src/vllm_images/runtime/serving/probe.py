@@ -1,4 +1,4 @@
-"""/opt/vllm-images/probe: the image's half of `verify`. The only code that imports vLLM."""
+"""/opt/vllm-images/probe is the image's half of `verify`, and the only code that imports vLLM."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def main(arguments: list[str]) -> int:
 
 
 def serve_parser() -> Any:
-    """vLLM's own parser for `vllm serve`, on a machine that may have no accelerator."""
+    """Return vLLM's own parser for `vllm serve`, on a machine that may have no accelerator."""
     _choose_platform()
     serve = importlib.import_module("vllm.entrypoints.cli.serve")
     try:

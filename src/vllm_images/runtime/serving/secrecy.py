@@ -1,4 +1,4 @@
-"""Which names hold secrets, and flags with those hidden."""
+"""Tell which names hold secrets, and hide their values."""
 
 from __future__ import annotations
 
