@@ -1,7 +1,5 @@
 """These are the failures that a user should read about. The command line catches them once."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Read a recipe's base, variables and `run` keys from a pasted `docker run`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Turn the serve command that someone has today into a recipe's values."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import re

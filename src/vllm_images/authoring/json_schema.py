@@ -1,7 +1,5 @@
 """Make JSON Schemas for editors. Each describes one file, which may be a recipe's fragment."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from vllm_images.catalog.patch_schema import PatchFile

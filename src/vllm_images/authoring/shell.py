@@ -1,7 +1,5 @@
 """Read a pasted shell snippet: quotes, continued lines and variables. Nothing is run."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple

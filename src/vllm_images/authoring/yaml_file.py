@@ -1,7 +1,5 @@
 """Write values so that the catalogue reads the same ones back."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

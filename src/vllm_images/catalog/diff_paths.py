@@ -1,7 +1,5 @@
 """Decide which files of a diff can go into an installed package, and under which paths."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from posixpath import basename

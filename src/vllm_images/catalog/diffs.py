@@ -1,7 +1,5 @@
 """Read a unified or git diff. Anything that could hide a dropped change is an error."""
 
-from __future__ import annotations
-
 import codecs
 import re
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Bring every way of writing `serve.args` and `serve.speculative` to one form, typed as JSON."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Read and write vllm-images.lock, which holds each base's digest and an index of its layers."""
 
-from __future__ import annotations
-
 import json
 from typing import Annotated, Any
 

@@ -1,7 +1,5 @@
 """Combine a recipe's values with those that it extends."""
 
-from __future__ import annotations
-
 from vllm_images.catalog.document import Node
 
 

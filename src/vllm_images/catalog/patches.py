@@ -1,7 +1,5 @@
 """Read a patch's folder into the value that is judged and applied."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, field
 from pathlib import Path

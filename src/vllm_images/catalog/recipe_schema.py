@@ -1,7 +1,5 @@
 """These are a recipe's keys. Their descriptions reach editors through `vllm-images schema`."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator

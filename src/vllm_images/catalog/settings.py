@@ -1,7 +1,5 @@
 """Read vllm-images.yaml, and work out the registry that images go to."""
 
-from __future__ import annotations
-
 import re
 import subprocess
 from typing import Annotated

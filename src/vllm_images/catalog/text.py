@@ -1,7 +1,5 @@
 """Read a file as people really save it."""
 
-from __future__ import annotations
-
 import codecs
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Load the templates and the runtime, which go into an image beside its recipe."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The schemas share their strictness, common field types, and errors with file and line."""
 
-from __future__ import annotations
-
 import re
 import typing
 import unicodedata

@@ -1,7 +1,5 @@
 """Present results as a grid with notes, as Markdown, or as JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

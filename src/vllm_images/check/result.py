@@ -1,7 +1,5 @@
 """Judge one plan against one source."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

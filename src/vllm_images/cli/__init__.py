@@ -1,7 +1,5 @@
 """The command line parses arguments, prints results, and holds the one error handler."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import os

@@ -1,7 +1,5 @@
 """List the commands, and import only the one that was asked for."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Print results on stdout."""
 
-from __future__ import annotations
-
 import json
 import shlex
 import shutil

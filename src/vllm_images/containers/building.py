@@ -1,7 +1,5 @@
 """Run a Dockerfile on an engine's classic builder. The result has no tag."""
 
-from __future__ import annotations
-
 import io
 import re
 import tarfile

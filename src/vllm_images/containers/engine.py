@@ -1,7 +1,5 @@
 """Drive an engine by the SDK's low-level API, which does not hide failures inside a stream."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Ask an image, or a server that was started from it, whether it is sound."""
 
-from __future__ import annotations
-
 import json
 import subprocess
 import time

@@ -1,7 +1,5 @@
 """Write a Compose file."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

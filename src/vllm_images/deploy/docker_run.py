@@ -1,7 +1,5 @@
 """Write the `docker run` command, for `run` to execute or to print."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterable, Sequence
 

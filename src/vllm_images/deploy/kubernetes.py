@@ -1,7 +1,5 @@
 """Write a Deployment or a LeaderWorkerSet with its Service, or a Job, for Kubernetes."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

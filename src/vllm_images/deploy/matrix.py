@@ -1,7 +1,5 @@
 """Write what CI builds as a GitHub Actions matrix, or as a buildx bake file."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any

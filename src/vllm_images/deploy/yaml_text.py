@@ -1,7 +1,5 @@
 """Write YAML in which users' text stays text, whichever parser reads it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from typing import Any

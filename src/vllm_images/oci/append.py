@@ -1,7 +1,5 @@
 """Add one small layer to an image. The same input gives the same bytes."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import json

@@ -1,7 +1,5 @@
 """Write an archive that is both an OCI layout and input for `docker load`, and read Docker's."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Read a layer's tar entries from its bytes, as a stream and within limits."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """Open an OCI image layout on disk, which is named oci:PATH or oci:PATH:TAG."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from pathlib import Path

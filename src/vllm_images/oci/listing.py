@@ -1,7 +1,5 @@
 """Cache one layer as a small database of what it would unpack to, with a few files' contents."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 import zlib

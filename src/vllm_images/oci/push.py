@@ -1,7 +1,5 @@
 """Put an image in a registry. A tag is written only once every blob is there."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from vllm_images.oci.image import Blob, Image

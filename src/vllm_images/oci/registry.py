@@ -1,7 +1,5 @@
 """Read and write the manifests and blobs of one repository in a registry."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 

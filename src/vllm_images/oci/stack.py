@@ -1,7 +1,5 @@
 """Show the filesystem that a stack of layers makes, as overlayfs would. Layers load on demand."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from posixpath import dirname, join
 from typing import Any, NamedTuple

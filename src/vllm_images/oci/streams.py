@@ -1,7 +1,5 @@
 """Read streams of chunks as a file, ahead on a thread, or side by side."""
 
-from __future__ import annotations
-
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Keep a layer's entries as rows of a table, and follow paths through them."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 from collections.abc import Callable

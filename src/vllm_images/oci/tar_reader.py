@@ -4,8 +4,6 @@ Not `tarfile`: that takes several times as long over each header, which leaves t
 thread waiting, and it takes a damaged header for the end of the archive.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple

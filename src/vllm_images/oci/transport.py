@@ -1,7 +1,5 @@
 """Speak HTTP to one registry, logging in and retrying as needed."""
 
-from __future__ import annotations
-
 import base64
 import email.utils
 import ipaddress

@@ -1,7 +1,5 @@
 """Fill a layer's table from its entries. No entry ever becomes a file on this machine."""
 
-from __future__ import annotations
-
 import json
 import os
 import sqlite3

@@ -1,7 +1,5 @@
 """Write the files of a new project."""
 
-from __future__ import annotations
-
 import importlib.metadata
 import json
 import re

@@ -1,7 +1,5 @@
 """Make a patch's folder from a diff file, a pull request or two directories."""
 
-from __future__ import annotations
-
 import filecmp
 import os
 import re

@@ -1,7 +1,5 @@
 """Open the sources that `--against` and `--with` name."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import os

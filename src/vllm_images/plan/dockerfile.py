@@ -1,7 +1,5 @@
 """Render a Dockerfile from Jinja templates, with users' text kept as text."""
 
-from __future__ import annotations
-
 import json
 import re
 import traceback

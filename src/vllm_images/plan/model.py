@@ -1,7 +1,5 @@
 """A plan describes one image, and its tags follow from it."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple

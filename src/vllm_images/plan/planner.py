@@ -1,7 +1,5 @@
 """Work out a Plan's files and hash."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Write the programs in /opt/vllm-images, each of which only starts one module of this package."""
 
-from __future__ import annotations
-
 from . import IMAGE_DIR
 
 _MODULES = {

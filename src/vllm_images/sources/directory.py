@@ -1,7 +1,5 @@
 """Read a checkout, a site-packages folder, or one package's own folder."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """List a project's wheels on a package index, and read one by range requests."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import zipfile

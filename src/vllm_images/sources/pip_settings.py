@@ -1,7 +1,5 @@
 """Find the package index that pip is set to use. pip itself need not be installed."""
 
-from __future__ import annotations
-
 import configparser
 import os
 import sys

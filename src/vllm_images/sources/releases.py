@@ -1,7 +1,5 @@
 """Open releases on the package index. What is read is cached, so a second run works offline."""
 
-from __future__ import annotations
-
 import json
 import threading
 import zipfile

@@ -1,7 +1,5 @@
 """Read a wheel's files, from this disk or from the cache."""
 
-from __future__ import annotations
-
 import re
 import zipfile
 import zlib

@@ -1,7 +1,5 @@
 """Compare each flag, key and variable with what one vLLM accepts."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Find the settings that are wrong on any vLLM."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Find what `vllm serve` accepts, by following its source from the `serve` command."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -4,8 +4,6 @@ vLLM writes `group.add_argument("--flag", **model_kwargs["flag"])`, where `model
 `get_kwargs(ModelConfig)`: the flag's type is that of the config class's field.
 """
 
-from __future__ import annotations
-
 import ast
 from typing import TypedDict
 

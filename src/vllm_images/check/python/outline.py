@@ -1,7 +1,5 @@
 """Reduce one module's source to the few facts that the checks use, as plain values."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterable, Iterator
 from typing import Literal, TypedDict

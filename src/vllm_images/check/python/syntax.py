@@ -1,7 +1,5 @@
 """Turn small pieces of Python syntax into plain values."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterable
 from typing import Literal, TypeAlias

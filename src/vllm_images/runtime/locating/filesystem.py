@@ -1,7 +1,5 @@
 """Read an image's files by absolute path, from a container's disk or from layers outside one."""
 
-from __future__ import annotations
-
 import os
 from typing import Protocol
 

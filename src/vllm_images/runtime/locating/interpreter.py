@@ -1,7 +1,5 @@
 """Work out from files alone which Python a command runs on, and where that Python imports from."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Mapping

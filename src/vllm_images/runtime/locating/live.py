@@ -1,7 +1,5 @@
 """Survey this container's own disk by asking its real interpreter."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

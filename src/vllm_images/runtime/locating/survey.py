@@ -1,7 +1,5 @@
 """Find the copy of each package that will serve, without importing it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

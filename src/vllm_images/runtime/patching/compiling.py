@@ -1,7 +1,5 @@
 """Tell whether what a patch wrote is still Python."""
 
-from __future__ import annotations
-
 import functools
 import warnings
 

@@ -1,7 +1,5 @@
 """Answer the conditions of `requires` and `fixed_when`. None means "cannot tell"."""
 
-from __future__ import annotations
-
 import ast
 import functools
 from collections.abc import Iterable, Iterator

@@ -4,8 +4,6 @@ Each function returns the changes that the part needs, returns nothing if it is 
 there, or raises Drift.
 """
 
-from __future__ import annotations
-
 import hashlib
 
 from .model import EditPart, FilePart

@@ -1,7 +1,5 @@
 """Apply one file's diff to a tree. Offsets are allowed, and fuzz is not."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 

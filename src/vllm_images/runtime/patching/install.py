@@ -1,7 +1,5 @@
 """Add a recipe's `install` packages without disturbing the accelerator stack."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Show the serving packages as a tree, and say where a change to them is written."""
 
-from __future__ import annotations
-
 from posixpath import basename, dirname, join
 
 from .. import PLUGIN_PREFIX

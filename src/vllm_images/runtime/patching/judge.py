@@ -3,8 +3,6 @@
 The Docker build step, `check` and the embedded builder all judge with this module.
 """
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import json

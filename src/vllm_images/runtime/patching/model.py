@@ -1,7 +1,5 @@
 """These are the values of patching. The dictionaries are also JSON files inside an image."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 

@@ -1,7 +1,5 @@
 """Make the files that turn a `plugin` patch into an installed vLLM plugin."""
 
-from __future__ import annotations
-
 import ast
 
 from .. import PLUGIN_PREFIX

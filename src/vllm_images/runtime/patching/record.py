@@ -1,7 +1,5 @@
 """Make an image's record of how it differs from its base, and put verdicts into words."""
 
-from __future__ import annotations
-
 import json
 import textwrap
 from collections.abc import Sequence

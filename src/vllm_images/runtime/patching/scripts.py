@@ -1,7 +1,5 @@
 """Run someone's own check/apply script, unmodified, and learn what it changed."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -1,7 +1,5 @@
 """Run the Dockerfile's steps: /opt/vllm-images/patch user | install | check | apply | confirm."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

@@ -1,7 +1,5 @@
 """Make diffs for people to read, of what a patch changed and of what a drifted file has now."""
 
-from __future__ import annotations
-
 import difflib
 import hashlib
 

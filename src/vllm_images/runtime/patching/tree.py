@@ -1,7 +1,5 @@
 """A tree is the view of installed packages that patches and checks work on."""
 
-from __future__ import annotations
-
 from typing import Protocol
 
 # New contents by package path; None deletes the file.

@@ -1,7 +1,5 @@
 """Judge version ranges such as ">=0.24,<0.31" in an image that may not have `packaging`."""
 
-from __future__ import annotations
-
 import operator
 import re
 

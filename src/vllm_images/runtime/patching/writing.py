@@ -1,7 +1,5 @@
 """Write changed files to the build container's disk, keeping owners and modes."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 

@@ -1,7 +1,5 @@
 """Learn which flags a --config file sets. vLLM reads the file itself."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """/opt/vllm-images/health asks this container's own server, wherever it listens."""
 
-from __future__ import annotations
-
 import http.client
 import json
 import os

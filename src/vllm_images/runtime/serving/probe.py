@@ -1,7 +1,5 @@
 """/opt/vllm-images/probe is the image's half of `verify`, and the only code that imports vLLM."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import importlib
