@@ -46,13 +46,8 @@ class Word(NamedTuple):
     def _substitute(self, text: str, variables: Mapping[str, str], quoted: bool) -> str:
         def replace(match: re.Match[str]) -> str:
             if escaped := match["escaped"]:
-                return (
-                    ""
-                    if escaped == "\n"
-                    else match[0]
-                    if quoted and escaped not in '$`"\\'
-                    else escaped
-                )
+                is_kept = quoted and escaped not in '$`"\\\n'
+                return match[0] if is_kept else escaped.strip("\n")
             if match["other"]:
                 raise self.error(f"only a shell can work out {self.text}; put its value in")
             name = match["braced"] or match["plain"]

@@ -11,14 +11,8 @@ from vllm_images.runtime.serving.argv import SPECULATIVE, flag_name
 from vllm_images.runtime.serving.secrecy import is_secret, is_secret_key
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-_BOOLEANS = {
-    "true": True,
-    "True": True,
-    "TRUE": True,
-    "false": False,
-    "False": False,
-    "FALSE": False,
-}
+_BOOLEANS = dict.fromkeys(("true", "True", "TRUE"), True)
+_BOOLEANS |= dict.fromkeys(("false", "False", "FALSE"), False)
 _JSON_FLAG_ENDINGS = ("-config", "-overrides", "-kwargs")
 _NAME_FLAG_ENDINGS = ("revision", "served-model-name")  # 1.10 is a name there, not a number
 

@@ -38,11 +38,8 @@ def load_pins(project: ProjectFiles) -> Pins:
     node = document.load(path)
     written = node.mapping.get("format")
     if written and written.value != str(FORMAT):
-        cause = (
-            f"this is format {written.plain()}, and this version reads {FORMAT}; upgrade "
-            "vllm-images"
-        )
-        raise written.where.error(cause)
+        cause = f"this is format {written.plain()}, and this version reads {FORMAT}"
+        raise written.where.error(f"{cause}; upgrade vllm-images")
     bases = validate(_LockFile, node).bases
     return {(base, platform): pin for base in bases for platform, pin in bases[base].items()}
 

@@ -45,9 +45,7 @@ class Recipe:
         values, server = self.values, self.server
         return {
             "target": self.name,
-            **{
-                key: getattr(values, key) for key in ("description", "hardware", "platform", "base")
-            },
+            **values.model_dump(include={"description", "hardware", "platform", "base"}),
             "model": server and server.model,
             "speculative": server and server.flags.get(SPECULATIVE, {}).get("method"),
             "patches": list(dict.fromkeys(values.patches)),

@@ -18,11 +18,8 @@ class Toolchain:
 
 def load_toolchain(project: ProjectFiles) -> Toolchain:
     templates = {}
-    for prefix, root in (
-        (BUILTIN_TEMPLATES, project.builtin),
-        ("", project.builtin),
-        ("", project.root),
-    ):
+    places = [(BUILTIN_TEMPLATES, project.builtin), ("", project.builtin), ("", project.root)]
+    for prefix, root in places:
         for path in (root / "templates").rglob("*"):
             if path.suffix in (".j2", ".jinja") and path.is_file():
                 name = prefix + path.relative_to(root / "templates").as_posix()

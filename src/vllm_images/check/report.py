@@ -1,5 +1,6 @@
 """Present results as a grid with notes, as Markdown, or as JSON."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -93,13 +94,7 @@ def _markdown(results: Sequence[Result]) -> str:
     lines.append("")
     for heading, text in notes(results):
         if "\n" in text:
-            lines += [
-                f"- {heading}:",
-                "",
-                "  ````diff",
-                *(f"  {each}" for each in text.split("\n")),
-                "  ````",
-            ]
+            lines += [f"- {heading}:", "", textwrap.indent(f"````diff\n{text}\n````", "  ")]
         else:
             lines.append(f"- {heading}: {text}".replace("<", "&lt;"))
     return "\n".join(lines)

@@ -22,9 +22,7 @@ def manifests(service: Service, cache_folder: str | None) -> str:
     elif service.nodes == 1:
         spec = {
             "replicas": 1,
-            "strategy": {
-                "type": "Recreate"
-            },  # a second pod would wait for the first's accelerators
+            "strategy": {"type": "Recreate"},  # a second pod would wait for the accelerators
             "selector": {"matchLabels": leader["metadata"]["labels"]},
             "template": leader,
         }
@@ -53,12 +51,9 @@ def _object(version: str, kind: str, name: str, spec: Manifest) -> Manifest:
 
 
 def _pod(service: Service, name: str, rank: int, cache: str) -> Manifest:
-    size = service.run.shm_size
+    size = f"{service.run.shm_size.upper()}i"
     volumes: list[Manifest] = [
-        {
-            "name": "shm",
-            "emptyDir": {"medium": "Memory", "sizeLimit": f"{size[:-1]}{size[-1].upper()}i"},
-        },
+        {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": size}},
         {"name": "models", "hostPath": {"path": Expansion(cache), "type": "DirectoryOrCreate"}},
     ]
     mounts: list[Manifest] = [
@@ -67,13 +62,8 @@ def _pod(service: Service, name: str, rank: int, cache: str) -> Manifest:
     ]
     for number, mount in enumerate(service.mounts):
         volumes.append({"name": f"host-{number}", "hostPath": {"path": Expansion(mount.host)}})
-        mounts.append(
-            {
-                "name": f"host-{number}",
-                "mountPath": Expansion(mount.path),
-                "readOnly": mount.read_only,
-            }
-        )
+        place = {"mountPath": Expansion(mount.path), "readOnly": mount.read_only}
+        mounts.append({"name": f"host-{number}", **place})
     spec = {
         "enableServiceLinks": False,  # a Service named vllm would set VLLM_PORT=tcp://...
         "nodeSelector": {"kubernetes.io/arch": service.platform.partition("/")[2]},
@@ -101,18 +91,16 @@ def _container(service: Service, name: str, rank: int) -> Manifest:
     security: Manifest = {"capabilities": {"add": run.cap_add}} if run.cap_add else {}
     if "seccomp=unconfined" in run.security_opt:
         security["seccompProfile"] = {"type": "Unconfined"}
+    # A node would keep serving whatever a moving tag meant when it first saw it.
+    is_moving = "/" in service.image and service.image.endswith(f":{service.name}")
+    limits = {run.resource: run.accelerators} if run.resource and run.accelerators else None
     container = {
         "name": "vllm",
         "image": service.image,
-        # A node would keep serving whatever a moving tag meant when it first saw it.
-        "imagePullPolicy": "/" in service.image
-        and service.image.endswith(f":{service.name}")
-        and "Always",
+        "imagePullPolicy": "Always" if is_moving else None,
         "args": service.rank_arguments(rank, Expansion("$(LWS_LEADER_ADDRESS)"), index),
         "env": env,
-        "resources": run.resource
-        and run.accelerators
-        and {"limits": {run.resource: run.accelerators}},
+        "resources": {"limits": limits} if limits else None,
         "securityContext": security,
         **(_probes(service, port) if port else {}),
     }

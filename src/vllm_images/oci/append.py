@@ -74,12 +74,8 @@ def _tar(members: Mapping[str, tuple[Entry, bytes]]) -> bytes:
         for path, (entry, content) in sorted(members.items()):
             info = tarfile.TarInfo(path.lstrip("/"))
             info.type = tarfile.DIRTYPE if entry.kind == "dir" else tarfile.REGTYPE
-            info.mode, info.uid, info.gid, info.mtime = (
-                entry.mode,
-                entry.uid,
-                entry.gid,
-                entry.mtime,
-            )
+            info.mode, info.mtime = entry.mode, entry.mtime
+            info.uid, info.gid = entry.uid, entry.gid
             info.pax_headers = json.loads(entry.xattrs or "{}")
             info.size = len(content)
             tar.addfile(info, io.BytesIO(content))

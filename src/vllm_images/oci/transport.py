@@ -120,10 +120,9 @@ class Transport:
         if status in _PASSING:
             raise Interrupted(answer, _seconds(response.headers.get("Retry-After", "0")))
         if status in (401, 403):
+            is_stored = find_login(self.registry)
             login = (
-                "the stored login is wrong or lacks access"
-                if find_login(self.registry)
-                else "no login is stored"
+                "the stored login is wrong or lacks access" if is_stored else "no login is stored"
             )
             answer += f"; {login}: run `docker login {self.registry}`, and check the image's name"
         raise Unreachable(answer)

@@ -37,11 +37,8 @@ def verify(
     **options: Unpack[RunOptions],
 ) -> Verified:
     """Test the image's patches, plugins and command. With `serve`, start it and generate."""
-    plan, arguments, reporter = (
-        workspace.plan(target),
-        options.get("arguments") or [],
-        workspace.reporter,
-    )
+    plan, reporter = workspace.plan(target), workspace.reporter
+    arguments = options.get("arguments") or []
     if serve and not plan.recipe.server:
         raise BadInput(f"{plan.name} runs a command, not a server; leave out --serve")
     if arguments and not serve:

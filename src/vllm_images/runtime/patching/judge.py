@@ -6,7 +6,7 @@ The Docker build step, `check` and the embedded builder all judge with this modu
 import functools
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from ..locating.survey import import_name
@@ -25,13 +25,11 @@ class Step(NamedTuple):
 
 
 def _each(change: Callable[[Part, Tree], Changes], parts: list[Part]) -> list[Step]:
-    return [
-        Step(
-            [str(value) for key, value in part.items() if key in ("file", "renamed_from")],
-            functools.partial(change, part),
-        )
-        for part in parts
-    ]
+    return [Step(_part_paths(part), functools.partial(change, part)) for part in parts]
+
+
+def _part_paths(part: Mapping[str, object]) -> list[str]:
+    return [str(part[key]) for key in ("file", "renamed_from") if key in part]
 
 
 # How each kind of change becomes steps. A script has none, as only a container can run it.

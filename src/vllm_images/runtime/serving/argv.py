@@ -75,11 +75,7 @@ def override(
         kept = {name: from_file[name] for name in from_file if name != "model" or not given_model}
         others = [flag for flag in given if flag[0] != "config"]
         given, from_file = split_arguments(serve_argv(None, kept)[2:])[1] + others, {}
-    flags = {
-        name: baked[name]
-        for name in baked
-        if name not in from_file and f"no-{name}" not in from_file
-    }
+    flags = {k: v for k, v in baked.items() if k not in from_file and f"no-{k}" not in from_file}
     seen = set()
     # Single keys go last, so that they land in the final value wherever they were typed.
     for name, keys, values in sorted(given, key=lambda flag: bool(flag[1])):

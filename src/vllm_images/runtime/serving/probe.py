@@ -68,11 +68,8 @@ def _patches(image: dict[str, Any]) -> str:
 
 
 def _plugins(image: dict[str, Any]) -> str:
-    applied = [
-        name
-        for name in image["plugins"]
-        if f"{name}/plugin.py" in read_json("record.json")["files"]
-    ]
+    written = read_json("record.json")["files"]
+    applied = [name for name in image["plugins"] if f"{name}/plugin.py" in written]
     if applied:
         _choose_platform()
     entry_points = importlib.metadata.entry_points(group="vllm.general_plugins")
