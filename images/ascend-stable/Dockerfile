@@ -9,7 +9,7 @@ USER 0:0
 
 # minimax-m2-npu: On an NPU, MiniMax-M2's fp8 checkpoint fails validation, and graph capture lacks the AIV mode.
 COPY patches/ /opt/vllm-images/patches/
-RUN ["python3", "-ISB", "/opt/vllm-images/patch", "check", "minimax-m2-npu"]
+# This checks every patch, and writes only if all of them fit.
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply", "minimax-m2-npu"]
 
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm", "minimax-m2-npu"]
@@ -17,25 +17,26 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
-ENV HCCL_BUFFSIZE="512"
-ENV HCCL_INTRA_PCIE_ENABLE="1"
-ENV HCCL_INTRA_ROCE_ENABLE="0"
-ENV HCCL_OP_EXPANSION_MODE="AIV"
-ENV LD_PRELOAD="/usr/lib/aarch64-linux-gnu/libjemalloc.so.2"
-ENV OMP_NUM_THREADS="1"
-ENV OMP_PROC_BIND="false"
-ENV PYTORCH_NPU_ALLOC_CONF="expandable_segments:True"
-ENV TASK_QUEUE_ENABLE="1"
-ENV VLLM_USE_MODELSCOPE="true"
-LABEL org.opencontainers.image.title="ascend-stable"
-LABEL org.opencontainers.image.description="MiniMax-M2.7 with EAGLE3 on Ascend A2, on a release that has the EAGLE3 fixes"
-LABEL org.opencontainers.image.base.name="quay.io/ascend/vllm-ascend:v0.23.0"
-LABEL vllm-images.target="ascend-stable"
-LABEL vllm-images.command="[\"vllm\", \"serve\", \"vllm-ascend/MiniMax-M2.7-w8a8-QuaRot\", \"--additional-config\", \"{\\\"enable_cpu_binding\\\":true,\\\"enable_flashcomm1\\\":true}\", \"--compilation-config\", \"{\\\"cudagraph_mode\\\":\\\"FULL_DECODE_ONLY\\\"}\", \"--enable-auto-tool-choice\", \"--enable-expert-parallel\", \"--gpu-memory-utilization\", \"0.85\", \"--max-num-batched-tokens\", \"32768\", \"--max-num-seqs\", \"32\", \"--quantization\", \"ascend\", \"--reasoning-parser\", \"minimax_m2_append_think\", \"--speculative-config\", \"{\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"Eco-Tech/MiniMax-M2.7-eagle-model-short\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"8\", \"--tool-call-parser\", \"minimax_m2\", \"--trust-remote-code\"]"
-ARG PLAN_HASH=
-ARG BASE_DIGEST=
-LABEL vllm-images.plan="$PLAN_HASH"
-LABEL org.opencontainers.image.base.digest="$BASE_DIGEST"
+ENV \
+    HCCL_BUFFSIZE="512" \
+    HCCL_INTRA_PCIE_ENABLE="1" \
+    HCCL_INTRA_ROCE_ENABLE="0" \
+    HCCL_OP_EXPANSION_MODE="AIV" \
+    LD_PRELOAD="/usr/lib/aarch64-linux-gnu/libjemalloc.so.2" \
+    OMP_NUM_THREADS="1" \
+    OMP_PROC_BIND="false" \
+    PYTORCH_NPU_ALLOC_CONF="expandable_segments:True" \
+    TASK_QUEUE_ENABLE="1" \
+    VLLM_USE_MODELSCOPE="true"
+ARG PLAN_HASH= BASE_DIGEST=
+LABEL \
+    org.opencontainers.image.title="ascend-stable" \
+    org.opencontainers.image.description="MiniMax-M2.7 with EAGLE3 on Ascend A2, on a release that has the EAGLE3 fixes" \
+    org.opencontainers.image.base.name="quay.io/ascend/vllm-ascend:v0.23.0" \
+    vllm-images.target="ascend-stable" \
+    vllm-images.command="[\"vllm\", \"serve\", \"vllm-ascend/MiniMax-M2.7-w8a8-QuaRot\", \"--additional-config\", \"{\\\"enable_cpu_binding\\\":true,\\\"enable_flashcomm1\\\":true}\", \"--compilation-config\", \"{\\\"cudagraph_mode\\\":\\\"FULL_DECODE_ONLY\\\"}\", \"--enable-auto-tool-choice\", \"--enable-expert-parallel\", \"--gpu-memory-utilization\", \"0.85\", \"--max-num-batched-tokens\", \"32768\", \"--max-num-seqs\", \"32\", \"--quantization\", \"ascend\", \"--reasoning-parser\", \"minimax_m2_append_think\", \"--speculative-config\", \"{\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"Eco-Tech/MiniMax-M2.7-eagle-model-short\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"8\", \"--tool-call-parser\", \"minimax_m2\", \"--trust-remote-code\"]" \
+    vllm-images.plan="$PLAN_HASH" \
+    org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -11,7 +11,7 @@ USER 0:0
 # minimax-m2-eagle3-alias: vLLM's registry does not know Eagle3MiniMaxM2ForCausalLM, the architecture of MiniMax-M2's draft.
 # minimax-m2-npu: On an NPU, MiniMax-M2's fp8 checkpoint fails validation, and graph capture lacks the AIV mode.
 COPY patches/ /opt/vllm-images/patches/
-RUN ["python3", "-ISB", "/opt/vllm-images/patch", "check", "minimax-m2-eagle3", "minimax-m2-eagle3-alias", "minimax-m2-npu"]
+# This checks every patch, and writes only if all of them fit.
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply", "minimax-m2-eagle3", "minimax-m2-eagle3-alias", "minimax-m2-npu"]
 
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm", "minimax-m2-eagle3", "minimax-m2-eagle3-alias", "minimax-m2-npu"]
@@ -19,24 +19,25 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
-ENV HCCL_BUFFSIZE="1024"
-ENV HCCL_OP_EXPANSION_MODE="AIV"
-ENV LD_PRELOAD="/usr/lib/aarch64-linux-gnu/libjemalloc.so.2"
-ENV OMP_NUM_THREADS="1"
-ENV PYTORCH_NPU_ALLOC_CONF="expandable_segments:True"
-ENV TASK_QUEUE_ENABLE="1"
-ENV VLLM_ASCEND_BALANCE_SCHEDULING="1"
-ENV VLLM_ASCEND_ENABLE_FLASHCOMM1="1"
-ENV VLLM_USE_MODELSCOPE="true"
-LABEL org.opencontainers.image.title="ascend"
-LABEL org.opencontainers.image.description="MiniMax-M2.5 with EAGLE3 on Ascend A3"
-LABEL org.opencontainers.image.base.name="quay.io/ascend/vllm-ascend:v0.18.0-a3"
-LABEL vllm-images.target="ascend"
-LABEL vllm-images.command="[\"vllm\", \"serve\", \"Eco-Tech/MiniMax-M2.5-w8a8-QuaRot\", \"--additional-config\", \"{\\\"enable_cpu_binding\\\":true}\", \"--async-scheduling\", \"--compilation-config\", \"{\\\"cudagraph_mode\\\":\\\"FULL_DECODE_ONLY\\\"}\", \"--data-parallel-size\", \"4\", \"--enable-auto-tool-choice\", \"--enable-expert-parallel\", \"--gpu-memory-utilization\", \"0.85\", \"--max-model-len\", \"40690\", \"--max-num-batched-tokens\", \"16384\", \"--max-num-seqs\", \"48\", \"--quantization\", \"ascend\", \"--reasoning-parser\", \"minimax_m2_append_think\", \"--speculative-config\", \"{\\\"enforce_eager\\\":true,\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"vllm-ascend/MiniMax-M2.5-eagel-model-0318\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"4\", \"--tool-call-parser\", \"minimax_m2\", \"--trust-remote-code\"]"
-ARG PLAN_HASH=
-ARG BASE_DIGEST=
-LABEL vllm-images.plan="$PLAN_HASH"
-LABEL org.opencontainers.image.base.digest="$BASE_DIGEST"
+ENV \
+    HCCL_BUFFSIZE="1024" \
+    HCCL_OP_EXPANSION_MODE="AIV" \
+    LD_PRELOAD="/usr/lib/aarch64-linux-gnu/libjemalloc.so.2" \
+    OMP_NUM_THREADS="1" \
+    PYTORCH_NPU_ALLOC_CONF="expandable_segments:True" \
+    TASK_QUEUE_ENABLE="1" \
+    VLLM_ASCEND_BALANCE_SCHEDULING="1" \
+    VLLM_ASCEND_ENABLE_FLASHCOMM1="1" \
+    VLLM_USE_MODELSCOPE="true"
+ARG PLAN_HASH= BASE_DIGEST=
+LABEL \
+    org.opencontainers.image.title="ascend" \
+    org.opencontainers.image.description="MiniMax-M2.5 with EAGLE3 on Ascend A3" \
+    org.opencontainers.image.base.name="quay.io/ascend/vllm-ascend:v0.18.0-a3" \
+    vllm-images.target="ascend" \
+    vllm-images.command="[\"vllm\", \"serve\", \"Eco-Tech/MiniMax-M2.5-w8a8-QuaRot\", \"--additional-config\", \"{\\\"enable_cpu_binding\\\":true}\", \"--async-scheduling\", \"--compilation-config\", \"{\\\"cudagraph_mode\\\":\\\"FULL_DECODE_ONLY\\\"}\", \"--data-parallel-size\", \"4\", \"--enable-auto-tool-choice\", \"--enable-expert-parallel\", \"--gpu-memory-utilization\", \"0.85\", \"--max-model-len\", \"40690\", \"--max-num-batched-tokens\", \"16384\", \"--max-num-seqs\", \"48\", \"--quantization\", \"ascend\", \"--reasoning-parser\", \"minimax_m2_append_think\", \"--speculative-config\", \"{\\\"enforce_eager\\\":true,\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"vllm-ascend/MiniMax-M2.5-eagel-model-0318\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"4\", \"--tool-call-parser\", \"minimax_m2\", \"--trust-remote-code\"]" \
+    vllm-images.plan="$PLAN_HASH" \
+    org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

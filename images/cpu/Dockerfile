@@ -7,7 +7,7 @@ ARG BASE_USER=
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "user"]
 USER 0:0
 
-RUN ["python3", "-ISB", "/opt/vllm-images/patch", "check"]
+# This checks every patch, and writes only if all of them fit.
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply"]
 
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm"]
@@ -15,17 +15,18 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
-ENV VLLM_CPU_KVCACHE_SPACE="1"
-ENV VLLM_CPU_OMP_THREADS_BIND="nobind"
-LABEL org.opencontainers.image.title="cpu"
-LABEL org.opencontainers.image.description="SmolLM2 with n-gram speculation on any x86-64 CPU"
-LABEL org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-cpu:v0.32.0-x86_64"
-LABEL vllm-images.target="cpu"
-LABEL vllm-images.command="[\"vllm\", \"serve\", \"HuggingFaceTB/SmolLM2-135M-Instruct\", \"--dtype\", \"float32\", \"--enforce-eager\", \"--max-model-len\", \"512\", \"--speculative-config\", \"{\\\"method\\\":\\\"ngram\\\",\\\"num_speculative_tokens\\\":3,\\\"prompt_lookup_max\\\":3}\"]"
-ARG PLAN_HASH=
-ARG BASE_DIGEST=
-LABEL vllm-images.plan="$PLAN_HASH"
-LABEL org.opencontainers.image.base.digest="$BASE_DIGEST"
+ENV \
+    VLLM_CPU_KVCACHE_SPACE="1" \
+    VLLM_CPU_OMP_THREADS_BIND="nobind"
+ARG PLAN_HASH= BASE_DIGEST=
+LABEL \
+    org.opencontainers.image.title="cpu" \
+    org.opencontainers.image.description="SmolLM2 with n-gram speculation on any x86-64 CPU" \
+    org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-cpu:v0.32.0-x86_64" \
+    vllm-images.target="cpu" \
+    vllm-images.command="[\"vllm\", \"serve\", \"HuggingFaceTB/SmolLM2-135M-Instruct\", \"--dtype\", \"float32\", \"--enforce-eager\", \"--max-model-len\", \"512\", \"--speculative-config\", \"{\\\"method\\\":\\\"ngram\\\",\\\"num_speculative_tokens\\\":3,\\\"prompt_lookup_max\\\":3}\"]" \
+    vllm-images.plan="$PLAN_HASH" \
+    org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

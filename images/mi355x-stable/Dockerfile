@@ -7,7 +7,7 @@ ARG BASE_USER=
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "user"]
 USER 0:0
 
-RUN ["python3", "-ISB", "/opt/vllm-images/patch", "check"]
+# This checks every patch, and writes only if all of them fit.
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply"]
 
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm"]
@@ -15,25 +15,26 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
-ENV VLLM_ENGINE_READY_TIMEOUT_S="3600"
-ENV VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS="1800"
-ENV VLLM_ROCM_QUICK_REDUCE_CAST_BF16_TO_FP16="0"
-ENV VLLM_ROCM_QUICK_REDUCE_QUANTIZATION="INT4"
-ENV VLLM_ROCM_QUICK_REDUCE_QUANTIZATION_MIN_SIZE_KB="256"
-ENV VLLM_ROCM_SHUFFLE_KV_CACHE_LAYOUT="1"
-ENV VLLM_ROCM_USE_AITER="1"
-ENV VLLM_ROCM_USE_AITER_FUSION_SHARED_EXPERTS="1"
-ENV VLLM_ROCM_USE_AITER_MOE="1"
-ENV VLLM_USE_BREAKABLE_CUDAGRAPH="0"
-LABEL org.opencontainers.image.title="mi355x-stable"
-LABEL org.opencontainers.image.description="MiniMax-M3 in MXFP4 with EAGLE3 on AMD Instinct MI355X, on a vLLM release"
-LABEL org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-rocm:v0.27.1"
-LABEL vllm-images.target="mi355x-stable"
-LABEL vllm-images.command="[\"vllm\", \"serve\", \"amd/MiniMax-M3-MXFP4\", \"--attention-backend\", \"TRITON_ATTN\", \"--block-size\", \"128\", \"--enable-auto-tool-choice\", \"--enable-chunked-prefill\", \"--enable-prefix-caching\", \"--gpu-memory-utilization\", \"0.85\", \"--hf-overrides\", \"{\\\"text_config\\\":{\\\"index_topk_freq\\\":4,\\\"use_index_cache\\\":true}}\", \"--kv-cache-dtype\", \"fp8\", \"--language-model-only\", \"--max-num-batched-tokens\", \"32768\", \"--moe-backend\", \"aiter\", \"--reasoning-parser\", \"minimax_m3\", \"--speculative-config\", \"{\\\"attention_backend\\\":\\\"TRITON_ATTN\\\",\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"Inferact/MiniMax-M3-EAGLE3-GQA\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"4\", \"--tool-call-parser\", \"minimax_m3\", \"--trust-remote-code\"]"
-ARG PLAN_HASH=
-ARG BASE_DIGEST=
-LABEL vllm-images.plan="$PLAN_HASH"
-LABEL org.opencontainers.image.base.digest="$BASE_DIGEST"
+ENV \
+    VLLM_ENGINE_READY_TIMEOUT_S="3600" \
+    VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS="1800" \
+    VLLM_ROCM_QUICK_REDUCE_CAST_BF16_TO_FP16="0" \
+    VLLM_ROCM_QUICK_REDUCE_QUANTIZATION="INT4" \
+    VLLM_ROCM_QUICK_REDUCE_QUANTIZATION_MIN_SIZE_KB="256" \
+    VLLM_ROCM_SHUFFLE_KV_CACHE_LAYOUT="1" \
+    VLLM_ROCM_USE_AITER="1" \
+    VLLM_ROCM_USE_AITER_FUSION_SHARED_EXPERTS="1" \
+    VLLM_ROCM_USE_AITER_MOE="1" \
+    VLLM_USE_BREAKABLE_CUDAGRAPH="0"
+ARG PLAN_HASH= BASE_DIGEST=
+LABEL \
+    org.opencontainers.image.title="mi355x-stable" \
+    org.opencontainers.image.description="MiniMax-M3 in MXFP4 with EAGLE3 on AMD Instinct MI355X, on a vLLM release" \
+    org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-rocm:v0.27.1" \
+    vllm-images.target="mi355x-stable" \
+    vllm-images.command="[\"vllm\", \"serve\", \"amd/MiniMax-M3-MXFP4\", \"--attention-backend\", \"TRITON_ATTN\", \"--block-size\", \"128\", \"--enable-auto-tool-choice\", \"--enable-chunked-prefill\", \"--enable-prefix-caching\", \"--gpu-memory-utilization\", \"0.85\", \"--hf-overrides\", \"{\\\"text_config\\\":{\\\"index_topk_freq\\\":4,\\\"use_index_cache\\\":true}}\", \"--kv-cache-dtype\", \"fp8\", \"--language-model-only\", \"--max-num-batched-tokens\", \"32768\", \"--moe-backend\", \"aiter\", \"--reasoning-parser\", \"minimax_m3\", \"--speculative-config\", \"{\\\"attention_backend\\\":\\\"TRITON_ATTN\\\",\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"Inferact/MiniMax-M3-EAGLE3-GQA\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"4\", \"--tool-call-parser\", \"minimax_m3\", \"--trust-remote-code\"]" \
+    vllm-images.plan="$PLAN_HASH" \
+    org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -9,7 +9,7 @@ USER 0:0
 
 # minimax-m3-amd-eagle3: MiniMax-M3 on ROCm fails to start with "Model does not support EAGLE3 interface".
 COPY patches/ /opt/vllm-images/patches/
-RUN ["python3", "-ISB", "/opt/vllm-images/patch", "check", "minimax-m3-amd-eagle3"]
+# This checks every patch, and writes only if all of them fit.
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply", "minimax-m3-amd-eagle3"]
 
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm", "minimax-m3-amd-eagle3"]
@@ -17,17 +17,18 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
-ENV VLLM_ENGINE_READY_TIMEOUT_S="3600"
-ENV VLLM_USE_BREAKABLE_CUDAGRAPH="0"
-LABEL org.opencontainers.image.title="mi355x"
-LABEL org.opencontainers.image.description="MiniMax-M3 with EAGLE3 on AMD Instinct MI355X"
-LABEL org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-rocm:minimax-m3"
-LABEL vllm-images.target="mi355x"
-LABEL vllm-images.command="[\"vllm\", \"serve\", \"MiniMaxAI/MiniMax-M3-MXFP8\", \"--attention-backend\", \"TRITON_ATTN\", \"--block-size\", \"128\", \"--enable-auto-tool-choice\", \"--no-enable-prefix-caching\", \"--kv-cache-dtype\", \"fp8\", \"--language-model-only\", \"--reasoning-parser\", \"minimax_m3\", \"--speculative-config\", \"{\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"Inferact/MiniMax-M3-EAGLE3\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"8\", \"--tool-call-parser\", \"minimax_m3\"]"
-ARG PLAN_HASH=
-ARG BASE_DIGEST=
-LABEL vllm-images.plan="$PLAN_HASH"
-LABEL org.opencontainers.image.base.digest="$BASE_DIGEST"
+ENV \
+    VLLM_ENGINE_READY_TIMEOUT_S="3600" \
+    VLLM_USE_BREAKABLE_CUDAGRAPH="0"
+ARG PLAN_HASH= BASE_DIGEST=
+LABEL \
+    org.opencontainers.image.title="mi355x" \
+    org.opencontainers.image.description="MiniMax-M3 with EAGLE3 on AMD Instinct MI355X" \
+    org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-rocm:minimax-m3" \
+    vllm-images.target="mi355x" \
+    vllm-images.command="[\"vllm\", \"serve\", \"MiniMaxAI/MiniMax-M3-MXFP8\", \"--attention-backend\", \"TRITON_ATTN\", \"--block-size\", \"128\", \"--enable-auto-tool-choice\", \"--no-enable-prefix-caching\", \"--kv-cache-dtype\", \"fp8\", \"--language-model-only\", \"--reasoning-parser\", \"minimax_m3\", \"--speculative-config\", \"{\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"Inferact/MiniMax-M3-EAGLE3\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"8\", \"--tool-call-parser\", \"minimax_m3\"]" \
+    vllm-images.plan="$PLAN_HASH" \
+    org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

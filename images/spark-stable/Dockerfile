@@ -7,7 +7,7 @@ ARG BASE_USER=
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "user"]
 USER 0:0
 
-RUN ["python3", "-ISB", "/opt/vllm-images/patch", "check"]
+# This checks every patch, and writes only if all of them fit.
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply"]
 
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm"]
@@ -15,22 +15,23 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
-ENV NCCL_CUMEM_ENABLE="0"
-ENV NCCL_IGNORE_CPU_AFFINITY="1"
-ENV NCCL_NVLS_ENABLE="0"
-ENV PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True"
-ENV TORCH_CUDA_ARCH_LIST="12.1a"
-ENV VLLM_ENGINE_READY_TIMEOUT_S="3600"
-ENV VLLM_USE_DEEP_GEMM="0"
-LABEL org.opencontainers.image.title="spark-stable"
-LABEL org.opencontainers.image.description="MiMo-V2.6-Flash with DFlash on two DGX Sparks, on a vLLM release"
-LABEL org.opencontainers.image.base.name="docker.io/vllm/vllm-openai:v0.35.0-aarch64"
-LABEL vllm-images.target="spark-stable"
-LABEL vllm-images.command="[\"vllm\", \"serve\", \"XiaomiMiMo/MiMo-V2.6-Flash-MOPD\", \"--no-async-scheduling\", \"--compilation-config\", \"{\\\"cudagraph_mode\\\":\\\"FULL_DECODE_ONLY\\\"}\", \"--distributed-executor-backend\", \"mp\", \"--enable-auto-tool-choice\", \"--generation-config\", \"vllm\", \"--gpu-memory-utilization\", \"0.85\", \"--max-model-len\", \"300000\", \"--max-num-seqs\", \"8\", \"--moe-backend\", \"marlin\", \"--nnodes\", \"2\", \"--reasoning-parser\", \"mimo\", \"--speculative-config\", \"{\\\"method\\\":\\\"dflash\\\",\\\"num_speculative_tokens\\\":7,\\\"subfolder\\\":\\\"dflash\\\"}\", \"--tensor-parallel-size\", \"2\", \"--tool-call-parser\", \"mimo\", \"--trust-remote-code\"]"
-ARG PLAN_HASH=
-ARG BASE_DIGEST=
-LABEL vllm-images.plan="$PLAN_HASH"
-LABEL org.opencontainers.image.base.digest="$BASE_DIGEST"
+ENV \
+    NCCL_CUMEM_ENABLE="0" \
+    NCCL_IGNORE_CPU_AFFINITY="1" \
+    NCCL_NVLS_ENABLE="0" \
+    PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True" \
+    TORCH_CUDA_ARCH_LIST="12.1a" \
+    VLLM_ENGINE_READY_TIMEOUT_S="3600" \
+    VLLM_USE_DEEP_GEMM="0"
+ARG PLAN_HASH= BASE_DIGEST=
+LABEL \
+    org.opencontainers.image.title="spark-stable" \
+    org.opencontainers.image.description="MiMo-V2.6-Flash with DFlash on two DGX Sparks, on a vLLM release" \
+    org.opencontainers.image.base.name="docker.io/vllm/vllm-openai:v0.35.0-aarch64" \
+    vllm-images.target="spark-stable" \
+    vllm-images.command="[\"vllm\", \"serve\", \"XiaomiMiMo/MiMo-V2.6-Flash-MOPD\", \"--no-async-scheduling\", \"--compilation-config\", \"{\\\"cudagraph_mode\\\":\\\"FULL_DECODE_ONLY\\\"}\", \"--distributed-executor-backend\", \"mp\", \"--enable-auto-tool-choice\", \"--generation-config\", \"vllm\", \"--gpu-memory-utilization\", \"0.85\", \"--max-model-len\", \"300000\", \"--max-num-seqs\", \"8\", \"--moe-backend\", \"marlin\", \"--nnodes\", \"2\", \"--reasoning-parser\", \"mimo\", \"--speculative-config\", \"{\\\"method\\\":\\\"dflash\\\",\\\"num_speculative_tokens\\\":7,\\\"subfolder\\\":\\\"dflash\\\"}\", \"--tensor-parallel-size\", \"2\", \"--tool-call-parser\", \"mimo\", \"--trust-remote-code\"]" \
+    vllm-images.plan="$PLAN_HASH" \
+    org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -20,7 +20,7 @@ RUN ["python3", "-ISB", "/opt/vllm-images/patch", "install"]
 
 # yue2-ar-checkpoint: YuE2 always derives its own checkpoint, so a quantised one in YUE2_AR_CHECKPOINT cannot serve.
 COPY patches/ /opt/vllm-images/patches/
-RUN ["python3", "-ISB", "/opt/vllm-images/patch", "check", "yue2-ar-checkpoint"]
+# This checks every patch, and writes only if all of them fit.
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply", "yue2-ar-checkpoint"]
 
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm", "yue2-ar-checkpoint"]
@@ -28,15 +28,16 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
-ENV TORCH_CUDA_ARCH_LIST="12.1a"
-LABEL org.opencontainers.image.title="spark-yue2"
-LABEL org.opencontainers.image.description="YuE2 music generation on DGX Spark, with a checkpoint of your choice such as NVFP4"
-LABEL org.opencontainers.image.base.name="docker.io/vllm/vllm-openai:v0.19.0-aarch64-cu130"
-LABEL vllm-images.target="spark-yue2"
-LABEL vllm-images.command="[\"yue2\", \"generate\", \"--backend\", \"vllm\"]"
-ARG PLAN_HASH=
-ARG BASE_DIGEST=
-LABEL vllm-images.plan="$PLAN_HASH"
-LABEL org.opencontainers.image.base.digest="$BASE_DIGEST"
+ENV \
+    TORCH_CUDA_ARCH_LIST="12.1a"
+ARG PLAN_HASH= BASE_DIGEST=
+LABEL \
+    org.opencontainers.image.title="spark-yue2" \
+    org.opencontainers.image.description="YuE2 music generation on DGX Spark, with a checkpoint of your choice such as NVFP4" \
+    org.opencontainers.image.base.name="docker.io/vllm/vllm-openai:v0.19.0-aarch64-cu130" \
+    vllm-images.target="spark-yue2" \
+    vllm-images.command="[\"yue2\", \"generate\", \"--backend\", \"vllm\"]" \
+    vllm-images.plan="$PLAN_HASH" \
+    org.opencontainers.image.base.digest="$BASE_DIGEST"
 HEALTHCHECK NONE
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -1,8 +1,10 @@
 import json
+import re
 
 import pytest
 
 from tests.support.project import NOWHERE, REPO, cli, need, run
+from vllm_images import open_project
 from vllm_images.errors import BadInput
 
 DIGEST = "sha256:" + "ab" * 32  # of no image: these tests reach no registry
@@ -23,6 +25,14 @@ def test_render_check_reports_changed_missing_and_orphaned(project):
     assert "images/c/Dockerfile" in found["orphaned"]
     project.cli("render")
     assert sorted(each.name for each in (project.root / "images").iterdir()) == ["a", "b", "mine"]
+
+
+def test_settings_take_one_step_of_each_kind_with_an_entry_a_line():
+    plan = open_project(REPO).plan("ascend")
+    dockerfile = plan.files["Dockerfile"].content.decode()
+    steps = re.findall(r"(?m)^[A-Z]+", dockerfile)
+    assert len(steps) <= 16 and steps.count("ENV") == steps.count("LABEL") == 1
+    assert len(plan.env) > 5 and all(f"\n    {name}=" in dockerfile for name in plan.env)
 
 
 def test_a_bad_recipe_renders_nothing(project):

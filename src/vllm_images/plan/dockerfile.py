@@ -17,8 +17,9 @@ def quote(text: str) -> str:
 
 
 def instructions(dockerfile: str) -> list[str]:
-    """Return the lines that do something."""
-    return [line for line in map(str.strip, dockerfile.split("\n")) if line[:1] not in ("", "#")]
+    """Return the steps, each on one line."""
+    lines = [line for line in map(str.strip, dockerfile.split("\n")) if line[:1] not in ("", "#")]
+    return "\n".join(lines).replace("\\\n", "").split("\n")
 
 
 class Renderer:

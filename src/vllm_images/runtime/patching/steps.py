@@ -47,11 +47,8 @@ def main(arguments: list[str]) -> int:
 
 
 def check(patches: list[Patch]) -> None:
+    """Judge without writing. `apply` does the same first, so the built-in template omits this."""
     tree = _locate(patches)
-    for line in tree.site.serving(packages_needed(patches)):
-        print(line)
-    for warning in tree.site.warnings:
-        print(f"warning: {warning}")
     verdicts, _ = judge_stack(patches, tree, read_record(Disk()))
     if _has_script(patches) and any(verdict.failed for verdict in verdicts):
         verdicts = _apply_in_turn(patches, tree)  # no image comes of this; it completes the report
@@ -115,7 +112,10 @@ def _locate(patches: list[Patch]) -> Installed:
         paths = import_paths(Disk(), env, serving_python(Disk(), env)[1])
         found = (name for folder in paths.directories for name in Disk().listdir(folder))
         names |= {name for name in (*found, *paths.hooked) if name.isidentifier()} - {"__pycache__"}
-    return Installed(Disk(), survey_container(names))
+    site = survey_container(names)
+    for line in site.serving(packages_needed(patches)) + [f"warning: {w}" for w in site.warnings]:
+        print(line)
+    return Installed(Disk(), site)
 
 
 def _report(patches: list[Patch], verdicts: list[Verdict], allow_unchecked: bool = False) -> None:
