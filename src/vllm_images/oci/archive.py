@@ -34,6 +34,10 @@ def archive_chunks(
         "RepoTags": list(tags),
         "Layers": [path(layer) for layer in image.layers],
     }
+    for name in ("blobs", "blobs/sha256"):  # Apptainer makes no folder that is not listed
+        folder = tarfile.TarInfo(name)
+        folder.type, folder.mode = tarfile.DIRTYPE, 0o755
+        yield folder.tobuf(tarfile.PAX_FORMAT)
     for name, content in {
         "oci-layout": canonical_json({"imageLayoutVersion": "1.0.0"}),
         "index.json": canonical_json(
