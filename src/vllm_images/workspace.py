@@ -11,8 +11,14 @@ from typing import TYPE_CHECKING
 from vllm_images.cache import Cache
 from vllm_images.catalog.project import ProjectFiles
 from vllm_images.catalog.recipes import Catalog
-from vllm_images.errors import BadInput, Unreachable
-from vllm_images.oci.reference import LAYOUT_PREFIX, Reference, normal_base, normal_platform
+from vllm_images.errors import BadInput, Failure, Unreachable
+from vllm_images.oci.reference import (
+    DOCKER_HUB,
+    LAYOUT_PREFIX,
+    Reference,
+    normal_base,
+    normal_platform,
+)
 from vllm_images.progress import SILENT, Reporter
 
 if TYPE_CHECKING:
@@ -108,6 +114,24 @@ class Workspace:
         inside = path.is_relative_to(self.files.root)
         return LAYOUT_PREFIX + (os.path.relpath(path, self.files.root) if inside else str(path))
 
+    def is_local_name(self, name: str) -> bool:
+        """Tell whether this is the project's name with no registry, which reads as Docker Hub's."""
+        if name.startswith(LAYOUT_PREFIX):
+            return False
+        own, reference = Reference.parse(self.settings.name), Reference.parse(name)
+        # A name such as team/images can also be a real one there, so its host may be spelt out.
+        is_on_hub = (
+            DOCKER_HUB in (self.registry, name.partition("/")[0]) and "/" in self.settings.name
+        )
+        return reference.name == own.name and own.registry == DOCKER_HUB and not is_on_hub
+
+    def require_published(self, name: str) -> None:
+        """Fail for the project's local name, so that no registry is ever asked about it."""
+        if self.is_local_name(name):
+            cause = "" if self.engine else f" ({self.engine_or_absence})"
+            shown = name.removeprefix(f"{DOCKER_HUB}/").removeprefix("library/")
+            raise Failure(f"{shown} is not built here{cause}, and its name is in no registry")
+
     def open_image(self, name: str, platform: str | None, digest: str | None = None) -> Image:
         """Open an image in a registry or a layout."""
         from vllm_images.oci.layout import open_layout
@@ -115,4 +139,5 @@ class Workspace:
 
         if name.startswith(LAYOUT_PREFIX):
             return open_layout(name, self.files.root, platform, digest)
+        self.require_published(name)
         return Repository(Reference.parse(name), self.reporter, self.cache).image(platform)

@@ -9,13 +9,16 @@ from pathlib import Path
 import pytest
 
 from ci.layouts import Item
-from ci.standins import PLATFORM
+from ci.standins import PLATFORM, editable_by_finder
 from tests.fixtures.bases import package
 from tests.fixtures.registry import digest_of_tag
-from tests.support.project import AWKWARD, NO_ENGINE, NOWHERE, TOOL, need, run
-from vllm_images import open_project
+from tests.support.project import AWKWARD, NO_ENGINE, NOWHERE, REPO, TOOL, need, run
+from tests.support.servers import serving
+from vllm_images import Failure, Reporter, open_project
 from vllm_images.containers.engine import Engine
+from vllm_images.containers.events import follow
 from vllm_images.errors import NotFound
+from vllm_images.oci.layout import open_layout
 
 FOREIGN = "linux/s390x"
 
@@ -153,14 +156,99 @@ def test_output_is_an_archive_for_docker_and_oci_tools(docker, builder, project,
     docker("rmi", *tags, code=None)
     docker("load", "--input", project.root / "out.tar")
     assert docker.started(tags[0])["argv"] == ["vllm", "serve", "org/model"]
-    run(
-        need("skopeo"),
-        "--insecure-policy",
-        "copy",
-        "oci-archive:out.tar",
-        "dir:copy",
-        cwd=project.root,
+    for name in ("oci-archive:out.tar", "oci-archive:out.tar:t"):
+        run(need("skopeo"), "--insecure-policy", "copy", name, "dir:copy", cwd=project.root)
+
+
+def test_apptainer_imports_an_archive(project, small_base, standins, tmp_path):
+    project.edit("fix", "'old'", "'new'")
+    project.recipe(base=small_base, patches="fix")
+    project.build("--output", "out.tar", env=NO_ENGINE)
+    env = {"APPTAINER_CACHEDIR": str(tmp_path / "cache"), "APPTAINER_TMPDIR": str(tmp_path)}
+    for form in ("oci-archive", "docker-archive"):
+        run(
+            need("apptainer"),
+            "build",
+            "--sandbox",
+            tmp_path / form,
+            f"{form}:out.tar",
+            cwd=project.root,
+            env=env,
+        )
+        assert (
+            tmp_path / f"{form}{standins.system.site}/vllm/a.py"
+        ).read_text() == "VALUE = 'new'\n"
+
+
+@pytest.mark.parametrize("name", ["images", "team/images"])
+def test_the_projects_local_name_is_never_sent_anywhere(docker, project, name):
+    project.write("vllm-images.yaml", f"name: {name}")
+    project.recipe()
+    commands = [
+        ["inspect", f"{name}:x"],
+        ["inspect", "t"],
+        ["run", "t", "--image", f"{name}:x"],
+        ["verify", "t", "--image", f"{name}:x"],
+    ]
+    if "/" not in name:  # as a base, a name with an owner is taken to mean Docker Hub's
+        commands += [["check", "--against", f"{name}:x"], ["build", "t", "--base", f"{name}:x"]]
+    with serving(lambda request: request.reply(502)) as proxy:
+        env = dict.fromkeys(docker.no_hub, f"http://{proxy.address}") | {
+            "HF_HOME": str(project.root)
+        }
+        for command in commands:
+            assert "is not built here" in project.cli(*command, env=env, code=1).stderr
+        if "/" not in name:
+            project.cli("build", "t", "--push", "--tag", f"{name}:x", env=env, code=2)
+        assert proxy.seen == []
+        project.cli("inspect", "another:x", env=env, code=3)
+        assert proxy.seen  # so the proxy does see what is meant for Docker Hub
+    for form, never in {
+        "docker": "--pull never",
+        "compose": "pull_policy: never",
+        "k8s": "Policy: Never",
+    }.items():
+        assert never in project.cli("run", "t", "--print", form).stdout
+        assert never not in project.cli("run", "t", "--print", form, "--registry", NOWHERE).stdout
+
+
+def test_auto_leaves_to_docker_a_base_that_only_a_container_understands(
+    docker, project, standins, registry
+):
+    site = standins.system.site
+    hook = editable_by_finder(site, "vllm", "/checkout/vllm")
+    hook = {
+        path.replace("__editable__", "own"): text.replace("__editable__", "own")
+        for path, text in hook.items()
+    }
+    project.edit("fix", "'old'", "'new'")
+    for base, cause in (
+        (standins.base(package("/checkout") | hook), "do not show where"),
+        (standins.base(package(site), OnBuild=[f"ENV A={project.name}"]), "ONBUILD"),
+    ):
+        project.recipe(base=base, patches="fix")
+        push = ["--push", "--registry", registry]
+        assert cause in project.cli("build", "t", "--builder", "embedded", *push, code=2).stderr
+        built = project.build(*push)
+        assert built["builder"] == "docker"
+        assert docker.python(built["tags"][0], "import vllm.a; print(vllm.a.VALUE)") == "new"
+
+
+def test_a_failed_unpack_that_is_told_only_in_text_is_a_failure(docker, small_base, monkeypatch):
+    """Docker 26 sends an error. Later releases, which cannot be had here, send these lines."""
+    lines = ["Loaded image ID: sha256:1\n", "Error unpacking image sha256:1: no space left\n"]
+    monkeypatch.setattr(
+        docker.engine.api, "load_image", lambda *_, **__: [{"stream": x} for x in lines]
     )
+    monkeypatch.setattr(docker.engine, "find_copy", lambda *_: None)
+    with pytest.raises(Failure, match="no space left") as failure:
+        docker.engine.load(open_layout(small_base, REPO, None), Reporter())
+    assert failure.value.exit_code == 1
+
+
+def test_progress_with_its_zero_fields_left_out_is_followed():
+    events = [{"status": "Pushing", "id": "a", "progressDetail": {"total": 5}}, {"status": "done"}]
+    assert follow(events, "push", Reporter()) == [{"status": "done"}]
 
 
 def test_a_terminal_gets_live_progress(project, small_base, tmp_path):

@@ -7,12 +7,19 @@ from contextlib import contextmanager, suppress
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
+    def handle(self):
+        if self.rfile.peek(1)[:1] == b"\x16":  # a TLS greeting, answered as a real registry does
+            self.rfile.read1()
+            self.wfile.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+        else:
+            super().handle()
+
     def respond(self):
         self.server.seen.append((self.command, self.path, dict(self.headers)))
         with suppress(ConnectionError):
             self.server.answer(self)
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = respond
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_CONNECT = respond
 
     def log_message(self, *_):
         pass

@@ -7,7 +7,6 @@ from vllm_images.builders.protocol import BuilderName, Job
 from vllm_images.containers.building import build_image
 from vllm_images.containers.engine import Engine
 from vllm_images.containers.image import LocalImage
-from vllm_images.oci.archive import archive_chunks
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan.model import from_image
 from vllm_images.runtime.patching.model import Record, Verdict
@@ -47,7 +46,7 @@ class DockerBuilder:
         if base.local:
             return base.local
         if base.remote and plan.base.startswith(LAYOUT_PREFIX):
-            return self.engine.load(archive_chunks(base.remote, [], reporter))
+            return self.engine.load(base.remote, reporter)
         reporter.say(f"pulling {plan.source}")
         pinned = Reference.parse(plan.source).pinned(base.digest)
         return self.engine.pull(pinned, plan.platform, reporter)

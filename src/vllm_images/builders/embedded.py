@@ -23,6 +23,16 @@ class EmbeddedBuilder:
     def base_files(self) -> ImageFiles:
         return self.job.open(self._base)
 
+    def obstacle(self) -> str:
+        """Say what in the base only a container can work out, if anything."""
+        plan = self.job.plan
+        if self._base.settings.get("OnBuild"):
+            return f"{plan.base} has ONBUILD steps"
+        site = self.base_files.tree.site
+        if plan.patches and site.command and not site.roots["vllm"]:
+            return f"the files of {plan.base} do not show where its vllm command imports from"
+        return ""
+
     def build(self, verdicts: Sequence[Verdict]) -> tuple[Image, Record]:
         plan, base, site = self.job.plan, self.base_files, self.base_files.tree.site
         for line in site.serving(plan.packages):

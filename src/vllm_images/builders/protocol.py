@@ -26,6 +26,7 @@ class Base:
     digest: str
     remote: Image | None = None  # in a registry or a layout
     local: LocalImage | None = None  # in the engine
+    may_be_stale: bool = False  # it may be an older copy of what its name means by now
 
 
 @dataclass(frozen=True)

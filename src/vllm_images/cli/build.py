@@ -32,7 +32,7 @@ def build(
     ] = None,
     builder: Annotated[
         Literal["auto", "docker", "embedded"],
-        typer.Option(help="auto is Docker where it can run the platform."),
+        typer.Option(help="auto takes the faster one that can do the job."),
     ] = "auto",
     network: Network = None,
     skip_serve_check: Annotated[

@@ -1,17 +1,30 @@
 """Run a Dockerfile on an engine's classic builder. The result has no tag."""
 
 import io
+import json
 import re
 import tarfile
 from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
-from vllm_images.containers.engine import Engine, Event, failure_in
+from vllm_images.containers.engine import Engine
+from vllm_images.containers.events import Event, failure_in
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure, Unreachable
-from vllm_images.progress import Reporter
+from vllm_images.oci.image import MANIFEST, Image
+from vllm_images.progress import SILENT, Reporter
 
 Context = Mapping[str, tuple[bytes, int]]  # content and mode, by path
+_HEALTH = (
+    ("Interval", "interval", "ns"),
+    ("Timeout", "timeout", "ns"),
+    ("StartPeriod", "start-period", "ns"),
+    ("Retries", "retries", ""),
+)
+# Docker's and podman's lines about their own containers and layers.
+_CHATTER = re.compile(
+    r" ?--+> |Removing intermediate|Successfully built|COMMIT|[0-9a-f]{64}$|\[Warning\]"
+)
 
 
 def build_image(
@@ -44,17 +57,31 @@ def build_image(
     return built
 
 
+def with_health_check(local: LocalImage, origin: Image) -> LocalImage:
+    """Return the engine's copy of an image, with the health check that podman would ignore.
+
+    podman heeds one only under Docker's kind of manifest, which its own builder writes. The
+    result has the same layers.
+    """
+    health = origin.settings.get("Healthcheck") or {}
+    kind, *command = health.get("Test") or ["NONE"]
+    if not (local.engine.is_podman and origin.media_type == MANIFEST and kind == "CMD"):
+        return local
+    options = [f"--{flag}={health[key]}{unit}" for key, flag, unit in _HEALTH if key in health]
+    dockerfile = f"FROM {local.id}\nHEALTHCHECK {' '.join(options)} CMD {json.dumps(command)}\n"
+    context = {"Dockerfile": (dockerfile.encode(), 0o644)}
+    return build_image(local.engine, context, {}, local.platform, "none", SILENT)
+
+
 def _follow(events: Iterable[Event], platform: str, reporter: Reporter) -> str:
     image, step, output = None, "", ""
     for event in events:
         image = (event.get("aux") or {}).get("ID") or image
         text = re.sub(r"\x1b\[[0-9;]*m", "", event.get("stream", ""))
-        if text.startswith("Step "):
+        if text.startswith(("Step ", "STEP ")):
             step, output = text.strip(), ""
         output = (output + text)[-4000:]
-        if text.strip() and not text.startswith(
-            (" ---> ", "Removing intermediate", "Successfully built")
-        ):
+        if text.strip() and not _CHATTER.match(text):
             reporter.say(text.rstrip("\n"))
         if message := failure_in(event):
             raise _failure(platform, step, output, message)
@@ -64,7 +91,7 @@ def _follow(events: Iterable[Event], platform: str, reporter: Reporter) -> str:
 
 
 def _failure(platform: str, step: str, output: str, message: str) -> Failure:
-    if "exec format error" in output + message:
+    if "exec format error" in (output + message).lower():
         return Unreachable(
             f"this engine cannot run {platform} and has no emulation for it; build on such a "
             "machine, or install QEMU's binfmt handlers. The embedded builder needs none"

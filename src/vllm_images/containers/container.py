@@ -10,6 +10,7 @@ import docker.errors
 
 if TYPE_CHECKING:
     from vllm_images.containers.engine import Engine
+    from vllm_images.containers.image import LocalImage
 
 _STOP_TIMEOUT_S = 30
 
@@ -27,21 +28,24 @@ def removed_after(engine: Engine, container: str) -> Iterator[str]:
 
 
 @contextmanager
-def created(engine: Engine, image: str, command: Sequence[str] = ("none",)) -> Iterator[str]:
+def created(image: LocalImage, command: Sequence[str] = ("none",)) -> Iterator[str]:
     """Create a container with no network and no devices, without starting it."""
+    engine = image.engine
     with engine.talking():
         host = engine.api.create_host_config(network_mode="none")
-        made = engine.api.create_container(image, list(command), host_config=host)
+        made = engine.api.create_container(
+            image.id, list(command), host_config=host, platform=image.platform
+        )
         with removed_after(engine, made["Id"]) as container:
             yield container
 
 
-def run(engine: Engine, image: str, command: Sequence[str]) -> str:
+def run(image: LocalImage, command: Sequence[str]) -> str:
     """Run a command in a new container, and return all that it printed."""
-    with created(engine, image, command) as container:
-        engine.api.start(container)
-        engine.api.wait(container)
-        return logs(engine, container, "all")
+    with created(image, command) as container:
+        image.engine.api.start(container)
+        image.engine.api.wait(container)
+        return logs(image.engine, container, "all")
 
 
 def execute(engine: Engine, container: str, command: Sequence[str]) -> tuple[bool, str]:

@@ -1,152 +1,160 @@
-"""Drive an engine by the SDK's low-level API, which does not hide failures inside a stream."""
+"""Drive Docker or podman by the SDK's low-level API, which does not hide failures in a stream."""
 
-import os
 import re
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import docker
 import docker.errors
 import requests
 import urllib3
 
+from vllm_images.containers.connecting import connect
+from vllm_images.containers.events import failure_in, follow
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure, NotFound, Unreachable
+from vllm_images.oci.archive import archive_chunks
 from vllm_images.oci.credentials import IDENTITY_TOKEN, find_login
-from vllm_images.oci.reference import Reference, normal_platform
+from vllm_images.oci.image import Image
+from vllm_images.oci.reference import DOCKER_HUB, Reference, normal_platform
 from vllm_images.oci.transport import root_cause
-from vllm_images.progress import SILENT, Reporter
+from vllm_images.progress import Reporter
 
-_CONNECT_TIMEOUT_S = 20
-_WORK_TIMEOUT_S = 3600  # the SDK's 60 s would end a large push or export
 _QEMU_NAMES = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}
-Event = dict[str, Any]
 
 
 class Engine:
     def __init__(self) -> None:
-        try:
-            self.api = docker.from_env(timeout=_CONNECT_TIMEOUT_S).api
-        except docker.errors.DockerException as error:
-            raise Unreachable(_why_not(error)) from None
-        self.api.timeout = _WORK_TIMEOUT_S
+        self.api, self._address = connect()
 
     @contextmanager
-    def talking(self) -> Iterator[None]:
+    def talking(self, doing: str = "") -> Iterator[None]:
         try:
             yield
         except docker.errors.APIError as error:
-            raise Unreachable(f"the Docker engine refused: {error.explanation}") from None
+            refused = f"could not {doing}" if doing else "refused"
+            kind = NotFound if doing and error.status_code == 404 else Unreachable
+            raise kind(f"the engine {refused}: {error.explanation}") from None
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-            raise Unreachable(f"lost the Docker engine: {root_cause(error)}") from None
+            raise Unreachable(f"lost the engine: {root_cause(error)}") from None
 
     @property
     def is_local(self) -> bool:
         return str(self.api.base_url).startswith("http+docker://localhost")
 
-    def can_run(self, platform: str) -> bool:
+    @cached_property
+    def is_podman(self) -> bool:
         with self.talking():
-            info = self.api.info()
-        if (
-            normal_platform(info["Architecture"]) == platform
-            or "Desktop" in info["OperatingSystem"]
-        ):
-            return True
+            return any(
+                "Podman" in each["Name"] for each in self.api.version().get("Components", ())
+            )
+
+    @property
+    def has_containerd_store(self) -> bool:
+        return "io.containerd.snapshotter" in str(self._info.get("DriverStatus"))
+
+    @property
+    def knows_origins(self) -> bool:
+        """Tell whether only an image from a registry has a digest here. Elsewhere every tag has."""
+        return not (self.is_podman or self.has_containerd_store)
+
+    def can_run(self, platform: str) -> bool:
+        is_native = normal_platform(self._info["Architecture"]) == platform
         handler = f"qemu-{_QEMU_NAMES.get(platform, platform.partition('/')[2])}"
-        return self.is_local and Path("/proc/sys/fs/binfmt_misc", handler).exists()
+        is_emulated = self.is_local and Path("/proc/sys/fs/binfmt_misc", handler).exists()
+        return is_native or is_emulated or "Desktop" in self._info["OperatingSystem"]
 
     def has_bridge(self) -> bool:
         with self.talking():
             return any(network["Name"] == "bridge" for network in self.api.networks())
 
+    def client(self) -> list[str]:
+        """Return the start of a command line that reaches this same engine."""
+        if self.is_podman and self._address and shutil.which("podman"):
+            return ["podman", "--url", self._address]
+        if shutil.which("docker"):
+            return [
+                "docker",
+                *(["--host", self._address] if self.is_podman and self._address else []),
+            ]
+        raise Unreachable(
+            f"the {'podman' if self.is_podman else 'docker'} command is not installed"
+        )
+
     def find(self, name: str) -> LocalImage | None:
+        # In full, as podman would take a short name for any registry's image that ends in it.
         reference = Reference.parse(name)
-        return self.inspect(str(reference._replace(tag=None)) if reference.digest else name)
+        found = self.inspect(str(reference._replace(tag=None) if reference.digest else reference))
+        if found is None and reference.registry == DOCKER_HUB and self.is_podman:
+            # This is what podman's own commands make of a name with no host.
+            return self.find(
+                f"localhost/{str(reference).partition('/')[2].removeprefix('library/')}"
+            )
+        return found
+
+    def find_copy(self, image: Image, name: str | None) -> LocalImage | None:
+        """Find an image by the id that each store gives it: its config's, manifest's or index's."""
+        by_id = self.inspect(image.config_blob.digest) or self.inspect(image.digest)
+        found = by_id or (self.find(name) if name else None)
+        return found if found and (by_id or found.is_copy_of(image)) else None
 
     def inspect(self, name_or_id: str) -> LocalImage | None:
         with self.talking(), suppress(docker.errors.NotFound):
-            return LocalImage(self, self.api.inspect_image(name_or_id))
+            return LocalImage(self, name_or_id, self.api.inspect_image(name_or_id))
         return None
 
     def pull(self, reference: Reference, platform: str | None, reporter: Reporter) -> LocalImage:
-        with self.talking():
-            try:
-                events = self.api.pull(
-                    reference.name,
-                    reference.version,
-                    stream=True,
-                    decode=True,
-                    platform=platform,
-                    auth_config=_login(reference),
-                )
-            except docker.errors.NotFound as error:
-                raise NotFound(f"no such image: {reference} ({error.explanation})") from None
-            done = _follow(events, f"pull {reference}", reporter)
-        pulled = self.find(str(reference))
-        # Without this line from the engine, the local image could be a stale one.
-        if not pulled or not any(each.get("status", "").startswith("Digest: ") for each in done):
-            raise Unreachable(f"the engine did not finish pulling {reference}")
-        return pulled
+        options = _transfer_options(reference)
+        with self.talking(doing := f"pull {reference}"):
+            events = self.api.pull(reference.name, reference.version, platform=platform, **options)
+            done = follow(events, doing, reporter)
+        # Docker ends with the digest, and podman with the id. Without either, this may be stale.
+        if pulled := self.find(str(reference)):
+            for event in done:
+                if (
+                    event.get("status", "").startswith("Digest: ")
+                    or event.get("id") == pulled.id[7:19]
+                ):
+                    return pulled
+        raise Unreachable(f"the engine did not finish pulling {reference}")
 
     def push(self, reference: Reference, reporter: Reporter) -> str:
-        with self.talking():
-            events = self.api.push(
-                reference.name,
-                reference.tag,
-                stream=True,
-                decode=True,
-                auth_config=_login(reference),
-            )
-            done = _follow(events, f"push {reference}", reporter)
+        with self.talking(doing := f"push {reference}"):
+            events = self.api.push(reference.name, reference.tag, **_transfer_options(reference))
+            done = follow(events, doing, reporter)
         for event in done:
             if digest := re.search(r"digest: (sha256:\w+)", event.get("status", "")):
                 return digest[1]
         raise Unreachable(f"the engine did not finish pushing {reference}")
 
-    def load(self, archive: Iterable[bytes]) -> LocalImage:
+    def load(self, image: Image, reporter: Reporter) -> LocalImage:
+        """Load an image with no tag, as the stores disagree on what an archive's tags mean."""
+        with self.talking("load the image"):
+            events = list(self.api.load_image(archive_chunks(image, [], reporter), quiet=True))
+        # Later containerd stores report a failed unpack only as text, after "Loaded image".
+        said = re.findall(r"Error unpacking image .*", "".join(e.get("stream", "") for e in events))
+        loaded = self.find_copy(image, None)
+        if failures := [*said, *filter(None, map(failure_in, events))]:
+            if loaded:
+                loaded.discard()
+            raise Failure(f"the engine could not load the image: {failures[0]}")
+        if loaded is None:
+            raise Failure("the engine does not hold the image that it was given")
+        return loaded
+
+    @cached_property
+    def _info(self) -> dict[str, Any]:
         with self.talking():
-            events = _follow(self.api.load_image(archive, quiet=True), "load the image", SILENT)
-        for event in events:
-            said = event.get("stream", "")
-            if said.startswith("Loaded image") and (loaded := self.inspect(said.split()[-1])):
-                return loaded
-        raise Failure("the engine did not say that it loaded the image")
+            return dict(self.api.info())
 
 
-def _follow(events: Iterable[Event], doing: str, reporter: Reporter) -> list[Event]:
-    """Report the progress, and return the other events."""
-    kept = []
-    for event in events:
-        if message := failure_in(event):
-            raise Unreachable(f"the engine could not {doing}: {message}")
-        detail = event.get("progressDetail") or {}
-        if detail.get("total"):
-            reporter.transfer(
-                f"{event['status'].lower()} {event['id']}", detail["current"], detail["total"]
-            )
-        else:
-            kept.append(event)
-    return kept
-
-
-def failure_in(event: Event) -> str | None:
-    return (event.get("errorDetail") or {}).get("message") or event.get("error")
-
-
-def _login(reference: Reference) -> dict[str, str]:
-    login = find_login(reference.registry)
+def _transfer_options(reference: Reference) -> dict[str, Any]:
+    login, auth = find_login(reference), {}
     if login and login.user == IDENTITY_TOKEN:
-        return {"identitytoken": login.secret}
-    return {"username": login.user, "password": login.secret} if login else {}
-
-
-def _why_not(error: Exception) -> str:
-    place, cause = os.environ.get("DOCKER_HOST") or "its usual socket", root_cause(error)
-    if "Permission denied" in cause:
-        return (
-            f"no permission to use the Docker engine at {place}; join the docker group, or "
-            "use rootless Docker"
-        )
-    return f"no Docker engine answers at {place} ({cause}); start one, or set DOCKER_HOST"
+        auth = {"identitytoken": login.secret}
+    elif login:
+        auth = {"username": login.user, "password": login.secret}
+    return {"stream": True, "decode": True, "auth_config": auth}

@@ -19,21 +19,36 @@ from vllm_images.progress import Reporter
 if TYPE_CHECKING:
     from vllm_images.containers.engine import Engine
 
+_INHERITED = ("Env", "User", "WorkingDir", "Entrypoint", "Cmd", "Labels", "Volumes")
+
 
 class LocalImage:
-    def __init__(self, engine: Engine, details: Mapping[str, Any]) -> None:
+    def __init__(self, engine: Engine, name: str, details: Mapping[str, Any]) -> None:
         self.engine = engine
+        self.name = name  # by which the engine found it
         self.id: str = details["Id"]
         self.platform = f"{details['Os']}/{details['Architecture']}"
         self.settings: dict[str, Any] = details.get("Config") or {}
         self.labels: dict[str, str] = self.settings.get("Labels") or {}
         self._details = details
 
-    def digest_in(self, name: str) -> str | None:
-        """Return its digest in that repository, if it was pulled from or pushed to there."""
+    def digests_in(self, name: str) -> list[str]:
+        """Return the digests that the engine knows it by in that name's repository."""
         named = (each for each in self._details.get("RepoDigests") or [] if "<" not in each)
         repository = Reference.parse(name).name
-        return next((r.digest for r in map(Reference.parse, named) if r.name == repository), None)
+        return [each.version for each in map(Reference.parse, named) if each.name == repository]
+
+    def is_copy_of(self, image: Image) -> bool:
+        layers = (self._details.get("RootFS") or {}).get("Layers")
+        alike = (
+            (self.settings.get(key) or None) == (image.settings.get(key) or None)
+            for key in _INHERITED
+        )
+        return (
+            layers == image.config["rootfs"]["diff_ids"]
+            and self.platform == image.platform
+            and all(alike)
+        )
 
     def tag(self, tags: Iterable[str]) -> None:
         for reference in map(Reference.parse, tags):
@@ -42,7 +57,7 @@ class LocalImage:
 
     def discard(self) -> None:
         """Remove the image, unless something names it or builds on it."""
-        if not self._details["RepoTags"]:
+        if not self._details.get("RepoTags"):
             with self.engine.talking(), suppress(docker.errors.APIError):
                 self.engine.api.remove_image(self.id, noprune=True)
 
@@ -53,14 +68,14 @@ class LocalImage:
     def export(self, reporter: Reporter) -> Iterator[bytes]:
         """Yield the whole filesystem as one tar, from a container that is never started."""
         done, total = 0, self._details.get("Size", 0)
-        with container.created(self.engine, self.id) as created:
+        with container.created(self) as created:
             for chunk in self.engine.api.export(created, chunk_size=CHUNK):
                 done += len(chunk)
                 reporter.transfer("reading the local image", min(done, total), total)
                 yield chunk
 
     def read_file(self, path: str) -> bytes | None:
-        with container.created(self.engine, self.id) as created, suppress(docker.errors.NotFound):
+        with container.created(self) as created, suppress(docker.errors.NotFound):
             chunks, _ = self.engine.api.get_archive(created, path)
             with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as tar:
                 file = tar.extractfile(tar.getmembers()[0])

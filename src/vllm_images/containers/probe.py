@@ -27,7 +27,7 @@ class Finding(NamedTuple):
 
 
 def probe_image(image: LocalImage, *tests: str) -> list[Finding]:
-    return _probed(container.run(image.engine, image.id, [_PROBE, *tests]))
+    return _probed(container.run(image, [_PROBE, *tests]))
 
 
 def probe_server(

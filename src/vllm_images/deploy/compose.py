@@ -25,6 +25,7 @@ def _service(service: Service, rank: int) -> dict[str, Any]:
     gpus = {"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}
     values = {
         "image": service.image,
+        "pull_policy": service.never_pull and "never",
         "command": service.rank_arguments(rank, service.master or _MASTER),
         "deploy": run.gpus and {"resources": {"reservations": {"devices": [gpus]}}},
         "devices": [f"{device}:{device}" for device in service.devices],

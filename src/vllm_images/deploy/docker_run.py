@@ -15,9 +15,12 @@ def host_options(service: Service, rank: int, publish: bool = True) -> list[list
     def each(option: str, values: Iterable[object]) -> list[list[str]]:
         return [[option, str(value)] for value in values]
 
+    # Before its version 5, podman takes --gpus and passes nothing.
+    gpus = ["--device", "nvidia.com/gpu=all"] if service.on_podman else ["--gpus", "all"]
     publishes = publish and port and service.network not in ("host", "none")
     return [
-        *each("--gpus", ["all"] if run.gpus else []),
+        *each("--pull", ["never"] if service.never_pull else []),
+        *([gpus] if run.gpus else []),
         *each("--device", service.devices),
         *each("--group-add", run.groups),
         *each("--security-opt", run.security_opt),
@@ -36,12 +39,12 @@ def host_options(service: Service, rank: int, publish: bool = True) -> list[list
     ]
 
 
-def command(
+def arguments(
     service: Service, rank: int, own_options: Sequence[str], publish: bool = True
 ) -> list[str]:
     options = [word for option in host_options(service, rank, publish) for word in option]
-    arguments = service.rank_arguments(rank, service.master or _MASTER)
-    return ["docker", "run", *own_options, *options, service.image, *arguments]
+    given = service.rank_arguments(rank, service.master or _MASTER)
+    return ["run", *own_options, *options, service.image, *given]
 
 
 def script(service: Service, ranks: Sequence[int]) -> str:

@@ -97,7 +97,7 @@ def _container(service: Service, name: str, rank: int) -> Manifest:
     container = {
         "name": "vllm",
         "image": service.image,
-        "imagePullPolicy": "Always" if is_moving else None,
+        "imagePullPolicy": "Never" if service.never_pull else is_moving and "Always",
         "args": service.rank_arguments(rank, Expansion("$(LWS_LEADER_ADDRESS)"), index),
         "env": env,
         "resources": {"limits": limits} if limits else None,

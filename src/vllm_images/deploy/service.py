@@ -74,6 +74,8 @@ class Service:
     cache: ModelCache
     cache_folder: str  # on the host
     master: str | None
+    never_pull: bool = False  # the image is in the engine, or in no registry
+    on_podman: bool = False
 
     def ranks(self, chosen: int | None) -> Sequence[int]:
         if chosen is not None and chosen >= self.nodes:

@@ -20,7 +20,7 @@ _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.v2+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
 )
-_transport = functools.cache(Transport)  # one login and one connection pool for each registry
+_transport = functools.cache(Transport)  # one login and one connection pool for each repository
 
 
 class _Sized:
@@ -48,7 +48,7 @@ class Repository:
         self.reference = reference
         self.reporter = reporter
         self.cache = cache
-        self.http = _transport(reference.registry)
+        self.http = _transport(Reference(reference.registry, reference.repository))
         self.path = f"/v2/{reference.repository}"
         self.scopes = [f"repository:{reference.repository}:{'pull,push' if push else 'pull'}"]
 

@@ -13,7 +13,7 @@ import requests
 
 from vllm_images.errors import Unreachable
 from vllm_images.oci.credentials import IDENTITY_TOKEN, find_login
-from vllm_images.oci.reference import DOCKER_HUB
+from vllm_images.oci.reference import DOCKER_HUB, Reference
 from vllm_images.progress import Reporter
 
 T = TypeVar("T")
@@ -54,8 +54,9 @@ def retrying(action: Callable[[], T], reporter: Reporter) -> T:
 
 
 class Transport:
-    def __init__(self, registry: str) -> None:
-        self.registry = registry
+    def __init__(self, repository: Reference) -> None:
+        self.repository = repository  # podman may keep a login for each part of a registry
+        self.registry = repository.registry
         self.session = requests.Session()
         self.session.auth = lambda request: request  # or requests would send ~/.netrc's login
         self.session.headers["Accept-Encoding"] = "identity"
@@ -120,7 +121,7 @@ class Transport:
         if status in _PASSING:
             raise Interrupted(answer, _seconds(response.headers.get("Retry-After", "0")))
         if status in (401, 403):
-            is_stored = find_login(self.registry)
+            is_stored = find_login(self.repository)
             login = (
                 "the stored login is wrong or lacks access" if is_stored else "no login is stored"
             )
@@ -128,7 +129,7 @@ class Transport:
         raise Unreachable(answer)
 
     def _log_in(self, challenge: str, scopes: Sequence[str]) -> str:
-        login = find_login(self.registry)
+        login = find_login(self.repository)
         pair = f"{login.user}:{login.secret}".encode() if login else b""
         basic = f"Basic {base64.b64encode(pair).decode()}"
         fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))

@@ -45,6 +45,8 @@ def build(
         raise BadInput(f"--output takes a file's name, and {output} is a folder")
     if push and not tag:
         workspace.require_registry("push to")
+    if push and tag and "/" not in tag and workspace.is_local_name(tag):
+        raise BadInput(f"{tag} is this project's local name; give --tag a registry's host")
     for note in plan.notes:
         workspace.reporter.say(note)
 
@@ -53,15 +55,17 @@ def build(
     job = Job(plan, found, workspace.cache, workspace.reporter)
     tags = [tag] if tag else plan.tags(workspace.repository, found.digest)[: 2 if move else 1]
     destination = Destination(workspace, tags, push, output)
-    chosen = choose_builder(workspace, job, builder, with_docker, network)
-    destination.require_reachable()
+    digest = destination.published(plan.platform) if push and not tag else None
+    builds, record = digest is None or output is not None, None
+    chosen = choose_builder(job, destination, builder, with_docker, network, builds)
+    destination.require_fit_for(found)
 
-    digest, record = destination.published(plan.platform) if push and not tag else None, None
-    if digest is None or output:
+    if builds:
         image, record = chosen.build(judge_base(job, chosen, skip_serve_check))
         judge_result(job, image, skip_serve_check)
         delivered = destination.deliver(image, upload=push and digest is None)
         digest = digest or delivered
+    assert digest
     if push and len(tags) > 1:
         move_tag(workspace, *tags)
     patches = record["patches"] if record else []

@@ -1,5 +1,6 @@
 """Write out how to run a target elsewhere."""
 
+import dataclasses
 from typing import Literal, Unpack
 
 from vllm_images.deploy import compose, docker_run, kubernetes
@@ -20,6 +21,7 @@ def deployment(
 ) -> str:
     """Return a shell command, a Compose file or Kubernetes manifests, with secrets by name."""
     service = make_service(workspace.plan(target), workspace.repository, options)
+    service = dataclasses.replace(service, never_pull=workspace.is_local_name(service.image))
     ranks = service.ranks(rank)
     if service.holds_secret():
         raise BadInput(

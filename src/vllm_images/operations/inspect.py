@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from vllm_images.errors import BadInput, Failure
+from vllm_images.errors import BadInput
 from vllm_images.oci.reference import LAYOUT_PREFIX
 from vllm_images.plan import image_config as keys
 from vllm_images.runtime.patching.model import RecordedPatch
@@ -32,8 +32,7 @@ def inspect(workspace: Workspace, image: str) -> Inspection:
         workspace.reporter.say(f"reading the engine's copy of {image}")
     elif is_target and not workspace.registry:
         workspace.require_engine()
-        raise Failure(f"there is no {image} here, and no registry to look in")
-    found = local or workspace.open_image(name, None)
+    found = local or workspace.open_image(name if name.startswith(LAYOUT_PREFIX) else image, None)
     label = found.labels.get
     is_ours = local or label(keys.TARGET_LABEL)  # or every layer would be read in vain
     record = is_ours and image_record(image, found, workspace.cache, workspace.reporter)

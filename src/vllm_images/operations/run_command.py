@@ -1,11 +1,9 @@
 """Get a target ready to start on this machine."""
 
-import dataclasses
 from typing import Unpack
 
-from vllm_images.deploy import docker_run
 from vllm_images.deploy.service import RunOptions, make_service
-from vllm_images.pipeline.hosting import require_host
+from vllm_images.pipeline.hosting import require_host, start_command
 from vllm_images.pipeline.matching import image_to_run
 from vllm_images.workspace import Workspace
 
@@ -22,8 +20,8 @@ def run_command(
     plan = workspace.plan(target)
     service = make_service(plan, workspace.repository, options)
     (own_rank, *_), engine = service.ranks(rank), workspace.require_engine()
-    require_host(service, rank, engine.is_local)
-    name, _ = image_to_run(workspace, plan, options.get("image"))
+    require_host(service, rank, engine)
+    name, image = image_to_run(workspace, plan, options.get("image"))
     workspace.reporter.say(f"starting {name}")
     own = ["--rm", "--interactive", "--tty"] if terminal else ["--rm"]
-    return docker_run.command(dataclasses.replace(service, image=name), own_rank, own)
+    return start_command(service, image, own_rank, own)

@@ -6,10 +6,9 @@ import socket
 from typing import Unpack
 
 from vllm_images.containers.probe import Finding, probe_image, probe_server
-from vllm_images.deploy import docker_run
 from vllm_images.deploy.service import RunOptions, make_service
 from vllm_images.errors import BadInput
-from vllm_images.pipeline.hosting import require_host
+from vllm_images.pipeline.hosting import require_host, start_command
 from vllm_images.pipeline.matching import image_to_run
 from vllm_images.plan.image_config import HEALTH_SECONDS
 from vllm_images.runtime.patching.judge import patch_digest
@@ -49,7 +48,7 @@ def verify(
         options["arguments"] = [*arguments, "--port", _free_port()]
     service, engine = make_service(plan, workspace.repository, options), workspace.require_engine()
     if serve:
-        require_host(service, 0, engine.is_local)
+        require_host(service, 0, engine)
     name, image = image_to_run(workspace, plan, options.get("image"))
     reporter.say(f"verifying {name}")
     # An image knows only the patches that it was built with, which may not be the recipe's.
@@ -61,8 +60,7 @@ def verify(
         checks = [Finding("recipe", False, f"the image was not built with today's {missing}")]
     elif serve:
         container = f"vllm-images-verify-{os.urandom(4).hex()}"
-        service, own = dataclasses.replace(service, image=name), ["--detach", "--name", container]
-        command = docker_run.command(service, 0, own, publish=False)
+        command = start_command(service, image, 0, ["--detach", "--name", container], publish=False)
         checks = probe_server(engine, container, command, timeout, reporter)
     else:
         checks = probe_image(image)

@@ -5,6 +5,7 @@ from typing import Literal
 from vllm_images.builders.embedded import EmbeddedBuilder
 from vllm_images.builders.protocol import Builder, Job
 from vllm_images.errors import BadInput
+from vllm_images.pipeline.publish import Destination
 from vllm_images.plan.model import Plan
 from vllm_images.workspace import Workspace
 
@@ -25,20 +26,43 @@ def may_use_docker(workspace: Workspace, plan: Plan, choice: Choice) -> bool:
 
 
 def choose_builder(
-    workspace: Workspace, job: Job, choice: Choice, with_docker: bool, network: str | None
+    job: Job,
+    destination: Destination,
+    choice: Choice,
+    with_docker: bool,
+    network: str | None,
+    builds: bool,
 ) -> Builder:
-    plan, base = job.plan, job.base.remote or job.base.local
-    building = f"building {plan.name} for {plan.platform} with the"
-    if with_docker:
-        from vllm_images.builders.docker import DockerBuilder
-
-        job.reporter.say(f"{building} docker builder")
-        return DockerBuilder(job, workspace.require_engine(), network)
-    if base and base.settings.get("OnBuild"):
-        raise BadInput(f"{plan.base} has ONBUILD steps, which need --builder docker")
+    """Return the builder that was asked for, or else the faster of those that can do the job."""
+    plan, workspace, embedded = job.plan, destination.workspace, EmbeddedBuilder(job)
+    # Docker would first have to pull the whole base, and only to hand the result on.
+    spares_a_pull = choice == "auto" and not (
+        destination.is_engine or job.base.local or plan.needs_docker
+    )
+    if with_docker and not spares_a_pull:
+        return _docker(job, workspace, network, "")
+    if builds and (obstacle := embedded.obstacle()):
+        if not with_docker:
+            raise BadInput(f"{obstacle}, so it needs --builder docker")
+        return _docker(job, workspace, network, obstacle)
     reason = ""
     if choice == "auto":
-        cannot_run = f"the engine cannot run {plan.platform}"
-        reason = f": {cannot_run if workspace.engine else workspace.engine_or_absence}"
-    job.reporter.say(f"{building} embedded builder{reason}")
-    return EmbeddedBuilder(job)
+        cannot = (
+            f"the engine cannot run {plan.platform}"
+            if workspace.engine
+            else workspace.engine_or_absence
+        )
+        reason = "it needs no pull of the base" if with_docker else str(cannot)
+    return _announced(embedded, job, reason)
+
+
+def _docker(job: Job, workspace: Workspace, network: str | None, reason: str) -> Builder:
+    from vllm_images.builders.docker import DockerBuilder
+
+    return _announced(DockerBuilder(job, workspace.require_engine(), network), job, reason)
+
+
+def _announced(builder: Builder, job: Job, reason: str) -> Builder:
+    what = f"building {job.plan.name} for {job.plan.platform} with the {builder.name} builder"
+    job.reporter.say(f"{what}: {reason}" if reason else what)
+    return builder

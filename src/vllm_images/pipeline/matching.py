@@ -1,5 +1,6 @@
 """Find the image of exactly one recipe, in the engine or the registry. A stale one never passes."""
 
+from vllm_images.containers.building import with_health_check
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure
 from vllm_images.oci.image import Image
@@ -14,7 +15,9 @@ def image_to_run(workspace: Workspace, plan: Plan, named: str | None) -> tuple[s
     """Return the image to start: the local copy if it is the recipe's, else the published one."""
     engine, reporter = workspace.require_engine(), workspace.reporter
     if named:
-        image = engine.find(named) or engine.pull(Reference.parse(named), None, reporter)
+        if not (image := engine.find(named)):
+            workspace.require_published(named)
+            image = engine.pull(Reference.parse(named), None, reporter)
         if not _is_of_recipe(workspace, plan, image):
             reporter.say(f"warning: {named} was built from another plan than {plan.name} is now")
         return named, image
@@ -52,8 +55,8 @@ def pull_published(
         reporter.say(f"warning: {stale}")
     # By digest, so that a tag which moves meanwhile cannot bring another image.
     pulled = engine.pull(Reference.parse(tags[0]).pinned(remote.digest), remote.platform, reporter)
-    pulled.tag(tags)
-    return tags[0], pulled
+    with_health_check(pulled, remote).tag(tags)
+    return tags[0], engine.find(tags[0]) or pulled
 
 
 def _is_of_recipe(workspace: Workspace, plan: Plan, image: Image | LocalImage) -> bool:

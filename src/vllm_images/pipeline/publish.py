@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vllm_images.oci.archive import archive_chunks, write_archive
+from vllm_images.builders.protocol import Base
+from vllm_images.errors import Failure
+from vllm_images.oci.archive import write_archive
 from vllm_images.oci.image import Image
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.registry import Repository
+from vllm_images.plan.image_config import BASE_DIGEST_LABEL
 from vllm_images.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -18,6 +21,10 @@ if TYPE_CHECKING:
 
 _NO_PLACE = (
     "Without one, give the image a place to go: PUSH=1 (--push), or OUTPUT=image.tar (--output)."
+)
+_MAY_MOVE_BACK = (
+    "is on another base than the engine's copy, which may be the older one. Pull the base again; "
+    "or if you made it, give it a name with no registry, such as my-base:1"
 )
 
 
@@ -32,16 +39,20 @@ class Destination:
     def is_engine(self) -> bool:
         return not (self.pushes or self.output)
 
-    def require_reachable(self) -> None:
+    def require_fit_for(self, base: Base) -> None:
+        """Fail before the build if the image has nowhere to go, or could move a tag back."""
         if self.is_engine:
             self.workspace.require_engine(_NO_PLACE)
+        if self.pushes and base.may_be_stale:
+            tagged = self._repository(self.tags[-1]).find_image(None)
+            if tagged and tagged.labels.get(BASE_DIGEST_LABEL) != base.digest:
+                raise Failure(f"{self.tags[-1]} {_MAY_MOVE_BACK}")
 
     def published(self, platform: str) -> str | None:
         """Return the digest that the first tag has in its registry, if it is there."""
-        reporter = self.workspace.reporter
-        image = Repository(Reference.parse(self.tags[0]), reporter, push=True).find_image(platform)
+        image = self._repository(self.tags[0]).find_image(platform)
         if image:
-            reporter.say(f"{self.tags[0]} is published already; nothing to upload")
+            self.workspace.reporter.say(f"{self.tags[0]} is published already; nothing to upload")
         return image.digest if image else None
 
     def deliver(self, image: Image | LocalImage, upload: bool) -> str:
@@ -54,10 +65,16 @@ class Destination:
             image.tag(self.tags)
             return image.engine.push(first, reporter) if upload else image.id
         if self.is_engine:
-            self.workspace.require_engine().load(archive_chunks(image, self.tags, reporter))
+            from vllm_images.containers.building import with_health_check
+
+            loaded = self.workspace.require_engine().load(image, reporter)
+            with_health_check(loaded, image).tag(self.tags)
         if upload:
             push(image, first, reporter)
         return image.digest
+
+    def _repository(self, tag: str) -> Repository:
+        return Repository(Reference.parse(tag), self.workspace.reporter, push=True)
 
 
 def move_tag(workspace: Workspace, source: str, tag: str) -> None:
