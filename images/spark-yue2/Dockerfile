@@ -37,6 +37,7 @@ LABEL \
     org.opencontainers.image.base.name="docker.io/vllm/vllm-openai:v0.19.0-aarch64-cu130" \
     vllm-images.target="spark-yue2" \
     vllm-images.command="[\"yue2\", \"generate\", \"--backend\", \"vllm\"]" \
+    vllm-images.recipe="26c74d96dbce840c5fd0eee2caa56ebab15e5f9fa74602194b943c20ff263331" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"
 HEALTHCHECK NONE

@@ -12,7 +12,7 @@ __all__ = [
     "Unreachable",
     "open_project",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,10 +1,13 @@
 """Images that the first release published, and projects with its kind of template."""
 
 import json
+import os
 
 import pytest
 
-from tests.support.project import NO_ENGINE, ProjectFolder
+from tests.fixtures.bases import package
+from tests.fixtures.registry import publish
+from tests.support.project import NO_ENGINE, REPO, ProjectFolder, run
 from tests.upgrade.test_interface import shape
 
 SERVE = {
@@ -12,6 +15,7 @@ SERVE = {
     "args": {"tensor-parallel-size": 2, "enable-prefix-caching": True},
     "speculative": {"method": "ngram", "num_speculative_tokens": 3},
 }
+NOTE = "another release of vllm-images built this image from the same recipe and base"
 EXTENDING = """\
 {% extends "Dockerfile.j2" %}
 {% block before_patches %}
@@ -57,6 +61,72 @@ def test_inspect_check_and_verify_read_its_image(release, published):
     now = published.json(*verify, code=1)  # a stand-in's vLLM has no parser
     assert shape(json.loads(release.cli(published, *verify, "--json", code=1).stdout)) <= shape(now)
     assert [each["ok"] for each in now["checks"]] == [True, True, False]
+
+
+@pytest.mark.parametrize("locked", [True, False])
+def test_pull_and_run_take_its_image_with_a_note_until_the_recipe_changes(
+    docker, builder, release, project, registry, published_base, tmp_path, locked
+):
+    write_project(project, published_base, registry)
+    if locked:
+        release.cli(project, "lock")
+    tags = release.cli(project, "build", "t", "--builder", builder, "--push").stdout.split()
+    docker("rmi", *tags, code=None)
+    assert NOTE in project.cli("pull", "t").stderr
+    assert docker.settings(tags[1]) and docker.tags(tags[1].rpartition(":")[0]) == ["t"]
+    started = project.cli("run", "t", "--model-cache", tmp_path)
+    assert NOTE in started.stderr and json.loads(started.stdout)["argv"] == project.plan().command
+    project.edit("fix", "'old'", "'newer'")  # which no label shows
+    for command in (["pull", "t"], ["run", "t", "--model-cache", tmp_path]):
+        assert NOTE not in project.cli(*command, code=1).stderr
+
+
+def test_its_image_is_found_after_the_moving_tag_has_gone_on(
+    docker, release, project, registry, standins
+):
+    publish(
+        standins.base(package(standins.system.site)), base := f"{registry}/{project.name}/base:1"
+    )
+    write_project(project, base, registry)
+    release.cli(project, "lock")
+    push = ["build", "t", "--builder", "embedded", "--push"]
+    wanted = release.cli(project, *push).stdout.split()[0]
+    write_project(project, base, registry, env={"LATER": "1"})
+    release.cli(project, *push)
+    write_project(project, base, registry)
+    assert project.cli("pull", "t").stdout.strip() == wanted
+    publish(standins.base(package(standins.system.site) | {"/moved": ""}), base)
+    project.cli("lock", "--update")
+    assert "is not published" in project.cli("pull", "t", code=1).stderr
+
+
+def test_its_image_with_own_steps_counts_only_while_those_are_the_same(
+    engine, release, project, registry, published_base
+):
+    write_project(project, published_base, registry, template="own.j2")
+    project.write("templates/own.j2", EXTENDING)
+    on_docker = {
+        "DOCKER_HOST": os.environ.get("TEST_ENGINE_DOCKER", os.environ.get("DOCKER_HOST", ""))
+    }
+    release.cli(project, "build", "t", "--push", env=on_docker)
+    assert NOTE in project.cli("pull", "t").stderr
+    assert NOTE in project.cli("verify", "t", code=1).stderr
+    project.write("templates/own.j2", EXTENDING.replace("/own", "/other"))
+    assert "another plan" in project.cli("pull", "t", code=1).stderr
+
+
+def test_a_later_release_will_take_todays_image(
+    docker, project, registry, published_base, tmp_path
+):
+    write_project(project, published_base, registry)
+    project.cli("lock")
+    today = project.build("--builder", "embedded", "--push", "--no-move")["tags"][0]
+    run("cp", "-r", REPO / "src", REPO / "templates", REPO / "recipes", tmp_path)
+    for name in ("src/vllm_images/runtime/__init__.py", "templates/Dockerfile.j2"):
+        (tmp_path / name).write_text(f"# later\n{(tmp_path / name).read_text()}")
+    done = project.cli("pull", "t", env={"PYTHONPATH": str(tmp_path / "src")})
+    assert done.stdout.strip() == today and NOTE in done.stderr
+    assert NOTE not in project.cli("pull", "t").stderr
 
 
 def test_the_launcher_keeps_every_option(docker, published):

@@ -7,7 +7,7 @@ from vllm_images.catalog import text
 from vllm_images.catalog.project import ProjectFiles
 from vllm_images.errors import Where
 
-BUILTIN_TEMPLATES = "builtin/"
+BUILTIN_TEMPLATE = "builtin/Dockerfile.j2"
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Toolchain:
 
 def load_toolchain(project: ProjectFiles) -> Toolchain:
     templates = {}
-    places = [(BUILTIN_TEMPLATES, project.builtin), ("", project.builtin), ("", project.root)]
+    places = [("builtin/", project.builtin), ("", project.builtin), ("", project.root)]
     for prefix, root in places:
         for path in (root / "templates").rglob("*"):
             if path.suffix in (".j2", ".jinja") and path.is_file():

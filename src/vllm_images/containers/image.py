@@ -74,10 +74,11 @@ class LocalImage:
                 reporter.transfer("reading the local image", min(done, total), total)
                 yield chunk
 
-    def read_file(self, path: str) -> bytes | None:
+    def read_files(self, path: str) -> dict[str, bytes]:
+        """Return a file, or the files in a folder, by name."""
         with container.created(self) as created, suppress(docker.errors.NotFound):
             chunks, _ = self.engine.api.get_archive(created, path)
             with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as tar:
-                file = tar.extractfile(tar.getmembers()[0])
-                return file.read() if file else None
-        return None
+                files = ((each, tar.extractfile(each)) for each in tar if each.isfile())
+                return {each.name.rpartition("/")[2]: file.read() for each, file in files if file}
+        return {}

@@ -62,6 +62,21 @@ class Repository:
         except NotFound:
             return None
 
+    def tags(self) -> list[str]:
+        found: list[str] = []
+        page: str | None = f"{self.path}/tags/list?n=1000"
+        while page:
+            answer = retrying(
+                functools.partial(self.http.send, "GET", page, self.scopes), self.reporter
+            )
+            try:
+                listed = (answer.json()["tags"] or []) if answer.ok else []
+            except (ValueError, LookupError, TypeError):
+                raise Unreachable(f"{self.http.registry} sent no list of tags") from None
+            page = answer.links.get("next", {}).get("url") if set(listed) - set(found) else None
+            found += listed
+        return found
+
     def chunks(self, blob: Blob) -> Iterator[bytes]:
         """After a break in mid-stream, carry on from the same byte."""
         done = attempt = 0

@@ -1,5 +1,6 @@
 """Render a Dockerfile from Jinja templates, with users' text kept as text."""
 
+import difflib
 import json
 import re
 import traceback
@@ -20,6 +21,22 @@ def instructions(dockerfile: str) -> list[str]:
     """Return the steps, each on one line."""
     lines = [line for line in map(str.strip, dockerfile.split("\n")) if line[:1] not in ("", "#")]
     return "\n".join(lines).replace("\\\n", "").split("\n")
+
+
+def added_steps(own: list[str], usual: list[str]) -> list[str]:
+    """Return how a template's steps differ from the built-in ones, and where they do."""
+    apply, confirm = [at for at, step in enumerate(usual) if step.startswith("RUN")][-2:]
+    added = []
+    for change, at, end, *own_span in difflib.SequenceMatcher(
+        None, usual, own, False
+    ).get_opcodes():
+        if change != "equal":
+            place = (
+                "before patches" if at <= apply else "after patches" if at <= confirm else "last"
+            )
+            added += [f"{place}: without {step}" for step in usual[at:end]]
+            added += [f"{place}: {step}" for step in own[slice(*own_span)]]
+    return added
 
 
 class Renderer:

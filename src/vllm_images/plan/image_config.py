@@ -9,6 +9,7 @@ from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.locating.interpreter import DEFAULT_PATH, SEARCH_VARIABLES
 
 PLAN_LABEL = "vllm-images.plan"
+RECIPE_LABEL = "vllm-images.recipe"
 TARGET_LABEL = "vllm-images.target"
 COMMAND_LABEL = "vllm-images.command"
 BASE_NAME_LABEL = "org.opencontainers.image.base.name"

@@ -31,6 +31,8 @@ class Plan:
     config: ImageConfig
     files: dict[str, ContextFile]  # the build context, which is also images/NAME
     hash: str  # of the files, as they are with no pin
+    recipe_hash: str  # of what the recipe puts into them, whichever release builds it
+    template_values: dict[str, object]  # with no pin, and no recipe's hash among the labels
     needs_docker: list[str]  # what only a container can do
 
     @property

@@ -1,19 +1,21 @@
 """Work out a Plan's files and hash."""
 
-import hashlib
+import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 
 from vllm_images.catalog.lock import Pins
 from vllm_images.catalog.patches import LoadedPatch
 from vllm_images.catalog.recipes import Catalog, Recipe
-from vllm_images.catalog.toolchain import BUILTIN_TEMPLATES, Toolchain
-from vllm_images.plan import image_config, model
-from vllm_images.plan.dockerfile import Renderer, instructions
+from vllm_images.catalog.toolchain import BUILTIN_TEMPLATE, Toolchain
+from vllm_images.plan import identity, image_config, model
+from vllm_images.plan.dockerfile import Renderer, added_steps, instructions
+from vllm_images.plan.image_config import RECIPE_LABEL, ImageConfig
 from vllm_images.plan.model import ContextFile, Plan
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
 from vllm_images.runtime.patching.judge import patch_digest
+from vllm_images.runtime.patching.model import Patch
 from vllm_images.runtime.patching.plugins import module_name
 from vllm_images.runtime.programs import program
 
@@ -35,53 +37,32 @@ class Planner:
         self.runtime |= _copied({"patch": program("patch", "python3")}, 0o755, "runtime/")
 
     def plan(self, recipe: Recipe, base: str | None = None, platform: str | None = None) -> Plan:
-        patches, wheels = self.catalog.patches(recipe), self.catalog.wheels(recipe)
-        values, specs = recipe.values, [patch.spec for patch in patches]
-        stated = (values.base, values.platform)
-        base, platform = base or values.base, platform or values.platform
-        pin = self.pins.get((base, platform))
-        names = sorted(values.env, key=lambda name: (name not in SEARCH_VARIABLES, name))
-        env, server = {name: values.env[name] for name in names}, recipe.server
-        config = image_config.ImageConfig(
-            env, _labels(recipe, base), server.port if server else None
+        patches, values, server = self.catalog.patches(recipe), recipe.values, recipe.server
+        specs, base, platform = (
+            [each.spec for each in patches],
+            base or values.base,
+            platform or values.platform,
         )
-        image = {
-            "format": FORMAT,
-            "target": recipe.name,
-            "base": base,
-            "platform": platform,
-            # So that an image built with --base differs from one of a recipe that had that base.
-            **({"overrides": stated} if (base, platform) != stated else {}),
-            "patches": [{"name": spec["name"], "digest": patch_digest(spec)} for spec in specs],
-            "plugins": [module_name(spec["name"]) for spec in specs if "plugin" in spec],
-            "env": env,
-            "source": values.serve.source,
-            "model": server and server.model,
-            "flags": server.flags if server else {},
-            "command": recipe.process.argv,
-        }
-        context = {
-            "target": recipe.name,
-            "base": model.from_image(base, None),
-            "base_digest": "",
-            "home": IMAGE_DIR,
-            "patch_command": ["python3", "-ISB", f"{IMAGE_DIR}/patch"],
-            "install": values.install.packages if values.install else [],
-            "patches": specs,
-            "patch_names": [spec["name"] for spec in specs],
-            **config.template_values(),
-        }
-        dockerfile, has_own_steps = self._dockerfile(recipe, context)
-        files = self.runtime | _patch_files(patches) | _install_files(recipe, wheels)
-        files |= _copied({"image.json": _json(image)})
-        files["Dockerfile"] = ContextFile(dockerfile.encode(), None)
-        plan_hash = _hash(files)
-        if pin:
-            context |= {"base": model.from_image(base, pin), "base_digest": pin.digest}
-            files["Dockerfile"] = ContextFile(self._dockerfile(recipe, context)[0].encode(), None)
+        names = sorted(values.env, key=lambda name: (name not in SEARCH_VARIABLES, name))
+        env = {name: values.env[name] for name in names}
+        config = ImageConfig(env, _labels(recipe, base), server.port if server else None)
+        files = _patch_files(patches) | _install_files(recipe, self.catalog.wheels(recipe))
+        files |= _copied({"image.json": _json(_description(recipe, base, platform, specs, env))})
+
+        plain = _template_values(recipe, base, specs) | config.template_values()
+        own_steps = self._own_steps(recipe, plain)
+        recipe_hash = identity.recipe_hash(files, values.description, own_steps)
+        config = dataclasses.replace(config, labels=config.labels | {RECIPE_LABEL: recipe_hash})
+        labelled = plain | config.template_values()
+        files |= self.runtime | self._dockerfile(recipe, labelled)
+        plan_hash = identity.plan_hash(files)
+        if pin := self.pins.get((base, platform)):
+            pinned = {"base": model.from_image(base, pin), "base_digest": pin.digest}
+            files |= self._dockerfile(recipe, labelled | pinned)
+
         needs_docker = [f"the script patch {spec['name']}" for spec in specs if "script" in spec]
         needs_docker += ["`install`"] if values.install else []
-        needs_docker += [f"the steps of templates/{values.template}"] if has_own_steps else []
+        needs_docker += [f"the steps of templates/{values.template}"] if own_steps else []
         return Plan(
             recipe=recipe,
             base=base,
@@ -92,24 +73,63 @@ class Planner:
             config=config,
             files=dict(sorted(files.items())),
             hash=plan_hash,
+            recipe_hash=recipe_hash,
+            template_values=plain,
             needs_docker=needs_docker,
         )
 
-    def _dockerfile(self, recipe: Recipe, context: dict[str, object]) -> tuple[str, bool]:
-        """Return the text, and whether it does anything that the built-in template does not."""
+    def _dockerfile(self, recipe: Recipe, values: dict[str, object]) -> dict[str, ContextFile]:
+        where = recipe.origin.find("template").where
+        text = self.renderer.render(recipe.values.template, values, where)
+        return {"Dockerfile": ContextFile(text.encode(), None)}
+
+    def _own_steps(self, recipe: Recipe, values: dict[str, object]) -> list[str]:
         name, where = recipe.values.template, recipe.origin.find("template").where
-        standard = f"{BUILTIN_TEMPLATES}Dockerfile.j2"
-        rendered = self.renderer.render(name, context, where)
-        if self.toolchain.templates[name] == self.toolchain.templates[standard]:
-            return rendered, False
+        if self.toolchain.templates.get(name) == self.toolchain.templates[BUILTIN_TEMPLATE]:
+            return []
         own, usual = (
-            instructions(rendered),
-            instructions(self.renderer.render(standard, context, where)),
+            instructions(self.renderer.render(each, values, where))
+            for each in (name, BUILTIN_TEMPLATE)
         )
         for step in usual:
             if step.startswith(("FROM", "RUN", "ENTRYPOINT")) and step not in own:
                 raise where.error(f"templates/{name} must keep this built-in step: {step}")
-        return rendered, own != usual
+        return added_steps(own, usual)
+
+
+def _description(
+    recipe: Recipe, base: str, platform: str, specs: Sequence[Patch], env: dict[str, str]
+) -> dict[str, object]:
+    """Return image.json. It is in the recipe's hash, so leave out a new key that is unused."""
+    stated, server = (recipe.values.base, recipe.values.platform), recipe.server
+    return {
+        "format": FORMAT,
+        "target": recipe.name,
+        "base": base,
+        "platform": platform,
+        # So that an image built with --base differs from one of a recipe that had that base.
+        **({"overrides": stated} if (base, platform) != stated else {}),
+        "patches": [{"name": spec["name"], "digest": patch_digest(spec)} for spec in specs],
+        "plugins": [module_name(spec["name"]) for spec in specs if "plugin" in spec],
+        "env": env,
+        "source": recipe.values.serve.source,
+        "model": server and server.model,
+        "flags": server.flags if server else {},
+        "command": recipe.process.argv,
+    }
+
+
+def _template_values(recipe: Recipe, base: str, specs: Sequence[Patch]) -> dict[str, object]:
+    return {
+        "target": recipe.name,
+        "base": model.from_image(base, None),
+        "base_digest": "",
+        "home": IMAGE_DIR,
+        "patch_command": ["python3", "-ISB", f"{IMAGE_DIR}/patch"],
+        "install": recipe.values.install.packages if recipe.values.install else [],
+        "patches": specs,
+        "patch_names": [spec["name"] for spec in specs],
+    }
 
 
 def _labels(recipe: Recipe, base: str) -> dict[str, str]:
@@ -156,10 +176,3 @@ def _copied(
 
 def _json(value: object) -> bytes:
     return json.dumps(value, indent=2).encode() + b"\n"
-
-
-def _hash(files: Mapping[str, ContextFile]) -> str:
-    digest = hashlib.sha256()
-    for name, file in sorted(files.items()):
-        digest.update(f"{name!a} {file.mode:o} {len(file.content)}\n".encode() + file.content)
-    return digest.hexdigest()

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from posixpath import join
+from posixpath import basename, join
 from typing import TYPE_CHECKING, Any
 
 from vllm_images.cache import Cache
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage
 
 INDEX_FORMAT = 1
+_NONE: frozenset[str] = frozenset()  # of the packages whose files a listing keeps
 # What the locator reads. Any other file is fetched on demand, so this affects only speed.
 _LOCATING = re.compile(
     r"(\.pth|/pyvenv\.cfg|/entry_points\.txt|/bin/vllm|/etc/passwd|/python3[\d.t]+/site\.py"
@@ -120,17 +121,26 @@ def covers(index: Mapping[str, Any], packages: Iterable[str], env: Mapping[str, 
     return index.get("format") == INDEX_FORMAT and same_search and set(packages) <= set(known)
 
 
+def top_files(
+    image: Image | LocalImage, path: str, cache: Cache, reporter: Reporter
+) -> dict[str, bytes]:
+    """Read a file, or a folder's files, from the topmost layer that has it, and from no other."""
+    if not isinstance(image, Image):
+        return image.read_files(path)
+    for listing in reversed(layer_listings(image, cache, reporter)):
+        if listing.entry(path, _NONE):
+            paths = [path, *(join(path, name) for name in listing.names(path, _NONE))]
+            entries = {basename(each): listing.entry(each, _NONE) for each in paths}
+            files = {name: each for name, each in entries.items() if each and each.kind == "file"}
+            return {name: listing.content(each.number, _NONE) for name, each in files.items()}
+    return {}
+
+
 def image_record(
     label: str, image: Image | LocalImage, cache: Cache, reporter: Reporter
 ) -> Record | None:
-    """Read the record from the topmost layer that has one, which spares the base's layers."""
-    if not isinstance(image, Image):
-        return _parse_record(image.read_file(RECORD_PATH), label)
-    for listing in reversed(layer_listings(image, cache, reporter)):
-        if entry := listing.entry(RECORD_PATH, frozenset()):
-            content = listing.content(entry.number, frozenset()) if entry.kind == "file" else None
-            return _parse_record(content, label)
-    return None
+    files = top_files(image, RECORD_PATH, cache, reporter)
+    return _parse_record(files.get(basename(RECORD_PATH)), label)
 
 
 def _parse_record(content: bytes | None, label: str) -> Record | None:

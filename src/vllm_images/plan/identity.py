@@ -1,0 +1,62 @@
+"""Work out the two hashes of an image: its recipe's, and its whole plan's.
+
+The plan's hash also covers this release's runtime and template, and gives the immutable tag.
+The recipe's hash must come out the same in every later release, or published images are orphaned.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from vllm_images.catalog.toolchain import BUILTIN_TEMPLATE, Toolchain
+from vllm_images.errors import BadInput
+from vllm_images.plan.dockerfile import Renderer
+from vllm_images.plan.model import ContextFile, Plan
+
+
+def plan_hash(files: Mapping[str, ContextFile]) -> str:
+    digest = hashlib.sha256()
+    for name, file in sorted(files.items()):
+        digest.update(f"{name!a} {file.mode:o} {len(file.content)}\n".encode() + file.content)
+    return digest.hexdigest()
+
+
+def recipe_hash(
+    files: Mapping[str, ContextFile], description: str, own_steps: Sequence[str]
+) -> str:
+    """Hash the files that come from the recipe, with what it adds to the Dockerfile."""
+    added = ContextFile(json.dumps([description, own_steps]).encode(), None)
+    return plan_hash({**files, "Dockerfile": added})
+
+
+def first_release_hash(
+    plan: Plan, toolchain: Toolchain, modules: Mapping[str, bytes], program: bytes
+) -> str | None:
+    """Return the plan's hash as release 0.1.0 made it, whose images hold no recipe's hash.
+
+    That release's template is kept here. Its runtime `modules` and its `patch` program come from
+    the image in question.
+    """
+    path, today = (
+        Path(__file__).with_name("first_release.j2"),
+        toolchain.templates[BUILTIN_TEMPLATE],
+    )
+    then = (path.read_text(encoding="utf-8"), path)
+    renderer = Renderer(
+        {name: then if each == today else each for name, each in toolchain.templates.items()}
+    )
+    try:
+        dockerfile = renderer.render(
+            plan.recipe.values.template, plan.template_values, plan.recipe.origin.where
+        )
+    except BadInput:  # the project's template is newer than that release
+        return None
+    files = {name: file for name, file in plan.files.items() if not name.startswith("runtime/")}
+    files |= {
+        f"runtime/vllm_images_runtime/{name}": ContextFile(text, None)
+        for name, text in modules.items()
+    }
+    as_copied = b"#!python3 -ISB\n" + program.partition(b"\n")[2]
+    files["runtime/patch"] = ContextFile(as_copied, None, 0o755)
+    return plan_hash(files | {"Dockerfile": ContextFile(dockerfile.encode(), None)})

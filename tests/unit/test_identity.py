@@ -1,0 +1,48 @@
+"""The recipe's hash follows the recipe, and nothing else."""
+
+import pytest
+
+SERVE = {"model": "org/model", "args": {"max-model-len": 4096}}
+OWN = '{%% extends "Dockerfile.j2" %%}{%% block %s %%}\n%s\n{%% endblock %%}'
+
+
+@pytest.fixture
+def hash_of(project):
+    project.edit("fix", "a", "b")
+
+    def find(block="final", step="RUN true", **changed):
+        project.write("templates/own.j2", OWN % (block, step))
+        usual = {"platform": "linux/amd64", "patches": "fix", "serve": SERVE, "template": "own.j2"}
+        project.recipe(**usual | {"install": ["x==1"], "env": {"A": "1"}} | changed)
+        return project.plan().recipe_hash
+
+    return find
+
+
+def test_it_is_the_same_in_every_release(hash_of):
+    """Published images carry this value. If it changes, `pull` and `run` refuse them all."""
+    assert hash_of() == "43e956b08b6e46d246e9246ed5dae2b3d01bce50cc23bc40e1a8f27e8073d767"
+
+
+def test_all_that_reaches_the_image_changes_it(hash_of):
+    found = [
+        hash_of(),
+        hash_of(block="before_patches"),
+        hash_of(block="after_patches"),
+        hash_of(step="RUN false"),
+        hash_of(step="USER 0:0"),  # which the built-in template has too, further up
+        hash_of(template=None),
+        hash_of(description="Another."),
+        hash_of(install=["x==2"]),
+        hash_of(env={"A": "2"}),
+        hash_of(patches=None),
+        hash_of(base="oci:other"),
+        hash_of(platform="linux/arm64"),
+        hash_of(serve=SERVE | {"source": "/env.sh"}),
+    ]
+    assert len(set(found)) == len(found)
+
+
+def test_comments_and_host_settings_do_not(hash_of):
+    assert hash_of(step="# only a comment") == hash_of(template=None)
+    assert hash_of(run={"shm_size": "1g"}, ci="other") == hash_of()
