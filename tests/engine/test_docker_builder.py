@@ -86,7 +86,9 @@ def test_a_foreign_platform_with_no_emulation(docker, project, standins):
     assert f"embedded builder: the engine cannot run {FOREIGN}" in project.cli("build", "t").stderr
 
 
-def test_r6_a_platform_that_the_base_lacks(docker, builder, project, published_base, small_base):
+def test_a_platform_that_the_base_lacks_is_refused(
+    docker, builder, project, published_base, small_base
+):
     for base in (published_base, docker.load(small_base)):
         project.recipe(base=base, platform=FOREIGN)
         log = project.cli("build", "t", "--builder", builder, code=2).stderr
@@ -104,9 +106,7 @@ def test_a_changed_flag_repeats_no_patch_step(docker, project, small_base):
     assert "applied 1 of 1" not in log and "patch fix: needed, and applied" in log
 
 
-def test_s10_a_dropped_flag_fails_before_the_build_unless_waived(
-    docker, builder, project, day_zero
-):
+def test_a_dropped_flag_fails_before_the_build_unless_waived(docker, builder, project, day_zero):
     project.recipe(base=day_zero, serve={"model": "m", "args": {"disable-log-requests": True}})
     log = project.cli("build", "t", "--builder", builder, code=1).stderr
     assert "did you mean --enable-log-requests?" in log and "Step 1" not in log

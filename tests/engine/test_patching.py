@@ -22,9 +22,7 @@ def fix(project):
     return lambda base, **more: project.recipe(base=base, **({"patches": ["fix"]} | more))
 
 
-def test_p1_both_patches_are_reported_and_no_image_is_left(
-    docker, builder, project, fix, small_base
-):
+def test_both_patches_are_reported_and_no_image_is_left(docker, builder, project, fix, small_base):
     project.edit("stale", "VALUE = 'older'", "VALUE = 2")
     fix(small_base, patches=["stale", "fix"])
     log = project.cli("build", "t", "--builder", builder, code=1).stderr
@@ -32,7 +30,7 @@ def test_p1_both_patches_are_reported_and_no_image_is_left(
     assert docker.tags(project.name) == []
 
 
-def test_p5_the_copy_that_the_vllm_command_imports_is_patched(docker, project, fix, standins):
+def test_the_copy_that_the_vllm_command_imports_is_patched(docker, project, fix, standins):
     system = standins.system
     own = f"/opt/venv/lib/{system.version}/site-packages"
     venv = {
@@ -49,7 +47,7 @@ def test_p5_the_copy_that_the_vllm_command_imports_is_patched(docker, project, f
 
 
 @pytest.mark.parametrize("style", ["pth", "finder"])
-def test_p6_an_editable_install_is_found_from_its_checkouts_parent(
+def test_an_editable_install_is_found_from_its_checkouts_parent(
     docker, project, fix, standins, style
 ):
     site = standins.system.site
@@ -63,7 +61,7 @@ def test_p6_an_editable_install_is_found_from_its_checkouts_parent(
     assert docker.run(image, "python3", "-I", "-c", VALUE).stdout == "new\n"
 
 
-def test_p7_p8_p12_nothing_is_imported_no_bytecode_survives_and_the_user_is_kept(
+def test_nothing_is_imported_no_bytecode_survives_and_the_user_is_kept(
     docker, project, fix, standins, tmp_path
 ):
     site = f"/home/app/.local/lib/{standins.system.version}/site-packages"

@@ -92,7 +92,9 @@ def test_pull_never_passes_off_a_stale_image(docker, project, registry, publishe
     assert "no registry" in project.cli("pull", "t", code=2).stderr
 
 
-def test_r7_a_locked_tag_is_moved_then_deleted(project, registry, standins, tmp_path):
+def test_a_lock_and_its_mirror_outlast_a_moved_or_deleted_tag(
+    project, registry, standins, tmp_path
+):
     base = f"{registry}/{project.name}/base:nightly"
     first, second = (
         standins.base(package(standins.system.site, f"VALUE = '{v}'\n")) for v in ("old", "other")
@@ -129,7 +131,7 @@ def test_r7_a_locked_tag_is_moved_then_deleted(project, registry, standins, tmp_
     assert json.loads(build(mirrored, "docker").stdout)["images"][0]["base_digest"] == locked
 
 
-def test_r6_a_multi_platform_base_and_an_arm64_build_with_no_engine(project, registry, standins):
+def test_arm64_builds_from_a_multi_platform_base_with_no_engine(project, registry, standins):
     names = {each: f"{registry}/{project.name}/base:{each}" for each in ("amd64", "arm64")}
     digests = {
         each: publish(standins.release("0.30.0", on=f"linux/{each}"), names[each]) for each in names

@@ -37,7 +37,9 @@ def start(docker, project, how, arguments, env):
 
 
 @pytest.mark.parametrize("how", ["run", "docker", "compose"])
-def test_s1_s5_s8_r5_hold_in_every_format(docker, built, tmp_path, how):
+def test_every_format_keeps_text_passes_secrets_and_gives_shared_memory(
+    docker, built, tmp_path, how
+):
     arguments = ["--model-cache", tmp_path / "my $cache", "-e", "VLLM_PORT=tcp://x:1", "--", *GIVEN]
     done = start(docker, built, how, arguments, {"HF_TOKEN": "s3cret", "X": "expanded"})
     got = json.loads(done.stdout)
@@ -64,13 +66,13 @@ def test_compose_accepts_the_shipped_targets(docker, docker_compose_file, target
     assert "ipc: host" in resolved.stdout
 
 
-def test_s2_a_shell(docker, built):
+def test_a_shell_runs_as_pid_1(docker, built):
     assert (
         docker.run(built.image, "bash", options=["--interactive"], stdin="echo $$").stdout == "1\n"
     )
 
 
-def test_s8_the_launcher_warns_of_a_small_shm(docker, built):
+def test_the_launcher_warns_of_a_small_shm(docker, built):
     assert "/dev/shm has 64 MB" in docker.run(built.image).stderr
     assert "/dev/shm" not in docker.run(built.image, "-tp", "1").stderr
 
@@ -83,12 +85,12 @@ def test_s8_the_launcher_warns_of_a_small_shm(docker, built):
         ["--read-only", "--user", "1002700000:0", "--tmpfs", "/tmp"],
     ],
 )
-def test_s6_a_strange_user_or_a_read_only_root(docker, built, options):
+def test_it_starts_as_a_strange_user_or_on_a_read_only_root(docker, built, options):
     assert docker.started(built.image, options=options)["user"]
     docker.run(built.image, "bash", "-c", "echo > ~/.cache-probe", options=options)
 
 
-def test_s7_the_server_is_pid_1_gets_sigterm_and_health_follows_its_port(docker, built):
+def test_the_server_is_pid_1_gets_sigterm_and_health_follows_its_port(docker, built):
     with docker.listening(
         built.image, "--port", "9123", options=["--read-only", "--health-interval", "200ms"]
     ) as container:

@@ -28,7 +28,7 @@ def script(project, name, text, codes=CODES, **more):
     )
 
 
-def test_p4_a_script_runs_unmodified_once_and_its_change_is_recorded(docker, project, small_base):
+def test_a_script_runs_unmodified_once_and_its_change_is_recorded(docker, project, small_base):
     script(project, "first", SCRIPT)
     script(project, "again", SCRIPT)
     project.edit("after", "'new'", "'new' + '!'")
@@ -40,9 +40,7 @@ def test_p4_a_script_runs_unmodified_once_and_its_change_is_recorded(docker, pro
     assert "-VALUE = 'old'\n+VALUE = 'new'\n" in project.cli("inspect", built["tags"][0]).stdout
 
 
-def test_p1_p2_p3_every_failing_script_is_reported_and_no_image_is_left(
-    docker, project, small_base
-):
+def test_every_failing_script_is_reported_and_no_image_is_left(docker, project, small_base):
     usual = {"present": 0, "needed": 1}
     script(project, "idle", "import sys; sys.exit('--check' in sys.argv)", usual)
     script(project, "crash", "import missing_module", usual)

@@ -88,7 +88,7 @@ def test_settings_that_only_look_odd_pass(project):
     )
 
 
-def test_s10_a_dropped_flag_fails_and_passes_once_a_patch_adds_it(project):
+def test_a_dropped_flag_fails_and_passes_once_a_patch_adds_it(project):
     (found,) = problems(project, {"disable-log-requests": True})
     assert found == "error --disable-log-requests no such flag; did you mean --enable-log-requests?"
     anchor = "        current_platform.pre_register_and_update(parser)\n"

@@ -20,7 +20,7 @@ def validate(manifest):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_s5_s8_kubernetes_output_is_valid_and_sets_shm_and_no_service_links(target):
+def test_kubernetes_output_is_valid_and_sets_shm_and_no_service_links(target):
     workload, *others = manifests(target)
     if workload["kind"] == "LeaderWorkerSet":  # a custom resource; its pods have a schema
         pods = [
@@ -53,7 +53,7 @@ def test_the_validator_can_fail():
         validate(deployment)
 
 
-def test_s1_kubernetes_arguments_survive_its_expansion():
+def test_kubernetes_arguments_survive_its_expansion():
     given = [
         "--x-config",
         json.dumps({"a": AWKWARD}, ensure_ascii=False),
@@ -102,7 +102,7 @@ def test_two_sparks_get_a_rank_each_and_the_headless_one_no_http_check():
     assert [each.get("healthcheck") for each in services.values()] == [None, {"disable": True}]
 
 
-def test_r5_secrets_go_by_name_only():
+def test_secrets_go_by_name_only():
     for form in ("docker", "compose", "k8s"):
         text = cli("run", "ascend", "--print", form, env={"HF_TOKEN": "s3cret"}).stdout
         assert "HF_TOKEN" in text and "s3cret" not in text

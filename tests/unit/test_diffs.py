@@ -42,7 +42,7 @@ def of(path):
         f"{MAIL}{of('vllm/a.py')}-- \n2.39.5\n\n",
     ],
 )
-def test_p10_diffs_as_people_bring_them_apply(text):
+def test_diffs_as_people_bring_them_apply(text):
     assert judge(diff(text), TREE).changes == PATCHED
 
 
@@ -60,7 +60,7 @@ def test_p10_diffs_as_people_bring_them_apply(text):
         ("<html>", "fix.diff:1: no diff here"),
     ],
 )
-def test_p10_a_broken_diff_is_an_error_with_its_line(text, message):
+def test_a_broken_diff_is_an_error_with_its_line(text, message):
     with pytest.raises(BadInput, match=message):
         diff(text)
 
@@ -147,7 +147,7 @@ def test_fuzzed_diffs_are_refused_or_judged(noise, at):
         assert bool(verdict.changes) == (verdict.state == "needed")
 
 
-def test_p9_patch_new_from_a_pull_request_drops_tests_and_docs(project):
+def test_patch_new_from_a_pull_request_drops_tests_and_docs(project):
     content = of("docs/x.md") + of("vllm/a.py") + of("tests/kernels/x.cu")
     with serving(lambda request: request.reply(200, content.encode())) as server:
         link = f"http://{server.address}/org/vllm/pull/12"
@@ -159,7 +159,7 @@ def test_p9_patch_new_from_a_pull_request_drops_tests_and_docs(project):
     assert (patch["upstream"], judge(patch, TREE).changes) == (link, PATCHED)
 
 
-def test_p9_patch_new_refuses_a_kernel_and_writes_nothing(project):
+def test_patch_new_refuses_a_kernel_and_writes_nothing(project):
     project.write("pr.diff", (of("vllm/a.py") + of("csrc/k.cu")).encode())
     assert (
         "pr.diff:9: csrc/k.cu is compiled"

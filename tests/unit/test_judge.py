@@ -39,7 +39,7 @@ HALF |= {"files": {"vllm/b.py": "b = 2\n"}, "plugin": {PLUGIN: KINDS["plugin"]["
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_p1_every_patch_is_reported_when_one_drifts(kind):
+def test_every_patch_is_reported_when_one_drifts(kind):
     tree = MemoryTree(FILES | STALE[kind] | {"vllm/c.py": "c = 1\n"})
     verdicts, patched = judge_stack(
         [KINDS[kind], edits(("1", "2"), name="q", file="vllm/c.py")], tree
@@ -49,7 +49,7 @@ def test_p1_every_patch_is_reported_when_one_drifts(kind):
 
 
 @pytest.mark.parametrize("kind", ["edits", "diff"])
-def test_p1_drift_shows_the_nearest_source(kind):
+def test_drift_shows_the_nearest_source(kind):
     detail = judge(KINDS[kind], MemoryTree(STALE[kind])).detail
     assert "-two = 2\n+two = 3" in detail
     assert "+++ vllm/a.py:" in detail
@@ -57,18 +57,18 @@ def test_p1_drift_shows_the_nearest_source(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("change", [STALE, HALF], ids=["one stale", "one there"])
-def test_p2_part_of_a_patch_is_drift(kind, change):
+def test_part_of_a_patch_is_drift(kind, change):
     verdict = judge(KINDS[kind], MemoryTree(FILES | change[kind]))
     assert (verdict.state, verdict.changes) == ("drifted", {})
 
 
 @pytest.mark.parametrize("kind", ["edits", "diff", "files"])
 @pytest.mark.parametrize("text", ["other = 0\n", "# moved\n" + OLD + OLD, None])
-def test_p3_an_anchor_found_never_or_twice_fails(kind, text):
+def test_an_anchor_found_never_or_twice_fails(kind, text):
     assert judge(KINDS[kind], MemoryTree(FILES | {"vllm/a.py": text})).state == "drifted"
 
 
-def test_p3_overlapping_anchors_count_twice():
+def test_overlapping_anchors_count_twice():
     assert "2 times" in judge(edits(("aa", "b")), MemoryTree({"vllm/a.py": "aaa"})).detail
 
 
@@ -80,13 +80,13 @@ def test_p3_overlapping_anchors_count_twice():
         edits(("9 = 0\ntwo = 2", "9 = 0")),
     ],
 )
-def test_p4_a_patch_applies_once(patch):
+def test_a_patch_applies_once(patch):
     first = judge(patch, MemoryTree(FILES))
     second = judge(patch, Overlay(MemoryTree(FILES), first.changes))
     assert (first.state, second.state, second.changes) == ("needed", "present", {})
 
 
-def test_p11_a_fix_in_other_words_is_present_and_can_be_retired():
+def test_a_fix_in_other_words_is_present_and_can_be_retired():
     fixed_when = [{"file": "vllm/a.py", "contains": "one = 5 * 2"}]
     patch = edits(
         ("one = 1\n", "one = 10\n"), fixed_when=fixed_when, upstream="https://x.example/1"

@@ -50,24 +50,24 @@ def speculative(done):
     return json.loads(after(done.argv, "--speculative-config"))
 
 
-def test_s4_the_baked_command(launch, project):
+def test_it_starts_the_baked_command(launch, project):
     done = launch()
     assert done.argv == project.plan().command == json.loads(launch("--print-command").stdout)
     assert "--no-enable-prefix-caching" in done.argv
 
 
 @pytest.mark.parametrize("start", [[], ["serve"], ["vllm", "serve"], ["--model"]])
-def test_s2_another_model(launch, start):
+def test_another_model_takes_the_baked_ones_place(launch, start):
     argv = launch(*start, "other/model").argv
     assert argv[:4] == ["vllm", "serve", "other/model", "--no-enable-prefix-caching"]
 
 
-def test_s2_a_program_runs_as_given(launch):
+def test_a_program_runs_as_given(launch):
     assert launch("bash", "-c", "echo $0; exit 7", code=7).stdout == "bash\n"
     assert launch("vllm", "bench", "--x").argv == ["vllm", "bench", "--x"]
 
 
-def test_s3_overrides_change_one_thing_each(launch):
+def test_overrides_change_one_thing_each(launch):
     done = launch("--max_model_len=4096", "--speculative-config.num_speculative_tokens", "1")
     assert after(done.argv, "--max-model-len") == "4096"
     assert speculative(done) == {"method": "ngram", "num_speculative_tokens": 1}
@@ -113,13 +113,13 @@ def test_a_config_file_beats_the_baked_flags_and_loses_to_explicit_ones(launch, 
     assert speculative(done) == {"method": "mtp", "num_speculative_tokens": 2}
 
 
-def test_s5_a_kubernetes_service_port_is_dropped(launch):
+def test_a_kubernetes_service_port_is_dropped(launch):
     done = launch(env={"VLLM_PORT": "tcp://10.0.0.1:8000"})
     assert "VLLM_PORT" not in done.env and "dropped VLLM_PORT" in done.stderr
     assert launch(env={"VLLM_PORT": "29500"}).env["VLLM_PORT"] == "29500"
 
 
-def test_s9_scripts_are_sourced_first(launch, tmp_path):
+def test_scripts_are_sourced_first(launch, tmp_path):
     write_files(
         tmp_path, {"kit 1/$(x).sh": "echo noise; export A=$#", "kit 2/b.sh": "export B=$A-b"}
     )
@@ -128,7 +128,7 @@ def test_s9_scripts_are_sourced_first(launch, tmp_path):
     assert "does not exist" in launch(serve=SERVE | {"source": "/none.sh"}, code=2).stderr
 
 
-def test_r5_secrets_reach_the_server_and_not_the_log(launch):
+def test_secrets_reach_the_server_and_not_the_log(launch):
     done = launch(
         "--api_key", "s3cret", "--hf-token=s3cret", "--x-config", '{"a": {"password": "s3cret"}}'
     )

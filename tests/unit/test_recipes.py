@@ -15,7 +15,7 @@ def plan_of(project, text):
     return project.plan()
 
 
-def test_r1_env_values_are_the_text_as_typed(project):
+def test_env_values_are_the_text_as_typed(project):
     typed = {"A": "0.10", "B": "off", "C": "0123456", "D": "22:22", "E": "true", "F": "1e3"}
     text = HEAD + "  args: {revision: 1.10, a: off, b: 0123456}\nenv:\n"
     plan = plan_of(project, text + "".join(f"  {k}: {v}\n" for k, v in typed.items()))
@@ -23,7 +23,7 @@ def test_r1_env_values_are_the_text_as_typed(project):
     assert plan.command[3:] == ["--a", "off", "--b", "0123456", "--revision", "1.10"]
 
 
-def test_r1_a_version_is_the_text_as_typed(project):
+def test_a_version_is_the_text_as_typed(project):
     project.write(
         "recipes/patches/p/patch.yaml", "description: x\nrequires: {package: vllm, version: 0.10}"
     )
@@ -116,7 +116,7 @@ CLEAN += "description: café\npatches: [eagle3-inner-model]\n"
         + CLEAN.replace("max-model-len: 8", "<<: *shared"),
     ],
 )
-def test_r3_other_spellings_give_the_same_image(project, saved):
+def test_other_spellings_give_the_same_image(project, saved):
     assert plan_of(project, saved).files == plan_of(project, CLEAN).files
 
 
