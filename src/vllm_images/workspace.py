@@ -119,18 +119,16 @@ class Workspace:
         if name.startswith(LAYOUT_PREFIX):
             return False
         own, reference = Reference.parse(self.settings.name), Reference.parse(name)
-        # A name such as team/images can also be a real one there, so its host may be spelt out.
-        is_on_hub = (
-            DOCKER_HUB in (self.registry, name.partition("/")[0]) and "/" in self.settings.name
-        )
-        return reference.name == own.name and own.registry == DOCKER_HUB and not is_on_hub
+        # With a registry, a name such as team/images is free to mean a real one on Docker Hub.
+        is_free = self.registry and "/" in self.settings.name
+        return reference.name == own.name and own.registry == DOCKER_HUB and not is_free
 
     def require_published(self, name: str) -> None:
         """Fail for the project's local name, so that no registry is ever asked about it."""
         if self.is_local_name(name):
             cause = "" if self.engine else f" ({self.engine_or_absence})"
             shown = name.removeprefix(f"{DOCKER_HUB}/").removeprefix("library/")
-            raise Failure(f"{shown} is not built here{cause}, and its name is in no registry")
+            raise Failure(f"{shown} is not built here{cause}, and no registry is set for it")
 
     def open_image(self, name: str, platform: str | None, digest: str | None = None) -> Image:
         """Open an image in a registry or a layout."""

@@ -30,7 +30,9 @@ def test_no_engine(project, small_base):
         in project.cli("build", "t", "--builder", "docker", env=NO_ENGINE, code=3).stderr
     )
     log = project.cli("build", "t", env=NO_ENGINE, code=3).stderr
-    assert "with the embedded builder: no Docker engine" in log and "OUTPUT=" in log
+    assert "no Docker engine answers" in log and "OUTPUT=" in log and "reading" not in log
+    log = project.cli("build", "t", "--output", "out.tar", env=NO_ENGINE).stderr
+    assert "with the embedded builder: no Docker engine" in log
 
 
 def test_no_permission(project, tmp_path):
@@ -190,16 +192,14 @@ def test_the_projects_local_name_is_never_sent_anywhere(docker, project, name):
         ["run", "t", "--image", f"{name}:x"],
         ["verify", "t", "--image", f"{name}:x"],
     ]
-    if "/" not in name:  # as a base, a name with an owner is taken to mean Docker Hub's
-        commands += [["check", "--against", f"{name}:x"], ["build", "t", "--base", f"{name}:x"]]
+    commands += [["check", "--against", f"{name}:x"], ["build", "t", "--base", f"{name}:x"]]
     with serving(lambda request: request.reply(502)) as proxy:
         env = dict.fromkeys(docker.no_hub, f"http://{proxy.address}") | {
             "HF_HOME": str(project.root)
         }
         for command in commands:
             assert "is not built here" in project.cli(*command, env=env, code=1).stderr
-        if "/" not in name:
-            project.cli("build", "t", "--push", "--tag", f"{name}:x", env=env, code=2)
+        project.cli("build", "t", "--push", "--tag", f"{name}:x", env=env, code=2)
         assert proxy.seen == []
         project.cli("inspect", "another:x", env=env, code=3)
         assert proxy.seen  # so the proxy does see what is meant for Docker Hub
@@ -232,6 +232,14 @@ def test_auto_leaves_to_docker_a_base_that_only_a_container_understands(
         built = project.build(*push)
         assert built["builder"] == "docker"
         assert docker.python(built["tags"][0], "import vllm.a; print(vllm.a.VALUE)") == "new"
+
+
+def test_auto_leaves_to_the_engine_a_registry_that_it_cannot_reach_itself(
+    docker, project, standins
+):
+    project.recipe(base=standins.base(package(standins.system.site, project.name)))
+    log = project.cli("build", "t", "--push", "--tag", f"{NOWHERE}/x:1", code=3).stderr
+    assert "with the docker builder: cannot reach" in log
 
 
 def test_a_failed_unpack_that_is_told_only_in_text_is_a_failure(docker, small_base, monkeypatch):

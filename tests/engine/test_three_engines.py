@@ -6,6 +6,7 @@ import re
 import sys
 
 import pytest
+import requests
 
 from ci import wheels
 from ci.layouts import Item, describe
@@ -97,9 +98,10 @@ def test_build_load_push_pull_run_verify_and_inspect(
 
 def test_verify_serve_reaches_the_server_and_removes_it(engine, project, fix, small_base, tmp_path):
     fix(small_base)
-    project.build("--builder", "embedded")
-    more = ["--model-cache", tmp_path, "-e", "STANDIN_LISTEN=1"]
-    checks = project.json("verify", "t", "--serve", *more, code=1)["checks"]
+    tag = project.build("--builder", "embedded")["tags"][0]
+    by_id = json.loads(engine("image", "inspect", tag).stdout)[0]["Id"][7:19]
+    more = ["--image", by_id, "--model-cache", tmp_path, "-e", "STANDIN_LISTEN=1"]
+    checks = project.json("verify", "t", "--serve", *more, env=engine.no_hub, code=1)["checks"]
     assert [each["ok"] for each in checks] == [True, True, False]  # a stand-in cannot generate
     assert project.name not in engine("ps", "--all").stdout
 
@@ -143,6 +145,22 @@ def test_an_older_copy_of_an_unreachable_base_never_moves_a_published_tag(
         publish(fresh_base(), base)
         fix(base)
         published = project.build("--push", "--registry", registry)
+    assert project.cli("build", "t", "--push", "--registry", registry, code=None).returncode
+    assert digest_of_tag(published["tags"][1]) == published["digest"]
+
+
+def test_an_older_copy_of_a_deleted_base_never_moves_a_published_tag(
+    engine, project, fix, fresh_base, registry
+):
+    older = publish(fresh_base(), base := f"{registry}/{project.name}/base:nightly")
+    engine("pull", base)
+    fix(base)
+    newer = publish(fresh_base(), base)
+    published = project.build("--push", "--registry", registry)
+    for digest in (older, newer):
+        requests.delete(
+            f"http://{registry}/v2/{project.name}/base/manifests/{digest}"
+        ).raise_for_status()
     assert project.cli("build", "t", "--push", "--registry", registry, code=None).returncode
     assert digest_of_tag(published["tags"][1]) == published["digest"]
 

@@ -31,6 +31,8 @@ def test_all_that_reaches_the_image_changes_it(hash_of):
         hash_of(block="after_patches"),
         hash_of(step="RUN false"),
         hash_of(step="USER 0:0"),  # which the built-in template has too, further up
+        hash_of(step='LABEL a="b\\\nc"'),
+        hash_of(step='LABEL a="b\\\n  c"'),
         hash_of(template=None),
         hash_of(description="Another."),
         hash_of(install=["x==2"]),

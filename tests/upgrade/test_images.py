@@ -178,6 +178,8 @@ def test_an_edited_copy_of_its_template_still_builds(
 ):
     write_project(project, published_base, registry, env={"A": "1"})
     copy = (release.source / "templates/Dockerfile.j2").read_text()
+    project.write("templates/Dockerfile.j2", copy)
+    project.build("--builder", "embedded")  # as long as it adds nothing
     project.write("templates/Dockerfile.j2", f"{copy}\nENV OWN=1\n")
     env = docker.started(project.build()["tags"][0])["env"]
     assert (env["A"], env["OWN"]) == ("1", "1")

@@ -85,6 +85,8 @@ class Engine:
         )
 
     def find(self, name: str) -> LocalImage | None:
+        if re.fullmatch(r"(sha256:)?[0-9a-f]{12,64}", name):
+            return self.inspect(name)
         # In full, as podman would take a short name for any registry's image that ends in it.
         reference = Reference.parse(name)
         found = self.inspect(str(reference._replace(tag=None) if reference.digest else reference))

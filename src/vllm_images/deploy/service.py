@@ -109,6 +109,8 @@ class Service:
 
 
 def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
+    if unknown := sorted(options.keys() - RunOptions.__annotations__.keys()):
+        raise TypeError(f"there is no option {', '.join(unknown)}")
     arguments, env = options.get("arguments") or (), options.get("env") or ()
     server, run = plan.recipe.server, plan.recipe.values.run
     flags: Mapping[str, Any] = {}

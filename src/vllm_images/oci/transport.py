@@ -73,8 +73,8 @@ class Transport:
         stream: bool = False,
     ) -> requests.Response:
         """Make one attempt. Return a 2xx or a 404 answer, and raise for any other."""
-        url, key = urljoin(self.root, path), tuple(scopes)
-        is_ours = urlsplit(url)[:2] == urlsplit(self.root)[:2]
+        url, key = urljoin(self.connect(), path), tuple(scopes)
+        is_ours = urlsplit(url)[:2] == urlsplit(self.connect())[:2]
         for may_log_in in (is_ours, False):
             sent = dict(headers or {})
             if is_ours and key in self._authorization:
@@ -89,8 +89,8 @@ class Transport:
             )
         return self._checked(response)
 
-    @property
-    def root(self) -> str:
+    def connect(self) -> str:
+        """Return the registry's address, once it is known to answer."""
         if self._root is None:
             host = "registry-1.docker.io" if self.registry == DOCKER_HUB else self.registry
             for scheme in ("http", "https") if _is_loopback(f"//{host}") else ("https",):
@@ -137,7 +137,7 @@ class Transport:
             return basic
         realm = fields.get("realm", "")
         if not realm.startswith("https://") and not (
-            self.root.startswith("http:") and _is_loopback(realm)
+            self.connect().startswith("http:") and _is_loopback(realm)
         ):
             raise Unreachable(f"{self.registry} asks for a login at {realm!r}, which is not HTTPS")
         query: dict[str, Any] = {"service": fields.get("service"), "scope": list(scopes)}

@@ -34,19 +34,20 @@ def build(
     tag: str | None = None,
     push: bool = False,
     move: bool = True,
-    output: Path | None = None,
+    output: str | Path | None = None,
     builder: Choice = "auto",
     network: str | None = None,
     skip_serve_check: bool = False,
 ) -> Built:
     """Resolve the base, judge the recipe on it, build the image, and publish it."""
     plan, tag = workspace.plan(target, base, platform), tag and _whole_tag(tag)
+    output = Path(output) if output else None
     if output and output.is_dir():
         raise BadInput(f"--output takes a file's name, and {output} is a folder")
     if push and not tag:
         workspace.require_registry("push to")
-    if push and tag and "/" not in tag and workspace.is_local_name(tag):
-        raise BadInput(f"{tag} is this project's local name; give --tag a registry's host")
+    if push and tag and workspace.is_local_name(tag):
+        raise BadInput(f"{tag} is this project's local name; give it a registry with --registry")
     for note in plan.notes:
         workspace.reporter.say(note)
 
@@ -55,10 +56,10 @@ def build(
     job = Job(plan, found, workspace.cache, workspace.reporter)
     tags = [tag] if tag else plan.tags(workspace.repository, found.digest)[: 2 if move else 1]
     destination = Destination(workspace, tags, push, output)
+    destination.require_fit_for(job)
     digest = destination.published(plan.platform) if push and not tag else None
     builds, record = digest is None or output is not None, None
     chosen = choose_builder(job, destination, builder, with_docker, network, builds)
-    destination.require_fit_for(found)
 
     if builds:
         image, record = chosen.build(judge_base(job, chosen, skip_serve_check))

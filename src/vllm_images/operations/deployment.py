@@ -1,7 +1,7 @@
 """Write out how to run a target elsewhere."""
 
 import dataclasses
-from typing import Literal, Unpack
+from typing import Literal, Unpack, get_args
 
 from vllm_images.deploy import compose, docker_run, kubernetes
 from vllm_images.deploy.service import RunOptions, make_service
@@ -20,6 +20,8 @@ def deployment(
     **options: Unpack[RunOptions],
 ) -> str:
     """Return a shell command, a Compose file or Kubernetes manifests, with secrets by name."""
+    if form not in get_args(Form):
+        raise BadInput(f"there is no form {form!r}; there are {', '.join(get_args(Form))}")
     service = make_service(workspace.plan(target), workspace.repository, options)
     service = dataclasses.replace(service, never_pull=workspace.is_local_name(service.image))
     ranks = service.ranks(rank)

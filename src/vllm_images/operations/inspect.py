@@ -26,13 +26,12 @@ def inspect(workspace: Workspace, image: str) -> Inspection:
     """Describe an image in the engine, a registry or a layout, or a target's moving tag."""
     if is_target := image.lower() in workspace.targets:
         image = f"{workspace.repository}:{image.lower()}"
-    name = workspace.image_name(image)
-    engine = None if name.startswith(LAYOUT_PREFIX) else workspace.engine
-    if local := engine and engine.find(name):
+    engine = None if image.startswith(LAYOUT_PREFIX) else workspace.engine
+    if local := engine and engine.find(image):
         workspace.reporter.say(f"reading the engine's copy of {image}")
     elif is_target and not workspace.registry:
         workspace.require_engine()
-    found = local or workspace.open_image(name if name.startswith(LAYOUT_PREFIX) else image, None)
+    found = local or workspace.open_image(workspace.image_name(image), None)
     label = found.labels.get
     is_ours = local or label(keys.TARGET_LABEL)  # or every layer would be read in vain
     record = is_ours and image_record(image, found, workspace.cache, workspace.reporter)

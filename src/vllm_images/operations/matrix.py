@@ -23,6 +23,8 @@ def matrix(
     form: Literal["github", "bake"] = "github",
 ) -> dict[str, Any]:
     """Return the JSON of a GitHub Actions matrix or of a bake file. It needs no network."""
+    if form not in ("github", "bake"):
+        raise BadInput(f"there is no form {form!r}; there are github, bake")
     plans = workspace.plans()
     if changed_since is not None:
         plans = _changed(workspace, plans, changed_since)

@@ -1,6 +1,6 @@
 """Choose the builder for a job. The Docker SDK loads only if it is needed."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from vllm_images.builders.embedded import EmbeddedBuilder
 from vllm_images.builders.protocol import Builder, Job
@@ -14,6 +14,8 @@ Choice = Literal["auto", "docker", "embedded"]
 
 def may_use_docker(workspace: Workspace, plan: Plan, choice: Choice) -> bool:
     """Tell whether the Docker builder can be chosen, and fail if it is needed but cannot."""
+    if choice not in get_args(Choice):
+        raise BadInput(f"there is no builder {choice!r}; there are {', '.join(get_args(Choice))}")
     steps = " and ".join(plan.needs_docker)
     needs = steps and f"{plan.name} needs Docker for {steps}"
     if choice == "embedded":
@@ -41,6 +43,8 @@ def choose_builder(
     )
     if with_docker and not spares_a_pull:
         return _docker(job, workspace, network, "")
+    if with_docker and (obstacle := destination.obstacle()):
+        return _docker(job, workspace, network, obstacle)
     if builds and (obstacle := embedded.obstacle()):
         if not with_docker:
             raise BadInput(f"{obstacle}, so it needs --builder docker")

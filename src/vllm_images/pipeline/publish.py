@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vllm_images.builders.protocol import Base
-from vllm_images.errors import Failure
+from vllm_images.builders.protocol import Job
+from vllm_images.errors import Failure, Unreachable
 from vllm_images.oci.archive import write_archive
 from vllm_images.oci.image import Image
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.registry import Repository
-from vllm_images.plan.image_config import BASE_DIGEST_LABEL
+from vllm_images.plan.image_config import BASE_DIGEST_LABEL, BASE_NAME_LABEL
 from vllm_images.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _NO_PLACE = (
     "Without one, give the image a place to go: PUSH=1 (--push), or OUTPUT=image.tar (--output)."
 )
 _MAY_MOVE_BACK = (
-    "is on another base than the engine's copy, which may be the older one. Pull the base again; "
+    "is on another image of the base's name, and the engine's may be the older. Pull it again; "
     "or if you made it, give it a name with no registry, such as my-base:1"
 )
 
@@ -39,14 +39,25 @@ class Destination:
     def is_engine(self) -> bool:
         return not (self.pushes or self.output)
 
-    def require_fit_for(self, base: Base) -> None:
+    def require_fit_for(self, job: Job) -> None:
         """Fail before the build if the image has nowhere to go, or could move a tag back."""
         if self.is_engine:
             self.workspace.require_engine(_NO_PLACE)
-        if self.pushes and base.may_be_stale:
+        if self.pushes and job.base.may_be_stale:
             tagged = self._repository(self.tags[-1]).find_image(None)
-            if tagged and tagged.labels.get(BASE_DIGEST_LABEL) != base.digest:
+            labels = tagged.labels if tagged else {}
+            is_namesake = labels.get(BASE_NAME_LABEL) == job.plan.base
+            if is_namesake and labels.get(BASE_DIGEST_LABEL) != job.base.digest:
                 raise Failure(f"{self.tags[-1]} {_MAY_MOVE_BACK}")
+
+    def obstacle(self) -> str:
+        """Say why only an engine, with its own certificates and mirrors, could push there."""
+        try:
+            if self.pushes:
+                self._repository(self.tags[0]).http.connect()
+        except Unreachable as error:
+            return str(error)
+        return ""
 
     def published(self, platform: str) -> str | None:
         """Return the digest that the first tag has in its registry, if it is there."""

@@ -34,7 +34,9 @@ def resolve_base(
     name = None if plan.base.startswith(LAYOUT_PREFIX) else plan.source
     held = engine.find(name) if engine and name else None
     is_exact = "@" in plan.source
-    if held and not is_exact and _came_from_no_registry(held, plan.source):
+    if held and is_exact and for_engine:
+        return _in_engine(plan, held)
+    if held and not is_exact and _came_from_no_registry(workspace, held, plan.source):
         say(f"using the engine's own {plan.base}, which came from no registry")
         return _in_engine(plan, held, held.id)
     try:
@@ -44,7 +46,7 @@ def resolve_base(
             return _in_engine(plan, held)
         if held and isinstance(error, NotFound) and not held.engine.knows_origins:
             say(f"using the engine's own {plan.base}, which its registry does not have")
-            return _in_engine(plan, held, held.id)
+            return _in_engine(plan, held, held.id, may_be_stale=True)
         if engine and for_engine and name:
             with suppress(Failure):  # the engine may have a mirror or a certificate that we lack
                 pulled = engine.pull(Reference.parse(name), plan.platform, workspace.reporter)
@@ -60,11 +62,12 @@ def resolve_base(
     return Base(remote.digest, remote, local)
 
 
-def _came_from_no_registry(image: LocalImage, name: str) -> bool:
+def _came_from_no_registry(workspace: Workspace, image: LocalImage, name: str) -> bool:
     if image.engine.knows_origins:
         return not image.digests_in(name)
     # A name with neither a host nor an owner, such as my-base:1, is not worth sending anywhere.
-    return image.name.startswith((f"{DOCKER_HUB}/library/", "localhost/"))
+    is_bare = image.name.startswith((f"{DOCKER_HUB}/library/", "localhost/"))
+    return is_bare or workspace.is_local_name(name)
 
 
 def _was_pulled(workspace: Workspace, image: LocalImage, name: str) -> bool:

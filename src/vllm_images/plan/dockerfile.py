@@ -19,8 +19,10 @@ def quote(text: str) -> str:
 
 def instructions(dockerfile: str) -> list[str]:
     """Return the steps, each on one line."""
-    lines = [line for line in map(str.strip, dockerfile.split("\n")) if line[:1] not in ("", "#")]
-    return "\n".join(lines).replace("\\\n", "").split("\n")
+    lines = [line for line in dockerfile.split("\n") if line.lstrip()[:1] not in ("", "#")]
+    # As in Docker, a continued line keeps its indentation.
+    joined = re.sub(r"\\[ \t]*\n", "", "\n".join(lines))
+    return [step.strip() for step in joined.split("\n")]
 
 
 def added_steps(own: list[str], usual: list[str]) -> list[str]:

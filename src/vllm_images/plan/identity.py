@@ -4,6 +4,7 @@ The plan's hash also covers this release's runtime and template, and gives the i
 The recipe's hash must come out the same in every later release, or published images are orphaned.
 """
 
+import functools
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,12 @@ from vllm_images.catalog.toolchain import BUILTIN_TEMPLATE, Toolchain
 from vllm_images.errors import BadInput
 from vllm_images.plan.dockerfile import Renderer
 from vllm_images.plan.model import ContextFile, Plan
+
+
+@functools.cache
+def first_release_template() -> tuple[str, Path]:
+    path = Path(__file__).with_name("first_release.j2")
+    return path.read_text(encoding="utf-8"), path
 
 
 def plan_hash(files: Mapping[str, ContextFile]) -> str:
@@ -38,11 +45,7 @@ def first_release_hash(
     That release's template is kept here. Its runtime `modules` and its `patch` program come from
     the image in question.
     """
-    path, today = (
-        Path(__file__).with_name("first_release.j2"),
-        toolchain.templates[BUILTIN_TEMPLATE],
-    )
-    then = (path.read_text(encoding="utf-8"), path)
+    today, then = toolchain.templates[BUILTIN_TEMPLATE], first_release_template()
     renderer = Renderer(
         {name: then if each == today else each for name, each in toolchain.templates.items()}
     )

@@ -85,7 +85,11 @@ class Planner:
 
     def _own_steps(self, recipe: Recipe, values: dict[str, object]) -> list[str]:
         name, where = recipe.values.template, recipe.origin.find("template").where
-        if self.toolchain.templates.get(name) == self.toolchain.templates[BUILTIN_TEMPLATE]:
+        text, _ = self.toolchain.templates.get(name, (None, None))
+        if text in (
+            self.toolchain.templates[BUILTIN_TEMPLATE][0],
+            identity.first_release_template()[0],
+        ):
             return []
         own, usual = (
             instructions(self.renderer.render(each, values, where))
