@@ -73,6 +73,15 @@ def test_init_says_what_it_could_not_carry_over(tmp_path):
     )
 
 
+def test_branches_that_do_not_decide_the_command_are_left_out(tmp_path):
+    command = (
+        "if [ -d /x ]; then UNUSED=1; fi\ncd /w && export A=1 && N=2 && vllm serve m -tp $N &\n"
+    )
+    cli("init", tmp_path, "--from-command", command + "until curl x; do sleep 1; done")
+    plan = open_project(tmp_path).plan("m")
+    assert (plan.env, plan.command[-1]) == ({"A": "1"}, "2")
+
+
 def test_init_keeps_awkward_text(tmp_path):
     cli("init", tmp_path, "--from-command", shlex.join(["vllm", "serve", "m", "--x", AWKWARD]))
     assert after(open_project(tmp_path).plan("m").command, "--x") == AWKWARD
@@ -87,6 +96,21 @@ def test_init_keeps_awkward_text(tmp_path):
         ("vllm serve 'm", "not closed"),
         ("vllm serve m --speculative-config '{a}'", "broken JSON"),
         ("ls", "no `vllm serve`"),
+        ("if false; then N=1; fi; vllm serve m --max-model-len $N", "what $N is after line 1"),
+        ("N=2\nif false; then\n N=1\nfi\nvllm serve m -tp ${N:-3}", "what $N is after line 3"),
+        ("N=2; [ -e /x ] && N=1; vllm serve m -tp $N", "what $N is"),
+        ("N=2; [ -e /x ] || N=1; vllm serve m -tp $N", "what $N is"),
+        ("N=2; f() {\n N=1\n}\nvllm serve m -tp $N", "what $N is"),
+        ("N=2; case $X in a) N=1;; esac; vllm serve m -tp $N", "what $N is"),
+        ("N=2; for N in 1; do :; done; vllm serve m -tp $N", "what $N is"),
+        ("N=2; unset N; vllm serve m -tp $N", "what $N is"),
+        ("N=2; N+=0; vllm serve m -tp $N", "what $N is"),
+        ("if false; then export A=1; fi; vllm serve m", "what $A is"),
+        ("if true; then\n vllm serve a\nelse\n vllm serve b\nfi", "whether this command runs"),
+        ("vllm serve m --max-num-seqs <n> --enforce-eager", "<n> is a placeholder"),
+        ("vllm serve <your model> -tp 2", "<your model> is a placeholder"),
+        ("vllm serve m > --enforce-eager", "lose the flag"),
+        ("cat <<EOF\nN=1\nEOF\nvllm serve m", "here-document"),
     ],
 )
 def test_a_command_that_cannot_be_read_writes_nothing(tmp_path, command, message):

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from vllm_images.authoring.docker_command import DockerCommand, read_docker_run
-from vllm_images.authoring.shell import Word, commands
+from vllm_images.authoring.shell import Command, Word, commands
 from vllm_images.errors import BadInput
 from vllm_images.runtime.serving import argv
 from vllm_images.runtime.serving.secrecy import is_secret
@@ -18,8 +18,8 @@ _SECRET_VARIABLES = {"hf-token": "HF_TOKEN", "api-key": "VLLM_API_KEY"}
 def recipe_values(text: str) -> tuple[dict[str, Any], list[str]]:
     """Return the recipe's keys as far as the text has them, and notes on what was left out."""
     script = _Script()
-    for words in commands(text):
-        script.read(words)
+    for command in commands(text):
+        script.read(command)
     if script.found is None:
         raise BadInput("--from-command: there is no `vllm serve` or `docker run` in it")
     return _values(script.found, script.notes), script.notes
@@ -27,32 +27,54 @@ def recipe_values(text: str) -> tuple[dict[str, Any], list[str]]:
 
 class _Script:
     def __init__(self) -> None:
-        self.variables: dict[str, str] = {}
+        self.variables: dict[str, str | Word] = {}
+        self.chained: dict[str, Word] = {}  # set only if the commands before them in a chain pass
+        self.has_run = False  # whether the chain holds a command that may fail
         self.exported: list[str] = []
         self.notes: list[str] = []
         self.found: DockerCommand | None = None
 
-    def read(self, words: list[Word]) -> None:
+    def read(self, command: Command) -> None:
+        words = command.words
         first, texts = words[0], [word.text for word in words]
+        if command.after != "&&":
+            self.variables |= self.chained
+            self.chained, self.has_run = {}, False
+        is_certain = not command.is_nested and command.after != "||"
         if self.found and first.text.startswith("-"):
             raise first.error(
                 f"{first.text} starts a new command; does the line above lack its \\ ?"
             )
         docker, serve = _after(texts, ("docker", "podman"), "run"), _serve_start(texts)
         if self.found is None and (start := docker or serve):
+            if not is_certain:
+                raise first.error("only a shell can tell whether this command runs; give just it")
             # Assignments in front of a command do not reach its own arguments.
             arguments = self.expand(words[start:])
             self.assign(words[:start], export=True)
-            env: dict[str, str | None] = {name: self.variables[name] for name in self.exported}
+            env: dict[str, str | None] = {
+                name: first._replace(text=f"${name}").value(self.variables)
+                for name in self.exported
+            }
             self.found = read_docker_run(arguments) if docker else DockerCommand("", arguments, env)
-        elif first.text == "export" or all(map(_ASSIGNMENT.match, texts)):
+        elif (
+            self.found is None
+            and is_certain
+            and (first.text == "export" or all(map(_ASSIGNMENT.match, texts)))
+        ):
             self.assign(words, export=first.text == "export")
+            self.chained |= dict.fromkeys(_names_set(texts), first) if self.has_run else {}
         else:
+            self.variables |= dict.fromkeys(names := _names_set(texts), first)
+            self.exported += names if "export" in texts else []
+            self.has_run = True
             self.notes.append(f"left out line {first.line}, which runs {first.text}")
 
     def assign(self, words: list[Word], export: bool) -> None:
         for word in words:
             name, equals, value = word.text.partition("=")
+            if equals and name.endswith("+"):
+                self.variables[name[:-1]] = word
             if name not in self.variables and re.search(
                 rf"\$\{{?{re.escape(name)}(\}}|\b(?!:?[-=]))", value
             ):
@@ -80,6 +102,14 @@ class _Script:
             else:
                 arguments += word.expand(self.variables)
         return arguments
+
+
+def _names_set(texts: list[str]) -> list[str]:
+    """Return the variables that a command may set or unset."""
+    assigned = (re.match(r"[({]*([A-Za-z_]\w*)(\[.*\])?\+?=", text) for text in texts)
+    is_listing = {"unset", "read", "for", "select", "getopts"} & set(texts[:2])
+    listed = [text for text in texts if text.isidentifier()] if is_listing else []
+    return [*(match[1] for match in assigned if match), *listed]
 
 
 def _after(texts: list[str], programs: tuple[str, ...], word: str) -> int | None:
