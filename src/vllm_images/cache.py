@@ -5,14 +5,18 @@ from __future__ import annotations
 import hashlib
 import os
 import time
-from contextlib import suppress
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from vllm_images import atomic
 from vllm_images.errors import BadInput
 
 _DEFAULT_LIMIT_MB = 2048
 _ABANDONED_AFTER_S = 3600
+_SEAL_BYTES = 12
 
 
 class Cache:
@@ -33,28 +37,40 @@ class Cache:
 
     def path(self, key: str) -> Path:
         """Keys are hashed, so no name from a layer or a wheel ever becomes a path."""
-        return self.root / hashlib.sha256(key.encode("utf-8", "surrogateescape")).hexdigest()
+        named = f"sealed {key}".encode("utf-8", "surrogateescape")  # unlike 0.1.0's, with no seal
+        return self.root / hashlib.sha256(named).hexdigest()
 
     def find(self, key: str) -> Path | None:
-        path = self.path(key)
+        """Return a sound entry's path. SQLite and zip readers both ignore the seal at its end."""
+        try:
+            with (path := self.path(key)).open("rb") as file:
+                size = os.fstat(file.fileno()).st_size - _SEAL_BYTES
+                is_sound = size >= 0 and _seal(file, size) == file.read()
+        except OSError:
+            return None
         with suppress(OSError):
             os.utime(path)  # eviction goes by last use
-        return path if path.is_file() else None
+        return path if is_sound else None
 
     def get(self, key: str) -> bytes | None:
         path = self.find(key)
         try:
-            return path.read_bytes() if path else None
+            return path.read_bytes()[:-_SEAL_BYTES] if path else None
         except FileNotFoundError:
             return None
 
-    def reserve(self, key: str) -> Path:
-        """Return the path at which to put an entry, by way of atomic.replacing."""
+    @contextmanager
+    def writing(self, key: str) -> Iterator[Path]:
+        """Yield a path to write an entry to. It is sealed and named if the block succeeds."""
         self.grew = True
-        return self.path(key)
+        with atomic.replacing(self.path(key)) as temporary:
+            yield temporary
+            with temporary.open("r+b") as file:
+                file.write(_seal(file, temporary.stat().st_size))
 
     def put(self, key: str, content: bytes) -> None:
-        atomic.write(self.reserve(key), content)
+        with self.writing(key) as temporary:
+            temporary.write_bytes(content)
 
     def trim(self) -> None:
         """Drop what killed runs left, then the least recently used entries over the limit."""
@@ -73,3 +89,11 @@ class Cache:
             total += size
             if total > self.limit:
                 Path(path).unlink(missing_ok=True)
+
+
+def _seal(file: BinaryIO, size: int) -> bytes:
+    """Return the length and checksum of the next bytes, which show a crash's or a disk's damage."""
+    checksum = 0
+    for start in range(0, size, 1 << 20):
+        checksum = zlib.crc32(file.read(min(1 << 20, size - start)), checksum)
+    return size.to_bytes(8) + checksum.to_bytes(4)

@@ -163,7 +163,7 @@ def test_a_full_disk(setting, project, registry, tmp_path, full):
         code=1,
     )
     assert "disk is full" in done.stderr or "No space left" in done.stderr
-    assert done.stdout == ""
+    assert done.stdout == "" and str(small) in done.stderr.splitlines()[-1]
     setting.recovers()
 
 

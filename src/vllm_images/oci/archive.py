@@ -65,8 +65,12 @@ class Saved:
     def __init__(self, chunks: Iterable[bytes]) -> None:
         file = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the image)
         weakref.finalize(self, file.close)
-        file.writelines(chunks)
-        file.seek(0)
+        try:
+            file.writelines(chunks)
+            file.seek(0)
+        except OSError as error:
+            error.filename = error.filename or tempfile.gettempdir()  # for a full disk
+            raise
         self.tar = tarfile.open(fileobj=file)  # noqa: SIM115
         self.descriptor = file.fileno()
         self.members: dict[str, tarfile.TarInfo] = {}

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
 
-from vllm_images import atomic
 from vllm_images.cache import Cache
 from vllm_images.errors import Failure
 from vllm_images.oci.table import SCHEMA, Entry, select
@@ -32,7 +31,7 @@ class Listing:
         if self._database is None and (path := self.cache.find(self.key)):
             try:
                 self._database = _open(path)
-            except sqlite3.Error:  # just evicted, or damaged
+            except sqlite3.Error:  # just evicted
                 self._database = None
         return self._database or self._scan(folders, set())
 
@@ -63,7 +62,7 @@ class Listing:
         def keep(path: str, number: int) -> bool:
             return number in numbers or self.keep(path, folders)
 
-        with atomic.replacing(self.cache.reserve(self.key)) as temporary:
+        with self.cache.writing(self.key) as temporary:
             try:
                 with closing(sqlite3.connect(temporary)) as database:
                     database.executescript(SCHEMA)

@@ -108,7 +108,8 @@ class _RemoteWheel:
                 self.reporter.say(
                     f"the index refuses range requests; downloading {self.listed['file']}"
                 )
-                index.download(self.listed, self.cache.reserve(self.key))
+                with self.cache.writing(self.key) as path:
+                    index.download(self.listed, path)
         self._archive = self._archive or open_zip(self.label, self.cache.path(self.key))
         return self._archive
 

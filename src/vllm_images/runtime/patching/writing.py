@@ -26,8 +26,11 @@ def write_all(writes: Changes) -> None:
 def _stage(path: str, temporary: str, content: bytes) -> None:
     folder = os.path.dirname(path)
     _make_folder(folder)
-    with open(temporary, "wb") as file:
-        file.write(content)
+    try:
+        with open(temporary, "wb") as file:
+            file.write(content)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None  # a full disk names no file
     exists = os.path.exists(path)
     like = os.stat(path if exists else folder)
     _own(temporary, like, like.st_mode & 0o7777 if exists else 0o644)
