@@ -156,6 +156,18 @@ def test_arm64_builds_from_a_multi_platform_base_with_no_engine(project, registr
     assert "it offers linux/amd64, linux/arm64" in refusal
 
 
+def test_promote_keeps_a_whole_index(project, registry, published_base, standins):
+    project.recipe(base=published_base)
+    built = project.build("--builder", "embedded", "--push", "--no-move", "--registry", registry)
+    index, other = (f"{registry}/{project.name}:{tag}" for tag in ("index", "attestation"))
+    publish(standins.base(on="linux/unknown"), other)
+    parts = [f"--manifest={name}" for name in (built["tags"][0], other)]
+    run(need("crane"), "index", "append", "--tag", index, *parts)
+    moving = project.cli("promote", "t", "--image", index, "--registry", registry).stdout.strip()
+    assert len(json.loads(run("crane", "manifest", moving).stdout)["manifests"]) == 2
+    assert run("crane", "digest", moving).stdout == run("crane", "digest", index).stdout
+
+
 def workflow(project, step, code=0, **env):
     outputs = project.root / "outputs"
     outputs.unlink(missing_ok=True)

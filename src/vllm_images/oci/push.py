@@ -25,4 +25,4 @@ def push(image: Image, destination: Reference, reporter: Reporter = SILENT) -> N
             repository.put_blob(blob, chunks, None if is_new else near)
 
     in_parallel(send, list(dict.fromkeys([*image.layers, image.config_blob])), _PARALLEL_UPLOADS)
-    repository.put_manifest(image, destination.version)
+    repository.put_manifest(image.manifest_bytes, destination.version)

@@ -1,6 +1,7 @@
 """Read and write the manifests and blobs of one repository in a registry."""
 
 import functools
+import json
 from collections.abc import Callable, Iterator
 
 import requests
@@ -123,10 +124,18 @@ class Repository:
 
         retrying(attempt, self.reporter)
 
-    def put_manifest(self, image: Image, version: str) -> None:
-        path, headers = f"{self.path}/manifests/{version}", {"Content-Type": image.media_type}
+    def tag_as(self, tag: str) -> None:
+        """Give another tag to what the reference names, be that one image or a whole index."""
+        self.put_manifest(self._manifest(self.reference.version), tag)
+
+    def put_manifest(self, content: bytes, version: str) -> None:
+        document = json.loads(content)
+        kind = document.get("mediaType") or (
+            images.INDEX if "manifests" in document else images.MANIFEST
+        )
+        path, headers = f"{self.path}/manifests/{version}", {"Content-Type": kind}
         send = functools.partial(self.http.send, "PUT", path, self.scopes, headers)
-        if not retrying(lambda: send(lambda: image.manifest_bytes), self.reporter).ok:
+        if not retrying(lambda: send(lambda: content), self.reporter).ok:
             raise Unreachable(f"{self.reference.name} refused the manifest for {version}")
 
     def _chunks_from(self, blob: Blob, offset: int) -> Iterator[bytes]:

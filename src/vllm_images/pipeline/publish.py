@@ -90,5 +90,6 @@ class Destination:
 
 def move_tag(workspace: Workspace, source: str, tag: str) -> None:
     """Point a tag at an image of the same repository, in one atomic write."""
-    repository = Repository(Reference.parse(source), workspace.reporter, push=True)
-    repository.put_manifest(repository.image(None), Reference.parse(tag).version)
+    Repository(Reference.parse(source), workspace.reporter, push=True).tag_as(
+        Reference.parse(tag).version
+    )
