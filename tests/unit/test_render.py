@@ -1,9 +1,12 @@
+import html
 import json
 import re
+import sys
 
 import pytest
+from markdown_it import MarkdownIt
 
-from tests.support.project import NOWHERE, REPO, cli, need, run
+from tests.support.project import NOWHERE, REPO, cli, need, run, write_files
 from vllm_images import open_project
 from vllm_images.errors import BadInput
 
@@ -137,6 +140,52 @@ def test_the_matrix_uses_the_embedded_builder_wherever_it_can():
     ]
     assert by_docker == [("spark-yue2", "ubuntu-24.04-arm")]
     assert entries[0]["tags"] == ["ghcr.io/team/vllm-images:ascend"]
+
+
+def test_a_bake_file_keeps_targets_whose_names_are_alike(project):
+    for name in ("m2.5", "m2_5", "v1.0", "default"):
+        project.recipe(name)
+    bake = json.loads(project.cli("matrix", "--format", "bake").stdout)
+    assert sorted(bake["group"]["default"]["targets"]) == ["DEFAULT", "m2DOT5", "m2_5", "v1_0"]
+    assert len({each["context"] for each in bake["target"].values()}) == 4
+
+
+def test_a_crash_in_the_drift_workflow_fails_its_job(project):
+    project.recipe()
+    crash = "import vllm_images.operations.check as c; c.check = lambda *_, **__: 1 / 0"
+    start = f"import runpy; runpy.run_path({str(REPO / 'ci/github.py')!r}, run_name='__main__')"
+    done = run(sys.executable, "-c", f"{crash}; {start}", "drift", cwd=project.root, code=1)
+    assert "ZeroDivisionError" in done.stderr
+
+
+def test_markdown_keeps_text_as_text(project, tmp_path):
+    awkward = "*a* `b` [c](d) <i> &amp; ~~e~~ \\ | _f_ g_h"
+    project.patch("p", requires=[{"file": "vllm/__init__.py", "contains": awkward}])
+    project.edit("q", "````\n<b>", "x", file="vllm/__init__.py")
+    project.recipe("a_b", patches=["p", "q"])
+    source = write_files(tmp_path / "__source__|", {"vllm/__init__.py": "`````\n"})
+    text = project.cli("check", "--against", source, "--markdown", code=1).stdout
+    page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text)
+    detail = project.json("check", "--against", source, code=1)["results"][0]["patches"][0][
+        "detail"
+    ]
+    assert detail in html.unescape(page) and f"<th>{source}</th>" in page
+    assert re.findall("<strong>(.*?)<", page) == ["a_b", "FAILS", "blocked", "drifted"]
+    assert page.count("<pre>") == 1 and not re.search("<(i|b|em|a|s)[ >]", page)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda c: b"", lambda c: c[: len(c) // 2], lambda c: c.swapcase()]
+)
+def test_a_damaged_cache_entry_is_made_again(project, day_zero, tmp_path, damage):
+    project.recipe(extends="builtin:mi355x", base=day_zero, serve=None)
+    check = ["check", "--against", day_zero, "--against", "vllm==0.30.0"]
+    env = {"VLLM_IMAGES_CACHE": str(tmp_path / "cache")}
+    before = project.json(*check, env=env)
+    entries = list(tmp_path.glob("cache/entries/*"))
+    for path in entries:
+        path.write_bytes(damage(path.read_bytes()))
+    assert len(entries) > 20 and project.json(*check, env=env) == before
 
 
 def test_the_registry_defaults_to_ghcr_under_a_github_remote(project):

@@ -1,5 +1,6 @@
 """Present results as a grid with notes, as Markdown, or as JSON."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -86,18 +87,26 @@ def notes(results: Sequence[Result]) -> list[Note]:
 
 def _markdown(results: Sequence[Result]) -> str:
     header, *rows = grid(results)
-    lines = [_markdown_row(["target", *header[1:]]), "|" + "---|" * len(header)]
+    lines = [_markdown_row(["target", *map(_as_text, header[1:])]), "|" + "---|" * len(header)]
     for name, *cells in rows:
-        first = f"&emsp;`{name.strip()}`" if name.startswith(" ") else f"**{name}**"
+        code = name.strip().replace("|", "\\|").replace("`", "'")
+        first = f"&emsp;`{code}`" if name.startswith(" ") else f"**{_as_text(name)}**"
         bad = ("FAILS", "drifted", "blocked", ERROR)
         lines.append(_markdown_row([first, *(f"**{c}**" if c in bad else c for c in cells)]))
     lines.append("")
     for heading, text in notes(results):
         if "\n" in text:
-            lines += [f"- {heading}:", "", textwrap.indent(f"````diff\n{text}\n````", "  ")]
+            fence = "`" * max([3, *map(len, re.findall("`+", text))]) + "`"
+            block = textwrap.indent(f"{fence}diff\n{text}\n{fence}", "  ")
+            lines += [f"- {_as_text(heading)}:", "", block]
         else:
-            lines.append(f"- {heading}: {text}".replace("<", "&lt;"))
+            lines.append(f"- {_as_text(heading)}: {_as_text(text)}")
     return "\n".join(lines)
+
+
+def _as_text(text: str) -> str:
+    """Escape what Markdown would act on. An underscore inside a word is inert."""
+    return re.sub(r"[\\`*\[\]<&|~$@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
 
 def _result_json(result: Result) -> dict[str, object]:
@@ -132,4 +141,4 @@ def _short(label: str) -> str:
 
 
 def _markdown_row(cells: list[str]) -> str:
-    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+    return "| " + " | ".join(cells) + " |"

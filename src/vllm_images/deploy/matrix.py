@@ -16,7 +16,12 @@ def github(plans: Sequence[Plan], repository: str) -> dict[str, Any]:
 
 
 def bake(plans: Sequence[Plan], repository: str, root: Path) -> dict[str, Any]:
-    targets = {plan.name.replace(".", "_"): _bake_target(plan, repository, root) for plan in plans}
+    # Bake allows no dot. Where _ in its place would clash, capitals cannot: no target has any.
+    usual = ["default", *(plan.name.replace(".", "_") for plan in plans)]
+    targets = {}
+    for plan, name in zip(plans, usual[1:], strict=True):
+        unique = plan.name.replace(".", "DOT").replace("default", "DEFAULT")
+        targets[name if usual.count(name) == 1 else unique] = _bake_target(plan, repository, root)
     return {"group": {"default": {"targets": list(targets)}}, "target": targets}
 
 
