@@ -208,3 +208,57 @@ def test_limits_refuse_under_a_cap_on_memory_and_time(project, files):
         project.write(name, text.encode())
     capped = ["bash", "-c", 'ulimit -v 600000 -t 10; exec "$@"', "bash", *TOOL]
     assert re.search(r"\.yaml.*limit", run(*capped, "list", code=2, cwd=project.root).stderr)
+
+
+def test_a_short_form_merges_as_its_long_form(project):
+    install = {"packages": ["a==1"], "index": "https://index.example/simple"}
+    project.recipe(
+        "parent",
+        ci={"runner": "a", "verify": True},
+        install=install,
+        evidence={"source": "a", "note": "n"},
+    )
+    project.recipe(extends="parent", ci="b", install=["x==1"], evidence="b")
+    values = project.plan().recipe.values
+    assert (values.ci.runner, values.ci.verify, values.evidence.note) == ("b", True, "n")
+    assert (values.install.packages, values.install.index) == (["x==1"], install["index"])
+    project.write("recipes/t.yaml", "extends: parent\nci: !replace b\ninstall: null\n")
+    values = project.plan().recipe.values
+    assert (values.ci.verify, values.install) == (False, None)
+
+
+def test_a_key_that_ends_in_plus_adds_to_its_list(project):
+    def config(name, args, **more):
+        project.recipe(name, serve={"model": "m", "args": args}, **more)
+        return project.plan(name).recipe.server.flags["compilation-config"]
+
+    config("a", {"compilation-config": {"custom_ops": ["none"], "c++": 1}})
+    config("b", {"-cc.custom_ops+": "-rms_norm,+x"}, extends="a")
+    added = config("c", {"compilation-config": {"custom_ops+": ["y"]}}, extends="b")
+    assert added == {"c++": 1, "custom_ops": ["none", "-rms_norm", "+x", "y"]}
+    assert config("d", {"-cc.custom_ops": ["all"]}, extends="c")["custom_ops"] == ["all"]
+
+
+def test_secrets_are_known_by_more_than_their_last_word(project):
+    for name in (
+        "AWS_SECRET_ACCESS_KEY",
+        "AZURE_STORAGE_ACCOUNT_KEY",
+        "HF_TOKEN_2",
+        "GH_PAT",
+        "db_passwd",
+    ):
+        project.recipe(env={name: "x"})
+        with pytest.raises(BadInput, match="is a secret"):
+            project.plan()
+    project.recipe(env={"ANYTHING": "hf_" + "x" * 34})
+    with pytest.raises(BadInput, match="is a secret"):
+        project.plan()
+    names = [
+        "MAX_TOKENS",
+        "TOKENIZERS_PARALLELISM",
+        "HF_TOKEN_PATH",
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN",
+    ]
+    harmless = dict.fromkeys([*names, "CACHE_KEY", "MAX_TOKEN_LEN", "PYTHONPATH"], "1")
+    project.recipe(env=harmless | {"SSL_PRIVATE_KEY": "/certs/key.pem"})
+    assert harmless.items() <= project.plan().env.items()

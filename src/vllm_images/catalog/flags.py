@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from vllm_images.catalog.document import MAX_DEPTH, Node, add_key
+from vllm_images.catalog.merge import ADDS
 from vllm_images.errors import Where
 from vllm_images.runtime.serving.argv import SPECULATIVE, flag_name
 from vllm_images.runtime.serving.secrecy import is_secret, is_secret_key
@@ -147,7 +148,14 @@ def _typed(node: Node) -> Any:
         for key, child in node.value.items():
             if is_secret_key(key) and type(_typed(child)) in (str, int, float):
                 raise secret_error(key, child.where, "a variable")
-        return {key: _typed(child) for key, child in sorted(node.value.items())}
+        typed = {key: _typed(child) for key, child in node.value.items() if not ADDS.search(key)}
+        for key in (key[:-1] for key in node.value if ADDS.search(key)):
+            earlier = typed[key] if isinstance(typed.get(key), list) else []
+            added = (
+                item.text(f"an item of {key}+").split(",") for item in node.value[f"{key}+"].items
+            )
+            typed[key] = [*earlier, *(word for words in added for word in words)]
+        return dict(sorted(typed.items()))
     if isinstance(node.value, list):
         return [_typed(child) for child in node.value]
     if re.search("[\0\ud800-\udfff]", node.value):

@@ -1,17 +1,23 @@
 """Combine a recipe's values with those that it extends."""
 
+import re
+
 from vllm_images.catalog.document import Node
+
+ADDS = re.compile(r"\w\+$")  # vLLM's way to add to a list, as in custom_ops+
 
 
 def merge(earlier: Node | None, later: Node, path: tuple[str, ...] = ()) -> Node:
     if later.replace:
         return later
-    if path == ("patches",) and earlier:
+    if earlier and (path == ("patches",) or (path[:1] == ("serve",) and ADDS.search(path[-1]))):
         return later._replace(value=earlier.items + later.items)
     if not isinstance(later.value, dict):
         return later
     merged = dict(earlier.mapping) if earlier and not _new_method(earlier, later, path) else {}
     for key, node in later.value.items():
+        if f"{key}+" not in later.value:
+            merged.pop(f"{key}+", None)  # a whole list replaces what was added to the earlier one
         if node.is_null and not node.replace:
             merged.pop(key, None)
         else:

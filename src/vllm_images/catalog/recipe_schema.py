@@ -15,6 +15,7 @@ from vllm_images.catalog.validation import (
 )
 from vllm_images.oci.reference import normal_base, normal_platform
 
+SHORT_FORMS = {"install": "packages", "ci": "runner", "evidence": "source"}  # and their main keys
 Variable = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")]
 Variables = Annotated[list[Variable], or_single()]
 Device = Annotated[Line, matching(r"/[^:]+", "a device's absolute path")]
@@ -31,10 +32,10 @@ Package = Annotated[
 ]
 
 
-def _shorthand(key: str, written: object) -> BeforeValidator:
+def _shorthand(name: str, written: object) -> BeforeValidator:
     """Let a mapping be written as the value of its main key."""
     return BeforeValidator(
-        lambda value: value if isinstance(value, dict) else {key: value},
+        lambda value: value if isinstance(value, dict) else {SHORT_FORMS[name]: value},
         json_schema_input_type=written,
     )
 
@@ -50,11 +51,13 @@ class Serve(Strict):
 
 class Install(Strict):
     packages: Annotated[list[Package], or_single()] = Field(
-        description="Pinned packages or wheels."
+        [], description="Pinned packages or wheels."
     )
     index: Line | None = Field(None, description="The package index, if not the base's default.")
     deps: bool = Field(True, description="Whether to install their dependencies too.")
-    replace: Lines = Field([], description="Protected packages, such as torch, that may change.")
+    replace: Lines = Field(
+        [], description="Packages that may change, though they are protected or required."
+    )
 
 
 class Run(Strict):
@@ -100,7 +103,7 @@ class RecipeFile(Strict):
     platform: Annotated[str, parsed_by(normal_platform)] = Field(
         "linux/amd64", description="linux/amd64 or linux/arm64."
     )
-    install: Annotated[Install, _shorthand("packages", Install | list[str] | str)] | None = Field(
+    install: Annotated[Install, _shorthand("install", Install | list[str] | str)] | None = Field(
         None, description="Python packages to add before patching."
     )
     patches: Lines = Field([], description="Patches to apply in order, after the inherited ones.")
@@ -108,10 +111,10 @@ class RecipeFile(Strict):
     serve: Serve = Field(default_factory=Serve, description="The server's command.")
     command: list[Line] = Field([], description="A program in place of `vllm serve`.")
     run: Run = Field(default_factory=Run, description="What the container needs from its host.")
-    ci: Annotated[Ci, _shorthand("runner", Ci | str)] = Field(
+    ci: Annotated[Ci, _shorthand("ci", Ci | str)] = Field(
         default_factory=Ci, description="Runner labels."
     )
-    evidence: Annotated[Evidence, _shorthand("source", Evidence | str)] = Field(
+    evidence: Annotated[Evidence, _shorthand("evidence", Evidence | str)] = Field(
         default_factory=Evidence, description="How far to trust these settings."
     )
     template: Line = Field("Dockerfile.j2", description="A Jinja template in templates/.")

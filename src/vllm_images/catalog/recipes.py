@@ -14,11 +14,11 @@ from vllm_images.catalog.flags import normalise_serve, secret_error, typed_flags
 from vllm_images.catalog.merge import merge
 from vllm_images.catalog.process import Program, Server
 from vllm_images.catalog.project import ProjectFiles, yaml_file
-from vllm_images.catalog.recipe_schema import RecipeFile
+from vllm_images.catalog.recipe_schema import SHORT_FORMS, RecipeFile
 from vllm_images.catalog.validation import NAME, NAME_RULE, validate
 from vllm_images.errors import Where, shown, suggestion
 from vllm_images.runtime.serving.argv import SPECULATIVE
-from vllm_images.runtime.serving.secrecy import is_secret
+from vllm_images.runtime.serving.secrecy import holds_credential, is_secret
 
 if TYPE_CHECKING:
     from vllm_images.catalog.patches import LoadedPatch
@@ -115,6 +115,11 @@ class Catalog:
             values = {key: each for key, each in node.mapping.items() if not key.startswith("x-")}
             if "serve" in values:
                 values["serve"] = normalise_serve(values["serve"])
+            # A short form must merge as its long form does.
+            for key in values.keys() & SHORT_FORMS.keys():
+                if not (isinstance(values[key].value, dict) or values[key].is_null):
+                    inner = {SHORT_FORMS[key]: values[key]._replace(replace=False)}
+                    values[key] = values[key]._replace(value=inner, bare=False)
             parents = values.pop("extends").items if "extends" in values else []
             found = [(self._parent(path, each), each.where) for each in parents]
             self._files[path] = (node._replace(value=values), found)
@@ -161,7 +166,8 @@ class Catalog:
 
 def _refuse_secrets(values: RecipeFile, merged: Node) -> None:
     for variable, value in values.env.items():
-        if is_secret(variable) and value:
+        is_key_file = re.fullmatch(r"/.*\.(pem|key)", value)
+        if (is_secret(variable) and value and not is_key_file) or holds_credential(value):
             raise secret_error(variable, merged.find("env", variable).where, variable)
     for index, word in enumerate(values.command):
         flag, equals, _ = word.partition("=")

@@ -53,7 +53,8 @@ def judge_plan(
     plan: Plan, source: Source, outliner: Outliner = make_outline, built: bool = False
 ) -> Result:
     """Judge the plan. With `built`, the source is its own image, with every step done."""
-    installs = plan.recipe.values.install is not None and not built
+    install = plan.recipe.values.install
+    installs = install and install.packages and not built
     tree = _BeforeInstall(source.tree) if installs else source.tree
     verdicts, patched = judge_stack(plan.patches, tree, source.record)
     unseen = (

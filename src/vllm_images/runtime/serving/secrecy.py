@@ -9,11 +9,36 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-_SECRET_ENDINGS = ("TOKEN", "API_KEY", "SECRET", "PASSWORD")
+_KINDS_OF_KEY = "API ACCESS ACCOUNT AUTH ENCRYPTION LICENSE MASTER PRIVATE SECRET SIGNING"
+_SECRET_ENDINGS: tuple[str, ...] = (
+    "TOKEN",
+    "SECRET",
+    "PASSWORD",
+    "PASSWD",
+    "PASSPHRASE",
+    "APIKEY",
+    "_PAT",
+)
+_SECRET_ENDINGS += ("CONNECTION_STRING", "API_KEYS", *(f"{k}_KEY" for k in _KINDS_OF_KEY.split()))
+_SECRET_INSIDE = ("_SECRET_", "_PASSWORD_", "_API_KEY_", "_HF_TOKEN_", "_AUTH_TOKEN_")
+_ABOUT_A_SECRET = ("_PATH", "_FILE", "_DIR", "_NAME", "_ID", "_ARN", "_HEADER")
+_CREDENTIALS = (
+    r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,})|PRIVATE KEY--"
+)
 
 
 def is_secret(name: str) -> bool:
-    return name.upper().replace("-", "_").endswith(_SECRET_ENDINGS)
+    name = "_" + name.upper().replace("-", "_").rstrip("_0123456789")
+    if "_DISABLE_" in name or name.endswith(_ABOUT_A_SECRET):
+        return False
+    return name.endswith(_SECRET_ENDINGS) or any(word in name for word in _SECRET_INSIDE)
+
+
+def holds_credential(value: str) -> bool:
+    """Tell whether a value has the form of a well-known credential, whatever it is called."""
+    import re
+
+    return re.search(_CREDENTIALS, value) is not None
 
 
 def is_secret_key(key: str) -> bool:
