@@ -54,9 +54,11 @@ def test_every_failing_script_is_reported_and_no_image_is_left(docker, project, 
     script(project, "odd", "raise SystemExit(9)")
     script(project, "stale", "raise SystemExit(4)")
     script(project, "slow", "import time; time.sleep(600)", timeout=1)
+    eager = "import sys; open(sys.argv[1].replace('a.py', 'b.py'), 'a').write('C = 1')"
+    script(project, "eager", eager, usual)
     script(project, "good", SCRIPT)
     project.recipe(
-        base=small_base, patches=["idle", "crash", "liar", "odd", "stale", "slow", "good"]
+        base=small_base, patches=["idle", "crash", "liar", "odd", "stale", "slow", "eager", "good"]
     )
     log = project.cli("build", "t", code=1).stderr
     for expected in (
@@ -66,6 +68,7 @@ def test_every_failing_script_is_reported_and_no_image_is_left(docker, project, 
         "odd: error\n    check crashed with exit code 9",
         "stale: drifted",
         "slow: error\n    check ran past its time limit",
+        "eager: error\n    check must change nothing, and it wrote /",
         "good: needed",
     ):
         assert f"patch {expected}" in log

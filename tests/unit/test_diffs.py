@@ -159,6 +159,17 @@ def test_patch_new_from_a_pull_request_drops_tests_and_docs(project):
     assert (patch["upstream"], judge(patch, TREE).changes) == (link, PATCHED)
 
 
+def test_patch_new_refuses_paths_that_start_inside_vllm_until_it_has_their_root(project):
+    project.write("pr.diff", of("parser/a.py").encode())
+    assert "--root vllm" in project.cli("patch", "new", "fix", "pr.diff", code=2).stderr
+    assert list((project.root / "recipes").iterdir()) == []
+    for name, root in (("fix", "vllm/"), ("other", ".")):
+        project.cli("patch", "new", name, "pr.diff", "--root", root)
+    project.recipe(patches=["fix", "other"])
+    files = [patch["diff"][0]["file"] for patch in project.plan().patches]
+    assert files == ["vllm/parser/a.py", "parser/a.py"]
+
+
 def test_patch_new_refuses_a_kernel_and_writes_nothing(project):
     project.write("pr.diff", (of("vllm/a.py") + of("csrc/k.cu")).encode())
     assert (

@@ -1,9 +1,10 @@
 import hashlib
+import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from tests.support.trees import MemoryTree, diff, edits
 from vllm_images.runtime.locating.survey import Site
@@ -77,7 +78,7 @@ def test_overlapping_anchors_count_twice():
     [
         *KINDS.values(),
         edits(("two = 2\n", "two = 2\nthree = 3\n")),
-        edits(("9 = 0\ntwo = 2", "9 = 0")),
+        edits(("8 = 0\nline9 = 0\ntwo = 2", "8 = 0\ntwo = 2")),
     ],
 )
 def test_a_patch_applies_once(patch):
@@ -195,15 +196,120 @@ def test_conditions(condition, expected):
     assert holds({"file": "vllm/a.py"} | condition, tree) is expected
 
 
-releases = st.lists(st.integers(0, 3), min_size=2, max_size=3).map(lambda p: ".".join(map(str, p)))
+def test_a_deletion_whose_lines_upstream_reworded_is_not_present():
+    patch = edits(("a = 1\nb = 2\n", "b = 2\n"))
+    assert judge(patch, MemoryTree({"vllm/a.py": "a = 1\nb = 2\n"})).state == "needed"
+    verdict = judge(patch, MemoryTree({"vllm/a.py": "a = one\nb = 2\n"}))
+    assert verdict.state == "drifted" and not re.search("retire|landed", verdict.detail)
+    held_in_place = edits(("x = 0\na = 1\nb = 2\n", "x = 0\nb = 2\n"))
+    assert judge(held_in_place, MemoryTree({"vllm/a.py": "x = 0\nb = 2\n"})).state == "present"
 
 
-@given(
-    releases,
-    st.sampled_from(["", "rc1", ".dev3", ".post1"]),
-    st.sampled_from(["==", "!=", ">=", "<=", "~="]),
-    releases,
+@pytest.mark.parametrize(
+    ("find", "replace", "text", "state"),
+    [
+        ("wait = 5", "wait = 60", "wait = 60  # s\n", "present"),
+        ("wait = 5", "wait = 60", "wait = 600\n", "drifted"),
+        ("wait = 5", "wait = 60", "wait = 60 // 12\n", "drifted"),
+        ("wait = 5", "wait = 60", "# wait = 60\nwait = five\n", "drifted"),
+        ("slow(x)", "fast(x)", "not_fast(x)\n", "drifted"),
+        ("not ready(x):", "ready(x):", "if never or ready(x): pass\n", "drifted"),
+        ("y = f(x) + g(x)", "y = f(x)", "y = f(x) + h(x)\n", "drifted"),
+        ("y = f(x) + g(x)", "y = f(x)", "y = f(x)\n", "present"),
+        ("a = 1\nb = 1", "b = 2", "a = one\nb = 2\n", "drifted"),
+    ],
 )
-def test_version_ranges_agree_with_packaging(release, suffix, sign, wanted):
-    expected = SpecifierSet(sign + wanted).contains(release + suffix, prereleases=True)
-    assert satisfies(release + suffix, sign + wanted) == expected
+def test_a_replacement_inside_something_else_proves_nothing(find, replace, text, state):
+    assert judge(edits((find, replace)), MemoryTree({"vllm/a.py": text})).state == state
+
+
+def twins(own, sibling):
+    body = "    def run(self):\n        first = 1\n        second = 2\n        third = 3\n{}"
+    body += "        fourth = 4\n        fifth = 5\n        sixth = 6\n"
+    return f"class Own:\n{body.format(own)}\n\nclass Sibling:\n{body.format(sibling)}"
+
+
+@pytest.mark.parametrize("sections", [True, False])
+@pytest.mark.parametrize("unfixed", ["", "        bug()\n"])
+def test_the_fixed_form_in_a_sibling_class_is_not_the_fix(sections, unfixed):
+    fix = "        fix()\n"
+    old, new = twins(unfixed, fix), twins(fix, fix)
+    patch = diff(file_diff("vllm/a.py", old.encode(), new.encode(), sections))
+    verdict = judge(patch, MemoryTree({"vllm/a.py": old.replace("third = 3", "third = 30", 1)}))
+    assert verdict.state == "drifted" and not re.search("retire|landed", verdict.detail)
+
+
+def test_the_old_form_in_a_sibling_class_is_not_patched_in_its_stead():
+    old, new = twins("        bug()\n", "        bug()\n"), twins("", "        bug()\n")
+    patch = diff(file_diff("vllm/a.py", old.encode(), new.encode(), sections=True))
+    moved_on = old.replace("third = 3", "third = 30", 1)
+    assert "class Own" in judge(patch, MemoryTree({"vllm/a.py": moved_on})).detail
+    renamed = "# moved\n" + old.replace("Own", "Renamed").partition("class Sibling")[0]
+    assert judge(patch, MemoryTree({"vllm/a.py": renamed})).state == "needed"
+
+
+@pytest.mark.parametrize("kind", ["edits", "diff"])
+def test_the_hint_that_a_fix_has_landed_weighs_the_whole_patch(kind):
+    patch = KINDS[kind]
+    if kind == "edits":
+        patch = edits(
+            ("one = 1\nline0", "one = 10\nline0"), ("9 = 0\ntwo = 2\n", "9 = 0\ntwo = 20\n")
+        )
+    one = OLD.replace("one = 1\n", "one = 10\nother = 0\n")
+    both = one.replace("two = 2\n", "more = 0\ntwo = 20\n")
+    for text, hinted in ((one, False), (one.replace("two = 2", "two = 3"), False), (both, True)):
+        verdict = judge(patch, MemoryTree({"vllm/a.py": text}))
+        assert (verdict.state, "may have landed" in verdict.detail) == ("drifted", hinted)
+
+
+def test_a_known_failure_outranks_what_a_source_cannot_tell():
+    stale, other = edits(("absent", "x"))["edits"], edits(("a", "b"), file="other/a.py")["edits"]
+    wheel = MemoryTree(FILES, complete=False)
+    assert judge({"name": "p", "edits": other + stale}, wheel).state == "drifted"
+    assert (
+        judge({"name": "p", "edits": stale, "requires": [{"package": "other"}]}, wheel).state
+        == "drifted"
+    )
+    assert (
+        judge({"name": "p", "edits": other + KINDS["edits"]["edits"]}, wheel).state == "unchecked"
+    )
+    # The base may have the fix, so this is no known failure.
+    assert (
+        judge({"name": "p", "edits": stale, "fixed_when": [{"package": "other"}]}, wheel).state
+        == "unchecked"
+    )
+
+
+def test_a_path_that_lacks_its_package_is_an_error():
+    wheel = MemoryTree({"vllm/parser/a.py": "a"}, complete=False)
+    verdict = judge(edits(("a", "b"), file="parser/a.py"), wheel)
+    assert verdict.state == "error" and "vllm/parser/a.py" in verdict.detail
+
+
+def optional(*texts):
+    return st.sampled_from(["", "", *texts])
+
+
+releases = st.lists(st.integers(0, 1), min_size=2, max_size=3).map(lambda p: ".".join(map(str, p)))
+versions = st.tuples(
+    optional("", "", "v", "1!"),
+    releases,
+    optional("rc1", "a0", "-RC.2", "beta"),
+    optional(".post1", "-0"),
+    optional(".dev0", ".dev3"),
+    optional("+rocm7", "+ROCM7", "+cu.01"),
+).map("".join)
+
+
+@settings(max_examples=3000)
+@given(
+    versions,
+    st.sampled_from(["==", "!=", ">=", "<=", "~=", "<", ">", "==="]),
+    st.one_of(versions, releases.map("{}.*".format)),
+)
+def test_version_ranges_agree_with_packaging(version, sign, wanted):
+    try:
+        expected = SpecifierSet(sign + wanted).contains(version, prereleases=True)
+    except InvalidSpecifier:
+        reject()
+    assert satisfies(version, sign + wanted) == expected

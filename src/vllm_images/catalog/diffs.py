@@ -159,6 +159,8 @@ class _Reader:
             raise opened.error("this hunk has no context lines, so its place cannot be checked")
         hunk["first"] = whole or (marks[0] != " " and hunk["old_at"] == 0)
         hunk["last"] = whole or (marks[-1] != " " and " " in marks)
+        if section := header.string[header.end() :].strip():
+            hunk["section"] = section
         return hunk
 
 

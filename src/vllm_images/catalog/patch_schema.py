@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from vllm_images.catalog.validation import Line, Prose, Strict, matching, or_single
 from vllm_images.runtime.patching.versions import satisfies
 
+ROOT = r"\.|[A-Za-z_]\w*(/\w+)*"
 KINDS = ("edits", "diff", "files", "plugin", "script")
 
 
@@ -123,6 +124,9 @@ class PatchFile(Strict):
     fixed_when: Conditions = Field([], description="If all hold, the base has the whole fix.")
     edits: Annotated[list[Edit], or_single(Edit)] = Field([], description="Exact replacements.")
     diff: Line | None = Field(None, description="A unified or git diff in the patch's folder.")
+    root: Annotated[str, matching(ROOT, "a folder such as vllm/v1")] | None = Field(
+        None, description="The folder that the diff's paths start in."
+    )
     files: Annotated[list[File], or_single(File)] = Field([], description="Whole files.")
     plugin: Line | None = Field(None, description="A Python file with a register() function.")
     script: Script | None = Field(None, description="An existing check/apply script.")
@@ -132,6 +136,8 @@ class PatchFile(Strict):
         kinds = [kind for kind in KINDS if getattr(self, kind)]
         if len(kinds) > 1:
             raise ValueError(f"a patch has one kind of change, not {' and '.join(kinds)}")
+        if self.root and not self.diff:
+            raise ValueError("root is for a diff; other paths start with the package's name")
         if not (kinds or self.requires or self.fixed_when):
             raise ValueError(f"a patch needs one of {', '.join(KINDS)}, or conditions to assert")
         return self

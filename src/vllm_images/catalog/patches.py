@@ -29,9 +29,9 @@ def load_patch(manifest: Path, root: Path) -> LoadedPatch:
     """Load a patch, none of whose files may lie outside the project at `root`."""
     folder, node = manifest.parent, document.load(manifest)
     parsed = validate(PatchFile, node)
-    dumped: dict[str, Any] = parsed.model_dump(by_alias=True, exclude_none=True) | {
-        "name": folder.name
-    }
+    dumped: dict[str, Any] = parsed.model_dump(
+        by_alias=True, exclude_none=True, exclude={"root"}
+    ) | {"name": folder.name}
     spec = cast(Patch, {key: value for key, value in dumped.items() if value != []})
 
     def named(name: str, *key: str | int) -> Path:
@@ -49,7 +49,7 @@ def load_patch(manifest: Path, root: Path) -> LoadedPatch:
     if parsed.diff:
         path = named(parsed.diff, "diff")
         diff = text.decode(text.read_bytes(path, text.MAX_PATCH_BYTES), path)
-        selection = select(parse_diff(diff, path))
+        selection = select(parse_diff(diff, path), parsed.root)
         return LoadedPatch(spec | {"diff": selection.parts}, notes=selection.notes)
     if parsed.script:
         where = node.find("script", "path").where

@@ -57,9 +57,13 @@ def new(
     upstream: Annotated[
         str | None, typer.Option(metavar="URL", help="Its pull request or issue.")
     ] = None,
+    root: Annotated[
+        str | None,
+        typer.Option(metavar="FOLDER", help="What the diff's paths start in, such as vllm."),
+    ] = None,
 ) -> None:
     """Store a diff as a patch of this project, less its tests and docs."""
-    print(shown(project_of(context).new_patch(name, source, edited, description, upstream)))
+    print(shown(project_of(context).new_patch(name, source, edited, description, upstream, root)))
     say(f"Next: add `{name}` to a recipe's `patches`, then run `vllm-images check`.")
 
 

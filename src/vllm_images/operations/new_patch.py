@@ -11,10 +11,12 @@ from urllib.parse import urlsplit
 
 import requests
 
+from vllm_images import atomic
 from vllm_images.authoring import json_schema, yaml_file
 from vllm_images.catalog import text
-from vllm_images.catalog.diff_paths import select
+from vllm_images.catalog.diff_paths import require_rooted, select
 from vllm_images.catalog.diffs import parse_diff
+from vllm_images.catalog.patch_schema import ROOT
 from vllm_images.catalog.patches import load_patch
 from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BadInput, NotFound, Unreachable, shown
@@ -36,6 +38,7 @@ def new_patch(
     edited: Path | None = None,
     description: str | None = None,
     upstream: str | None = None,
+    root: str | None = None,
 ) -> Path:
     """Store a diff as a patch of the project, less its tests and docs, and return its folder."""
     project = workspace.files
@@ -46,21 +49,27 @@ def new_patch(
         raise BadInput(f"{shown(folder)} exists; remove it first, or choose another name")
     content, link = _read(source, edited)
     diff = text.decode(content, Path(source))
-    selection = select(parse_diff(diff, Path(source)))
+    diffs = parse_diff(diff, Path(source))
+    if root is None:
+        require_rooted(diffs)
+    elif not re.fullmatch(ROOT, root := root.rstrip("/")):
+        raise BadInput(f"--root takes a folder such as vllm or vllm/v1, or a dot, not {root!r}")
+    selection = select(diffs, root)
     subject = re.search(r"(?m)^Subject: (?:\[PATCH[^]]*\] *)?(.+?)\s*$", diff)
     changed = ", ".join(part["file"] for part in selection.parts[:3])
     values = {
         "description": description or (subject[1] if subject else f"Changes {changed}."),
         "upstream": upstream or link,
         "diff": "fix.diff",
+        "root": root != "." and root,
     }
     pointer = json_schema.pointer("patch", 3) if (project.root / "schemas").is_dir() else ""
     manifest = pointer + yaml_file.dump({key: value for key, value in values.items() if value})
     with tempfile.TemporaryDirectory(dir=project.root, prefix=".patch-") as scratch:
         staged = Path(scratch, name)
         staged.mkdir()
-        (staged / "fix.diff").write_bytes(selection.text.encode())
-        (staged / "patch.yaml").write_bytes(manifest.encode())
+        atomic.write(staged / "fix.diff", selection.text.encode())
+        atomic.write(staged / "patch.yaml", manifest.encode())
         load_patch(staged / "patch.yaml", project.root)
         folder.parent.mkdir(exist_ok=True)
         shutil.move(staged, folder)
@@ -127,7 +136,7 @@ def _compare(original: Path, edited: Path) -> bytes:
         if old and new and b"\r\n" not in old:
             new = new.replace(b"\r\n", b"\n")  # an editor's doing, not a change
         if old != new:
-            diffs.append(file_diff(prefix + name, old, new))
+            diffs.append(file_diff(prefix + name, old, new, sections=True))
     if not diffs:
         raise BadInput(f"{original} and {edited} hold the same files")
     return to_bytes("".join(diffs))

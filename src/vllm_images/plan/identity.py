@@ -13,7 +13,9 @@ from pathlib import Path
 from vllm_images.catalog.toolchain import BUILTIN_TEMPLATE, Toolchain
 from vllm_images.errors import BadInput
 from vllm_images.plan.dockerfile import Renderer
-from vllm_images.plan.model import ContextFile, Plan
+from vllm_images.plan.model import ContextFile, Plan, json_file
+from vllm_images.runtime.patching.judge import essence
+from vllm_images.runtime.patching.model import Patch
 
 
 @functools.cache
@@ -27,6 +29,17 @@ def plan_hash(files: Mapping[str, ContextFile]) -> str:
     for name, file in sorted(files.items()):
         digest.update(f"{name!a} {file.mode:o} {len(file.content)}\n".encode() + file.content)
     return digest.hexdigest()
+
+
+def without_sections(
+    files: Mapping[str, ContextFile], patches: Sequence[Patch]
+) -> dict[str, ContextFile]:
+    """Return the files with each patch as the first release wrote it."""
+    contents = {f"patches/{each['name']}.json": json_file(essence(each)) for each in patches}
+    return {
+        name: file._replace(content=contents.get(name, file.content))
+        for name, file in files.items()
+    }
 
 
 def recipe_hash(
@@ -56,6 +69,7 @@ def first_release_hash(
     except BadInput:  # the project's template is newer than that release
         return None
     files = {name: file for name, file in plan.files.items() if not name.startswith("runtime/")}
+    files = without_sections(files, plan.patches)
     files |= {
         f"runtime/vllm_images_runtime/{name}": ContextFile(text, None)
         for name, text in modules.items()

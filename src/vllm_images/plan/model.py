@@ -1,6 +1,7 @@
 """A plan describes one image, and its tags follow from it."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -87,3 +88,7 @@ def pinned_source(base: str, pin: Pin | None) -> str:
     if pin is None or base.startswith(LAYOUT_PREFIX):
         return base
     return str(Reference.parse(pin.mirror or base).pinned(pin.digest))
+
+
+def json_file(value: object) -> bytes:
+    return json.dumps(value, indent=2).encode() + b"\n"

@@ -11,7 +11,7 @@ from vllm_images.catalog.toolchain import BUILTIN_TEMPLATE, Toolchain
 from vllm_images.plan import identity, image_config, model
 from vllm_images.plan.dockerfile import Renderer, added_steps, instructions
 from vllm_images.plan.image_config import RECIPE_LABEL, ImageConfig
-from vllm_images.plan.model import ContextFile, Plan
+from vllm_images.plan.model import ContextFile, Plan, json_file
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
 from vllm_images.runtime.patching.judge import patch_digest
@@ -47,11 +47,15 @@ class Planner:
         env = {name: values.env[name] for name in names}
         config = ImageConfig(env, _labels(recipe, base), server.port if server else None)
         files = _patch_files(patches) | _install_files(recipe, self.catalog.wheels(recipe))
-        files |= _copied({"image.json": _json(_description(recipe, base, platform, specs, env))})
+        files |= _copied(
+            {"image.json": json_file(_description(recipe, base, platform, specs, env))}
+        )
 
         plain = _template_values(recipe, base, specs) | config.template_values()
         own_steps = self._own_steps(recipe, plain)
-        recipe_hash = identity.recipe_hash(files, values.description, own_steps)
+        recipe_hash = identity.recipe_hash(
+            identity.without_sections(files, specs), values.description, own_steps
+        )
         config = dataclasses.replace(config, labels=config.labels | {RECIPE_LABEL: recipe_hash})
         labelled = plain | config.template_values()
         files |= self.runtime | self._dockerfile(recipe, labelled)
@@ -61,7 +65,7 @@ class Planner:
             files |= self._dockerfile(recipe, labelled | pinned)
 
         needs_docker = [f"the script patch {spec['name']}" for spec in specs if "script" in spec]
-        needs_docker += ["`install`"] if values.install else []
+        needs_docker += ["`install`"] if values.install and values.install.packages else []
         needs_docker += [f"the steps of templates/{values.template}"] if own_steps else []
         return Plan(
             recipe=recipe,
@@ -152,7 +156,7 @@ def _patch_files(patches: Sequence[LoadedPatch]) -> dict[str, ContextFile]:
     files: dict[str, ContextFile] = {}
     for patch in patches:
         stem = f"patches/{patch.spec['name']}"
-        files |= _copied({f"{stem}.json": _json(patch.spec)})
+        files |= _copied({f"{stem}.json": json_file(patch.spec)})
         files |= _copied({f"{stem}/{name}": text for name, text in patch.files.items()}, 0o755)
     return files
 
@@ -165,8 +169,11 @@ def _install_files(
         return {}
     packages = [f"./{wheels[each][0]}" if each in wheels else each for each in install.packages]
     files = dict(wheels.values())
-    files["install.json"] = _json(install.model_dump() | {"packages": packages})
-    return _copied({f"install/{name}": content for name, content in files.items()})
+    files["install.json"] = json_file(install.model_dump() | {"packages": packages})
+    copied = _copied({f"install/{name}": content for name, content in files.items()})
+    return (
+        copied if packages else {name: f._replace(destination=None) for name, f in copied.items()}
+    )
 
 
 def _copied(
@@ -176,7 +183,3 @@ def _copied(
         within + path: ContextFile(content, f"{IMAGE_DIR}/{path}", mode)
         for path, content in contents.items()
     }
-
-
-def _json(value: object) -> bytes:
-    return json.dumps(value, indent=2).encode() + b"\n"

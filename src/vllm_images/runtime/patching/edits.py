@@ -6,15 +6,26 @@ there, or raises Drift.
 
 import hashlib
 
+from . import evidence
+from .evidence import Span
 from .model import EditPart, FilePart
 from .textdiff import nearest_source
-from .tree import Changes, Tree, to_bytes, to_text
-
-Span = tuple[int, int]
+from .tree import Changes, Tree, split_lines, to_bytes, to_text
 
 
 class Drift(Exception):
     """The source is neither what the part expects nor what it would make."""
+
+    def __init__(self, message: str, looks_fixed: bool = False) -> None:
+        super().__init__(message)
+        self.looks_fixed = looks_fixed
+
+
+class Unproven(Drift):
+    """The source has what the part would make, but perhaps not as the fix or not in its place."""
+
+    def __init__(self, path: str, doubt: str) -> None:
+        super().__init__(f"{path} lacks the anchor. It has the result, but {doubt}")
 
 
 def edit(part: EditPart, tree: Tree) -> Changes:
@@ -22,8 +33,16 @@ def edit(part: EditPart, tree: Tree) -> Changes:
     text = read_text(path, tree)
     if uses_crlf(text) and "\r" not in find:
         find, replace = find.replace("\n", "\r\n"), replace.replace("\n", "\r\n")
-    span = span_to_replace(_spans(text, find), _spans(text, replace), path, text, find, replace)
-    return {path: to_bytes(text[: span[0]] + replace + text[span[1] :])} if span else {}
+    results = _spans(text, replace)
+    if span := span_to_replace(_spans(text, find), results, path, text, find, replace):
+        return {path: to_bytes(text[: span[0]] + replace + text[span[1] :])}
+    (start, end), old, new = results[0], split_lines(find), split_lines(replace)
+    before, after = text[:start].rpartition("\n")[2], text[end:].partition("\n")[0]
+    first = text.count("\n", 0, start)
+    doubt = evidence.open_deletion(old, new) or evidence.run_on(find, replace, before, after)
+    if doubt := doubt or evidence.rival(split_lines(text), old, new, (first, first + len(new))):
+        raise Unproven(path, doubt)
+    return {}
 
 
 def whole_file(part: FilePart, tree: Tree) -> Changes:
@@ -52,17 +71,9 @@ def span_to_replace(
     if anchors:
         first_line = old.strip().partition("\n")[0]
         raise Drift(f"{path} has the anchor {len(anchors)} times, not once: {first_line}")
-    added = (
-        {line.strip() for line in new.split("\n")}
-        - {line.strip() for line in old.split("\n")}
-        - {""}
-    )
-    if added and all(line in text for line in added):
-        raise Drift(
-            f"{path} has the added lines among others, so the fix may have landed. If so, retire "
-            "the patch or give it `fixed_when`. Nearest to the "
-            f"result:\n{nearest_source(path, text, new)}"
-        )
+    if evidence.looks_fixed(split_lines(text), split_lines(old), split_lines(new)):
+        nearest = nearest_source(path, text, new)
+        raise Drift(f"{path} has the added lines among others; nearest:\n{nearest}", True)
     raise Drift(f"{path} lacks the anchor; nearest:\n{nearest_source(path, text, old)}")
 
 

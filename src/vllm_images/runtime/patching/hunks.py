@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 
-from .edits import Drift, Span, read_text, span_to_replace, uses_crlf, whole_file
+from . import evidence
+from .edits import Drift, Unproven, read_text, span_to_replace, uses_crlf, whole_file
+from .evidence import Span
 from .model import DiffPart, Hunk, Side
 from .textdiff import blob_id
 from .tree import Changes, Tree, split_lines, to_bytes
@@ -44,11 +46,16 @@ def _patched(part: DiffPart, text: str) -> str | None:
 
 def _apply(part: DiffPart, text: str) -> str | None:
     hunks, lines = part["hunks"], split_lines(text)
-    side = _named_side(part, text) or _side_at_stated_lines(part, lines)
-    if side == "new":
-        return None
-    spans = [_stated(hunk, "old") for hunk in hunks] if side else _search(part, lines)
-    if not spans:
+    named = _named_side(part, text)
+    if side := named or _side_at_stated_lines(part, lines):
+        spans = [_stated(hunk, side) for hunk in hunks]
+    else:
+        side, spans = _search(part, lines)
+    for hunk, span in [] if named else zip(hunks, spans, strict=True):
+        (_require_own_anchor if side == "old" else _require_own_result)(
+            part["file"], hunk, span, lines
+        )
+    if side == "new" or not hunks:
         return None
     for hunk, (start, end) in reversed(list(zip(hunks, spans, strict=True))):
         lines[start:end] = hunk["new"]
@@ -73,19 +80,56 @@ def _side_at_stated_lines(part: DiffPart, lines: list[str]) -> Side | None:
     return sides[-1] if sides else None
 
 
-def _search(part: DiffPart, lines: list[str]) -> list[Span]:
+def _search(part: DiffPart, lines: list[str]) -> tuple[Side, list[Span]]:
     path, text = part["file"], "".join(lines)
-    found = []
+    found: list[tuple[Side, Span]] = []
+    drifts = []
     for hunk in part["hunks"]:
         anchors, results = _spans(hunk, "old", lines), _spans(hunk, "new", lines)
         old, new = "".join(hunk["old"]), "".join(hunk["new"])
-        found.append(span_to_replace(anchors, results, path, text, old, new))
-    spans = [span for span in found if span]
-    if spans and len(spans) < len(found):
-        raise Drift(f"{path} already has hunk {found.index(None) + 1}, but not all the others")
+        if len(results) > 1 and not anchors:
+            raise Unproven(path, f"it has that {len(results)} times")
+        try:
+            anchor = span_to_replace(anchors, results, path, text, old, new)
+            found.append(("old", anchor) if anchor else ("new", results[0]))
+        except Drift as drift:
+            drift.looks_fixed &= not (hunk["first"] or hunk["last"])  # it is not at its end
+            drifts.append(drift)
+    sides, spans = [side for side, _ in found], [span for _, span in found]
+    if drifts:
+        telling = min(drifts, key=lambda drift: drift.looks_fixed)
+        raise Drift(str(telling), telling.looks_fixed and "old" not in sides)
+    if len(set(sides)) > 1:
+        raise Drift(f"{path} already has hunk {sides.index('new') + 1}, but not all the others")
     if any(above[1] > below[0] for above, below in itertools.pairwise(spans)):
         raise Drift(f"{path} has the diff's hunks in another order")
-    return spans
+    return sides[0], spans
+
+
+def _require_own_anchor(path: str, hunk: Hunk, span: Span, lines: list[str]) -> None:
+    """Refuse an anchor that may be a twin of the hunk's own place."""
+    section, found = hunk.get("section", ""), f"{path} has the anchor at line {span[0] + 1}"
+    likes = evidence.likes(lines, hunk["old"], span)
+    if not evidence.is_in_section(lines, section, span[0]):
+        if any(evidence.is_in_section(lines, section, start) for start in likes):
+            raise Drift(f"{found}, but it has changed in `{section}`")
+    elif hunk["old_at"] == 0 and any(start < span[0] for start in likes):
+        raise Drift(f"{found}, but it has changed at the top of the file")
+    is_placed = evidence.names_section(section) and evidence.is_in_section(lines, section, span[0])
+    for start, end in [] if span == _stated(hunk, "old") else _spans(hunk, "new", lines):
+        is_apart = end <= span[0] or span[1] <= start
+        if is_apart and (not is_placed or evidence.is_in_section(lines, section, start)):
+            raise Drift(f"{found} and the result at line {start + 1}; either may be the hunk's own")
+
+
+def _require_own_result(path: str, hunk: Hunk, span: Span, lines: list[str]) -> None:
+    section, old, new = hunk.get("section", ""), hunk["old"], hunk["new"]
+    doubt = evidence.open_deletion(old, new, (hunk["first"], hunk["last"]))
+    if not evidence.is_in_section(lines, section, span[0]):
+        doubt = f"line {span[0] + 1} is not in `{section}`"
+    is_unmoved = span == _stated(hunk, "new")
+    if doubt := doubt or (None if is_unmoved else evidence.rival(lines, old, new, span)):
+        raise Unproven(path, doubt)
 
 
 def _all_at_stated_lines(part: DiffPart, side: Side, lines: list[str]) -> bool:
@@ -93,8 +137,9 @@ def _all_at_stated_lines(part: DiffPart, side: Side, lines: list[str]) -> bool:
 
 
 def _spans(hunk: Hunk, side: Side, lines: list[str]) -> list[Span]:
-    size = len(hunk[side])
-    return [(at, at + size) for at in range(len(lines) - size + 1) if _fits(hunk, side, lines, at)]
+    wanted = hunk[side]
+    starts = [at for at, line in enumerate(lines) if line == wanted[0]] if wanted else [0]
+    return [(at, at + len(wanted)) for at in starts if _fits(hunk, side, lines, at)]
 
 
 def _fits(hunk: Hunk, side: Side, lines: list[str], at: int) -> bool:

@@ -3,16 +3,19 @@
 The Docker build step, `check` and the embedded builder all judge with this module.
 """
 
+import copy
 import functools
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+from .. import PLUGIN_PREFIX
 from ..locating.survey import import_name
 from . import conditions, edits, hunks, plugins
 from .compiling import compile_error
-from .edits import Drift
+from .edits import Drift, Unproven
 from .model import Condition, DiffPart, EditPart, FilePart, Patch, Record, Verdict
 from .tree import Changes, Overlay, Tree, package_of
 
@@ -41,6 +44,10 @@ _KINDS: dict[str, Callable[[Patch], list[Step]]] = {
     "script": lambda patch: [],
 }
 _OTHER_KEYS = {"name", "description", "upstream", "requires", "fixed_when"}
+_MAY_HAVE_LANDED = (
+    "Every line that the whole patch adds is there, so the fix may have landed in another form. "
+    "If you find that it has, say so with `fixed_when`."
+)
 
 
 def judge_stack(
@@ -86,17 +93,24 @@ def judge_conditions(patch: Patch, tree: Tree, record: Record | None = None) -> 
     touched: list[Condition] = [
         {"package": package} for package in sorted(_packages_changed(patch))
     ]
+    if misplaced := next((path for path in _paths(patch) if _is_inside_vllm(path, tree)), None):
+        advice = "paths start with the package's name, or for a diff set `root: vllm`"
+        return Verdict(name, "error", f"there is no {misplaced}, but vllm/{misplaced}; {advice}")
     required = patch.get("requires", [])
     unmet = [each for each in required if conditions.holds(each, tree) is False]
     unmet += [each for each in touched if tree.has_package(each["package"]) is False]
     if unmet:
         return Verdict(name, "blocked", "requires: " + "; ".join(map(conditions.describe, unmet)))
     if not conditions.all_hold(required, tree):
-        return _cannot_tell(name, required, tree)
-    absent = [each["package"] for each in touched if not tree.has_package(each["package"])]
-    if absent:
-        return Verdict(name, "unchecked", f"this source does not hold {', '.join(absent)}")
-    return None
+        unknown_yet = _cannot_tell(name, required, tree)
+    elif absent := [each["package"] for each in touched if not tree.has_package(each["package"])]:
+        unknown_yet = Verdict(name, "unchecked", f"this source does not hold {', '.join(absent)}")
+    else:
+        return None
+    # Whatever the unknown turns out to be, a failure in what can be seen stays one.
+    seen = [step for step in _steps(patch) if all(_is_seen(path, tree) for path in step.paths)]
+    verdict = _judge_steps(patch, seen, tree) if seen else unknown_yet
+    return verdict if verdict.failed else replace(unknown_yet, changes=verdict.changes)
 
 
 def packages_needed(patches: Iterable[Patch]) -> set[str]:
@@ -109,7 +123,17 @@ def packages_needed(patches: Iterable[Patch]) -> set[str]:
 
 
 def patch_digest(patch: Patch) -> str:
-    return hashlib.sha256(json.dumps(patch, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(essence(patch), sort_keys=True).encode()).hexdigest()
+
+
+def essence(patch: Patch) -> Patch:
+    """Return the patch without its hunks' sections, which change no file and so no digest."""
+    if "diff" not in patch:
+        return patch
+    bare = copy.deepcopy(patch)
+    for hunk in (hunk for part in bare["diff"] for hunk in part["hunks"]):
+        hunk.pop("section", None)
+    return bare
 
 
 def content_hash(content: bytes | None) -> str | None:
@@ -124,9 +148,16 @@ def _judge_change(patch: Patch, tree: Tree) -> Verdict:
             wanted = "; ".join(map(conditions.describe, unmet))
             return Verdict(name, "blocked", f"the base lacks the fix: {wanted}")
         return Verdict(name, "present", "its conditions hold")
-    changes, there, drifts = _run(steps, tree)
+    return _judge_steps(patch, steps, tree)
+
+
+def _judge_steps(patch: Patch, steps: list[Step], tree: Tree) -> Verdict:
+    name, (changes, there, drifts) = patch["name"], _run(steps, tree)
     if drifts:
-        return Verdict(name, "drifted", "\n".join(drifts))
+        lines = [f"change {number} of {len(steps)}: {drift}" for number, drift in drifts.items()]
+        if not changes and all(drift.looks_fixed for drift in drifts.values()):
+            lines.append(_MAY_HAVE_LANDED)
+        return Verdict(name, "drifted", "\n".join(lines))
     if len(there) == len(steps):
         return Verdict(name, "present", retire="plugin" not in patch)
     if there:
@@ -136,27 +167,38 @@ def _judge_change(patch: Patch, tree: Tree) -> Verdict:
     error = compile_error(changes, before)
     if not error and "plugin" in patch and not plugins.defines_register(patch["plugin"]):
         error = "the plugin defines no register()"
-    if not error and len(_run(steps, Overlay(tree, changes))[1]) < len(steps):
+    again, _, unseen = _run(steps, Overlay(tree, changes))
+    if not error and (again or not all(isinstance(each, Unproven) for each in unseen.values())):
         error = "once applied it is not `present`: each replacement must occur exactly once"
     if error:
         return Verdict(name, "error", error)
     return Verdict(name, "needed", changes=changes, before=before)
 
 
-def _run(steps: list[Step], tree: Tree) -> tuple[Changes, list[str], list[str]]:
-    """Return the changes, the parts that are already there, and the parts that drifted."""
+def _run(steps: list[Step], tree: Tree) -> tuple[Changes, list[str], dict[int, Drift]]:
+    """Return the changes, the parts that are already there, and the drifts by part's number."""
     patched = Overlay(tree)
-    there, drifts = [], []
+    there, drifts = [], {}
     for number, step in enumerate(steps, 1):
         try:
             changes = step.change(patched)
         except Drift as drift:
-            drifts.append(f"change {number} of {len(steps)}: {drift}")
+            drifts[number] = drift
             continue
         patched.changes.update(changes)
         if not changes:
             there.append(f"change {number} ({step.paths[0]})")
     return patched.changes, there, drifts
+
+
+def _is_seen(path: str, tree: Tree) -> bool:
+    return bool(tree.has_package("vllm" if path.startswith(PLUGIN_PREFIX) else package_of(path)))
+
+
+def _is_inside_vllm(path: str, tree: Tree) -> bool:
+    """Tell whether a path lacks its leading vllm/. Any package has an __init__.py."""
+    is_elsewhere = _is_seen(path, tree) or path.endswith("/__init__.py")
+    return not is_elsewhere and tree.read(f"vllm/{path}") is not None
 
 
 def _steps(patch: Patch) -> list[Step]:

@@ -36,13 +36,14 @@ class FilePart(TypedDict, total=False):
     replaces: str  # the SHA-256 of the file that is there
 
 
-class Hunk(TypedDict):
+class Hunk(TypedDict, total=False):
     old: list[str]
     new: list[str]
     old_at: int  # the stated line, from 0
     new_at: int
     first: bool  # missing context ties it to the start of the file
     last: bool
+    section: str  # the definition that its header names
 
 
 class DiffPart(TypedDict, total=False):

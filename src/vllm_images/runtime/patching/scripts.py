@@ -56,7 +56,10 @@ def run_script(patch: Patch, folder: str, tree: Installed) -> Verdict:
 
 
 def _check(patch: Patch, folder: str, tree: Installed) -> tuple[State, str]:
+    before = _identities(tree)
     code, output = _run(patch, "check", folder, tree)
+    if written := sorted({place for place, _ in before ^ _identities(tree)}):
+        raise _Crash(f"check must change nothing, and it wrote {', '.join(written[:5])}")
     states = {number: state for state, number in patch["script"]["exit"].items()}
     # Python exits 1 on an uncaught exception, which many scripts also use for "needed".
     if code not in states or (code == 1 and (_TRACEBACK in output or "SyntaxError: " in output)):
@@ -98,14 +101,26 @@ def _snapshot(tree: Installed, known: Snapshot) -> Snapshot:
     """Return each installed file's identity, with its text so that a change can be diffed."""
     snapshot: Snapshot = {}
     for path, place in _files(tree):
-        status = os.stat(place)
-        identity = (status.st_ino, status.st_size, status.st_ctime_ns)
+        identity = _identity(place)
         text = _BINARY
-        if not known and status.st_size <= _LARGEST_DIFFED and not place.endswith(".so"):
+        if not known and identity[1] <= _LARGEST_DIFFED and not place.endswith(".so"):
             text = tree.filesystem.read(place) or b""
         unchanged = path in known and known[path][0] == identity
         snapshot[path] = known[path] if unchanged else (identity, zlib.compress(text, 1))
     return snapshot
+
+
+def _identities(tree: Installed) -> set[tuple[str, tuple[int, int, int]]]:
+    """Return the identity of each installed file, and of each entry beside the packages."""
+    names = set(tree.filesystem.listdir(tree.site.install_dir)) - {"__pycache__"}
+    beside = (os.path.join(tree.site.install_dir, name) for name in names)
+    places = [*(place for _, place in _files(tree)), *filter(os.path.exists, beside)]
+    return {(place, (0, 0, 0) if os.path.isdir(place) else _identity(place)) for place in places}
+
+
+def _identity(place: str) -> tuple[int, int, int]:
+    status = os.stat(place)
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _files(tree: Installed) -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """A tree is the view of installed packages that patches and checks work on."""
 
+import io
 from typing import Protocol
 
 # New contents by package path; None deletes the file.
@@ -49,5 +50,4 @@ def to_bytes(text: str) -> bytes:
 
 def split_lines(text: str) -> list[str]:
     """Return the lines with their ends. Unlike in str.splitlines, only a line feed ends one."""
-    *whole, rest = text.split("\n")
-    return [line + "\n" for line in whole] + ([rest] if rest else [])
+    return io.StringIO(text, newline="\n").readlines()
