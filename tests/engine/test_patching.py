@@ -111,12 +111,12 @@ def test_every_kind_stacks_and_a_second_build_on_the_result_changes_nothing(
     assert len(project.json("inspect", f"{project.name}:t")["patches"]) == 4
 
 
-def test_a_volume_that_swallows_the_patch_fails_the_build(docker, project, fix, standins):
+def test_a_volume_that_swallows_the_patch_fails_the_build(builder, project, fix, standins):
     site = standins.system.site
     fix(standins.base(package(site), Volumes={site: {}}))
     assert (
-        "no longer serve as they were patched: vllm/a.py"
-        in project.cli("build", "t", code=1).stderr
+        f"vllm/a.py lies in the base's VOLUME {site}"
+        in project.cli("build", "t", "--builder", builder, code=1).stderr
     )
 
 

@@ -1,7 +1,10 @@
 """Steps that only a container can run: scripts, `install` and a project's own template."""
 
+import functools
+
 import pytest
 
+from ci.layouts import Item
 from tests.fixtures.bases import package
 from tests.releases.test_index import wheel_of
 
@@ -79,14 +82,7 @@ def test_every_failing_script_is_reported_and_no_image_is_left(docker, project, 
 def test_install_replaces_torch_only_when_asked(
     docker, project, standins, pip_layer, replace, code
 ):
-    def torch(version):
-        info = f"torch-{version}.dist-info"
-        return {
-            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n",
-            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            f"{info}/RECORD": f"{info}/METADATA,,\n{info}/WHEEL,,\n{info}/RECORD,,\n",
-        }
-
+    torch = functools.partial(distribution, "torch")
     site = standins.system.site
     base = standins.base(
         pip_layer, package(site) | {f"{site}/{k}": v for k, v in torch("1+rocm").items()}
@@ -118,3 +114,64 @@ def test_own_template_steps_run_and_cannot_undo_a_patch(
         assert "no longer serve as they were patched" in log
     else:
         assert docker.python(f"{project.name}:t", "import vllm.a; print(vllm.a.VALUE)") == "newnew"
+
+
+def distribution(name, version, requires=""):
+    info = f"{name}-{version}.dist-info"
+    return {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/RECORD": f"{info}/METADATA,,\n{info}/WHEEL,,\n{info}/RECORD,,\n",
+    }
+
+
+@pytest.fixture
+def stack(standins, pip_layer):
+    """Make a base whose vLLM requires lib below 2, and holds wheels of lib 2 and torch 2."""
+    requires = 'Requires-Dist: lib<2\nRequires-Dist: free<2; sys_platform == "darwin"\n'
+    site, files = standins.system.site, distribution("vllm", "1", requires)
+    for name in ("lib", "torch", "free"):
+        files |= distribution(name, "1")
+    files = package(site) | {f"{site}/{path}": text for path, text in files.items()}
+    files["/torch-2-py3-none-any.whl"] = Item(wheel_of(distribution("torch", "2")))
+    files["/etc/pip/constraint.txt"] = "# the vendor's\nfree==1\n"
+    return lambda *env: standins.base(pip_layer, files, Env=[f"PATH={standins.path}", *env])
+
+
+def test_a_templates_step_may_change_torch_only_when_asked(docker, project, stack):
+    step = "RUN python3 -m pip install --no-index /torch-2-py3-none-any.whl"
+    project.write(
+        "templates/own.j2",
+        f'{{% extends "Dockerfile.j2" %}}{{% block final %}}{step}{{% endblock %}}',
+    )
+    project.recipe(base=(base := stack()), template="own.j2")
+    log = project.cli("build", "t", code=1).stderr
+    assert "torch went from 1 to 2" in log and "list torch under `install.replace`" in log
+    assert docker.tags(project.name) == []
+    project.recipe(base=base, template="own.j2", install={"replace": "torch"})
+    project.build()
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "cause"),
+    [
+        ("lib", [], "vllm requires lib<2"),
+        (
+            "free",
+            ["PIP_CONSTRAINT=/etc/pip/constraint.txt"],
+            "/etc/pip/constraint.txt holds `free==1`",
+        ),
+        ("free", [], None),
+    ],
+)
+def test_install_names_the_requirement_or_constraint_in_its_way(
+    docker, project, stack, name, env, cause
+):
+    project.write(f"recipes/{name}-2-py3-none-any.whl", wheel_of(distribution(name, "2")))
+    base, install = stack(*env), {"packages": f"{name}-2-py3-none-any.whl"}
+    if cause:
+        project.recipe(base=base, install=install)
+        error = project.cli("build", "t", code=1).stderr.rpartition("\nerror: ")[2]
+        assert cause in error and "install.replace" in error
+    project.recipe(base=base, install=install | {"replace": [name] if cause else []})
+    project.build()

@@ -147,12 +147,17 @@ def test_the_launcher_keeps_every_option(docker, published):
     try vllm bench latency
     for step in check confirm; do /opt/vllm-images/patch $step fix; echo "exit $?"; done
     /opt/vllm-images/probe patches; /opt/vllm-images/health; echo "exit $?"
-    cat /opt/vllm-images/{image.json,record.json,changes.diff}
+    cat /opt/vllm-images/{image.json,changes.diff}
     """
     then, now = (
         docker.run(image, "bash", "-c", script).stdout for image in (published.then, published.now)
     )
     assert then == now and then.count("exit 0") == 13
+    then, now = (
+        json.loads(docker.run(image, "cat", "/opt/vllm-images/record.json").stdout)
+        for image in (published.then, published.now)
+    )
+    assert then.items() <= now.items()
 
 
 def test_its_image_serves_as_a_base(docker, builder, published, project, registry):

@@ -100,16 +100,17 @@ def test_every_json_key_remains(release, written):
     )
 
 
-def test_its_project_opens_whole_and_its_lock_is_left_as_it_is(release, written):
-    lock = (written.root / "vllm-images.lock").read_bytes()
+def test_its_project_opens_whole_and_its_lock_keeps_its_pins(release, written):
     then, now = (
         json.loads(release.cli(written, "show", "t", "--json").stdout),
         written.json("show", "t"),
     )
     assert then | {"plan": None} == {key: now[key] for key in then} | {"plan": None}
     assert written.json("check")["results"][0]["patches"] == [{"name": "fix", "state": "needed"}]
+    assert "every layer is read" in written.cli("check").stderr  # its index names no digest
     assert written.json("lock")["bases"][0]["state"] == "unchanged"
-    assert (written.root / "vllm-images.lock").read_bytes() == lock
+    assert "every layer is read" not in written.cli("check").stderr
+    release.cli(written, "check")  # so that a team need not upgrade all at once
     written.cli("render")
     written.cli("render", "--check")
 

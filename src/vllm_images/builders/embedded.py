@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from vllm_images.builders.protocol import BuilderName, Job
+from vllm_images.errors import Failure
 from vllm_images.oci.append import append, make_layer
 from vllm_images.oci.image import Image
+from vllm_images.runtime.locating.survey import LocateError
 from vllm_images.runtime.patching.model import Record, Verdict
-from vllm_images.runtime.patching.record import make_record, record_files
+from vllm_images.runtime.patching.record import guard_file, make_record, record_files
 from vllm_images.runtime.programs import program_files
 from vllm_images.sources.image import ImageFiles
 
@@ -28,9 +30,8 @@ class EmbeddedBuilder:
         plan = self.job.plan
         if self._base.settings.get("OnBuild"):
             return f"{plan.base} has ONBUILD steps"
-        site = self.base_files.tree.site
-        if plan.patches and site.command and not site.roots["vllm"]:
-            return f"the files of {plan.base} do not show where its vllm command imports from"
+        if plan.patches and (doubts := self.base_files.tree.site.doubts):
+            return f"only running {plan.base} can show which files serve, as {' and '.join(doubts)}"
         return ""
 
     def build(self, verdicts: Sequence[Verdict]) -> tuple[Image, Record]:
@@ -43,7 +44,12 @@ class EmbeddedBuilder:
         own |= {path: (text, 0o755) for path, text in program_files(site.python).items()}
         placed = {base.stack.realpath(path): file for path, file in own.items() if path}
         changes = {path: content for each in verdicts for path, content in each.changes.items()}
-        writes = base.tree.writes(changes, base.env) | {path: f[0] for path, f in placed.items()}
+        try:
+            writes = base.tree.writes(changes, base.env)
+        except LocateError as error:
+            raise Failure(f"{plan.base}: {error}") from None
+        writes |= {path: file[0] for path, file in placed.items()}
+        writes |= guard_file(record, site)
         layer = make_layer(base.stack, writes, {path: file[1] for path, file in placed.items()})
         settings = plan.config.over(self._base.settings, plan.hash, self.job.base.digest)
         return append(self._base, layer, settings, f"vllm-images build {plan.name}"), record

@@ -11,6 +11,8 @@ from vllm_images.oci.image import Image
 from vllm_images.plan.model import Plan
 from vllm_images.progress import Reporter
 from vllm_images.runtime.patching.model import Record, Verdict
+from vllm_images.sources import base_index
+from vllm_images.sources.copies import Search
 from vllm_images.sources.image import ImageFiles, open_files
 
 if TYPE_CHECKING:
@@ -38,11 +40,17 @@ class Job:
 
     def open(self, image: Image | LocalImage) -> ImageFiles:
         """Locate the plan's packages in a copy of its base, or in the image built on it."""
-        plan = self.plan
-        index = plan.pin.index if plan.pin and image is self.base.remote else None
-        return open_files(
-            plan.base, image, plan.packages, plan.env, self.cache, self.reporter, index
-        )
+        plan, search, indexed = self.plan, search_for(self.plan), None
+        if plan.pin and plan.pin.index and image is self.base.remote:
+            indexed = base_index.find(plan.pin.index, self.base.digest, search)
+            if indexed is None:
+                cause = f"the lock's index of {plan.base} does not cover this digest and recipe"
+                self.reporter.say(f"{cause}, so every layer is read; `vllm-images lock` mends it")
+        return open_files(plan.base, image, search, self.cache, self.reporter, indexed)
+
+
+def search_for(plan: Plan) -> Search:
+    return Search(plan.packages, plan.env, plan.recipe.values.serve.source)
 
 
 class Builder(Protocol):

@@ -20,7 +20,7 @@ _HEADER = "# Written by `vllm-images lock`. Commit it.\n"
 class Pin(Strict):
     digest: Annotated[str, matching(DIGEST, "a sha256: digest")]
     mirror: Annotated[str, parsed_by(lambda text: str(Reference.parse(text)))] | None = None
-    index: Json[dict[str, Any]] | None = None  # see sources/image.py
+    index: Json[dict[str, Any]] | None = None  # see sources/base_index.py
 
 
 Pins = dict[tuple[str, str], Pin]  # by base and platform

@@ -25,6 +25,7 @@ class Result:
     source: Source
     verdicts: list[Verdict]
     problems: list[Problem]
+    meets_volume: bool = False  # so no builder may go on, whatever its engine would make of it
 
     @property
     def errors(self) -> list[Problem]:
@@ -57,11 +58,27 @@ def judge_plan(
     installs = install and install.packages and not built
     tree = _BeforeInstall(source.tree) if installs else source.tree
     verdicts, patched = judge_stack(plan.patches, tree, source.record)
+    if source.doubt:
+        reason = f"only running the image can show which files serve, as {source.doubt}"
+        verdicts = [Verdict(each.name, "unchecked", reason) for each in verdicts]
+    volumes = {each.name: _volume_under(each, source) for each in verdicts}
+    verdicts = [volumes[each.name] or each for each in verdicts]
     unseen = (
         f"{' or '.join(plan.needs_docker)} may add it" if plan.needs_docker and not built else ""
     )
+    unseen = "another copy may serve" if source.doubt else unseen
     problems = list(_problems(plan, source, patched, outliner, unseen))
-    return Result(plan, source, verdicts, problems)
+    return Result(plan, source, verdicts, problems, any(volumes.values()))
+
+
+def _volume_under(verdict: Verdict, source: Source) -> Verdict | None:
+    for path in verdict.changes:
+        if volume := source.volume_over(path):
+            cause = (
+                f"{path} lies in the base's VOLUME {volume}, which would hide or drop the change"
+            )
+            return Verdict(verdict.name, "blocked", cause)
+    return None
 
 
 def _problems(

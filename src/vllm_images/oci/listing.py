@@ -1,6 +1,7 @@
 """Cache one layer as a small database of what it would unpack to, with a few files' contents."""
 
 import os
+import re
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable
@@ -10,8 +11,11 @@ from pathlib import Path
 from vllm_images.cache import Cache
 from vllm_images.errors import Failure
 from vllm_images.oci.table import SCHEMA, Entry, select
+from vllm_images.oci.tar_reader import Header
 
-_FORMAT = 1
+_FORMAT = 2
+_LARGEST_SCRIPT = 1 << 17
+_LIBRARY = re.compile(r"-packages/|^/usr/(share|include)/|\.so(\.|$)")
 
 Keep = Callable[[str, frozenset[str]], bool]  # (path, wanted folder names) -> keep its content?
 
@@ -44,23 +48,35 @@ class Listing:
         )
         return [os.fsdecode(name) for (name,) in rows if name]
 
+    def folders_with(self, ending: str, folders: frozenset[str]) -> list[str]:
+        """Return each folder that holds a path's last two parts, such as vllm/__init__.py."""
+        parent, _, name = map(os.fsencode, ending.partition("/"))
+        rows = self.load(folders).execute("SELECT folder FROM entries WHERE name = ?", (name,))
+        return [os.fsdecode(folder) for (folder,) in rows if folder.endswith(b"/" + parent)]
+
+    def kept(self, number: int, folders: frozenset[str]) -> bytes | None:
+        query = "SELECT content FROM contents WHERE number = ?"
+        row = self.load(folders).execute(query, (number,)).fetchone()
+        return zlib.decompress(row[0]) if row else None
+
     def content(self, number: int, folders: frozenset[str]) -> bytes:
         """A file that was not kept costs another pass over the layer, once."""
-        database, query = self.load(folders), "SELECT content FROM contents WHERE number = ?"
-        row = database.execute(query, (number,)).fetchone()
-        if row is None:
+        if (content := self.kept(number, folders)) is None:
+            database = self.load(folders)
             earlier = [name for (name,) in database.execute("SELECT folders FROM kept")]
             numbers = {each for (each,) in database.execute("SELECT number FROM contents")}
-            database = self._scan(folders.union(earlier), numbers | {number})
-            row = database.execute(query, (number,)).fetchone()
-        return zlib.decompress(row[0])
+            self._scan(folders.union(earlier), numbers | {number})
+            content = self.kept(number, folders)
+        return content or b""
 
     def _scan(self, folders: frozenset[str], numbers: set[int]) -> sqlite3.Connection:
         from vllm_images.oci.entries import walk  # a warm run needs no decompressors
         from vllm_images.oci.unpack import Unpacker
 
-        def keep(path: str, number: int) -> bool:
-            return number in numbers or self.keep(path, folders)
+        def keep(path: str, number: int, header: Header) -> bool:
+            is_program = header.mode & 0o111 or path.endswith(".sh")
+            is_script = is_program and header.size <= _LARGEST_SCRIPT and not _LIBRARY.search(path)
+            return number in numbers or is_script or self.keep(path, folders)
 
         with self.cache.writing(self.key) as temporary:
             try:

@@ -69,6 +69,18 @@ class Stack:
         node = self._of_kind(path, "file")
         return node and self.listings[node.layers[0]].content(node.entry.number, self.folders)
 
+    def script(self, path: str) -> str:
+        """Return a script's text. A listing keeps every small program, so any other is a binary."""
+        node = self._of_kind(path, "file")
+        content = node and self.listings[node.layers[0]].kept(node.entry.number, self.folders)
+        return content.decode("utf-8", "replace") if content and content[:2] == b"#!" else ""
+
+    def packages_named(self, name: str) -> list[str]:
+        """Return every folder of this name that has an __init__.py, wherever it is."""
+        found = (each.folders_with(f"{name}/__init__.py", self.folders) for each in self.listings)
+        folders = {self.realpath(folder) for listed in found for folder in listed}
+        return sorted(folder for folder in folders if self.is_file(f"{folder}/__init__.py"))
+
     def listdir(self, path: str) -> list[str]:
         folder, node = self.realpath(path), self._of_kind(path, "dir")
         layers = node.layers if node else ()

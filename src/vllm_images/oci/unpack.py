@@ -20,7 +20,9 @@ _MAX_KEPT_BYTES = 1 << 30
 class Unpacker:
     """This does to a table what an engine does to the layer's own empty directory."""
 
-    def __init__(self, database: sqlite3.Connection, keep: Callable[[str, int], bool]) -> None:
+    def __init__(
+        self, database: sqlite3.Connection, keep: Callable[[str, int, Header], bool]
+    ) -> None:
         self.database = database
         self.keep = keep
         self.folders = {"/"}
@@ -42,7 +44,7 @@ class Unpacker:
             self.put(path, self.linked(member))
         else:
             self.put(path, _entry(member, self.number))
-            if member.kind == "file" and self.keep(path, self.number):
+            if member.kind == "file" and self.keep(path, self.number, member):
                 self.store(read())
 
     def linked(self, member: Header) -> Entry:

@@ -63,7 +63,7 @@ def build(
 
     if builds:
         image, record = chosen.build(judge_base(job, chosen, skip_serve_check))
-        judge_result(job, image, skip_serve_check)
+        judge_result(job, chosen, image, skip_serve_check)
         delivered = destination.deliver(image, upload=push and digest is None)
         digest = digest or delivered
     assert digest

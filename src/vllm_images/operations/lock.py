@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from vllm_images.builders.protocol import search_for
 from vllm_images.catalog.lock import FILE_NAME, Pin, save_pins
 from vllm_images.catalog.settings import normal_registry
 from vllm_images.check.report import Report
 from vllm_images.errors import NotFound, Unreachable
-from vllm_images.oci.image import Image, parse_env
+from vllm_images.oci.image import Image
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.operations.check import check
 from vllm_images.pipeline.resolve import base_failure
 from vllm_images.plan.model import Plan
-from vllm_images.sources.image import covers, open_files
+from vllm_images.sources import base_index
+from vllm_images.sources.copies import Search
+from vllm_images.sources.image import open_files
 from vllm_images.workspace import Workspace
 
 _FLEETING_TAG = re.compile(r"nightly|latest|(^|[-_.])(dev|main)([-_.0-9]|$)")
@@ -79,11 +82,24 @@ def _pin(
             f"warning: {plan.base} looks like a nightly or moving tag, whose image may be "
             "deleted; keep a copy with `lock --mirror HOST/PREFIX`"
         )
-    index = kept.index if kept else None
-    packages = {name for each in users for name in each.packages}
-    if indexed and not (index and covers(index, packages, parse_env(image.settings) | plan.env)):
-        index = open_files(plan.base, image, packages, plan.env, workspace.cache, reporter).index()
+    index = _index(workspace, users, image) if indexed else kept.index if kept else None
     return Pin.model_construct(digest=image.digest, mirror=copy, index=index)
+
+
+def _index(workspace: Workspace, users: Sequence[Plan], image: Image) -> base_index.Index:
+    """Return an index with an entry for each way in which these plans search their base."""
+    searches: dict[str, Search] = {}
+    for search in map(search_for, users):
+        alike = searches.get(base_index.key(search), search)
+        searches[base_index.key(search)] = alike._replace(packages=alike.packages | search.packages)
+    plan, entries = users[0], []
+    for _, search in sorted(searches.items()):
+        entry = base_index.find(plan.pin.index if plan.pin else None, image.digest, search)
+        if entry is None:
+            files = open_files(plan.base, image, search, workspace.cache, workspace.reporter)
+            entry = files.index_entry(search)
+        entries.append(entry)
+    return base_index.sealed(image.digest, entries)
 
 
 def _mirrored(

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from vllm_images.builders.protocol import Builder, Job
 from vllm_images.check.problems import ERROR
 from vllm_images.check.python.outliner import cached_outliner
-from vllm_images.check.result import judge_plan
+from vllm_images.check.requirements import disturbed
+from vllm_images.check.result import Result, judge_plan
 from vllm_images.errors import Failure
 from vllm_images.oci.image import Image
 from vllm_images.runtime.patching.model import Verdict
@@ -21,15 +22,15 @@ if TYPE_CHECKING:
 
 def judge_base(job: Job, builder: Builder, waived: bool) -> Sequence[Verdict]:
     """Return each patch's verdict. With `waived`, errors in the serve settings are only said."""
-    if builder.judges_patches and not job.plan.recipe.server:
-        return []  # there is nothing to learn from reading the base
-    verdicts = _judge(job, builder.base_files, waived, built=False)
-    if not builder.judges_patches and (refused := refusal(verdicts)):
-        raise Failure(f"{refused}\n{report(job.plan.patches, verdicts)}")
-    return verdicts
+    result = _judge(job, builder.base_files, waived, built=False)
+    if (result.meets_volume or not builder.judges_patches) and (
+        refused := refusal(result.verdicts)
+    ):
+        raise Failure(f"{refused}\n{report(job.plan.patches, result.verdicts)}")
+    return result.verdicts
 
 
-def judge_result(job: Job, image: Image | LocalImage, waived: bool) -> None:
+def judge_result(job: Job, builder: Builder, image: Image | LocalImage, waived: bool) -> None:
     """Judge again after a recipe's own steps, as only now can what they did be read."""
     if isinstance(image, Image) or not job.plan.needs_docker:
         return
@@ -39,19 +40,26 @@ def judge_result(job: Job, image: Image | LocalImage, waived: bool) -> None:
         (finding,) = probe_image(image, "patches")
         if not finding.ok:
             raise Failure(f"the finished image fails its own check: {finding.detail}")
-        if job.plan.recipe.server:
-            _judge(job, job.open(image), waived, built=True)
+        files, install = job.open(image), job.plan.recipe.values.install
+        if broken := disturbed(
+            builder.base_files.tree,
+            files.tree,
+            install.replace if install else [],
+            job.plan.platform,
+        ):
+            raise Failure("\n".join([f"the steps of {job.plan.name} disturb the base:", *broken]))
+        _judge(job, files, waived, built=True)
     except Failure:
         image.discard()
         raise
 
 
-def _judge(job: Job, files: ImageFiles, waived: bool, built: bool) -> Sequence[Verdict]:
+def _judge(job: Job, files: ImageFiles, waived: bool, built: bool) -> Result:
     plan, source, say = job.plan, files.source(), job.reporter.say
     result = judge_plan(plan, source, cached_outliner(job.cache), built)
+    for note in [] if built else source.notes:
+        say(f"warning: {note}")
     if built or not plan.needs_docker or result.errors:  # else it is all said after the build
-        for note in source.notes:
-            say(f"warning: {note}")
         for problem in result.problems:
             severity = "waived" if waived and problem.severity == ERROR else problem.severity
             say(f"{result.origin(problem)}: {severity}: {problem.subject}: {problem.message}")
@@ -63,4 +71,4 @@ def _judge(job: Job, files: ImageFiles, waived: bool, built: bool) -> Sequence[V
             f"{plan.name} would not start on this base: {subjects} (--skip-serve-check builds "
             "anyway)"
         )
-    return result.verdicts
+    return result

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from vllm_images.runtime.patching.model import Record
 from vllm_images.runtime.patching.tree import Tree, package_of
@@ -17,13 +17,15 @@ class Source:
     record: Record | None = None  # of an image that is already patched
     is_release: bool = False
     notes: Sequence[str] = field(default_factory=list)
+    doubt: str = ""  # why these may not be the files that serve
+    volume_over: Callable[[str], str | None] = lambda path: None
 
     def with_companions(self, companions: Sequence[Source]) -> Source:
         if not companions:
             return self
         tree = Combined([*(each.tree for each in companions), self.tree])
         plugins = sorted({name for each in (self, *companions) for name in each.plugins})
-        return Source(self.label, tree, plugins, self.record, self.is_release, self.notes)
+        return replace(self, tree=tree, plugins=plugins)
 
 
 class Combined:

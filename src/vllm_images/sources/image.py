@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import json
 import re
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from posixpath import basename, join
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from vllm_images.cache import Cache
 from vllm_images.errors import BadInput, Failure
@@ -17,24 +15,30 @@ from vllm_images.oci.image import Image, parse_env
 from vllm_images.oci.listing import Listing
 from vllm_images.oci.stack import Stack
 from vllm_images.progress import Reporter
-from vllm_images.runtime import PLUGIN_PREFIX
-from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES, home_of
+from vllm_images.runtime import GUARD_FILE, IMAGE_DIR, PLUGIN_PREFIX
+from vllm_images.runtime.locating.interpreter import home_of
 from vllm_images.runtime.locating.survey import LocateError, Site, survey
 from vllm_images.runtime.patching.installed import Installed
 from vllm_images.runtime.patching.model import Record
+from vllm_images.runtime.patching.record import (
+    DESCRIPTION_PATH,
+    RECORD_PATH,
+    base_record,
+    packages_in,
+)
 from vllm_images.runtime.patching.record import FORMAT as RECORD_FORMAT
-from vllm_images.runtime.patching.record import RECORD_PATH
-from vllm_images.sources import Source
+from vllm_images.sources import Source, base_index
+from vllm_images.sources.copies import Search, vetted
 
 if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage
 
-INDEX_FORMAT = 1
 _NONE: frozenset[str] = frozenset()  # of the packages whose files a listing keeps
 # What the locator reads. Any other file is fetched on demand, so this affects only speed.
 _LOCATING = re.compile(
     r"(\.pth|/pyvenv\.cfg|/entry_points\.txt|/bin/vllm|/etc/passwd|/python3[\d.t]+/site\.py"
-    rf"|/__editable__[^/]*\.py|{re.escape(RECORD_PATH)})$"
+    r"|-packages/[^/]+(/__init__)?\.py|customize\.py|/vllm[^/]*-info/(METADATA|PKG-INFO)"
+    rf"|{re.escape(IMAGE_DIR)}/(record|image)\.json)$"
 )
 
 
@@ -44,28 +48,47 @@ class ImageFiles:
     stack: Stack
     tree: Installed
     env: dict[str, str]
+    volumes: list[str]
+
+    @functools.cached_property
+    def _checked_record(self) -> tuple[Record | None, list[str]]:
+        return base_record(_parse_record(self.stack.read(RECORD_PATH), self.label), self.tree)
 
     @property
     def record(self) -> Record | None:
-        return _parse_record(self.stack.read(RECORD_PATH), self.label)
+        return self._checked_record[0]
 
     def source(self) -> Source:
-        site = self.tree.site
-        return Source(self.label, self.tree, site.plugins, self.record, notes=site.warnings)
+        site, (record, lost) = self.tree.site, self._checked_record
+        doubt = " and ".join(site.doubts)
+        return Source(
+            self.label,
+            self.tree,
+            site.plugins,
+            record,
+            False,
+            site.warnings + lost,
+            doubt,
+            self.volume_over,
+        )
 
-    def index(self) -> dict[str, Any]:
-        """Return what `lock` records, so that a later run reads only the packages' layers."""
+    def volume_over(self, path: str) -> str | None:
+        """Return the VOLUME that a package's file lies in."""
+        place = self.stack.realpath(self.tree.place(path) or "/")
+        return next((each for each in self.volumes if f"{place}/".startswith(f"{each}/")), None)
+
+    def index_entry(self, search: Search) -> base_index.Index:
         site = self.tree.site
-        places = [root for root in site.roots.values() if root]
-        places += [
-            join(site.install_dir, name) for name in site.roots if name.startswith(PLUGIN_PREFIX)
+        names = [GUARD_FILE, *(name for name in site.roots if name.startswith(PLUGIN_PREFIX))]
+        places = [
+            *filter(None, site.roots.values()),
+            *(join(site.install_dir, name) for name in names),
         ]
-        return {
-            "format": INDEX_FORMAT,
-            "search": _search_key(self.env),
-            "site": dataclasses.asdict(site),
-            "signposts": self.stack.signposts([*places, RECORD_PATH]),
-        }
+        return base_index.entry(
+            search,
+            site,
+            self.stack.signposts([*places, *self.volumes, RECORD_PATH, DESCRIPTION_PATH]),
+        )
 
 
 def layer_listings(image: Image | LocalImage, cache: Cache, reporter: Reporter) -> list[Listing]:
@@ -81,44 +104,31 @@ def layer_listings(image: Image | LocalImage, cache: Cache, reporter: Reporter) 
 def open_files(
     label: str,
     image: Image | LocalImage,
-    packages: set[str],
-    env: Mapping[str, str],
+    search: Search,
     cache: Cache,
     reporter: Reporter,
-    index: Mapping[str, Any] | None = None,
+    indexed: base_index.Index | None = None,
 ) -> ImageFiles:
-    """Locate the packages in an image, with the recipe's `env` on top of the image's own."""
+    """Locate the packages in an image, unless an entry of the lock's index has done so."""
     listings, settings = layer_listings(image, cache, reporter), image.settings
-    merged = parse_env(settings) | dict(env)
-    stack = Stack(listings, packages)
-    if index and covers(index, packages, merged):
+    env = parse_env(settings) | dict(search.env)
+    stack = Stack(listings, search.packages)
+    if indexed:
+        site = Site(**indexed["site"])
+        stack.use_signposts(indexed["signposts"])
+        nodes = [stack.node(root) for name in search.packages if (root := site.roots[name])]
+        stack.load(layer for node in nodes if node for layer in node.layers)
+    else:
+        stack.load(range(len(listings)))
+        home = home_of(stack, env, settings.get("User") or "")
+        started = env | {"HOME": home, "PWD": settings.get("WorkingDir") or "/"}
+        packages = search.packages | packages_in(_parse_record(stack.read(RECORD_PATH), label))
         try:
-            site = Site(**index["site"])
-            stack.use_signposts(index["signposts"])
-            nodes = [stack.node(root) for name in packages if (root := site.roots[name])]
-            stack.load(layer for node in nodes if node for layer in node.layers)
-        except (TypeError, LookupError):
-            raise BadInput(f"the lock's index of {label} is damaged; run `lock --update`") from None
-        return ImageFiles(label, stack, Installed(stack, site), merged)
-    if index:
-        reporter.say(
-            f"the lock's index of {label} does not cover this recipe; `vllm-images lock` extends it"
-        )
-    stack.load(range(len(listings)))
-    try:
-        home = home_of(stack, merged, settings.get("User") or "")
-        site = survey(
-            stack, merged | {"HOME": home, "PWD": settings.get("WorkingDir") or "/"}, packages
-        )
-    except LocateError as error:
-        raise Failure(f"{label}: {error}") from None
-    return ImageFiles(label, stack, Installed(stack, site), merged)
-
-
-def covers(index: Mapping[str, Any], packages: Iterable[str], env: Mapping[str, str]) -> bool:
-    known = index.get("site", {}).get("roots", {})
-    same_search = index.get("search") == _search_key(env)
-    return index.get("format") == INDEX_FORMAT and same_search and set(packages) <= set(known)
+            site = vetted(stack, survey(stack, started, packages), settings, started, search)
+        except LocateError as error:
+            raise Failure(f"{label}: {error}") from None
+    volumes = [stack.realpath(each).rstrip("/") for each in settings.get("Volumes") or ()]
+    return ImageFiles(label, stack, Installed(stack, site), env, volumes)
 
 
 def top_files(
@@ -156,7 +166,3 @@ def _keep(path: str, packages: frozenset[str]) -> bool:
         if any(name in packages or name.startswith("vllm_") for name in folders):
             return True
     return _LOCATING.search(path[-120:]) is not None
-
-
-def _search_key(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: env[name] for name in SEARCH_VARIABLES if name in env}

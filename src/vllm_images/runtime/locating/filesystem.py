@@ -9,6 +9,9 @@ class Filesystem(Protocol):
 
     def read(self, path: str) -> bytes | None: ...
 
+    def script(self, path: str) -> str:
+        """Return the text of a program that starts with #!, and nothing for a binary."""
+
     def listdir(self, path: str) -> list[str]:
         """Return the sorted names, or none for what is not a directory."""
 
@@ -25,6 +28,10 @@ class Disk:
             return None
         with open(path, "rb") as file:
             return file.read()
+
+    def script(self, path: str) -> str:
+        with open(path, "rb") as file:
+            return read_text(self, path) if file.read(2) == b"#!" else ""
 
     def listdir(self, path: str) -> list[str]:
         try:

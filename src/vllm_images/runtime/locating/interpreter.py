@@ -1,4 +1,4 @@
-"""Work out from files alone which Python a command runs on, and where that Python imports from."""
+"""Work out from files alone where a Python imports from."""
 
 import ast
 import re
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from posixpath import basename, dirname, join, normpath
 
+from .. import GUARD_FILE
 from .filesystem import Filesystem, read_text
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -27,31 +28,14 @@ class ImportPaths:
     directories: list[str] = field(default_factory=list)  # sys.path, less the standard library
     sites: list[str] = field(default_factory=list)  # where packages get installed
     hooked: dict[str, str] = field(default_factory=dict)  # packages that an import hook finds
+    stdlib: str = ""
+    code: list[tuple[str, str]] = field(default_factory=list)  # other lines that .pth files run
 
 
 def programs(filesystem: Filesystem, env: Environment, name: str) -> list[str]:
     """Return each program of this name on PATH, with the one that would run first."""
     folders = [folder for folder in env.get("PATH", DEFAULT_PATH).split(":") if folder[:1] == "/"]
     return [join(folder, name) for folder in folders if filesystem.is_file(join(folder, name))]
-
-
-def python_of(filesystem: Filesystem, env: Environment, command: str, hops: int = 3) -> str | None:
-    """Return the interpreter of a console script, or None for a wrapper that hides it."""
-    text = read_text(filesystem, command)
-    first, second, *_ = [*text.split("\n", 2), ""]
-    words = first[2:].split() if first.startswith("#!") else []
-    # How pip and uv write a long or relocatable path.
-    if match := re.match(r"""\'\'\'exec' .*?([^\s"']*python[\d.]*t?)["']? """, second):
-        return join(dirname(filesystem.realpath(command)), match[1])
-    python = next((word for word in words if basename(word).startswith("python")), None)
-    handed_to = re.findall(r"""(?m)^\s*exec +["']?([\w./-]+)""", text)
-    if python is None and len(handed_to) == 1:
-        python = handed_to[0]
-    if python and not python.startswith("/"):
-        python = next(iter(programs(filesystem, env, python)), None)
-    if python is None or basename(python).startswith("python"):
-        return python
-    return python_of(filesystem, env, python, hops - 1) if hops else None
 
 
 def home_of(filesystem: Filesystem, env: Environment, user: str) -> str:
@@ -81,7 +65,9 @@ def import_paths(filesystem: Filesystem, env: Environment, python: str) -> Impor
             user = [f"{base}/lib/{version}/site-packages"]
     # An empty entry, as PYTHONPATH=/opt/x:$PYTHONPATH leaves, means the working directory.
     entries = env["PYTHONPATH"].split(":") if env.get("PYTHONPATH") else []
-    paths = ImportPaths([normpath(join(env.get("PWD", "/"), each)) for each in entries])
+    entries = [join(env.get("PWD", "/"), each) for each in entries]
+    paths = ImportPaths([normpath(each) for each in entries if "\0" not in each])
+    paths.stdlib = join(prefix, "lib", version)
     paths.sites = [normpath(site) for site in own + system]
     for site in filter(filesystem.is_dir, map(normpath, own + user + system)):
         _add_site(filesystem, site, paths)
@@ -109,13 +95,16 @@ def _system_sites(filesystem: Filesystem, prefix: str, version: str) -> list[str
 def _add_site(filesystem: Filesystem, site: str, paths: ImportPaths) -> None:
     paths.directories.append(site)
     for name in filesystem.listdir(site):
-        if not name.endswith(".pth") or name.startswith("."):
+        if not name.endswith(".pth") or name.startswith(".") or name == GUARD_FILE:
             continue
         for line in read_text(filesystem, join(site, name)).splitlines():
-            if finder := re.match(r"import (__editable___\w+)", line):
-                source = read_text(filesystem, join(site, finder[1] + ".py"))
-                paths.hooked = _editable_mapping(source) | paths.hooked
-            elif line.strip() and not line.startswith(("#", "import ", "import\t")):
+            finder = re.fullmatch(r"import (__editable___\w+); \1\.install\(\)\s*", line)
+            source = read_text(filesystem, join(site, f"{finder[1]}.py")) if finder else ""
+            if mapping := _editable_mapping(source):
+                paths.hooked = mapping | paths.hooked
+            elif line.startswith(("import ", "import\t")):
+                paths.code.append((join(site, name), line))
+            elif line.strip() and not line.startswith("#"):
                 paths.directories.append(normpath(join(site, line.rstrip())))
 
 

@@ -1,13 +1,16 @@
 """Find the copy of each package that will serve, without importing it."""
 
+import hashlib
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from posixpath import join
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from posixpath import dirname, join
 
 from .. import PLUGIN_PREFIX
+from . import startup
+from .command import Start, trace
 from .filesystem import Filesystem, read_text
-from .interpreter import Environment, ImportPaths, import_paths, programs, python_of
+from .interpreter import Environment, ImportPaths, import_paths, programs
 
 
 class LocateError(Exception):
@@ -25,6 +28,10 @@ class Site:
     versions: dict[str, str]
     plugins: list[str]  # packages that extend vLLM through its entry points
     warnings: list[str]
+    directories: list[str] = field(default_factory=list)  # sys.path, less the standard library
+    command_hash: str | None = None
+    unknown_code: list[str] = field(default_factory=list)  # files that run before any import
+    doubts: list[str] = field(default_factory=list)  # why only running Python can tell the roots
 
     def serving(self, packages: Iterable[str]) -> list[str]:
         found = (name for name in sorted(packages) if self.roots[name])
@@ -34,12 +41,13 @@ class Site:
 def survey(
     filesystem: Filesystem,
     env: Environment,
-    packages: Iterable[str],
-    ask: Callable[[str], ImportPaths] | None = None,
+    packages: Collection[str],
+    ask: Callable[[str, Environment], ImportPaths] | None = None,
 ) -> Site:
     """Find the packages. `ask` gets import paths from the interpreter itself, where one can run."""
-    command, python, certain = serving_python(filesystem, env)
-    paths = ask(python) if ask else import_paths(filesystem, env, python)
+    command, python, start = serving_python(filesystem, env)
+    certain = start.python is not None or command is None
+    paths = ask(python, start.env) if ask else import_paths(filesystem, start.env, python)
     versions, plugins = distributions(filesystem, paths.directories)
     other_pythons = [*programs(filesystem, env, "python3"), "/usr/bin/python3"]
     elsewhere = [
@@ -52,8 +60,10 @@ def survey(
     if not certain:
         warnings.append(f"{command} hides which Python it runs; assuming {python}, so confirm that")
     for name in sorted({*packages, *plugins}):
-        roots[name] = root = next(iter(_copies(filesystem, paths, name)), None)
-        copies = {copy for each in (paths, *elsewhere) for copy in _copies(filesystem, each, name)}
+        roots[name] = root = next(iter(copies_on(filesystem, paths, name)), None)
+        copies = {
+            copy for each in (paths, *elsewhere) for copy in copies_on(filesystem, each, name)
+        }
         others = ", ".join(sorted(copies - {root}))
         if others and not certain:
             raise LocateError(
@@ -64,19 +74,43 @@ def survey(
     existing = [site for site in paths.sites if filesystem.is_dir(site)]
     install_dir = filesystem.realpath((existing or paths.sites)[0])
     versions = {name: version for name, version in versions.items() if name in roots}
-    return Site(python, command, install_dir, roots, versions, plugins, warnings)
+    content = filesystem.read(command) if command else None
+    command_hash = hashlib.sha256(content).hexdigest() if content else None
+    code = {} if ask else startup.unknown_code(filesystem, paths)
+    doubts = (
+        [] if ask else startup.doubts(code, packages) + _unread(filesystem, python, paths, roots)
+    )
+    if command and ask is None and roots.get("vllm", "") is None:
+        doubts.append(f"no folder on the import path of {command} holds vllm")
+    found = (python, command, install_dir, roots, versions, plugins, warnings)
+    return Site(*found, paths.directories, command_hash, sorted(code), doubts)
 
 
-def serving_python(filesystem: Filesystem, env: Environment) -> tuple[str | None, str, bool]:
-    """Return the `vllm` command, its Python, and whether that is certain."""
+def serving_python(filesystem: Filesystem, env: Environment) -> tuple[str | None, str, Start]:
+    """Return the `vllm` command, its Python or else the one on PATH, and how it starts."""
     command = next(iter(programs(filesystem, env, "vllm")), None)
-    python = python_of(filesystem, env, command) if command else None
-    if python and filesystem.is_file(python):
-        return command, python, True
-    on_path = programs(filesystem, env, "python3")
-    if not on_path:
+    start = trace(filesystem, env, [command] if command else [])
+    python = start.python or next(iter(programs(filesystem, env, "python3")), None)
+    if python is None:
         raise LocateError(f"there is no python3 on PATH={env.get('PATH', '')}")
-    return command, on_path[0], command is None
+    return command, python, start
+
+
+def _unread(
+    filesystem: Filesystem, python: str, paths: ImportPaths, roots: dict[str, str | None]
+) -> list[str]:
+    """Name what sets the import path, or lies on it ahead of a package, in a form not read here."""
+    homes = [filesystem.realpath(folder) for folder in paths.directories]
+    last = max(
+        (
+            homes.index(dirname(root)) if dirname(root) in homes else len(homes)
+            for root in roots.values()
+            if root
+        ),
+        default=len(homes),
+    )
+    files = [f"{python}._pth", f"{filesystem.realpath(python)}._pth", *paths.directories[:last]]
+    return [f"{path} decides what Python imports" for path in files if filesystem.is_file(path)]
 
 
 def distributions(
@@ -105,7 +139,7 @@ def import_name(distribution: str) -> str:
     return distribution.lower().replace("-", "_").replace(".", "_")
 
 
-def _copies(filesystem: Filesystem, paths: ImportPaths, name: str) -> list[str]:
+def copies_on(filesystem: Filesystem, paths: ImportPaths, name: str) -> list[str]:
     """Return the copies in import order. A folder with no __init__.py counts only if none has."""
     folders = [join(directory, name) for directory in paths.directories]
     regular = [folder for folder in folders if filesystem.is_file(join(folder, "__init__.py"))]

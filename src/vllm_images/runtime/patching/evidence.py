@@ -1,6 +1,7 @@
 """Decide whether text that looks like a patch's result shows the fix at the patch's own place."""
 
 import difflib
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -75,15 +76,17 @@ def looks_fixed(lines: Lines, old: Lines, new: Lines) -> bool:
 
 
 def _unfixed_places(lines: Lines, old: Lines, new: Lines, outside: Span) -> Iterator[int]:
-    lines, old, new = _bare(lines), _bare(old), _bare(new)
+    """Yield the start of each place like the old text, unless it is a twin that is fixed too."""
+    others, old, new = _bare(lines), _bare(old), [line for line in _bare(new) if line]
+    others[slice(*outside)] = [""] * len(others[slice(*outside)])
     added, removed = Counter(new) - Counter(old), Counter(old) - Counter(new)
-    # An added line that the old text has too must be there that many times more.
-    added = Counter({line: new.count(line) for line in added if line})
-    lines[slice(*outside)] = [""] * len(lines[slice(*outside)])
-    for start, end in _places_like(lines, old, outside):
-        near = Counter(lines[max(start - len(new), 0) : end + len(new)])
-        # A twin that has every added line, and none of the removed ones, is fixed too.
-        if not added or added - near or any(line in removed for line in lines[start:end] if line):
+    joints = set(itertools.pairwise(new))
+    for start, end in _places_like(others, old, outside):
+        near = [line for line in others[max(start - len(new), 0) : end + len(new)] if line]
+        # A line such as `return` counts only beside a neighbour that the patch gives it.
+        placed = {line for pair in joints & set(itertools.pairwise(near)) for line in pair}
+        has_added = all(line in placed and near.count(line) >= new.count(line) for line in added)
+        if not (added and has_added) or any(line in removed for line in others[start:end] if line):
             yield start
 
 

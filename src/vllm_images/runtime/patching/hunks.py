@@ -93,7 +93,7 @@ def _search(part: DiffPart, lines: list[str]) -> tuple[Side, list[Span]]:
             anchor = span_to_replace(anchors, results, path, text, old, new)
             found.append(("old", anchor) if anchor else ("new", results[0]))
         except Drift as drift:
-            drift.looks_fixed &= not (hunk["first"] or hunk["last"])  # it is not at its end
+            drift.looks_fixed &= new not in text  # or it is there, but not at its end of the file
             drifts.append(drift)
     sides, spans = [side for side, _ in found], [span for _, span in found]
     if drifts:

@@ -2,42 +2,90 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 
-from ..locating.filesystem import Disk
+from ..locating.filesystem import Disk, read_text
 from ..locating.interpreter import import_paths
 from ..locating.survey import distributions, import_name
 
 # The index has only CUDA or CPU builds of these, which would quietly replace the base's.
 PROTECTED = ("torch", "torch_npu", "torchaudio", "torchvision", "triton", "vllm", "vllm_ascend")
+_CONSTRAINT_VARIABLES = ("PIP_CONSTRAINT", "UV_CONSTRAINT")
 
 
 def install(folder: str, python: str, env: dict[str, str]) -> str | None:
     """Install the packages, and return what went wrong if anything did."""
-    with open(os.path.join(folder, "install.json"), encoding="utf-8") as file:
-        wanted = json.load(file)
+    wanted = json.loads(read_text(Disk(), os.path.join(folder, "install.json")))
     installer = _installer(python)
     if installer is None:
         return f"{python} has no pip, and the base has no uv"
-    guarded = set(PROTECTED) - set(map(import_name, wanted["replace"]))
-    before = _versions(python, env, guarded)
+    replaced = set(map(import_name, wanted["replace"]))
+    before = _versions(python, env, set(PROTECTED) - replaced)
+    inherited = [each for each in _base_constraints(python) if _named(each[1]) not in replaced]
+    lines = [f"{name}=={version}" for name, version in before.items()] + [
+        line for _, line in inherited
+    ]
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as constraints:
-        constraints.write("".join(f"{name}=={version}\n" for name, version in before.items()))
+        constraints.write("\n".join(lines))
         constraints.flush()
-        command = [*installer, "--no-cache-dir", "--constraint", constraints.name]
+        command = [*installer, "--no-cache-dir"]
         command += ["--index-url", wanted["index"]] if wanted.get("index") else []
         command += [] if wanted["deps"] else ["--no-deps"]
-        allowed = {"PIP_BREAK_SYSTEM_PACKAGES": "1", "UV_BREAK_SYSTEM_PACKAGES": "1"}
-        done = subprocess.run(
-            [*command, *wanted["packages"]], cwd=folder, env=os.environ | allowed, check=False
-        )
+        # As variables, so that these take the place of the base's own constraints.
+        settings = dict.fromkeys(_CONSTRAINT_VARIABLES, constraints.name)
+        settings |= {"PIP_BREAK_SYSTEM_PACKAGES": "1", "UV_BREAK_SYSTEM_PACKAGES": "1"}
+        code, output = _run([*command, *wanted["packages"]], folder, os.environ | settings)
     kept = ", ".join(f"{name} {version}" for name, version in before.items())
     hint = f"the base's {kept} must stay, unless named under install.replace"
-    if done.returncode:
-        return "the packages could not be installed" + (f"; note that {hint}" if kept else "")
-    return hint if _versions(python, env, set(before)) != before else None
+    if not code:
+        return hint if _versions(python, env, set(before)) != before else None
+    complaint = import_name(re.split(r"(?m)^(?=ERROR|\s*×)", output, maxsplit=1)[-1])
+    for file, line in inherited:
+        if _named(line) and re.search(rf"\b{_named(line)}\b", complaint):
+            remedy = f"to lift it, name {_named(line)} under install.replace"
+            return (
+                f"the packages could not be installed: the base's {file} holds `{line}`; {remedy}"
+            )
+    return "the packages could not be installed" + (f"; note that {hint}" if kept else "")
+
+
+def _run(command: list[str], folder: str, env: dict[str, str]) -> tuple[int, str]:
+    """Return the exit code and the output, which is also shown as it comes."""
+    output = ""
+    with subprocess.Popen(
+        command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as process:
+        for line in process.stdout or ():
+            print(text := line.decode("utf-8", "replace"), end="", flush=True)
+            output += text
+    return process.returncode, output
+
+
+def _base_constraints(python: str) -> list[tuple[str, str]]:
+    """Return each line of the constraint files that the base gives its installer, with its file."""
+    listed = subprocess.run(
+        [python, "-m", "pip", "config", "list"], capture_output=True, text=True, check=False
+    )
+    configured = re.findall(r"(?m)^(?:global|install)\.constraint='(.*)'", listed.stdout)
+    named = [os.environ[name] for name in _CONSTRAINT_VARIABLES if name in os.environ] or configured
+    found = []
+    for file in dict.fromkeys(" ".join(named).replace("\\n", " ").split()):
+        lines = [line.strip() for line in read_text(Disk(), file).splitlines()]
+        is_plain = os.path.isfile(file) and not any(line.startswith("-") for line in lines)
+        found += [
+            (file, line)
+            for line in (lines if is_plain else [f"--constraint {file}"])
+            if line[:1] not in "#"
+        ]
+    return found
+
+
+def _named(constraint: str) -> str:
+    name = re.match(r"\w[\w.-]*", constraint)
+    return import_name(name[0]) if name else ""
 
 
 def _installer(python: str) -> list[str] | None:

@@ -34,14 +34,26 @@ class Installed:
     def writes(self, changes: Changes, env: Environment) -> Changes:
         """Return the changes by absolute path, and remove bytecode that would outlive them."""
         writes: Changes = {}
+        changed = set(map(self.place, changes))
         for path, content in changes.items():
             place = self.place(path)
             if place is None:
                 raise LocateError(f"{path} is in no installed package")
             writes[place if content is None else self.filesystem.realpath(place)] = content
             if place.endswith(".py"):
+                self._require_importable(place, changed)
                 writes.update(dict.fromkeys(self._bytecode(place, env)))
         return writes
+
+    def _require_importable(self, source: str, changed: set[str | None]) -> None:
+        folder, stem = dirname(source), basename(source).removesuffix(".py")
+        compiled = (name for name in self.filesystem.listdir(folder) if name.endswith(".so"))
+        ahead = [join(folder, name) for name in compiled if name.startswith(f"{stem}.")]
+        for path in filter(self.filesystem.is_file, [*ahead, join(folder, stem, "__init__.py")]):
+            if path not in changed:
+                raise LocateError(
+                    f"Python imports {path}, and would never read the patched {source}"
+                )
 
     def _bytecode(self, source: str, env: Environment) -> list[str]:
         folder, stem = dirname(source), basename(source).removesuffix("py")

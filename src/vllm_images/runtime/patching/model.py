@@ -90,7 +90,7 @@ class RecordedPatch(TypedDict):
     diff: str
 
 
-class Record(TypedDict):
+class Record(TypedDict, total=False):
     """An image remembers this of how it differs from its base."""
 
     format: int
@@ -99,6 +99,8 @@ class Record(TypedDict):
     roots: dict[str, str]
     patches: list[RecordedPatch]
     files: dict[str, str | None]  # the SHA-256 of each changed file; None if it was deleted
+    command_hash: str | None
+    source: list[str]  # the scripts of `serve.source` in the images that this one is built on
 
 
 @dataclass(frozen=True)

@@ -4,22 +4,46 @@ import json
 import textwrap
 from collections.abc import Sequence
 
-from .. import IMAGE_DIR
+from .. import GUARD_FILE, IMAGE_DIR
 from ..locating.filesystem import Filesystem
 from ..locating.survey import Site
+from .installed import Installed
 from .judge import content_hash, patch_digest
 from .model import Patch, Record, RecordedPatch, State, Verdict
 from .textdiff import file_diff
-from .tree import to_bytes
+from .tree import package_of, to_bytes
 
 FORMAT = 1
 RECORD_PATH = f"{IMAGE_DIR}/record.json"
+DESCRIPTION_PATH = f"{IMAGE_DIR}/image.json"
 DIFF_PATH = f"{IMAGE_DIR}/changes.diff"
 
 
 def read_record(filesystem: Filesystem) -> Record | None:
     content = filesystem.read(RECORD_PATH)
     return json.loads(content) if content else None
+
+
+def base_record(record: Record | None, tree: Installed) -> tuple[Record | None, list[str]]:
+    """Return as much of a base's own record as its files bear out, and a warning for the rest."""
+    if record is None:
+        return None, []
+    hashes = {
+        path: sha for path, sha in record["files"].items() if content_hash(tree.read(path)) == sha
+    }
+    lost = [each for each in record["patches"] if not hashes.keys() >= set(each["files"])]
+    kept = [each for each in record["patches"] if each not in lost]
+    files = {path: hashes[path] for each in kept for path in each["files"]}
+    its_own = json.loads(tree.filesystem.read(DESCRIPTION_PATH) or "{}").get("source", [])
+    source = list(dict.fromkeys([*record.get("source", []), *its_own]))
+    warnings = [
+        f"the files of the image's patch {each['name']} have been replaced" for each in lost
+    ]
+    return record | {"patches": kept, "files": files, "source": source}, warnings
+
+
+def packages_in(record: Record | None) -> set[str]:
+    return set(map(package_of, record["files"])) if record else set()
 
 
 def make_record(
@@ -51,10 +75,11 @@ def make_record(
         "format": FORMAT,
         "command": site.command,
         "python": site.python,
-        "roots": {name: root for name, root in site.roots.items() if root and name in patched}
-        | (earlier["roots"] if earlier else {}),
+        "roots": {name: root for name, root in site.roots.items() if root and name in patched},
         "patches": list(entries.values()),
         "files": hashes,
+        "command_hash": site.command_hash,
+        "source": earlier.get("source", []) if earlier else [],
     }
 
 
@@ -63,6 +88,27 @@ def record_files(record: Record) -> dict[str, bytes]:
         RECORD_PATH: json.dumps(record, indent=1, sort_keys=True).encode() + b"\n",
         DIFF_PATH: to_bytes("".join(entry["diff"] for entry in record["patches"])),
     }
+
+
+def module_places(record: Record) -> dict[str, str]:
+    """Return the file of each patched module, by the module's name."""
+    places = {}
+    for path, sha in record["files"].items():
+        package, _, rest = path.partition("/")
+        if sha and path.endswith(".py") and package in record["roots"]:
+            name = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+            places[name] = f"{record['roots'][package]}/{rest}"
+    return places
+
+
+def guard_file(record: Record, site: Site) -> dict[str, bytes]:
+    """Return the .pth file that starts serving/guard.py."""
+    guard = f"{IMAGE_DIR}/vllm_images_runtime/serving/guard.py"
+    places = dict(sorted((module_places(record) | record["roots"]).items()))
+    names = {"__name__": "vllm_images_guard", "PLACES": places}
+    run = f"exec((file := open({guard!a}, 'rb')).read(), {names!a}), file.close()"
+    line = f"import os; os.path.isfile({guard!a}) and ({run})\n" if places else "\n"
+    return {f"{site.install_dir}/{GUARD_FILE}": line.encode()}
 
 
 def retire_advice(upstream: str | None) -> str:

@@ -8,14 +8,24 @@ from typing import cast
 from .. import IMAGE_DIR
 from ..locating.filesystem import Disk
 from ..locating.interpreter import import_paths
-from ..locating.live import serving_environment, survey_container
+from ..locating.live import origins, serving_environment, survey_container
 from ..locating.survey import LocateError, serving_python
 from ..programs import program_files
 from .install import install
 from .installed import Installed
 from .judge import content_hash, judge, judge_conditions, judge_stack, packages_needed
-from .model import Patch, Verdict
-from .record import make_record, read_record, record_files, refusal, report
+from .model import Patch, Record, Verdict
+from .record import (
+    base_record,
+    guard_file,
+    make_record,
+    module_places,
+    packages_in,
+    read_record,
+    record_files,
+    refusal,
+    report,
+)
 from .scripts import run_script
 from .writing import write_all
 
@@ -48,25 +58,27 @@ def main(arguments: list[str]) -> int:
 
 def check(patches: list[Patch]) -> None:
     """Judge without writing. `apply` does the same first, so the built-in template omits this."""
-    tree = _locate(patches)
-    verdicts, _ = judge_stack(patches, tree, read_record(Disk()))
+    tree, earlier = _locate(patches)
+    verdicts, _ = judge_stack(patches, tree, earlier)
     if _has_script(patches) and any(verdict.failed for verdict in verdicts):
-        verdicts = _apply_in_turn(patches, tree)  # no image comes of this; it completes the report
+        verdicts = _apply_in_turn(patches, tree, earlier)  # no image comes of this failure anyway
     _report(patches, verdicts, allow_unchecked=_has_script(patches))
 
 
 def apply(patches: list[Patch]) -> None:
-    tree, earlier = _locate(patches), read_record(Disk())
+    tree, earlier = _locate(patches)
     if _has_script(patches):
-        verdicts = _apply_in_turn(patches, tree)
+        verdicts = _apply_in_turn(patches, tree, earlier)
         _report(patches, verdicts)
     else:
         verdicts, patched = judge_stack(patches, tree, earlier)
         _report(patches, verdicts)
         write_all(tree.writes(patched.changes, os.environ))
-    write_all(dict(record_files(make_record(patches, verdicts, tree.site, earlier))))
-    programs = program_files(tree.site.python)
-    write_all(dict(programs))
+    record, programs = (
+        make_record(patches, verdicts, tree.site, earlier),
+        program_files(tree.site.python),
+    )
+    write_all({**record_files(record), **guard_file(record, tree.site), **programs})
     for path in programs:
         os.chmod(path, 0o755)
     print(f"applied {sum(bool(verdict.changes) for verdict in verdicts)} of {len(patches)} patches")
@@ -77,11 +89,14 @@ def confirm(patches: list[Patch]) -> None:
     record = read_record(Disk())
     if record is None:
         raise StepFailed("the image has no record of its patches")
-    changed = {path.partition("/")[0] for path in record["files"]}
-    tree = Installed(Disk(), survey_container(packages_needed(patches) | changed))
+    tree = Installed(Disk(), survey_container(packages_needed(patches) | packages_in(record)))
     lost = [path for path, sha in record["files"].items() if content_hash(tree.read(path)) != sha]
     if lost:
         raise StepFailed(f"these files no longer serve as they were patched: {', '.join(lost)}")
+    places = {name: place for name, place in module_places(record).items() if "." in name}
+    for name, origin in origins(places).items() if places else ():
+        if origin and os.path.realpath(origin) != os.path.realpath(places[name]):
+            raise StepFailed(f"Python imports {name} from {origin}, not the patched {places[name]}")
     verdicts = [
         Verdict(patch["name"], "present") if "script" in patch else judge(patch, tree, record)
         for patch in patches
@@ -91,9 +106,9 @@ def confirm(patches: list[Patch]) -> None:
     print(f"confirmed: {len(patches)} of {len(patches)} patches are present")
 
 
-def _apply_in_turn(patches: list[Patch], tree: Installed) -> list[Verdict]:
+def _apply_in_turn(patches: list[Patch], tree: Installed, record: Record | None) -> list[Verdict]:
     """A script sees only the disk, so each patch is written before the next is judged."""
-    record, verdicts = read_record(Disk()), []
+    verdicts = []
     for patch in patches:
         if "script" in patch:
             settled = judge_conditions(patch, tree, record)
@@ -105,17 +120,20 @@ def _apply_in_turn(patches: list[Patch], tree: Installed) -> list[Verdict]:
     return verdicts
 
 
-def _locate(patches: list[Patch]) -> Installed:
-    names = packages_needed(patches)
+def _locate(patches: list[Patch]) -> tuple[Installed, Record | None]:
+    """Return the serving packages, and what still holds of the base's own record."""
+    record = read_record(Disk())
+    names = packages_needed(patches) | packages_in(record)
     if _has_script(patches):  # it may change any package
-        env = serving_environment()
-        paths = import_paths(Disk(), env, serving_python(Disk(), env)[1])
+        _, python, start = serving_python(Disk(), serving_environment())
+        paths = import_paths(Disk(), start.env, python)
         found = (name for folder in paths.directories for name in Disk().listdir(folder))
         names |= {name for name in (*found, *paths.hooked) if name.isidentifier()} - {"__pycache__"}
-    site = survey_container(names)
-    for line in site.serving(packages_needed(patches)) + [f"warning: {w}" for w in site.warnings]:
-        print(line)
-    return Installed(Disk(), site)
+    tree = Installed(Disk(), survey_container(names))
+    earlier, lost = base_record(record, tree)
+    warnings = [f"warning: {each}" for each in tree.site.warnings + lost]
+    print(*tree.site.serving(packages_needed(patches)), *warnings, sep="\n")
+    return tree, earlier
 
 
 def _report(patches: list[Patch], verdicts: list[Verdict], allow_unchecked: bool = False) -> None:

@@ -78,6 +78,34 @@ def shadows(env: Mapping[str, str], record: Mapping[str, Any]) -> list[str]:
     return found
 
 
+def replaced(record: Mapping[str, Any]) -> list[str]:
+    """Say which files are no longer those that were patched, as under a mount or a later layer."""
+    expected = {}
+    for path, sha in record["files"].items():
+        package, _, rest = path.partition("/")
+        if package in record["roots"]:
+            expected[f"{record['roots'][package]}/{rest}"] = sha
+    found = [
+        f"{path} is not as it was patched" for path, sha in expected.items() if _sha256(path) != sha
+    ]
+    command_hash = record.get("command_hash")
+    if record["files"] and command_hash and _sha256(record["command"]) != command_hash:
+        found.append(f"{record['command']} was replaced, and may start a copy that is not patched")
+    return found
+
+
+def _sha256(path: str) -> str | None:
+    try:  # hashlib would load OpenSSL, which takes longer than all the hashing
+        module = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256")
+    except ImportError:
+        module = __import__("hashlib")
+    try:
+        with open(path, "rb") as file:
+            return str(module.sha256(file.read()).hexdigest())
+    except OSError:
+        return None
+
+
 def _same(one: str, other: str) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 

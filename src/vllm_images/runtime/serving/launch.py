@@ -6,6 +6,7 @@ import _signal  # type: ignore[import-not-found]  # `signal` costs a millisecond
 import json
 import os
 
+from .. import PLUGIN_PREFIX
 from . import argv, endpoint, environment
 from .argv import UsageError
 from .environment import note
@@ -22,15 +23,18 @@ _HERE = __file__.rsplit("/", 3)[0]  # the folder of the programs, wherever it is
 def main(arguments: list[str]) -> int:
     # As PID 1 this process would otherwise ignore a `docker stop` that comes before the exec.
     _signal.signal(_signal.SIGTERM, lambda number, _: os._exit(128 + number))
-    image = read_json("image.json")
+    image, record = read_json("image.json"), read_json("record.json")
     print_only = "--print-command" in arguments
     try:
-        env = environment.prepare(dict(os.environ), image["source"], image["plugins"])
+        scripts = list(dict.fromkeys([*record.get("source", []), *image["source"]]))
+        env = environment.prepare(dict(os.environ), scripts, plugins(image, record))
         arguments = [each for each in arguments if each != "--print-command"]
         command = _program(image, arguments, env) or _server(image, arguments, env, print_only)
         if print_only:
             print(json.dumps(command))
             return 0
+        if command is not arguments or os.path.basename(command[0]) == "vllm":  # not for a shell
+            _mind_other_copies(env, record)
         for name in ("SIGPIPE", "SIGXFSZ"):  # Python ignores these, and exec would pass that on
             _signal.signal(getattr(_signal, name), _signal.SIG_DFL)
         program = environment.which(command[0], env)
@@ -46,6 +50,13 @@ def main(arguments: list[str]) -> int:
 def read_json(name: str) -> dict[str, Any]:
     with open(os.path.join(_HERE, name), encoding="utf-8") as file:
         return dict(json.load(file))
+
+
+def plugins(image: Mapping[str, Any], record: Mapping[str, Any]) -> list[str]:
+    """Return the plugin patches of this image, and of the images that it is built on."""
+    packages = (path.removesuffix("/plugin.py") for path in record["files"])
+    applied = [name for name in packages if name.startswith(PLUGIN_PREFIX) and "/" not in name]
+    return list(dict.fromkeys([*image["plugins"], *applied]))
 
 
 def _program(image: Mapping[str, Any], arguments: list[str], env: Mapping[str, str]) -> list[str]:
@@ -65,15 +76,15 @@ def _server(
     model, flags = argv.override(image["model"], image["flags"], arguments, _config_file)
     if not print_only:
         environment.warn_of_small_shm(flags)
-        _mind_shadows(env)
         endpoint.save(flags, _config_file(flags["config"]) if "config" in flags else {})
         note("starting " + json.dumps(argv.serve_argv(model, masked(flags))))
     return argv.serve_argv(model, flags)
 
 
-def _mind_shadows(env: Mapping[str, str]) -> None:
+def _mind_other_copies(env: Mapping[str, str], record: Mapping[str, Any]) -> None:
     """Whoever starts the container may choose another copy; the image's own scripts may not."""
-    record = read_json("record.json")
+    for change in environment.replaced(record):
+        note(f"warning: {change}")
     for shadow in environment.shadows(env, record):
         if shadow not in environment.shadows(os.environ, record):
             raise UsageError(f"after serve.source, {shadow}; set it in the recipe's env instead")

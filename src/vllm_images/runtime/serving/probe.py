@@ -16,7 +16,7 @@ from ..locating.filesystem import Disk
 from ..locating.survey import serving_python
 from .argv import SPECULATIVE
 from .environment import which
-from .launch import read_json
+from .launch import plugins, read_json
 
 RESULT_MARK = "vllm-images-probe: "
 
@@ -68,8 +68,8 @@ def _patches(image: dict[str, Any]) -> str:
 
 
 def _plugins(image: dict[str, Any]) -> str:
-    written = read_json("record.json")["files"]
-    applied = [name for name in image["plugins"] if f"{name}/plugin.py" in written]
+    record = read_json("record.json")
+    applied = [name for name in plugins(image, record) if f"{name}/plugin.py" in record["files"]]
     if applied:
         _choose_platform()
     entry_points = importlib.metadata.entry_points(group="vllm.general_plugins")

@@ -1,0 +1,103 @@
+"""Follow a command through its wrappers to the Python that it runs on, from files alone."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from posixpath import basename, dirname, join
+
+from .filesystem import Filesystem, read_text
+from .interpreter import Environment, programs
+from .shell import Shell
+
+_SHELLS = ("sh", "bash", "dash", "ash", "zsh")
+_PASS_ON = ("exec", "env", "tini", "dumb-init", "docker-init", "nohup")
+_MAX_HOPS = 12
+# How pip and uv write a long or relocatable path.
+_POLYGLOT = re.compile(r"""#!/bin/sh\n\'\'\'exec' .*?([^\s"']*python[\d.]*t?)["']? """)
+_REDIRECTS = re.compile(r"sys\.(path|meta_path|modules)|addsitedir|PYTHONPATH|os\.exec|runpy")
+
+
+@dataclass
+class Start:
+    """This is how a command starts Python."""
+
+    env: dict[str, str]  # with the effect of Python's own options written into it
+    python: str | None = None  # None where no Python is reached
+    scripts: list[str] = field(default_factory=list)  # that run on the way, other than `vllm`
+    is_sure: bool = True  # nothing on the way may change the import path unseen
+
+
+def trace(filesystem: Filesystem, env: Environment, command: Sequence[str]) -> Start:
+    start, words = Start(dict(env)), list(command)
+    for _ in range(_MAX_HOPS):
+        words = _without_prefixes(words, start.env)
+        path = _which(filesystem, start.env, words[0]) if words else None
+        if words and basename(words[0]) in _SHELLS:
+            words = _through_shell(filesystem, start, words[1:])
+        elif path and (text := filesystem.script(path)):
+            polyglot, shebang = _POLYGLOT.match(text), text.partition("\n")[0][2:].split()
+            folder = dirname(filesystem.realpath(path))
+            words = [*([join(folder, polyglot[1])] if polyglot else shebang), path, *words[1:]]
+        else:
+            if path and basename(path).startswith("python"):
+                start.python = path
+                _through_python(filesystem, start, words[1:])
+            return start
+    start.is_sure = False
+    return start
+
+
+def _without_prefixes(words: list[str], env: dict[str, str]) -> list[str]:
+    while words and (basename(words[0]) in _PASS_ON or re.match(r"-|\w+=", words[0])):
+        if assignment := re.fullmatch(r"(\w+)=(.*)", words[0], re.DOTALL):
+            env[assignment[1]] = assignment[2]
+        words = words[1:]
+    return words
+
+
+def _which(filesystem: Filesystem, env: Environment, name: str) -> str | None:
+    if "/" not in name:
+        return next(iter(programs(filesystem, env, name)), None)
+    path = join(env.get("PWD", "/"), name)
+    return path if "\0" not in path and filesystem.is_file(path) else None
+
+
+def _through_shell(filesystem: Filesystem, start: Start, words: list[str]) -> list[str]:
+    options = ""
+    while words and words[0].startswith("-"):
+        options += words.pop(0).replace("--login", "l").replace("--", "")
+    start.is_sure &= not {"l", "i"} & set(options) and "BASH_ENV" not in start.env  # it reads more
+    if not words:
+        return []
+    if "c" in options:
+        text, arguments = words[0], words[2:]
+    else:
+        path = _which(filesystem, start.env, words[0]) or join(start.env.get("PWD", "/"), words[0])
+        text, arguments = read_text(filesystem, path), words[1:]
+        start.scripts += [path] if basename(path) != "vllm" else []
+    shell = Shell(filesystem, start.env)
+    command = shell.run(text, arguments)
+    start.env, start.is_sure = shell.env, start.is_sure and shell.is_sure
+    start.scripts += shell.sourced
+    return command
+
+
+def _through_python(filesystem: Filesystem, start: Start, words: list[str]) -> None:
+    options, env = "", start.env
+    while words and re.match(r"-[A-Za-z]", words[0]) and not {"m", "c"} & set(options):
+        word = words.pop(0)
+        options += "" if word[1] in "WX" else word[1:]
+        words = words[1:] if word in ("-W", "-X") else words
+    if {"E", "I"} & set(options):
+        start.env = env = {name: value for name, value in env.items() if name[:6] != "PYTHON"}
+    if {"s", "I"} & set(options):
+        env["PYTHONNOUSERSITE"] = "1"
+    is_module = bool({"m", "c"} & set(options))
+    script = join(env.get("PWD", "/"), words[0]) if words and not is_module else ""
+    is_safe = {"I", "P"} & set(options) or env.get("PYTHONSAFEPATH")
+    if (is_module or script) and not is_safe and basename(script) != "vllm":
+        first = dirname(filesystem.realpath(script)) if script else env.get("PWD", "/")
+        env["PYTHONPATH"] = ":".join(filter(None, [first, env.get("PYTHONPATH")]))
+    code = read_text(filesystem, script) if script and "\0" not in script else " ".join(words)
+    start.scripts += [script] if script and basename(script) != "vllm" else []
+    start.is_sure &= "S" not in options and not _REDIRECTS.search(code)

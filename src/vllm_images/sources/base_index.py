@@ -1,0 +1,38 @@
+"""The lock's index says where a base's packages are, so that a run reads only their layers."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from vllm_images.oci.image import canonical_json
+from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
+from vllm_images.runtime.locating.survey import Site
+from vllm_images.sources.copies import Search
+
+_FORMAT = 2  # the first named no digest, so nothing shows that it describes its base
+Index = dict[str, Any]  # JSON
+
+
+def entry(search: Search, site: Site, signposts: Mapping[str, Any]) -> Index:
+    return {"search": key(search), "site": dataclasses.asdict(site), "signposts": signposts}
+
+
+def sealed(digest: str, entries: Iterable[Index]) -> Index:
+    index = {"format": _FORMAT, "digest": digest, "entries": list(entries)}
+    return index | {"sha256": hashlib.sha256(canonical_json(index)).hexdigest()}
+
+
+def find(index: Index | None, digest: str, search: Search) -> Index | None:
+    """Return the entry for this search, if the index is whole and was made for this very image."""
+    entries = (index or {}).get("entries")
+    if not isinstance(entries, list) or index != sealed(digest, entries):
+        return None
+    alike = (each for each in entries if each["search"] == key(search))
+    return next((each for each in alike if search.packages <= each["site"]["roots"].keys()), None)
+
+
+def key(search: Search) -> str:
+    """Return what, besides the image, decides the result of a search."""
+    deciding = {name: value for name, value in search.env.items() if name in SEARCH_VARIABLES}
+    return canonical_json([deciding, search.scripts]).decode()

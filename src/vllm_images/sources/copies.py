@@ -1,0 +1,108 @@
+"""Make sure that the copy of a package which gets patched is the one that the base serves.
+
+The locator knows the usual ways to a package. What it cannot follow matters only where the image
+holds another copy to end up at, which is looked for here.
+"""
+
+import dataclasses
+import fnmatch
+import json
+from collections.abc import Mapping
+from posixpath import dirname
+from typing import Any, NamedTuple
+
+from vllm_images.oci.stack import Stack
+from vllm_images.runtime import IMAGE_DIR
+from vllm_images.runtime.locating.command import Start, trace
+from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES, import_paths
+from vllm_images.runtime.locating.shell import UNKNOWN
+from vllm_images.runtime.locating.survey import LocateError, Site, copies_on, serving_python
+
+
+class Search(NamedTuple):
+    """A recipe looks for these packages, with these variables and scripts of its own."""
+
+    packages: set[str]
+    env: Mapping[str, str]
+    scripts: list[str]
+
+
+def vetted(
+    stack: Stack, site: Site, settings: Mapping[str, Any], env: dict[str, str], search: Search
+) -> Site:
+    """Return the site with what else is in doubt. Raise where no builder could be trusted."""
+    doubts, warnings = list(site.doubts), list(site.warnings)
+    start, entry = serving_python(stack, env)[2], _entrypoint(stack, settings, env)
+    unsure = [site.command] if site.command and not start.is_sure else []
+    unsure += (
+        ["the base's ENTRYPOINT"] if entry and not entry.is_sure and not search.scripts else []
+    )
+    others = _other_copies(stack, site) if unsure or site.unknown_code else ""
+    if others and site.unknown_code:
+        doubts.append(f"{', '.join(site.unknown_code)} runs code that may bring in {others}")
+    if others and unsure:
+        cause = f"{unsure[0]} changes the import path unreadably, and there is {others}"
+        if not search.env.keys() & {"PATH", "PYTHONPATH"}:
+            raise LocateError(f"{cause}; choose the copy with PATH or PYTHONPATH under `env`")
+        warnings.append(f"{cause}; confirm that the recipe's env chooses the one that serves")
+    if entry:
+        _require_same_copies(stack, site, entry, env, search)
+        warnings += _dropped(entry, start, search)
+    return dataclasses.replace(site, doubts=doubts, warnings=warnings)
+
+
+def _entrypoint(stack: Stack, settings: Mapping[str, Any], env: dict[str, str]) -> Start | None:
+    """Return how the base itself would start vLLM, unless our launcher does that already."""
+    words = [*(settings.get("Entrypoint") or []), *(settings.get("Cmd") or [])]
+    if not words or words[0] == f"{IMAGE_DIR}/serve":
+        return None
+    entry = trace(stack, env, words)
+    if entry.python is None:  # it only prepares the way for whatever it is given
+        then = trace(stack, entry.env, ["vllm"])
+        return Start(then.env, then.python, entry.scripts, entry.is_sure)
+    return entry
+
+
+def _other_copies(stack: Stack, site: Site) -> str:
+    found = (folder for name in site.roots for folder in stack.packages_named(name))
+    # A folder inside another package, as ray has for vllm, is never imported under its own name.
+    tops = (each for each in found if "/" not in each.partition("-packages/")[2])
+    tops = (each for each in tops if not stack.is_file(f"{dirname(each)}/__init__.py"))
+    return ", ".join(each for each in tops if each not in site.roots.values())
+
+
+def _require_same_copies(
+    stack: Stack, site: Site, entry: Start, env: dict[str, str], search: Search
+) -> None:
+    changed = {k: entry.env.get(k, "") for k in SEARCH_VARIABLES if entry.env.get(k) != env.get(k)}
+    if changed.keys() & search.env.keys():
+        return  # the recipe has made its own choice
+    if entry.python and entry.python != site.python:
+        changed.setdefault("PATH", f"{dirname(entry.python)}:{env.get('PATH', '')}")
+    paths = import_paths(stack, entry.env, entry.python or site.python)
+    for name in sorted(search.packages):
+        for served in copies_on(stack, paths, name)[:1]:
+            if served != site.roots[name] and stack.is_file(f"{served}/__init__.py"):
+                ours = site.roots[name] or "none"
+                wanted = changed or {"PYTHONPATH": dirname(served)}
+                remedy = json.dumps({k: v.replace(UNKNOWN, "...") for k, v in wanted.items()})
+                raise LocateError(
+                    f"its ENTRYPOINT serves {served}, and our launcher would serve {ours}. "
+                    f"Give the recipe `env: {remedy}`"
+                )
+
+
+def _dropped(entry: Start, start: Start, search: Search) -> list[str]:
+    """Warn of what the base's ENTRYPOINT does that the recipe does not do in its place."""
+    scripts = [each.replace(UNKNOWN, "...") for each in entry.scripts if each not in start.scripts]
+    names = [name for name, value in entry.env.items() if start.env.get(name) != value]
+    lost = [name for name in names if name not in (*search.env, "PWD", "PYTHONPATH")]
+    does = [
+        f"{verb} {', '.join(each)}" for verb, each in (("runs", scripts), ("sets", lost)) if each
+    ]
+    if not does or any(fnmatch.filter(scripts, pattern) for pattern in search.scripts):
+        return []
+    return [
+        f"our launcher replaces the base's ENTRYPOINT, which {' and '.join(does)}; put what is "
+        "needed under `env`, or in a script under `serve.source`"
+    ]
