@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from tests.support.project import AWKWARD, REPO, after, run, write_files
 from vllm_images import atomic
 from vllm_images.runtime.programs import program
-from vllm_images.runtime.serving.argv import UsageError, override, serve_argv
-from vllm_images.runtime.serving.secrecy import masked
+from vllm_images.runtime.serving.argv import UsageError
+from vllm_images.runtime.serving.overrides import Command
 
 SERVE = {
     "model": "org/model",
@@ -130,7 +130,12 @@ def test_scripts_are_sourced_first(launch, tmp_path):
 
 def test_secrets_reach_the_server_and_not_the_log(launch):
     done = launch(
-        "--api_key", "s3cret", "--hf-token=s3cret", "--x-config", '{"a": {"password": "s3cret"}}'
+        "--api_key",
+        "s3cret",
+        "--hf-token=s3cret",
+        "--x-config",
+        '{"a": {"password": "s3cret"}}',
+        "--y-config.aws_secret_access_key=s3cret",
     )
     assert after(done.argv, "--api-key") == "s3cret"
     assert "s3cret" not in done.stderr
@@ -164,6 +169,41 @@ def test_a_config_file_may_set_single_keys_and_negations(launch, tmp_path):
     assert speculative(done) == {"method": "ngram", "num_speculative_tokens": 1}
     path.write_text("no-enable-prefix-caching: true\n")
     assert not [word for word in launch("--config", path).argv if "prefix-caching" in word]
+
+
+def test_a_flag_that_meets_nothing_baked_is_passed_on_as_typed(launch):
+    given = ["--kv-transfer-config.a.b", "80g", "-cc.custom_ops+=-rms_norm", "--api-key=-9abc"]
+    assert launch(*given).argv[-4:] == given
+
+
+def test_single_keys_land_in_a_baked_value_as_vllm_would_read_them(launch):
+    baked = {"ops": ["a"], "sizes": [1], "kept": 1}
+    serve = {"model": "m", "args": {"compilation-config": baked, "prefix": "-9a", "scale": -0.5}}
+    given = ["-cc.ops+", "-rms_norm", "-cc.sizes", "[2]", "-cc.sizes", "[3]", "-cc.a.b", "80g"]
+    argv = launch(*given, serve=serve).argv
+    changed = {"ops": ["a", "-rms_norm"], "sizes": [2, 3], "a": {"b": 80 * 10**9}}
+    assert json.loads(after(argv, "--compilation-config")) == baked | changed
+    assert argv[-2:] == ["--prefix=-9a", "--scale=-0.5"]
+
+
+@pytest.mark.parametrize("before", ["--trust-remote-code", "--dtype auto", "--names=a", "-O3 --"])
+def test_the_model_may_follow_a_flag(launch, before):
+    argv = launch(
+        *before.split(), "other/model", *["--seed", "1"] * ("-- " not in f"{before} ")
+    ).argv
+    assert argv[2] == "other/model" and argv.count("other/model") == 1
+
+
+def test_a_switch_given_a_value_does_not_take_it_for_the_model(launch):
+    assert "takes no value" in launch("--enforce-eager", "true", code=2).stderr
+
+
+@pytest.mark.parametrize("baked", [True, False])
+def test_false_in_a_config_file_stays_off(launch, tmp_path, baked):
+    text = "enable-prefix-caching: false\ndisable-log-stats: false\n"
+    path = write_files(tmp_path, {"c.yaml": text}) / "c.yaml"
+    serve = {"model": "m", "args": {"enable-prefix-caching": baked, "disable-log-stats": True}}
+    assert launch("--config", path, serve=serve).argv[3:-2] == ["--no-enable-prefix-caching"]
 
 
 def test_a_command_takes_further_arguments(launch):
@@ -203,8 +243,7 @@ words = st.sampled_from(
 def test_fuzzed_arguments_are_refused_or_give_an_argv(arguments):
     baked = {"a": {"b": 1}, "max-model-len": 8}
     with contextlib.suppress(UsageError):
-        model, flags = override("m", baked, arguments)
-        argv = serve_argv(model, masked(flags))
+        argv = Command("m", baked, arguments).argv(hide_secrets=True)
         assert after(argv, "--max-model-len") == "8"
         assert all(isinstance(word, str) for word in argv)
     assert baked == {"a": {"b": 1}, "max-model-len": 8}

@@ -8,7 +8,7 @@ from typing import Any
 from vllm_images.authoring.docker_command import DockerCommand, read_docker_run
 from vllm_images.authoring.shell import Command, Word, commands
 from vllm_images.errors import BadInput
-from vllm_images.runtime.serving import argv
+from vllm_images.runtime.serving import argv, overrides
 from vllm_images.runtime.serving.secrecy import is_secret
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
@@ -127,9 +127,10 @@ def _serve_start(texts: list[str]) -> int | None:
 def _values(command: DockerCommand, notes: list[str]) -> dict[str, Any]:
     arguments = command.arguments[_serve_start(command.arguments) or 0 :]
     try:
-        model, flags = argv.override("", {}, arguments[arguments[:1] == ["serve"] :])
+        served = overrides.Command("", {}, arguments[arguments[:1] == ["serve"] :])
     except argv.UsageError as error:
         raise BadInput(f"--from-command: {error}") from None
+    model, flags = served.model, served.flags
     if "config" in flags:
         raise BadInput("--from-command: leave out --config, then paste its keys under serve.args")
     if not model or model in ("bash", "sh", "/bin/bash"):

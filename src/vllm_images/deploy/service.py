@@ -13,6 +13,7 @@ from vllm_images.errors import BadInput
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.serving import argv
 from vllm_images.runtime.serving.endpoint import DEFAULT_PORT
+from vllm_images.runtime.serving.overrides import Command
 from vllm_images.runtime.serving.secrecy import is_secret, masked
 
 
@@ -119,7 +120,7 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
         # The launcher reads what comes before the first flag: a model, `serve`, or a program.
         start = next((at for at, each in enumerate(overrides) if each[:1] == "-"), len(overrides))
         try:
-            flags = argv.override(server.model, server.flags, overrides[start:])[1]
+            flags = Command(server.model, server.flags, overrides[start:]).flags
         except argv.UsageError as error:
             raise BadInput(str(error)) from None
     for name in ("port", "nnodes"):

@@ -71,11 +71,13 @@ def likes(lines: Lines, old: Lines, found: Span) -> Iterator[int]:
 def looks_fixed(lines: Lines, old: Lines, new: Lines) -> bool:
     """Tell whether the file has every added line, and no place that still looks unfixed."""
     added = set(_bare(new)) - set(_bare(old)) - {""}
-    is_unfixed = next(_unfixed_places(lines, old, new, (0, 0)), None) is not None
+    is_unfixed = next(_unfixed_places(lines, old, new, (0, 0), exact=False), None) is not None
     return bool(added) and added <= set(_bare(lines)) and not is_unfixed
 
 
-def _unfixed_places(lines: Lines, old: Lines, new: Lines, outside: Span) -> Iterator[int]:
+def _unfixed_places(
+    lines: Lines, old: Lines, new: Lines, outside: Span, exact: bool = True
+) -> Iterator[int]:
     """Yield the start of each place like the old text, unless it is a twin that is fixed too."""
     others, old, new = _bare(lines), _bare(old), [line for line in _bare(new) if line]
     others[slice(*outside)] = [""] * len(others[slice(*outside)])
@@ -85,6 +87,7 @@ def _unfixed_places(lines: Lines, old: Lines, new: Lines, outside: Span) -> Iter
         near = [line for line in others[max(start - len(new), 0) : end + len(new)] if line]
         # A line such as `return` counts only beside a neighbour that the patch gives it.
         placed = {line for pair in joints & set(itertools.pairwise(near)) for line in pair}
+        placed = placed if exact else set(near)
         has_added = all(line in placed and near.count(line) >= new.count(line) for line in added)
         if not (added and has_added) or any(line in removed for line in others[start:end] if line):
             yield start

@@ -12,6 +12,7 @@ from ..locating.survey import serving_python
 from .argv import UsageError, flag_name
 
 _KEY = re.compile(r"""( *)["']?([A-Za-z][\w.-]*)["']? *:(?: +(.*?))?(?: +#.*)?\s*""")
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LOAD = "import json, sys, yaml; print(json.dumps(yaml.safe_load(open(sys.argv[1], 'rb'))))"
 
 
@@ -36,7 +37,7 @@ class ConfigFile(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         text = self.texts[name]
         if re.fullmatch(r"[\w./:-]+", text):
-            return {"true": True, "false": False}.get(text.lower(), text)
+            return _BOOLEANS.get(text.lower(), text)
         return self._load(Disk().read(self.path) or b"")[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -7,10 +7,10 @@ import json
 import os
 
 from .. import PLUGIN_PREFIX
-from . import argv, endpoint, environment
+from . import endpoint, environment
 from .argv import UsageError
 from .environment import note
-from .secrecy import masked
+from .overrides import Command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,12 +73,12 @@ def _server(
 ) -> list[str]:
     while arguments[:1] == ["serve"] or _is_vllm_serve(arguments):
         arguments = arguments[1:]
-    model, flags = argv.override(image["model"], image["flags"], arguments, _config_file)
+    command = Command(image["model"], image["flags"], arguments, _config_file)
     if not print_only:
-        environment.warn_of_small_shm(flags)
-        endpoint.save(flags, _config_file(flags["config"]) if "config" in flags else {})
-        note("starting " + json.dumps(argv.serve_argv(model, masked(flags))))
-    return argv.serve_argv(model, flags)
+        environment.warn_of_small_shm(command.flags)
+        endpoint.save(command.flags, command.from_file)
+        note("starting " + json.dumps(command.argv(hide_secrets=True)))
+    return command.argv()
 
 
 def _mind_other_copies(env: Mapping[str, str], record: Mapping[str, Any]) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from .argv import json_or_text
+import json
+
+from .argv import Given, json_or_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,6 +55,16 @@ def masked(flags: Mapping[str, Any]) -> dict[str, Any]:
         name: "***" if is_secret(name) and not isinstance(value, bool) else _masked_json(value)
         for name, value in flags.items()
     }
+
+
+def masked_values(flag: Given) -> list[str]:
+    if is_secret(flag.name) or any(map(is_secret_key, flag.keys)):
+        return ["***"] * len(flag.values)
+    hidden = ((value, _masked_json(value)) for value in flag.values)
+    return [
+        value if each in (value, json_or_text(value)) else json.dumps(each)
+        for value, each in hidden
+    ]
 
 
 def _masked_json(value: Any) -> Any:
