@@ -82,6 +82,12 @@ def test_branches_that_do_not_decide_the_command_are_left_out(tmp_path):
     assert (plan.env, plan.command[-1]) == ({"A": "1"}, "2")
 
 
+def test_a_closed_subshell_and_real_redirections_are_no_obstacle(tmp_path):
+    command = "(cd /x && pip install .)\nnohup vllm serve m -tp 2 < /dev/null > log 2>&1 &"
+    cli("init", tmp_path, "--from-command", command)
+    assert open_project(tmp_path).plan("m").command[-1] == "2"
+
+
 def test_init_keeps_awkward_text(tmp_path):
     cli("init", tmp_path, "--from-command", shlex.join(["vllm", "serve", "m", "--x", AWKWARD]))
     assert after(open_project(tmp_path).plan("m").command, "--x") == AWKWARD
@@ -108,6 +114,9 @@ def test_init_keeps_awkward_text(tmp_path):
         ("if false; then export A=1; fi; vllm serve m", "what $A is"),
         ("if true; then\n vllm serve a\nelse\n vllm serve b\nfi", "whether this command runs"),
         ("vllm serve m --max-num-seqs <n> --enforce-eager", "<n> is a placeholder"),
+        ("vllm serve m --max-num-seqs <n,m> 4", "<n,m> is a placeholder"),
+        ("N=1; ((N++)); vllm serve m -tp $N", "what $N is"),
+        ("N=2; (cd /x; N=1); vllm serve m -tp $N", "what $N is"),
         ("vllm serve <your model> -tp 2", "<your model> is a placeholder"),
         ("vllm serve m > --enforce-eager", "lose the flag"),
         ("cat <<EOF\nN=1\nEOF\nvllm serve m", "here-document"),

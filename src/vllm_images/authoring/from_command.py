@@ -109,6 +109,8 @@ def _names_set(texts: list[str]) -> list[str]:
     assigned = (re.match(r"[({]*([A-Za-z_]\w*)(\[.*\])?\+?=", text) for text in texts)
     is_listing = {"unset", "read", "for", "select", "getopts"} & set(texts[:2])
     listed = [text for text in texts if text.isidentifier()] if is_listing else []
+    if texts[0] == "let" or texts[0].startswith("(("):
+        listed = re.findall(r"[A-Za-z_]\w*", " ".join(texts))
     return [*(match[1] for match in assigned if match), *listed]
 
 

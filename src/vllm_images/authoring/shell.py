@@ -22,13 +22,13 @@ _SPECIAL = re.compile(
     r"\\(?P<escaped>.)|\$\{(?P<braced>\w+)(?::?[-=](?P<default>[^}]*))?\}|\$(?P<plain>\w+)|(?P<other>\$[({@*']|`)",
     re.DOTALL,
 )
-_PLACEHOLDER = re.compile(r"<[\w ./:=|-]+>")
+_PLACEHOLDER = re.compile(r"<(?! )[^<>\n;&]+(?<! )>|< [\w -]+ >")
 _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\$\{[^}]*\}|\$\([^)]*\)"""
-# A branch, a loop or a function. What a subshell sets is never certain either.
+# A branch, a loop or a function.
 _OPENING = re.compile(
-    r"(?:^|\b(?:then|do|else) )(?:if|for|while|until|case|select)\b|(?<![^ )])\{(?!\S)|^\("
+    r"(?:^|\b(?:then|do|else) )(?:if|for|while|until|case|select)\b|(?<![^ )])\{(?!\S)"
 )
-_CLOSING = re.compile(r"^(?:fi|done|esac|\})(?!\S)|^\(.*\)$|^\)$")
+_CLOSING = re.compile(r"^(?:fi|done|esac|\})(?!\S)")
 
 
 class Word(NamedTuple):
@@ -83,14 +83,16 @@ class Command(NamedTuple):
 
 def commands(text: str) -> Iterator[Command]:
     words: list[Word] = []
-    before, depth = "", 0
+    before, depth, subshells = "", 0, 0
     for word, end in _tokens(text):
         if word:
             words.append(word)
         elif words:
             bare = " ".join(re.sub(_QUOTED, "x", each.text) for each in words)
             opened = len(_OPENING.findall(bare))
-            yield Command(words, before, depth + opened > 0)
+            subshells += bare.startswith("(")
+            yield Command(words, before, depth + opened + subshells > 0)
+            subshells -= subshells > 0 and bare.endswith(")")
             depth = max(depth + opened - len(_CLOSING.findall(bare)), 0)
             words, before = [], end.strip()
 
