@@ -7,8 +7,10 @@ import json
 import os
 import random
 import re
+import shutil
 import zipfile
 from io import BytesIO
+from pathlib import Path
 
 import pytest
 
@@ -65,6 +67,14 @@ def shapes(system):
     def entry(text):
         script = {"/entry.sh": program(f'#!/bin/bash\n{text}\nexec "$@"\n')}
         return venv | script, {"Entrypoint": ["/entry.sh"], "Cmd": ["vllm", "serve"]}
+
+    def inline(text):
+        return venv, {"Entrypoint": ["bash", "-o", "pipefail", "-c", text, "--"]}
+
+    def parts(text):
+        loop = 'for each in "$(dirname "$0")"/entry.d/*.sh; do source "${each}"; done'
+        files, settings = entry(loop)
+        return files | {"/entry.d/10.sh": text}, settings
 
     module = {f"{site}/start.py": IMPORT}
     user_site = f"/root/.local/lib/{system.version}/site-packages"
@@ -127,6 +137,11 @@ def shapes(system):
             venv | command('#!/bin/bash\n. /opt/venv/bin/activate\nexec vllm "$@"\n'),
             {},
         ),
+        "wrapper exports all": (
+            command('#!/bin/bash\nset -a; . /e.env; set +a\nexec /opt/real/vllm "$@" 2>&1\n')
+            | {"/e.env": "PYTHONPATH=/checkout\n"},
+            {},
+        ),
         "script inserts": (command(f"#!{python}\n{FIRST}{IMPORT}"), {}),
         "entry sets a variable": entry("export CUDA_THING=1"),
         "entry sets PATH": entry("export PATH=/opt/venv/bin:$PATH"),
@@ -136,6 +151,14 @@ def shapes(system):
             venv,
             {"Entrypoint": ["bash", "-c", '. /opt/venv/bin/activate && exec vllm "$@"', "--"]},
         ),
+        "entry pipes": inline("PYTHONPATH=/checkout vllm serve 2>&1 | cat"),
+        "entry has a fallback": inline("if true; then exec /opt/venv/bin/vllm serve; fi; exec sh"),
+        "entry hands on": (
+            venv | {"/opt/nice": Item(Path(shutil.which("nice")).read_bytes(), 0o755)},
+            {"Entrypoint": ["/opt/nice", "-n", "1", "/opt/venv/bin/vllm"]},
+        ),
+        "entry has parts": parts("export CUDA_THING=1\n"),
+        "entry's part sets PATH": parts("export PATH=/opt/venv/bin:$PATH\n"),
         "entry by path": (venv, {"Entrypoint": ["/opt/venv/bin/vllm", "serve"]}),
         "entry as a module": (
             module,
@@ -152,11 +175,12 @@ def shapes(system):
 # What each builder must be able to build. It may refuse the rest, but not get it wrong.
 BOTH = """harmless start-up, path line, editable finder, user site, PYTHONPATH, isolated shebang,
 wrapper exports, wrapper prefixes, wrapper changes folder, wrapper activates, entry sets a variable,
-volume elsewhere"""
+wrapper exports all, entry has parts, volume elsewhere"""
 DOCKER = "pth code, pth module, sitecustomize, usercustomize, overlay hook"
 NEITHER = """module hook, zip, package beside the module, wrapper computes, wrapper branches,
 script inserts, entry sets PATH, entry activates, entry computes, entry inline, entry by path,
-entry as a module, volume over a checkout"""
+entry as a module, entry pipes, entry has a fallback, entry hands on, entry's part sets PATH,
+volume over a checkout"""
 BOTH, DOCKER, NEITHER = (re.split(r",\s", each) for each in (BOTH, DOCKER, NEITHER))
 MIXED = [
     random.Random(seed).sample(BOTH + BOTH + DOCKER + NEITHER, 3)
@@ -218,6 +242,42 @@ def test_an_entrypoints_variables_get_a_warning_and_its_path_a_remedy_that_works
     project.recipe(base=base, patches="fix", env=json.loads(remedy[1]))
     file, value = imported(docker, project.build("--builder", builder)["tags"][0])
     assert file.startswith("/opt/venv/") and value == "new"
+
+
+def test_an_unrelated_pythonpath_chooses_no_copy(project, standins):
+    def base(text):
+        return standins.base(
+            package(standins.system.site) | package("/checkout"),
+            Entrypoint=[
+                "bash",
+                "-c",
+                f"unset HOME; export PYTHONPATH={text}; exec python3 -m vllm",
+            ],
+        )
+
+    project.edit("fix", "'old'", "'new'")
+    project.recipe(base=base("/checkout:$PYTHONPATH"), patches="fix", env={"PYTHONPATH": "/x"})
+    done = project.cli("check", code=1)
+    assert "ENTRYPOINT serves /checkout/vllm" in done.stdout + done.stderr
+    project.recipe(base=base("/plugins"), patches="fix")
+    assert "sets PYTHONPATH" in project.cli("check").stdout
+
+
+def test_a_locked_base_warns_only_of_what_the_recipe_lacks(project, standins):
+    base = make_base(standins, ["entry sets a variable"])
+    project.recipe(base=base)
+    project.cli("lock")
+    assert "CUDA_THING" in project.cli("check").stdout
+    project.recipe(base=base, env={"CUDA_THING": "1"})
+    assert "CUDA_THING" not in project.cli("check").stdout
+
+
+def test_a_stale_patch_fails_on_the_only_copy_whatever_else_is_in_doubt(project, standins):
+    project.edit("fix", "'gone'", "'new'")
+    site = standins.system.site
+    hook = {f"{site}/x.pth": "import watch\n", f"{site}/watch.py": "NAMES = ['vllm']\n"}
+    project.recipe(base=standins.base(package(site) | hook), patches="fix")
+    assert project.json("check", code=1)["results"][0]["patches"][0]["state"] == "drifted"
 
 
 def test_check_says_that_it_cannot_tell_and_unknown_code_alone_blocks_nothing(project, standins):

@@ -216,6 +216,10 @@ def test_a_deletion_whose_lines_upstream_reworded_is_not_present():
         ("not ready(x):", "ready(x):", "if never or ready(x): pass\n", "drifted"),
         ("y = f(x) + g(x)", "y = f(x)", "y = f(x) + h(x)\n", "drifted"),
         ("y = f(x) + g(x)", "y = f(x)", "y = f(x)\n", "present"),
+        ("wait = 5", "wait = 60", "class A:\n  wait = 9\nclass B:\n  wait = 60\n", "drifted"),
+        ("n = 30", "n = 60", "class A:\n  n = 45\nclass B:\n  n = 60\n", "drifted"),
+        ("y = run(x)", "y = run(x, 1)", "y = run(a, b)\ny = run(x, 1)\n", "drifted"),
+        ("raise Error('fp8')", "return None", "def f():\n  return None\n", "drifted"),
         ("a = 1\nb = 1", "b = 2", "a = one\nb = 2\n", "drifted"),
     ],
 )

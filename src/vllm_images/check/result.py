@@ -60,7 +60,11 @@ def judge_plan(
     verdicts, patched = judge_stack(plan.patches, tree, source.record)
     if source.doubt:
         reason = f"only running the image can show which files serve, as {source.doubt}"
-        verdicts = [Verdict(each.name, "unchecked", reason) for each in verdicts]
+        stands = ("drifted", "blocked", "error") if source.is_only_copy else ()
+        verdicts = [
+            each if each.state in stands else Verdict(each.name, "unchecked", reason)
+            for each in verdicts
+        ]
     volumes = {each.name: _volume_under(each, source) for each in verdicts}
     verdicts = [volumes[each.name] or each for each in verdicts]
     unseen = (

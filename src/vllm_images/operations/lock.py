@@ -97,7 +97,7 @@ def _index(workspace: Workspace, users: Sequence[Plan], image: Image) -> base_in
         entry = base_index.find(plan.pin.index if plan.pin else None, image.digest, search)
         if entry is None:
             files = open_files(plan.base, image, search, workspace.cache, workspace.reporter)
-            entry = files.index_entry(search)
+            entry = files.index_entry()
         entries.append(entry)
     return base_index.sealed(image.digest, entries)
 

@@ -18,6 +18,7 @@ class Source:
     is_release: bool = False
     notes: Sequence[str] = field(default_factory=list)
     doubt: str = ""  # why these may not be the files that serve
+    is_only_copy: bool = False  # so a failure stands in spite of the doubt
     volume_over: Callable[[str], str | None] = lambda path: None
 
     def with_companions(self, companions: Sequence[Source]) -> Source:

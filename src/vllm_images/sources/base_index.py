@@ -15,7 +15,8 @@ Index = dict[str, Any]  # JSON
 
 
 def entry(search: Search, site: Site, signposts: Mapping[str, Any]) -> Index:
-    return {"search": key(search), "site": dataclasses.asdict(site), "signposts": signposts}
+    asked = {"search": key(search), "packages": sorted(search.packages)}
+    return {**asked, "site": dataclasses.asdict(site), "signposts": signposts}
 
 
 def sealed(digest: str, entries: Iterable[Index]) -> Index:
@@ -29,7 +30,7 @@ def find(index: Index | None, digest: str, search: Search) -> Index | None:
     if not isinstance(entries, list) or index != sealed(digest, entries):
         return None
     alike = (each for each in entries if each["search"] == key(search))
-    return next((each for each in alike if search.packages <= each["site"]["roots"].keys()), None)
+    return next((each for each in alike if search.packages <= set(each["packages"])), None)
 
 
 def key(search: Search) -> str:

@@ -37,18 +37,19 @@ def vetted(
     unsure += (
         ["the base's ENTRYPOINT"] if entry and not entry.is_sure and not search.scripts else []
     )
-    others = _other_copies(stack, site) if unsure or site.unknown_code else ""
+    others = _other_copies(stack, site) if unsure or site.unknown_code or doubts else ""
     if others and site.unknown_code:
         doubts.append(f"{', '.join(site.unknown_code)} runs code that may bring in {others}")
     if others and unsure:
-        cause = f"{unsure[0]} changes the import path unreadably, and there is {others}"
+        cause = f"{unsure[0]} may change the import path unreadably, and there is {others}"
         if not search.env.keys() & {"PATH", "PYTHONPATH"}:
             raise LocateError(f"{cause}; choose the copy with PATH or PYTHONPATH under `env`")
         warnings.append(f"{cause}; confirm that the recipe's env chooses the one that serves")
     if entry:
         _require_same_copies(stack, site, entry, env, search)
-        warnings += _dropped(entry, start, search)
-    return dataclasses.replace(site, doubts=doubts, warnings=warnings)
+        site = _with_effects(site, entry, start)
+    is_only_copy = bool(doubts) and not others and all(map(site.roots.get, search.packages))
+    return dataclasses.replace(site, doubts=doubts, warnings=warnings, is_only_copy=is_only_copy)
 
 
 def _entrypoint(stack: Stack, settings: Mapping[str, Any], env: dict[str, str]) -> Start | None:
@@ -75,15 +76,17 @@ def _require_same_copies(
     stack: Stack, site: Site, entry: Start, env: dict[str, str], search: Search
 ) -> None:
     changed = {k: entry.env.get(k, "") for k in SEARCH_VARIABLES if entry.env.get(k) != env.get(k)}
-    if changed.keys() & search.env.keys():
-        return  # the recipe has made its own choice
+    if not entry.is_sure and search.env.keys() & {"PATH", "PYTHONPATH"}:
+        return  # nothing better than the recipe's own choice is known
     if entry.python and entry.python != site.python:
         changed.setdefault("PATH", f"{dirname(entry.python)}:{env.get('PATH', '')}")
     paths = import_paths(stack, entry.env, entry.python or site.python)
     for name in sorted(search.packages):
         for served in copies_on(stack, paths, name)[:1]:
-            if served != site.roots[name] and stack.is_file(f"{served}/__init__.py"):
-                ours = site.roots[name] or "none"
+            ours = site.roots[name] or "none"
+            is_chosen = dirname(ours) in search.env.get("PYTHONPATH", "").split(":")
+            is_chosen |= search.env.get("PATH", "").split(":")[0] == dirname(site.command or "/")
+            if served != ours and not is_chosen and stack.is_file(f"{served}/__init__.py"):
                 wanted = changed or {"PYTHONPATH": dirname(served)}
                 remedy = json.dumps({k: v.replace(UNKNOWN, "...") for k, v in wanted.items()})
                 raise LocateError(
@@ -92,11 +95,22 @@ def _require_same_copies(
                 )
 
 
-def _dropped(entry: Start, start: Start, search: Search) -> list[str]:
-    """Warn of what the base's ENTRYPOINT does that the recipe does not do in its place."""
+def _with_effects(site: Site, entry: Start, start: Start) -> Site:
+    """Add what the base's ENTRYPOINT does and the `vllm` command alone does not."""
     scripts = [each.replace(UNKNOWN, "...") for each in entry.scripts if each not in start.scripts]
     names = [name for name, value in entry.env.items() if start.env.get(name) != value]
-    lost = [name for name in names if name not in (*search.env, "PWD", "PYTHONPATH")]
+    # Python itself puts the working folder, or its script's, on the path.
+    known = {"", entry.env.get("PWD"), *map(dirname, entry.scripts)}
+    known |= set(start.env.get("PYTHONPATH", "").split(":"))
+    adds_paths = not known.issuperset(entry.env.get("PYTHONPATH", "").split(":"))
+    names = [name for name in names if name != "PWD" and (name != "PYTHONPATH" or adds_paths)]
+    return dataclasses.replace(site, entry_scripts=scripts, entry_variables=names)
+
+
+def dropped(site: Site, search: Search) -> list[str]:
+    """Warn of what the base's ENTRYPOINT does that the recipe does not do in its place."""
+    scripts = site.entry_scripts
+    lost = [name for name in site.entry_variables if name not in search.env]
     does = [
         f"{verb} {', '.join(each)}" for verb, each in (("runs", scripts), ("sets", lost)) if each
     ]

@@ -28,7 +28,7 @@ from vllm_images.runtime.patching.record import (
 )
 from vllm_images.runtime.patching.record import FORMAT as RECORD_FORMAT
 from vllm_images.sources import Source, base_index
-from vllm_images.sources.copies import Search, vetted
+from vllm_images.sources.copies import Search, dropped, vetted
 
 if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage
@@ -49,6 +49,7 @@ class ImageFiles:
     tree: Installed
     env: dict[str, str]
     volumes: list[str]
+    search: Search
 
     @functools.cached_property
     def _checked_record(self) -> tuple[Record | None, list[str]]:
@@ -67,8 +68,9 @@ class ImageFiles:
             site.plugins,
             record,
             False,
-            site.warnings + lost,
+            site.warnings + dropped(site, self.search) + lost,
             doubt,
+            site.is_only_copy,
             self.volume_over,
         )
 
@@ -77,7 +79,7 @@ class ImageFiles:
         place = self.stack.realpath(self.tree.place(path) or "/")
         return next((each for each in self.volumes if f"{place}/".startswith(f"{each}/")), None)
 
-    def index_entry(self, search: Search) -> base_index.Index:
+    def index_entry(self) -> base_index.Index:
         site = self.tree.site
         names = [GUARD_FILE, *(name for name in site.roots if name.startswith(PLUGIN_PREFIX))]
         places = [
@@ -85,7 +87,7 @@ class ImageFiles:
             *(join(site.install_dir, name) for name in names),
         ]
         return base_index.entry(
-            search,
+            self.search,
             site,
             self.stack.signposts([*places, *self.volumes, RECORD_PATH, DESCRIPTION_PATH]),
         )
@@ -128,7 +130,7 @@ def open_files(
         except LocateError as error:
             raise Failure(f"{label}: {error}") from None
     volumes = [stack.realpath(each).rstrip("/") for each in settings.get("Volumes") or ()]
-    return ImageFiles(label, stack, Installed(stack, site), env, volumes)
+    return ImageFiles(label, stack, Installed(stack, site), env, volumes, search)
 
 
 def top_files(

@@ -7,7 +7,7 @@ from posixpath import basename, dirname, join
 
 from .filesystem import Filesystem, read_text
 from .interpreter import Environment, programs
-from .shell import Shell
+from .shell import OPAQUE, Shell
 
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 _PASS_ON = ("exec", "env", "tini", "dumb-init", "docker-init", "nohup")
@@ -38,10 +38,14 @@ def trace(filesystem: Filesystem, env: Environment, command: Sequence[str]) -> S
             polyglot, shebang = _POLYGLOT.match(text), text.partition("\n")[0][2:].split()
             folder = dirname(filesystem.realpath(path))
             words = [*([join(folder, polyglot[1])] if polyglot else shebang), path, *words[1:]]
+        elif path and basename(path).startswith("python"):
+            start.python = path
+            _through_python(filesystem, start, words[1:])
+            return start
+        elif handed_on := _handed_on(filesystem, start.env, words):
+            start.is_sure &= basename(words[0]) not in OPAQUE
+            words = handed_on
         else:
-            if path and basename(path).startswith("python"):
-                start.python = path
-                _through_python(filesystem, start, words[1:])
             return start
     start.is_sure = False
     return start
@@ -55,6 +59,16 @@ def _without_prefixes(words: list[str], env: dict[str, str]) -> list[str]:
     return words
 
 
+def _handed_on(filesystem: Filesystem, env: Environment, words: list[str]) -> list[str]:
+    """Return the command among the arguments of a program such as gosu or numactl."""
+    for at, word in enumerate(words[1:], 1):
+        name, path = basename(word), _which(filesystem, env, word)
+        is_known = name in (*_SHELLS, *_PASS_ON, "vllm") or name.startswith("python")
+        if is_known or (path and filesystem.script(path)):
+            return words[at:]
+    return []
+
+
 def _which(filesystem: Filesystem, env: Environment, name: str) -> str | None:
     if "/" not in name:
         return next(iter(programs(filesystem, env, name)), None)
@@ -65,21 +79,35 @@ def _which(filesystem: Filesystem, env: Environment, name: str) -> str | None:
 def _through_shell(filesystem: Filesystem, start: Start, words: list[str]) -> list[str]:
     options = ""
     while words and words[0].startswith("-"):
-        options += words.pop(0).replace("--login", "l").replace("--", "")
+        word = words.pop(0).replace("--login", "-l")
+        options += "" if word.startswith("--") else word
+        words = words[1:] if re.fullmatch(r"-\w*[oO]", word) else words  # as in -o pipefail
     start.is_sure &= not {"l", "i"} & set(options) and "BASH_ENV" not in start.env  # it reads more
     if not words:
         return []
+    shell = Shell(filesystem, start.env, exports_all="a" in options)
     if "c" in options:
         text, arguments = words[0], words[2:]
     else:
         path = _which(filesystem, start.env, words[0]) or join(start.env.get("PWD", "/"), words[0])
         text, arguments = read_text(filesystem, path), words[1:]
         start.scripts += [path] if basename(path) != "vllm" else []
-    shell = Shell(filesystem, start.env)
+        shell.parts = _parts(filesystem, dirname(path), text)
     command = shell.run(text, arguments)
     start.env, start.is_sure = shell.env, start.is_sure and shell.is_sure
     start.scripts += shell.sourced
     return command
+
+
+def _parts(filesystem: Filesystem, folder: str, text: str) -> list[str]:
+    """Return the scripts in each `.d` folder that a script beside it names, as NVIDIA's does."""
+    named = (name for name in filesystem.listdir(folder) if name.endswith(".d") and name in text)
+    found = (
+        join(folder, name, each)
+        for name in named
+        for each in filesystem.listdir(join(folder, name))
+    )
+    return sorted(each for each in found if each.endswith(".sh"))
 
 
 def _through_python(filesystem: Filesystem, start: Start, words: list[str]) -> None:

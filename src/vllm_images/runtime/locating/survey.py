@@ -32,6 +32,9 @@ class Site:
     command_hash: str | None = None
     unknown_code: list[str] = field(default_factory=list)  # files that run before any import
     doubts: list[str] = field(default_factory=list)  # why only running Python can tell the roots
+    is_only_copy: bool = False  # whatever the doubts, a build could patch no other
+    entry_scripts: list[str] = field(default_factory=list)  # that the base's ENTRYPOINT runs
+    entry_variables: list[str] = field(default_factory=list)  # that it sets
 
     def serving(self, packages: Iterable[str]) -> list[str]:
         found = (name for name in sorted(packages) if self.roots[name])

@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import keyword
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ Lines = Sequence[str]
 
 _DEFINITION = re.compile(r"\s*(?:async +)?((?:class|def) +\w+)")
 _LINE_END = re.compile(r"\s*([,:;)\]}#].*)?", re.DOTALL)
+_WORD = re.compile(r"\w+")
 _ALIKE = 0.4  # a place that has this share of the old text may be the patch's own
 _SLACK = 6  # lines that upstream may have put among the old ones
 
@@ -27,6 +29,12 @@ def open_deletion(old: Lines, new: Lines, tied: tuple[bool, bool] = (False, Fals
         if end - start > new_end - new_start and not is_tied:
             return "the lines that the patch deletes may only have been reworded"
     return None
+
+
+def commonplace(replace: str) -> str | None:
+    """Say so if a replacement, such as `return None`, has no word that ties it to a place."""
+    is_common = all(map(keyword.iskeyword, _WORD.findall(replace)))
+    return "that could stand anywhere" if is_common else None
 
 
 def run_on(find: str, replace: str, before: str, after: str) -> str | None:
@@ -98,10 +106,9 @@ def _places_like(lines: Lines, old: Lines, outside: Span) -> Iterator[Span]:
     wanted = {line for line in old if line}
     total = sum(map(len, wanted))
     enough = min(_ALIKE * total, total - max(map(len, wanted), default=0))
-    if len(wanted) == 1:  # one line is known by its words
-        words = set(re.findall(r"\w+", "".join(wanted)))
-        alike = (line for line in lines if all(word in line for word in words))
-        wanted = {line for line in alike if words and words <= set(re.findall(r"\w+", line))}
+    if len(wanted) == 1:
+        words = _WORD.findall("".join(wanted))
+        wanted = {line for line in lines if words and _has_most(words, _WORD.findall(line))}
     hits = [
         at for at, line in enumerate(lines) if line in wanted and not outside[0] <= at < outside[1]
     ]
@@ -110,6 +117,13 @@ def _places_like(lines: Lines, old: Lines, outside: Span) -> Iterator[Span]:
         near = [at for at in hits[index : index + reach] if at < start + reach]
         if sum(map(len, {lines[at] for at in near})) >= enough:
             yield start, near[-1] + 1
+
+
+def _has_most(words: Lines, others: Lines) -> bool:
+    """Tell whether one line may be another, edited. A single line is known only by its words."""
+    shared, lost = set(words) & set(others), set(words) - set(others)
+    starts_alike = words[:1] == others[:1] and len(lost) == 1
+    return starts_alike or sum(map(len, shared)) > sum(map(len, lost))
 
 
 def _drops_start(old: Lines, new: Lines) -> bool:
