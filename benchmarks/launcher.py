@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.measure import Goals, medians, run
 from vllm_images import atomic, open_project
 from vllm_images.runtime.locating.survey import Site
+from vllm_images.runtime.patching.judge import content_hash
 from vllm_images.runtime.patching.record import make_record, record_files
 from vllm_images.runtime.programs import program
 
@@ -20,9 +21,15 @@ def main(folder: Path) -> bool:
     (folder / "bin/vllm").symlink_to(str(shutil.which("true")))
     for name, file in open_project().plan("mi355x").files.items():
         atomic.write(folder / name.removeprefix("runtime/"), file.content, file.mode)
-    for path, content in record_files(
-        make_record([], [], Site("", None, "", {}, {}, [], []), None)
-    ).items():
+    # The launcher hashes what was patched, so it gets a file as large as vLLM's large modules.
+    atomic.write(folder / "vllm/a.py", patched := b"pass\n" * 40_000)
+    command, roots = folder / "bin/vllm", {"vllm": f"{folder}/vllm"}
+    site = Site(
+        "", str(command), "", dict(roots), {}, [], [], [], content_hash(command.read_bytes())
+    )
+    record = make_record([], [], site, None)
+    record |= {"roots": roots, "files": {"vllm/a.py": content_hash(patched)}}
+    for path, content in record_files(record).items():
         atomic.write(folder / Path(path).name, content)
     atomic.write(folder / "serve", program("serve", f"{folder}/bin/python3"), 0o755)
     path = f"{folder}/bin:/usr/bin"
