@@ -220,6 +220,7 @@ def test_a_deletion_whose_lines_upstream_reworded_is_not_present():
         ("n = 30", "n = 60", "class A:\n  n = 45\nclass B:\n  n = 60\n", "drifted"),
         ("y = run(x)", "y = run(x, 1)", "y = run(a, b)\ny = run(x, 1)\n", "drifted"),
         ("raise Error('fp8')", "return None", "def f():\n  return None\n", "drifted"),
+        ("]\n", "  'b',\n]\n", "A = [\n]  # own\nB = [\n  'b',\n]\n", "drifted"),
         ("a = 1\nb = 1", "b = 2", "a = one\nb = 2\n", "drifted"),
     ],
 )

@@ -40,7 +40,7 @@ def edit(part: EditPart, tree: Tree) -> Changes:
     before, after = text[:start].rpartition("\n")[2], text[end:].partition("\n")[0]
     first = text.count("\n", 0, start)
     doubt = evidence.open_deletion(old, new) or evidence.run_on(find, replace, before, after)
-    doubt = doubt or evidence.commonplace(replace)
+    doubt = doubt or evidence.commonplace(find, replace)
     if doubt := doubt or evidence.rival(split_lines(text), old, new, (first, first + len(new))):
         raise Unproven(path, doubt)
     return {}

@@ -31,10 +31,10 @@ def open_deletion(old: Lines, new: Lines, tied: tuple[bool, bool] = (False, Fals
     return None
 
 
-def commonplace(replace: str) -> str | None:
-    """Say so if a replacement, such as `return None`, has no word that ties it to a place."""
-    is_common = all(map(keyword.iskeyword, _WORD.findall(replace)))
-    return "that could stand anywhere" if is_common else None
+def commonplace(*texts: str) -> str | None:
+    """Say so if a text, such as `return None` or a bracket, has no word that ties it to a place."""
+    is_common = any(all(map(keyword.iskeyword, _WORD.findall(text))) for text in texts)
+    return "the edit has too few words to show its place" if is_common else None
 
 
 def run_on(find: str, replace: str, before: str, after: str) -> str | None:
@@ -91,8 +91,9 @@ def _unfixed_places(
     others[slice(*outside)] = [""] * len(others[slice(*outside)])
     added, removed = Counter(new) - Counter(old), Counter(old) - Counter(new)
     joints = set(itertools.pairwise(new))
+    reach = sum(added.values()) + 1 if exact else len(new)  # as added lines may lie at either end
     for start, end in _places_like(others, old, outside):
-        near = [line for line in others[max(start - len(new), 0) : end + len(new)] if line]
+        near = [line for line in others[max(start - reach, 0) : end + reach] if line]
         # A line such as `return` counts only beside a neighbour that the patch gives it.
         placed = {line for pair in joints & set(itertools.pairwise(near)) for line in pair}
         placed = placed if exact else set(near)
