@@ -60,9 +60,8 @@ def judge_plan(
     verdicts, patched = judge_stack(plan.patches, tree, source.record)
     if source.doubt:
         reason = f"only running the image can show which files serve, as {source.doubt}"
-        stands = ("drifted", "blocked", "error") if source.is_only_copy else ()
         verdicts = [
-            each if each.state in stands else Verdict(each.name, "unchecked", reason)
+            each if each.failed and source.is_only_copy else Verdict(each.name, "unchecked", reason)
             for each in verdicts
         ]
     volumes = {each.name: _volume_under(each, source) for each in verdicts}

@@ -26,6 +26,10 @@ class Search(NamedTuple):
     env: Mapping[str, str]
     scripts: list[str]
 
+    @property
+    def sets_a_path(self) -> bool:
+        return "PATH" in self.env or "PYTHONPATH" in self.env
+
 
 def vetted(
     stack: Stack, site: Site, settings: Mapping[str, Any], env: dict[str, str], search: Search
@@ -42,7 +46,7 @@ def vetted(
         doubts.append(f"{', '.join(site.unknown_code)} runs code that may bring in {others}")
     if others and unsure:
         cause = f"{unsure[0]} may change the import path unreadably, and there is {others}"
-        if not search.env.keys() & {"PATH", "PYTHONPATH"}:
+        if not search.sets_a_path:
             raise LocateError(f"{cause}; choose the copy with PATH or PYTHONPATH under `env`")
         warnings.append(f"{cause}; confirm that the recipe's env chooses the one that serves")
     if entry:
@@ -75,9 +79,9 @@ def _other_copies(stack: Stack, site: Site) -> str:
 def _require_same_copies(
     stack: Stack, site: Site, entry: Start, env: dict[str, str], search: Search
 ) -> None:
-    changed = {k: entry.env.get(k, "") for k in SEARCH_VARIABLES if entry.env.get(k) != env.get(k)}
-    if not entry.is_sure and search.env.keys() & {"PATH", "PYTHONPATH"}:
+    if not entry.is_sure and search.sets_a_path:
         return  # nothing better than the recipe's own choice is known
+    changed = {k: entry.env.get(k, "") for k in SEARCH_VARIABLES if entry.env.get(k) != env.get(k)}
     if entry.python and entry.python != site.python:
         changed.setdefault("PATH", f"{dirname(entry.python)}:{env.get('PATH', '')}")
     paths = import_paths(stack, entry.env, entry.python or site.python)
