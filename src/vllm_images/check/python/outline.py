@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, TypedDict
 
 from vllm_images.check.python.argparse_calls import Function, read_function
+from vllm_images.check.python.statements import Statements, index_statements
 from vllm_images.check.python.syntax import TypeTree, dotted, strings, type_tree
 
 _REGISTER = ("register_module", "register_lazy_module")
@@ -30,10 +31,12 @@ class Outline(TypedDict):
     functions: dict[str, Function]  # those that take a parser, by qualified name
     tables: dict[str, list[str]]  # the string keys of dict literals
     registered: list[str]  # the names of parsers
+    statements: Statements
 
 
 def empty_outline() -> Outline:
-    return Outline(definitions={}, functions={}, tables={}, registered=[])
+    nothing = Statements(spans=[], bindings={}, rebound=[])
+    return Outline(definitions={}, functions={}, tables={}, registered=[], statements=nothing)
 
 
 def make_outline(source: bytes) -> Outline | None:
@@ -43,6 +46,7 @@ def make_outline(source: bytes) -> Outline | None:
     except (SyntaxError, ValueError, RecursionError):
         return None
     outline = empty_outline()
+    outline["statements"] = index_statements(module, b"global " in source)
     if b"register_" in source and b"ParserManager" in source:
         outline["registered"] = _registered(module)
     for node in _top_level(module.body):

@@ -1,0 +1,23 @@
+"""These values say what is known of a model. No weight is read, and no remote code."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+# Why a config.json could not be had. All but the last are a definite answer.
+Lack = Literal["missing", "no revision", "gated", "malformed", "no answer"]
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    name: str  # as the recipe gives it
+    config: dict[str, Any] | None = None  # its config.json, before any hf-overrides
+    left_out: tuple[str, ...] = ()  # dotted keys that it has, but whose values were not kept
+    is_stated: bool = False  # the config holds only what the recipe says of the model
+    lack: Lack | None = None
+    cause: str = ""  # of the lack, as a sentence for the user
+
+
+@dataclass(frozen=True)
+class Served:
+    model: ModelFacts
+    draft: ModelFacts | None = None  # only where it has a config.json of its own
