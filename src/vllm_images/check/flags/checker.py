@@ -1,7 +1,8 @@
 """Compare each flag, key and variable with what one vLLM accepts."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from vllm_images.check.flags.surface import Flag, Surface
@@ -24,6 +25,7 @@ class Checker:
     plugins: Sequence[str] = ()  # installed packages that may register more
     plugin_source: str = ""  # of the recipe's own plugin patches
     unseen: str = ""  # why the source may change in ways that could not be read
+    forbids_other_keys: Callable[[ClassSymbol], bool] = lambda cls: True
 
     def flags(self, flags: Mapping[str, object]) -> Iterator[Problem]:
         for name, value in flags.items():
@@ -97,7 +99,10 @@ class Checker:
         for key, value in given.items():
             if key not in fields:
                 message = f"{cls.name} has no such key{suggestion(key, fields)}"
-                yield self._refusal(f"{subject}.{key}", message, key, False)
+                if self.forbids_other_keys(cls):
+                    yield self._refusal(f"{subject}.{key}", message, key, False)
+                else:
+                    yield Problem(WARNING, f"{subject}.{key}", f"this vLLM ignores it: {message}")
             elif isinstance(value, str | dict):
                 hints = self.surface.symbols.hints(*fields[key])
                 # A validator may rewrite any other key's text before pydantic compares it.
@@ -150,7 +155,20 @@ def _shape_complaint(name: str, flag: Flag, value: object) -> str | None:
         return f"takes no value; write `true` or `false`, not {value!r}"
     if isinstance(value, list) and len(value) > 1 and flag.takes == "one" and not flag.converts:
         return "takes one value, not a list"
+    takes_json = flag.hints.configs or "dict" in flag.hints.kinds
+    if takes_json and flag.hints.kinds <= {"dict", "None"} and _is_no_json(value):
+        return f"takes JSON, such as {{key: value}} in a recipe, not {value}"
     return None
+
+
+def _is_no_json(value: object) -> bool:
+    if not isinstance(value, str) or value in ("", "None"):
+        return False
+    try:
+        json.loads(value)
+    except (ValueError, RecursionError):
+        return True
+    return False
 
 
 def _number_wanted(hints: Hints, value: object) -> str | None:

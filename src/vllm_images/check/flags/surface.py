@@ -25,6 +25,8 @@ class Flag:
     takes: Takes
     hints: Hints = field(default_factory=Hints)
     converts: bool = False  # its own function rewrites the text before any choice is compared
+    attribute: str = ""  # that the parser keeps its value in
+    inverts: bool = False  # it stores the opposite of what it says
 
 
 class Surface:
@@ -55,9 +57,12 @@ class Surface:
         if "choices" in tweaks:
             (hints.items or hints).kinds.add("extended")
         converts = "type" in tweaks or kind not in (None, "int", "float", "str")
+        first = next((flag[2:] for flag in option.get("flags", ()) if flag[:2] == "--"), name)
+        attribute = option["keywords"].get("dest") or first.replace("-", "_")
         if {"action", "nargs"} & tweaks:
-            return Flag("unknown", Hints(), converts)
-        return Flag(_takes(option, hints), hints, converts)
+            return Flag("unknown", Hints(), converts, attribute)
+        inverts = option["keywords"].get("action") == "store_false"
+        return Flag(_takes(option, hints), hints, converts, attribute, inverts)
 
     def parser_names(self, flag: str) -> list[str] | None:
         """Return the built-in values of a parser's flag, or none if they cannot be read."""
@@ -81,7 +86,9 @@ class Surface:
         flag = self.flag(other) if other in self.options else None
         source = self.symbols.tree.read("vllm/utils/argparse_utils.py") if flag else None
         paired = re.search(rb'"--enable-":\s*"--disable-"', source or b"")
-        return Flag("set") if paired and flag and flag.takes == "switch" else None
+        if paired and flag and flag.takes == "switch":
+            return Flag("set", attribute=flag.attribute, inverts=True)
+        return None
 
     def _variables_of(self, package: str) -> set[str]:
         # A table of over a hundred kilobytes; its keys can be had without parsing it.

@@ -15,7 +15,7 @@ _Origin = list[str]  # [class], or [class, field]
 class Option(TypedDict, total=False):
     flags: list[str]
     field: _Origin
-    keywords: dict[str, str]  # action, type and nargs
+    keywords: dict[str, str]  # action, type, nargs and dest
     choices: TypeTree
 
 
@@ -76,8 +76,8 @@ def _option(flags: list[str], call: ast.Call, origins: dict[str, _Origin]) -> Op
             option["field"] = origin
         elif keyword.arg is None:
             keywords["action"] = "unknown"
-        elif keyword.arg in ("action", "type", "nargs"):
-            keywords[keyword.arg] = ast.unparse(keyword.value).strip("'").rpartition(".")[2][:40]
+        elif keyword.arg in ("action", "type", "nargs", "dest"):
+            keywords[keyword.arg] = ast.unparse(keyword.value).strip("'").rpartition(".")[2][:80]
         elif keyword.arg == "choices":
             option["choices"] = _choices(keyword.value)
     return option

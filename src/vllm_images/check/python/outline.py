@@ -99,13 +99,14 @@ def _class(node: ast.ClassDef) -> Class:
     constants = [
         found for each in node.body if isinstance(each, ast.Assign) and (found := _assignment(each))
     ]
+    values = [value.value for _, value in constants if isinstance(value, ast.Constant)]
     return {
-        "bases": [dotted(base) for base in node.bases],
+        "bases": [dotted(b.value if isinstance(b, ast.Subscript) else b) for b in node.bases],
         "fields": {name: tree for name, tree in fields.items() if "ClassVar" not in str(tree[:2])},
         "is_config": ("config" in decorators or "dataclass" in decorators)
         and "allow'" not in decorators,
         "members": [name for name, _ in constants]
-        + [text for text in strings(value for _, value in constants) if "." not in text],
+        + [str(each) for each in values if isinstance(each, str | int) and "." not in str(each)],
     }
 
 

@@ -23,7 +23,7 @@ def index_statements(module: ast.Module, has_globals: bool) -> Statements:
         first, last = _first_line(node), node.end_lineno or node.lineno
         if found["spans"] and found["spans"][-1][1] == first:  # after a semicolon
             first = found["spans"].pop()[0]
-        for name in dict.fromkeys(_touched(node)):
+        for name in dict.fromkeys(touched(node)):
             found["bindings"].setdefault(name, []).append(len(found["spans"]))
         found["spans"].append((first, last, list(_bodies(node))))
     declared = (each for each in ast.walk(module) if isinstance(each, ast.Global))
@@ -44,7 +44,7 @@ def _bodies(node: ast.stmt) -> Iterator[tuple[int, int]]:
         yield _first_line(node.body[0]), node.end_lineno or node.lineno
 
 
-def _touched(node: ast.AST) -> Iterator[str]:
+def touched(node: ast.AST) -> Iterator[str]:
     """Yield the names that a statement binds, or whose values it changes."""
     if isinstance(node, _SCOPES):
         yield from [] if isinstance(node, ast.Lambda) else [node.name]
@@ -53,14 +53,14 @@ def _touched(node: ast.AST) -> Iterator[str]:
     elif isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
         yield from _root(node)
         for item in getattr(node, "elts", []):
-            yield from _touched(item)
+            yield from touched(item)
     elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
         yield from _root(node.value.func) if isinstance(node.value.func, ast.Attribute) else []
     elif isinstance(node, ast.NamedExpr):
         yield node.target.id
     elif not isinstance(node, ast.expr):
         for child in ast.iter_child_nodes(node):
-            yield from _touched(child)
+            yield from touched(child)
 
 
 def _root(node: ast.AST) -> list[str]:

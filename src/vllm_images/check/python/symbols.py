@@ -51,13 +51,18 @@ class Symbols:
     def outline(self, module: str) -> Outline:
         """Return the module's outline, which is empty if it is missing or cannot be parsed."""
         if module not in self._outlines:
-            path = module.replace(".", "/")
-            source = self.tree.read(f"{path}.py") if "/" in path else None
-            if source is None:
-                source = self.tree.read(f"{path}/__init__.py")
+            path, source = self.source(module)
+            if path.endswith("/__init__.py"):
                 self._packages.add(module)
             self._outlines[module] = (source and self.outliner(source)) or empty_outline()
         return self._outlines[module]
+
+    def source(self, module: str) -> tuple[str, bytes | None]:
+        """Return the module's path and content."""
+        stem = module.replace(".", "/")
+        if "/" in stem and (source := self.tree.read(f"{stem}.py")) is not None:
+            return f"{stem}.py", source
+        return f"{stem}/__init__.py", self.tree.read(f"{stem}/__init__.py")
 
     def absolute(self, module: str, imported: str) -> str:
         """Return the module that `from IMPORTED import ...` means in an already read module."""
@@ -152,4 +157,4 @@ class Symbols:
             elif any("Enum" in base for base in definition[1]["bases"]):
                 hints.members += definition[1]["members"]
             else:
-                hints.kinds.add("other")
+                hints.kinds.add("dict" if "dict" in definition[1]["bases"] else "other")

@@ -1,0 +1,268 @@
+"""Work out the value of an expression."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from vllm_images.check.evaluation import operators
+from vllm_images.check.evaluation.classes import Class
+from vllm_images.check.evaluation.methods import entries, mapping, set_item
+from vllm_images.check.evaluation.objects import Super, attribute, set_attribute
+from vllm_images.check.evaluation.values import (
+    MANY,
+    MISSING,
+    SCALARS,
+    UNKNOWN,
+    Frame,
+    Function,
+    Hint,
+    Instance,
+    Keywords,
+    Unknown,
+    all_of,
+    as_value,
+    is_known,
+    negated,
+)
+
+if TYPE_CHECKING:
+    from vllm_images.check.evaluation.machine import Machine
+
+YIELDED = "<yielded>"  # a generator is followed to its end, and this name holds its items
+_Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+
+
+def _name(machine: Machine, node: ast.Name, frame: Frame) -> object:
+    scope: Frame | None = frame
+    while scope:
+        if scope.cls is None or scope is frame:  # a class's names are hidden from its methods
+            found = scope.names.get(node.id, MISSING)
+            if found is MISSING and scope.cls:
+                found = scope.cls.own(node.id)
+            if found is not MISSING:
+                return found
+        scope = scope.parent
+    found = frame.module.own(node.id)
+    builtin = machine.library.get(node.id, UNKNOWN)
+    return builtin if found is MISSING or found is MANY else found
+
+
+def _attribute(machine: Machine, node: ast.Attribute, frame: Frame) -> object:
+    found = attribute(machine, machine.value(node.value, frame), node.attr)
+    return UNKNOWN if found is MISSING else found
+
+
+def _call(machine: Machine, node: ast.Call, frame: Frame) -> object:
+    called = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
+    if called == "super" and frame.function and (owner := frame.function.frame.cls):
+        parameters = frame.function.node.args.args
+        return Super(owner, frame.names.get(parameters[0].arg)) if parameters else UNKNOWN
+    if called == "cast" and len(node.args) == 2:  # its type would cost a file to read
+        return machine.value(node.args[1], frame)
+    function = machine.value(node.func, frame)
+    arguments = _spread(machine, node.args, frame)
+    is_clear = all(each is not MANY for each in arguments)
+    named: Keywords = {}
+    for keyword in node.keywords:
+        value = machine.value(keyword.value, frame)
+        for key, each in [(keyword.arg, value)] if keyword.arg else entries(value):
+            is_clear &= isinstance(key, str)
+            named[str(key)] = each
+    return machine.call(function if is_clear else UNKNOWN, arguments, named, called)
+
+
+def _spread(machine: Machine, nodes: Iterable[ast.expr], frame: Frame) -> list[object]:
+    items: list[object] = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            items += machine.items(machine.value(node.value, frame))
+        else:
+            items.append(machine.value(node, frame))
+    return items
+
+
+def _dictionary(machine: Machine, node: ast.Dict, frame: Frame) -> object:
+    pairs: list[tuple[object, object]] = []
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key:
+            pairs.append((machine.value(key, frame), machine.value(value, frame)))
+        else:
+            pairs += entries(machine.value(value, frame))
+    return mapping(pairs)
+
+
+def _boolean(machine: Machine, node: ast.BoolOp, frame: Frame, start: int = 0) -> object:
+    decisive = isinstance(node.op, ast.Or)
+    for number, operand in enumerate(node.values[start:-1], start + 1):
+        value = machine.value(operand, frame)
+        truth = machine.truth(value)
+        if truth is decisive:
+            return value
+        if truth is None:
+            rest = machine.paths.perhaps(lambda n=number: _boolean(machine, node, frame, n))  # type: ignore[misc]
+            return Unknown(truth=decisive) if machine.truth(rest) is decisive else UNKNOWN
+    return machine.value(node.values[-1], frame)
+
+
+def _choice(machine: Machine, node: ast.IfExp, frame: Frame) -> object:
+    return machine.branch(
+        machine.test(node.test, frame),
+        lambda: machine.value(node.body, frame),
+        lambda: machine.value(node.orelse, frame),
+    )
+
+
+def _comparison(machine: Machine, node: ast.Compare, frame: Frame) -> object:
+    left, answers = machine.value(node.left, frame), []
+    for op, operand in zip(node.ops, node.comparators, strict=True):
+        right = machine.value(operand, frame)
+        answers.append(operators.compared(op, left, right))
+        if answers[-1] is False:
+            break
+        left = right
+    return as_value(all_of(answers))
+
+
+def _unary(machine: Machine, node: ast.UnaryOp, frame: Frame) -> object:
+    if isinstance(node.op, ast.Not):
+        return as_value(negated(machine.test(node.operand, frame)))
+    return operators.applied(node.op, machine.value(node.operand, frame))
+
+
+def _binary(machine: Machine, node: ast.BinOp, frame: Frame) -> object:
+    left, right = machine.value(node.left, frame), machine.value(node.right, frame)
+    return operators.applied(node.op, left, right)
+
+
+def _subscript(machine: Machine, node: ast.Subscript, frame: Frame) -> object:
+    container, key = machine.value(node.value, frame), machine.value(node.slice, frame)
+    if isinstance(container, Class) and container.is_enum:
+        return operators.item_of(container.members, key)
+    origin = container
+    if isinstance(container, Unknown):
+        package, _, origin = container.name.rpartition(".")
+        if package not in ("typing", "typing_extensions", "pydantic", "dataclasses"):
+            return UNKNOWN
+        origin = container if origin in ("Protocol", "Generic") else origin
+    elif not isinstance(container, Class | type):
+        return operators.item_of(container, key)
+    arguments = key if isinstance(key, tuple) else (key,)
+    if origin == "Literal":  # which takes the values of another as its own
+        arguments = tuple(v for each in arguments for v in getattr(each, "arguments", [each]))
+    return Hint(origin, arguments)
+
+
+def _slice(machine: Machine, node: ast.Slice, frame: Frame) -> object:
+    bounds = [each and machine.value(each, frame) for each in (node.lower, node.upper, node.step)]
+    return slice(*bounds) if is_known(bounds) else UNKNOWN
+
+
+def _text(machine: Machine, node: ast.JoinedStr, frame: Frame) -> object:
+    parts = [_part(machine, each, frame) for each in node.values]
+    text = "".join(part for part, _ in parts)[: operators.LARGEST]
+    return text if all(is_exact for _, is_exact in parts) else Vague(text=text)
+
+
+def _part(machine: Machine, node: ast.expr, frame: Frame) -> tuple[str, bool]:
+    value = machine.value(node.value if isinstance(node, ast.FormattedValue) else node, frame)
+    if not isinstance(node, ast.FormattedValue):
+        return str(value), True
+    is_exact = type(value) in (*SCALARS, bool) and not node.format_spec
+    return repr(value) if node.conversion == ord("r") else str(value), is_exact
+
+
+class Vague(Unknown):
+    """Only some of this text is known, which is enough for a message."""
+
+    def __init__(self, text: str) -> None:
+        self.__dict__["text"] = text
+
+    def __repr__(self) -> str:
+        return str(self.__dict__["text"])
+
+
+def _comprehension(machine: Machine, node: _Comprehension, frame: Frame) -> object:
+    inner, items = Frame(frame.module, frame, frame.function), list[object]()
+    item = ast.Tuple([node.key, node.value]) if isinstance(node, ast.DictComp) else node.elt
+
+    def loop(number: int) -> None:
+        if number == len(node.generators):
+            return items.append(machine.value(item, inner))
+        clause = node.generators[number]
+        for each in machine.items(machine.value(clause.iter, inner if number else frame)):
+            assign(machine, clause.target, UNKNOWN if each is MANY else each, inner)
+            wanted = None if each is MANY else all_of(machine.test(t, inner) for t in clause.ifs)
+            if wanted:
+                loop(number + 1)
+            elif wanted is None:
+                count = len(items)
+                machine.paths.perhaps(lambda: loop(number + 1))
+                items[count:] = [MANY]
+        return None
+
+    loop(0)
+    if isinstance(node, ast.DictComp):
+        return mapping(entries(items))
+    return set(map(operators.as_key, items)) if isinstance(node, ast.SetComp) else items
+
+
+def _named(machine: Machine, node: ast.NamedExpr, frame: Frame) -> object:
+    value = machine.value(node.value, frame)
+    assign(machine, node.target, value, frame)
+    return value
+
+
+def _yield(machine: Machine, node: ast.Yield | ast.YieldFrom, frame: Frame) -> object:
+    value = node.value and machine.value(node.value, frame)
+    if isinstance(items := frame.names.get(YIELDED), list):
+        more = machine.items(value) if isinstance(node, ast.YieldFrom) else [value]
+        machine.paths.fill(items, [*items, *more])
+    return UNKNOWN
+
+
+def assign(machine: Machine, target: ast.expr, value: object, frame: Frame) -> None:
+    """Store a value in a target. MISSING deletes it."""
+    if isinstance(target, ast.Name):
+        while target.id in frame.outer_names and frame.parent:
+            frame = frame.parent
+        machine.paths.write(frame.names, target.id, value)
+    elif isinstance(target, ast.Attribute):
+        set_attribute(machine, machine.value(target.value, frame), target.attr, value)
+    elif isinstance(target, ast.Subscript):
+        container = machine.value(target.value, frame)
+        if isinstance(container, Instance):
+            machine.paths.forget(container, set())
+        set_item(machine.paths, container, machine.value(target.slice, frame), value)
+    elif isinstance(target, ast.Tuple | ast.List):
+        items = machine.items(value)
+        has_star = any(isinstance(each, ast.Starred) for each in target.elts)
+        if has_star or operators.length(items) != len(target.elts):
+            items = [UNKNOWN] * len(target.elts)
+        for each, item in zip(target.elts, items, strict=True):
+            assign(machine, each.value if isinstance(each, ast.Starred) else each, item, frame)
+
+
+EXPRESSIONS: dict[type[ast.AST], Callable[..., object]] = {
+    ast.Constant: lambda machine, node, frame: node.value,
+    ast.Name: _name,
+    ast.Attribute: _attribute,
+    ast.Call: _call,
+    ast.BoolOp: _boolean,
+    ast.IfExp: _choice,
+    ast.Compare: _comparison,
+    ast.UnaryOp: _unary,
+    ast.BinOp: _binary,
+    ast.Subscript: _subscript,
+    ast.Slice: _slice,
+    ast.JoinedStr: _text,
+    ast.NamedExpr: _named,
+    ast.Lambda: lambda machine, node, frame: Function(node, frame),
+    ast.List: lambda machine, node, frame: _spread(machine, node.elts, frame),
+    ast.Tuple: lambda machine, node, frame: tuple(_spread(machine, node.elts, frame)),
+    ast.Set: lambda m, node, frame: set(map(operators.as_key, _spread(m, node.elts, frame))),
+    ast.Dict: _dictionary,
+    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp), _comprehension),
+    **dict.fromkeys((ast.Yield, ast.YieldFrom), _yield),
+}

@@ -1,0 +1,126 @@
+"""Work out a module's names one at a time, from only the statements that bind them."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from vllm_images.check.evaluation.values import MANY, MISSING, UNKNOWN, Frame, Raised, Unknown
+from vllm_images.check.python.statements import Statements
+
+if TYPE_CHECKING:
+    from vllm_images.check.evaluation.machine import Machine
+
+
+@dataclass(frozen=True)
+class Imported(Unknown):
+    """An import is followed only when its name is used, so few files are read."""
+
+    module: str = ""
+
+
+class Text:
+    """A text parses each statement, and each function's body, when it is first needed."""
+
+    def __init__(self, source: bytes, statements: Statements) -> None:
+        self.source = source
+        self.statements = statements
+        self._parsed: dict[int, list[ast.stmt]] = {}
+        self._bodies: dict[ast.AST, tuple[int, int]] = {}
+
+    @functools.cached_property
+    def _lines(self) -> list[bytes]:
+        return self.source.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
+
+    def binding(self, name: str) -> list[ast.stmt]:
+        numbers = self.statements["bindings"].get(name, [])
+        return [node for number in numbers for node in self._statement(number)]
+
+    def body(self, function: ast.FunctionDef) -> list[ast.stmt]:
+        if span := self._bodies.get(function):
+            head = b"\n" * (span[0] - 2) + b"def f():\n"
+            (whole,) = ast.parse(head + b"".join(self._lines[span[0] - 1 : span[1]])).body
+            assert isinstance(whole, ast.FunctionDef)
+            function.body = whole.body
+            self._bodies.pop(function, None)
+        return function.body
+
+    def _statement(self, number: int) -> list[ast.stmt]:
+        if number not in self._parsed:
+            first, last, bodies = self.statements["spans"][number]
+            lines = self._lines[first - 1 : last]
+            for start, end in bodies:
+                line = lines[start - first]
+                indent = line[: len(line) - len(line.lstrip())]
+                lines[start - first : end - first + 1] = [
+                    indent + b"pass\n",
+                    *[b"\n"] * (end - start),
+                ]
+            nodes, spans = ast.parse(b"\n" * (first - 1) + b"".join(lines)).body, dict(bodies)
+            for function in _functions(nodes):
+                if (start := function.body[0].lineno) in spans:
+                    self._bodies[function] = start, spans[start]
+            self._parsed[number] = nodes
+        return self._parsed[number]
+
+
+def _functions(nodes: Iterable[ast.stmt]) -> Iterable[ast.FunctionDef]:
+    for node in nodes:
+        if isinstance(node, ast.ClassDef):
+            yield from _functions(node.body)
+        elif isinstance(node, ast.FunctionDef):
+            yield node
+
+
+class Module:
+    def __init__(self, machine: Machine, name: str, path: str, text: Text) -> None:
+        self.machine = machine
+        self.name = name
+        self.path = path
+        self.text = text
+        self.names: dict[object, object] = {"__name__": name}
+
+    def own(self, name: str) -> object:
+        """Return what the module binds to a name, or MISSING."""
+        if name not in self.names:
+            self.names[name] = UNKNOWN  # for a definition that needs itself
+            self.names[name] = self._work_out(name)
+        return self.names[name]
+
+    def absolute(self, imported: str, dots: int) -> str:
+        if not dots:
+            return imported
+        parts = self.name.split(".")
+        parts = parts[: len(parts) - dots + self.path.endswith("/__init__.py")]
+        return ".".join(filter(None, [*parts, imported]))
+
+    def _work_out(self, name: str) -> object:
+        if (given := self.machine.world.given(self.name, name)) is not MISSING:
+            return given
+        value = settle(self.machine, self.text.binding(name), Frame(self), name)
+        if value is MISSING and not name.startswith("_"):
+            for node in self.text.binding("*"):
+                if not isinstance(node, ast.ImportFrom):
+                    return MANY
+                starred = self.machine.module(self.absolute(node.module or "", node.level))
+                if not isinstance(starred, Module) or starred.own(name) is not MISSING:
+                    return starred.own(name) if isinstance(starred, Module) else MANY
+        is_rebound = name in self.text.statements["rebound"] and name != "__getattr__"
+        return UNKNOWN if is_rebound else value
+
+
+def settle(machine: Machine, statements: list[ast.stmt], frame: Frame, name: str) -> object:
+    """Return what these statements of a module or a class leave in a name."""
+    with machine.paths.apart():
+        try:
+            machine.run(statements, frame)
+        except Raised:
+            return UNKNOWN
+        value = machine.resolved(frame.names.get(name, MISSING))
+    # An empty table is there to be filled from elsewhere. Only plugins fill a custom one.
+    if isinstance(value, dict | list | set) and not value and "custom" not in name.lower():
+        return {MANY: MANY} if isinstance(value, dict) else type(value)([MANY])
+    return value

@@ -1,0 +1,227 @@
+"""Read and write attributes, and tell what kind of thing a value is."""
+
+from __future__ import annotations
+
+import collections.abc
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from vllm_images.check.evaluation.classes import Class
+from vllm_images.check.evaluation.methods import method_of
+from vllm_images.check.evaluation.modules import Module
+from vllm_images.check.evaluation.values import (
+    MANY,
+    MISSING,
+    SCALARS,
+    SEQUENCES,
+    UNKNOWN,
+    Error,
+    Field,
+    Function,
+    Hint,
+    Instance,
+    Native,
+    Partial,
+    Raised,
+    Unknown,
+    all_of,
+    any_of,
+)
+
+if TYPE_CHECKING:
+    from vllm_images.check.evaluation.machine import Machine
+
+_ABSTRACT = {name: getattr(collections.abc, name) for name in collections.abc.__all__}
+
+
+@dataclass(frozen=True)
+class Super:
+    owner: Class
+    self: object
+
+
+def attribute(machine: Machine, value: object, name: str) -> object:
+    """Return a value's attribute: MANY if it may have one, else MISSING."""
+    if isinstance(value, Instance):
+        return _of_instance(machine, value, name)
+    if isinstance(value, Unknown):
+        is_named = value.name and not value.name.endswith(")")
+        return machine.foreign(f"{value.name}.{name}") if is_named else MANY
+    if isinstance(value, Class):
+        return _of_class(machine, value, name)
+    if isinstance(value, Module):
+        return _of_module(machine, value, name)
+    if isinstance(value, Super):
+        cls = value.self.cls if isinstance(value.self, Instance) else value.self
+        found = cls.find(name, after=value.owner) if isinstance(cls, Class) else MANY
+        return UNKNOWN if found is MISSING else _bound(machine, found, value.self, cls)
+    if isinstance(value, (*SCALARS, *SEQUENCES, dict)):
+        return method_of(machine, value, name) if hasattr(value, name) else MISSING
+    if value is object and name == "__setattr__":
+        return machine.library["setattr"]
+    return MANY
+
+
+def _of_instance(machine: Machine, instance: Instance, name: str) -> object:
+    machine.clues.append(name)
+    if (found := instance.attributes.get(name, MISSING)) is not MISSING:
+        is_sure = found is MANY and instance.cls.find(name) not in (MISSING, MANY)
+        return UNKNOWN if is_sure else found
+    if name in ("__class__", "__dict__"):
+        return instance.cls if name == "__class__" else instance.attributes
+    if instance.cls.is_enum and name in instance.cls.members:
+        return instance.cls.members[name]
+    found = instance.cls.find(name)
+    if isinstance(found, Function):
+        return _bound(machine, found, instance, instance.cls)
+    if MANY in instance.attributes:
+        return MANY if found is MISSING or found is MANY else UNKNOWN
+    if found is MISSING:
+        return _by_getattr(machine, instance.cls.find("__getattr__"), [instance, name])
+    if isinstance(found, str | int | float) and isinstance(instance, str):
+        return found
+    return _bound(machine, found, instance, instance.cls)
+
+
+def _of_class(machine: Machine, cls: Class, name: str) -> object:
+    if name in ("__name__", "__qualname__"):
+        return cls.name
+    if name == "__mro__":
+        return tuple(MANY if each == UNKNOWN else each for each in cls.lineage + _unread(cls))
+    if cls.is_enum and (name in cls.members or name == "__members__"):
+        return cls.members.get(name, cls.members)
+    found = cls.find(name)
+    if found is MISSING and (name.startswith("__") or name == "forward"):
+        return UNKNOWN if name in ("__init__", "forward") else MANY
+    return _bound(machine, found, MISSING, cls)
+
+
+def _unread(cls: Class) -> list[object]:
+    return [UNKNOWN] if any(not name or name.startswith("vllm") for name in cls.foreign) else []
+
+
+def _of_module(machine: Machine, module: Module, name: str) -> object:
+    found = module.own(name)
+    if found is MISSING:
+        found = _by_getattr(machine, module.own("__getattr__"), [name])
+    if found is MISSING or found is MANY:
+        return machine.submodule(module, name) or MANY
+    return found
+
+
+def _by_getattr(machine: Machine, function: object, arguments: list[object]) -> object:
+    if not isinstance(function, Function):
+        return MISSING if function is MISSING else MANY
+    doubts = machine.paths.doubts
+    try:
+        found = machine.call(function, arguments)
+    except Raised as error:
+        if AttributeError in error.error.kinds:
+            return MISSING
+        raise
+    return MANY if isinstance(found, Unknown) and machine.paths.doubts != doubts else found
+
+
+def _bound(machine: Machine, member: object, instance: object, cls: object) -> object:
+    if isinstance(member, Field):
+        return UNKNOWN if member.default is MISSING else member.default
+    if not isinstance(member, Function) or "staticmethod" in member.decorators:
+        return member
+    if "classmethod" in member.decorators:
+        return Partial(member, [cls], {})
+    is_property = "property" in member.decorators or "cached_property" in member.decorators
+    if not isinstance(instance, Instance):
+        return UNKNOWN if is_property else member
+    if not is_property:
+        return Partial(member, [instance], {})
+    value = machine.call(member, [instance])
+    if "cached_property" in member.decorators:
+        machine.paths.write(instance.attributes, member.name.rpartition(".")[2], value)
+    return value
+
+
+def set_attribute(machine: Machine, target: object, name: object, value: object) -> None:
+    paths = machine.paths
+    if not isinstance(name, str):
+        paths.forget(target, set())
+    elif isinstance(target, Instance):
+        member = target.cls.find(name)
+        if isinstance(member, Function) and "property" in member.decorators:
+            paths.forget(target, set())  # its setter is not followed
+        else:
+            paths.write(target.attributes, name, value)
+    elif isinstance(target, Class | Module):
+        target.own(name)
+        paths.write(target.names, name, value)
+    elif target is UNKNOWN:
+        for instance in [each for each in paths.lost if name in each.attributes]:
+            paths.write(instance.attributes, name, UNKNOWN)
+
+
+def has_attribute(machine: Machine, value: object, name: str) -> bool | None:
+    found = attribute(machine, value, name)
+    return None if found is MANY or isinstance(value, Unknown) else found is not MISSING
+
+
+def is_callable(value: object) -> bool | None:
+    if isinstance(value, Instance):
+        return None if value.cls.find("__call__") is not MISSING else False
+    if isinstance(value, Unknown | Hint):
+        return None
+    return isinstance(value, Function | Partial | Native | Class | type)
+
+
+def is_instance(machine: Machine, value: object, kind: object) -> bool | None:
+    if isinstance(kind, Hint) and kind.origin == "Union":
+        kind = kind.arguments
+    if type(kind) is tuple:
+        return any_of(is_instance(machine, value, each) for each in kind)
+    if isinstance(value, Unknown):
+        return None
+    if isinstance(kind, Class) and kind.is_protocol:
+        return _fits_protocol(machine, value, kind)
+    if isinstance(value, Instance):
+        # A stand-in for an object of another package may not know its own class.
+        if isinstance(ask := value.cls.find("_is_a"), Function) and kind not in value.cls.mro:
+            return machine.truth(machine.call(ask, [value, kind]))
+        return is_subclass(value.cls, kind)
+    if isinstance(value, Error):
+        return any_of(is_subclass(each, kind) for each in value.kinds)
+    if isinstance(value, Class | type):
+        return None if isinstance(kind, Unknown) else kind in (type, object)
+    if not isinstance(value, (*SCALARS, *SEQUENCES, dict)):
+        return False if isinstance(kind, Class) or kind in (*SCALARS, *SEQUENCES, dict) else None
+    if isinstance(kind, Unknown):
+        package, _, name = kind.name.rpartition(".")
+        if package in ("typing", "collections.abc") and name in _ABSTRACT:
+            return isinstance(value, _ABSTRACT[name])
+        return False if package.startswith(("torch", "transformers", "pathlib")) else None
+    return isinstance(value, kind) if isinstance(kind, type) else kind is None and value is None
+
+
+def is_subclass(cls: object, kind: object) -> bool | None:
+    if type(kind) is tuple:
+        return any_of(is_subclass(cls, each) for each in kind)
+    if isinstance(cls, type):
+        return issubclass(cls, kind) if isinstance(kind, type) else _never_if_read(kind)
+    if not isinstance(cls, Class) or kind is UNKNOWN:
+        return None
+    if kind is object or kind in cls.mro:
+        return True
+    if any_of(is_subclass(each, kind) for each in cls.mro if isinstance(each, type)):
+        return True
+    if _unread(cls) or (isinstance(kind, Class) and kind.is_protocol):
+        return None
+    return None if isinstance(kind, Unknown) and cls.foreign else False
+
+
+def _never_if_read(kind: object) -> bool | None:
+    return False if isinstance(kind, Class) else None
+
+
+def _fits_protocol(machine: Machine, value: object, protocol: Class) -> bool | None:
+    if isinstance(value, Instance) and protocol in value.cls.mro:
+        return True
+    wanted = {name for each in protocol.lineage for name in [*each.statements, *each.annotations]}
+    public = sorted(name for name in wanted if not name.startswith("__"))
+    return all_of(has_attribute(machine, value, name) for name in public)

@@ -1,0 +1,159 @@
+"""Make an instance of a dataclass, as Python or pydantic would."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from vllm_images.check.evaluation import validation
+from vllm_images.check.evaluation.classes import Class
+from vllm_images.check.evaluation.values import (
+    MANY,
+    MISSING,
+    UNKNOWN,
+    Field,
+    Frame,
+    Function,
+    Instance,
+    Keywords,
+    Native,
+    Unknown,
+    raised,
+    same,
+)
+from vllm_images.check.python.syntax import dotted
+
+if TYPE_CHECKING:
+    from vllm_images.check.evaluation.machine import Machine
+
+
+@dataclass(frozen=True)
+class Declared:
+    owner: Class
+    name: str
+    is_init_var: bool
+
+    @property
+    def field(self) -> Field:
+        value = self.owner.own(self.name)
+        return value if isinstance(value, Field) else Field(value)
+
+    @functools.cached_property
+    def is_taken(self) -> bool:
+        """Tell whether the constructor takes it. Its default is not read, which may cost a file."""
+        value = getattr(self.owner.statements[self.name][0], "value", None)
+        options = {each.arg: each.value for each in getattr(value, "keywords", [])}
+        return getattr(options.get("init"), "value", True) is not False
+
+    @functools.cached_property
+    def hint(self) -> object:
+        with self.owner.machine.paths.apart():
+            frame = Frame(self.owner.frame.module, self.owner.frame)
+            return self.owner.machine.value(self.owner.annotations[self.name], frame)
+
+    def default(self) -> object:
+        field, machine = self.field, self.owner.machine
+        return field.default if field.factory is MISSING else machine.call(field.factory, [])
+
+
+def is_record(cls: object) -> bool:
+    return isinstance(cls, Class) and any(each.dataclass is not None for each in cls.lineage)
+
+
+def declared(cls: Class) -> dict[str, Declared]:
+    if cls.declared is None:
+        cls.declared = {}
+        for owner in (each for each in reversed(cls.lineage) if each.dataclass is not None):
+            for name, annotation in owner.annotations.items():
+                kind = dotted(
+                    annotation.value if isinstance(annotation, ast.Subscript) else annotation
+                )
+                if not kind.endswith(("ClassVar", "KW_ONLY")):
+                    cls.declared[name] = Declared(owner, name, kind.endswith("InitVar"))
+    return cls.declared
+
+
+def initialise(
+    machine: Machine, instance: Instance, arguments: list[object], keywords: Keywords
+) -> object:
+    cls, fields = instance.cls, declared(instance.cls)
+    options = next(each.dataclass for each in cls.lineage if each.dataclass is not None)
+    validators = _validators(cls) if options.get("validates") else []
+    if any(not names and mode != "after" for _, names, mode in validators):
+        keywords = {
+            name: UNKNOWN for name, each in fields.items() if each.is_taken
+        }  # it may rewrite any of them
+    taken = [name for name, each in fields.items() if each.is_taken]
+    given = dict(zip(taken, arguments, strict=False)) | keywords
+    for name in sorted(given.keys() - set(taken)):
+        if options.get("extra") == "forbid" and given[name] is not MANY:
+            raise raised(ValueError, f"{cls.name} takes no {name}")
+    values: Keywords = {}
+    for name, each in fields.items():
+        value = given.get(name, MISSING)
+        if value is MISSING:
+            value = each.default()
+        elif value is MANY:
+            value = UNKNOWN
+        elif options.get("validates"):
+            own = [(function, mode) for function, names, mode in validators if name in names]
+            value = _validated(machine, cls, each, value, own)
+        values[name] = UNKNOWN if value is MISSING else value
+    passed = [values.pop(name) for name, each in fields.items() if each.is_init_var]
+    instance.attributes.update(values)
+    if isinstance(finish := cls.find("__post_init__"), Function):
+        machine.call(finish, [instance, *passed])
+    elif finish is not MISSING:
+        machine.paths.forget(instance, set())
+    for function, names, mode in validators:
+        if not names and mode == "after":
+            machine.call(function, [instance])
+    return instance
+
+
+def _validated(
+    machine: Machine, cls: Class, field: Declared, value: object, own: list[tuple[Function, object]]
+) -> object:
+    """Pass a value through pydantic's validators, of which a later one wraps the earlier."""
+    if not own:
+        # Most values are passed on as they were, and their annotations would cost files to read.
+        if isinstance(value, Unknown | Instance) or same(value, field.field.default):
+            return value
+        return validation.checked(machine, field.name, value, field.hint, field.field.options)
+    (function, mode), inner = own[-1], own[:-1]
+
+    def run(*arguments: object) -> object:
+        parameters = [each.arg for each in function.node.args.args]
+        first = [cls] if parameters[0] == "cls" else []
+        rest = [UNKNOWN] * (len(parameters) - len(first) - len(arguments))
+        return machine.call(function, [*first, *arguments, *rest])
+
+    def onward(value: object) -> object:
+        return _validated(machine, cls, field, value, inner)
+
+    if mode == "before":
+        return onward(run(value))
+    if mode == "wrap":
+        return run(value, Native(onward))
+    return run(onward(value) if mode == "after" else value)
+
+
+def _validators(cls: Class) -> list[tuple[Function, list[object], object]]:
+    """Return each validator with its fields, which are none for a whole model's, and its mode."""
+    found = []
+    for owner in reversed(cls.lineage):
+        for name, (node, *_) in owner.statements.items():
+            for decorator in getattr(node, "decorator_list", []):
+                if isinstance(decorator, ast.Call) and dotted(decorator.func).endswith(
+                    "_validator"
+                ):
+                    names = [getattr(each, "value", UNKNOWN) for each in decorator.args]
+                    modes = [each.value for each in decorator.keywords if each.arg == "mode"]
+                    mode = getattr(modes[0], "value", UNKNOWN) if modes else "after"
+                    function = cls.find(name)
+                    found.append(
+                        (function if isinstance(function, Function) else None, names, mode)
+                    )
+    return found

@@ -1,0 +1,141 @@
+"""These stand in for the parts of vLLM and Transformers that read files or start processes.
+
+This file is never imported. It is evaluated beside vLLM's source, and in the same way.
+"""
+
+from typing import Any
+
+# The world gives these.
+UNKNOWN: Any
+config_json: Any
+find: Any
+note_unregistered: Any
+
+_OTHER_NAMES = {
+    "n_head": "num_attention_heads",
+    "n_embd": "hidden_size",
+    "n_layer": "num_hidden_layers",
+    "n_positions": "max_position_embeddings",
+}
+# A config's class often has a default for these, or works them out from others.
+_OFTEN_IMPLIED = (
+    *_OTHER_NAMES.values(),
+    *("vocab_size", "num_key_value_heads", "head_dim", "layer_types", "tie_word_embeddings"),
+    *("model_type", "architectures", "dtype", "torch_dtype"),
+)
+# Its class may turn any other mapping into an object.
+_PLAIN = ("quantization", "compression", "rope_", "auto_map", "eagle", "dflash", "speculators")
+_ONLY_IN_VLLM = ("eagle", "medusa", "mlp_speculator")  # Transformers has no such drafts
+
+
+class PreTrainedConfig:
+    _is_whole = False  # so a key that it lacks is not there
+
+    def __init__(self, **keys: Any) -> None:
+        self.update(keys)
+
+    def __getattr__(self, name: str) -> Any:
+        if self._is_whole and name not in _OFTEN_IMPLIED:
+            raise AttributeError(name)
+        return UNKNOWN
+
+    def update(self, keys: Any) -> None:
+        for name, value in keys.items():
+            setattr(self, name, value)
+
+    def to_dict(self) -> Any:
+        return dict(self.__dict__)
+
+    def get_text_config(self, *_: Any, **__: Any) -> Any:
+        return self.__dict__.get("text_config", self.__dict__.get("_unread_text", self))
+
+
+class Loaded(PreTrainedConfig):
+    """This is a config.json, in whichever class Transformers or vLLM has for it."""
+
+    def __init__(self, keys: Any) -> None:
+        for name, value in keys.items():
+            if isinstance(value, dict) and name == "text_config":
+                value = Loaded(value)
+            elif isinstance(value, dict) and not name.startswith(_PLAIN):
+                value = UNKNOWN
+                if "num_attention_heads" not in keys:
+                    self._unread_text = UNKNOWN
+            setattr(self, name, UNKNOWN if name in ("dtype", "torch_dtype") else value)
+            if name in _OTHER_NAMES and _OTHER_NAMES[name] not in keys:
+                setattr(self, _OTHER_NAMES[name], value)
+        if keys.get("use_sliding_window") is False:
+            self.sliding_window = None
+        # Transformers saves every key, except that it may shorten an inner config.
+        text = self.__dict__.get("text_config", self).__dict__
+        self._is_whole = "num_attention_heads" in text and "max_position_embeddings" in text
+
+    def _is_a(self, cls: Any) -> Any:
+        is_other = getattr(cls, "model_type", UNKNOWN) != self.model_type
+        return False if is_other or not issubclass(cls, PreTrainedConfig) else UNKNOWN
+
+    def name_rope_alike(self) -> None:
+        """Give the scaling under both of its names, as releases of Transformers differ."""
+        older, newer = self.__dict__.get("rope_scaling"), self.__dict__.get("rope_parameters")
+        rope = older or newer
+        if older and newer:
+            rope = UNKNOWN
+        elif rope and not is_rope_parameters_nested(rope):
+            kind = rope.get("rope_type", rope.get("type", "default"))
+            rope = {**rope, "rope_type": {"su": "longrope", "mrope": "default"}.get(kind, kind)}
+        if rope or self._is_whole:
+            self.rope_scaling, self.rope_parameters = rope, rope or {"rope_type": "default"}
+
+
+def get_config(
+    model: Any, *_: Any, hf_overrides_kw: Any = None, hf_overrides_fn: Any = None, **__: Any
+) -> Any:
+    config = Loaded(config_json(model))
+    config.update(hf_overrides_kw or {})
+    if hf_overrides_fn:
+        config = hf_overrides_fn(config)
+    for each in (config, config.get_text_config()):
+        each.name_rope_alike()
+    return config
+
+
+def is_rope_parameters_nested(rope: Any) -> Any:
+    return any(isinstance(each, dict) for each in rope.values())
+
+
+def maybe_override_with_speculators(
+    model: Any, tokenizer: Any, vllm_speculative_config: Any = None, **_: Any
+) -> Any:
+    return model, tokenizer, vllm_speculative_config
+
+
+def get_subfolder_path(model: Any, subfolder: Any, *_: Any, **__: Any) -> Any:
+    return f"{model}/{subfolder}" if config_json(f"{model}/{subfolder}") else UNKNOWN
+
+
+def get_model_path(model: Any, *_: Any, **__: Any) -> Any:
+    return model
+
+
+maybe_model_redirect = get_model_path
+
+
+def get_sentence_transformer_tokenizer_config(*_: Any, **__: Any) -> None:
+    """Only config.json is read, so no model is taken for one of Sentence Transformers'."""
+
+
+get_pooling_config = get_sentence_transformer_tokenizer_config
+
+
+def _try_resolve_transformers(_: Any, architecture: Any, model: Any) -> Any:
+    note_unregistered(architecture)
+    return None if model.hf_config.model_type in _ONLY_IN_VLLM else UNKNOWN
+
+
+def is_gguf(model: Any) -> Any:
+    return False if config_json(model) else UNKNOWN
+
+
+def resolve_obj_by_qualname(name: Any) -> Any:
+    module, _, own = name.rpartition(".")
+    return find(module, own)

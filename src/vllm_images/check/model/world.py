@@ -1,0 +1,199 @@
+"""Show a tree's vLLM to the evaluation, on one accelerator and with one recipe's variables."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_images.check.evaluation import records
+from vllm_images.check.evaluation.classes import Class
+from vllm_images.check.evaluation.machine import Machine
+from vllm_images.check.evaluation.modules import Text
+from vllm_images.check.evaluation.values import (
+    MANY,
+    MISSING,
+    UNKNOWN,
+    Constant,
+    Field,
+    Function,
+    Instance,
+    Names,
+    Native,
+    Partial,
+)
+from vllm_images.check.python.statements import Statements
+from vllm_images.check.python.symbols import Symbols
+
+REGISTRY = "vllm.model_executor.models.registry"
+PLATFORMS = {
+    "cuda": ("vllm.platforms.cuda", "NvmlCudaPlatform"),
+    "rocm": ("vllm.platforms.rocm", "RocmPlatform"),
+    "cpu": ("vllm.platforms.cpu", "CpuPlatform"),
+}
+_STAND_INS = "stand_ins"
+# These deal in files, devices and processes, so reading them would only find unknowns.
+_UNREAD = re.compile(
+    r"vllm\.(logg|plugins|tokenizers|multimodal|distributed|compilation|ray|ir\b|kernels|reasoning"
+    r"|triton_utils|_|version|model_executor\.(model_loader\.(?!weight_utils)|kernels|layers\.(?!quantization))"
+    r"|v1\.(executor|core|attention\.(?!backends\.registry|backends$))"
+    r"|transformers_utils\.(repo_utils|processor|tokenizer|dynamic_module)"
+    r"|utils\.(network|system|platform|mem_utils|flashinfer|deep_gemm|import|cpu|hashing))"
+)
+_REPLACED = {
+    "vllm.transformers_utils": [
+        "get_config",
+        "get_model_path",
+        "get_subfolder_path",
+        "is_rope_parameters_nested",
+        "maybe_model_redirect",
+        "maybe_override_with_speculators",
+        "is_gguf",
+        "get_pooling_config",
+        "get_sentence_transformer_tokenizer_config",
+    ],
+    "vllm.utils": ["resolve_obj_by_qualname"],
+    REGISTRY: ["_ModelRegistry._try_resolve_transformers"],
+    "transformers": ["PreTrainedConfig", "PretrainedConfig"],
+}
+_DTYPES = ("float16", "bfloat16", "float32", "half", "float")
+
+
+@dataclass
+class World:
+    symbols: Symbols
+    accelerator: str | None
+    env: Mapping[str, str]
+    env_is_whole: bool = True  # no script sets more
+    changed: Callable[[str], object] = lambda name: MISSING  # by a plugin, at run time
+
+    def __post_init__(self) -> None:
+        self.machine = Machine(self)
+        self.configs: Mapping[str, object] = {}  # by the model's name
+        self.unregistered: list[object] = []  # architectures that vLLM asked Transformers for
+        self._environ: Names = {**self.env, **({} if self.env_is_whole else {MANY: MANY})}
+
+    def begin(self, configs: Mapping[str, object]) -> Machine:
+        """Return the machine with all that it has read, but nothing that a set-up changed."""
+        self.configs, self.unregistered[:] = configs, []
+        self.machine.reset()
+        return self.machine
+
+    def text(self, module: str) -> tuple[str, Text] | None:
+        if module == _STAND_INS:
+            path = f"{_STAND_INS}.py"
+            source: bytes | None = Path(__file__).with_name(path).read_bytes()
+        elif module.partition(".")[0] == "vllm" and not _UNREAD.match(module):
+            path, source = self.symbols.source(module)
+        else:
+            return None
+        outline = self.symbols.outliner(source) if source is not None else None
+        return (path, _text(source, _Held(outline["statements"]))) if outline else None
+
+    def given(self, module: str, name: str) -> object:
+        if name in self._givens.get(module, ()):
+            return self._givens[module][name]()
+        for package, names in _REPLACED.items():
+            if name in names and f"{module}.".startswith(f"{package}."):
+                own = name.rpartition(".")[2].replace("Pretrained", "PreTrained")
+                return self.machine.find(_STAND_INS, own)
+        if name in self._anywhere and module.startswith("vllm."):
+            return self._anywhere[name]
+        return self.changed(name) if module.startswith("vllm") else MISSING
+
+    @functools.cached_property
+    def _givens(self) -> dict[str, dict[str, Callable[[], object]]]:
+        machine = self.machine
+        dtype = functools.cache(lambda name: Constant(f"torch.{name}"))
+        aliases = {"half": "float16", "float": "float32"}
+        return {
+            "vllm.platforms": {"current_platform": functools.cache(self._platform)},
+            REGISTRY: {"_try_inspect_model_cls": lambda: Native(functools.cache(self._inspect))},
+            "os": {
+                "environ": lambda: self._environ,
+                "getenv": lambda: machine.attribute(self._environ, "get"),
+            },
+            "torch": {name: functools.partial(dtype, aliases.get(name, name)) for name in _DTYPES},
+            _STAND_INS: {
+                "UNKNOWN": lambda: UNKNOWN,
+                "config_json": lambda: Native(self._config_json),
+                "find": lambda: Native(self._find),
+                "note_unregistered": lambda: Native(self.unregistered.append),
+            },
+        }
+
+    @functools.cached_property
+    def _anywhere(self) -> dict[str, object]:
+        """Return what stands in for vLLM's helpers, which move from module to module."""
+        return {
+            "get_field": Native(_field_of),
+            "is_init_field": Native(_is_init_field),
+            "supports_kw": Native(_takes_keyword),
+            "LazyLoader": Native(lambda _, __, name: self.machine.lazily(name)),
+        }
+
+    def _platform(self) -> object:
+        if self.accelerator not in PLATFORMS:
+            return UNKNOWN
+        cls = self.machine.find(*PLATFORMS[self.accelerator])
+        return Instance(cls) if isinstance(cls, Class) else UNKNOWN
+
+    def _inspect(self, _: object, entry: object) -> object:
+        """Return what vLLM learns of a model's class, for which it starts another process."""
+        machine = self.machine
+        with machine.paths.apart():
+            cls = machine.call(machine.attribute(entry, "load_model_cls"), [])
+            describe = machine.attribute(machine.find(REGISTRY, "_ModelInfo"), "from_model_cls")
+            return machine.call(describe, [cls]) if isinstance(cls, Class) else UNKNOWN
+
+    def _config_json(self, name: object) -> object:
+        found = self.configs.get(name, UNKNOWN) if isinstance(name, str) else UNKNOWN
+        return self.machine.call(self.machine.library["copy.deepcopy"], [found])
+
+    def _find(self, module: object, name: object) -> object:
+        is_named = isinstance(module, str) and isinstance(name, str)
+        return self.machine.find(str(module), str(name)) if is_named else UNKNOWN
+
+
+class _Held:
+    """This carries a source's index past a cache whose key is the source alone."""
+
+    def __init__(self, statements: Statements) -> None:
+        self.statements = statements
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __eq__(self, other: object) -> bool:
+        return True
+
+
+@functools.lru_cache(maxsize=1024)
+def _text(source: bytes, held: _Held) -> Text:
+    return Text(source, held.statements)
+
+
+def _declared(cls: object, name: object) -> records.Declared | None:
+    return records.declared(cls).get(str(name)) if isinstance(cls, Class) else None
+
+
+def _field_of(cls: object, name: object) -> object:
+    found = _declared(cls, name)
+    return Field(found.field.default, found.field.factory) if found else UNKNOWN
+
+
+def _is_init_field(cls: object, name: object) -> object:
+    found = _declared(cls, name)
+    return found.is_taken if found else UNKNOWN
+
+
+def _takes_keyword(function: object, name: object) -> object:
+    function = function.function if isinstance(function, Partial) else function
+    if not isinstance(function, Function):
+        return UNKNOWN
+    signature: ast.arguments = function.node.args
+    named = [each.arg for each in (*signature.args, *signature.kwonlyargs)]
+    return name in named or signature.kwarg is not None
