@@ -44,6 +44,7 @@ class Usage(NamedTuple):
 def run(command: Command, allowed: Sequence[int] = (0,), **env: str) -> Run:
     # Bytecode is cached, as it is for anyone who has installed the package.
     inherited = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    inherited["HF_HUB_OFFLINE"] = "1"  # the models here are made up, or beside the point
     start = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, env=inherited | env)
     seconds = time.perf_counter() - start

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import subprocess
 import sys
@@ -41,7 +42,8 @@ def main() -> None:
 
 def tool(*arguments: str) -> str:
     command = [sys.executable, "-m", "vllm_images", *arguments]
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    env = os.environ | {"HF_HUB_OFFLINE": "1"}  # the recipe states all that the demo needs
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False, env=env)
     if done.returncode:
         sys.exit(done.returncode)
     return done.stdout

@@ -13,6 +13,8 @@ env:
   VLLM_ASCEND_BALANCE_SCHEDULING: null
 serve:
   model: vllm-ascend/MiniMax-M2.7-w8a8-QuaRot
+  architecture: MiniMaxM2ForCausalLM
+  model_type: minimax_m2
   args:
     tensor-parallel-size: 8
     data-parallel-size: null

@@ -15,6 +15,8 @@ env:
   VLLM_ASCEND_BALANCE_SCHEDULING: 1
 serve:
   model: Eco-Tech/MiniMax-M2.5-w8a8-QuaRot
+  architecture: MiniMaxM2ForCausalLM
+  model_type: minimax_m2
   args:
     trust-remote-code: true
     quantization: ascend

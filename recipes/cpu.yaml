@@ -7,6 +7,8 @@ env:
   VLLM_CPU_OMP_THREADS_BIND: nobind # binding needs privileges that a container lacks
 serve:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
+  architecture: LlamaForCausalLM
+  model_type: llama
   args:
     max-model-len: 512
     enforce-eager: true

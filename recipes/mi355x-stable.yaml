@@ -12,6 +12,7 @@ env:
   VLLM_ROCM_QUICK_REDUCE_QUANTIZATION_MIN_SIZE_KB: 256
 serve:
   model: amd/MiniMax-M3-MXFP4
+  architecture: MiniMaxM3SparseForConditionalGeneration
   args:
     tensor-parallel-size: 4
     gpu-memory-utilization: 0.85

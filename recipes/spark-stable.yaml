@@ -5,6 +5,7 @@ base: docker.io/vllm/vllm-openai:v0.35.0-aarch64
 patches: !replace []
 serve:
   model: XiaomiMiMo/MiMo-V2.6-Flash-MOPD
+  architecture: MiMoV2OmniForCausalLM
   args: {served-model-name: null}
   speculative: {model: null, subfolder: dflash}
 run: {mounts: null}

@@ -15,6 +15,7 @@ serve:
   # The draft is a folder of the checkpoint, which this base can reach only by a local path.
   # On both nodes: hf download XiaomiMiMo/MiMo-V2.6-Flash-MOPD --local-dir THIS_PATH (173 GB)
   model: &weights /models/XiaomiMiMo/MiMo-V2.6-Flash-MOPD
+  architecture: MiMoV2OmniForCausalLM
   args:
     served-model-name: XiaomiMiMo/MiMo-V2.6-Flash-MOPD
     trust-remote-code: true

@@ -24,6 +24,15 @@ def own_cache(tmp_path_factory):
     os.environ["VLLM_IMAGES_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_hub(tmp_path_factory):
+    """Most tests make up their models' names, which no real hub should be asked about."""
+    for name in list(os.environ):
+        if name.startswith(("HF_TOKEN", "HF_HUB_CACHE", "HUGGINGFACE_HUB_", "HUGGING_FACE_HUB_")):
+            del os.environ[name]
+    os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path_factory.mktemp("hf"))}
+
+
 @pytest.fixture
 def project(tmp_path):
     return ProjectFolder(tmp_path / "project")

@@ -8,6 +8,7 @@ env:
   VLLM_USE_BREAKABLE_CUDAGRAPH: 0
 serve:
   model: MiniMaxAI/MiniMax-M3-MXFP8
+  architecture: MiniMaxM3SparseForConditionalGeneration
   args:
     tensor-parallel-size: 8
     block-size: 128 # the sparse-attention block; 16 crashes

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vllm_images.cache import Cache
 from vllm_images.catalog.project import ProjectFiles
-from vllm_images.catalog.recipes import Catalog
+from vllm_images.catalog.recipes import Catalog, Recipe
 from vllm_images.errors import BadInput, Failure, Unreachable
 from vllm_images.oci.reference import (
     DOCKER_HUB,
@@ -22,8 +22,11 @@ from vllm_images.oci.reference import (
 from vllm_images.progress import SILENT, Reporter
 
 if TYPE_CHECKING:
+    from vllm_images.catalog.lock import Lock
     from vllm_images.catalog.settings import Settings
     from vllm_images.containers.engine import Engine
+    from vllm_images.models.facts import Served
+    from vllm_images.models.library import Library
     from vllm_images.oci.image import Image
     from vllm_images.plan.model import Plan
     from vllm_images.plan.planner import Planner
@@ -55,11 +58,26 @@ class Workspace:
 
     @cached_property
     def planner(self) -> Planner:
-        from vllm_images.catalog.lock import load_pins
         from vllm_images.catalog.toolchain import load_toolchain
         from vllm_images.plan.planner import Planner
 
-        return Planner(self.catalog, load_toolchain(self.files), load_pins(self.files))
+        return Planner(self.catalog, load_toolchain(self.files), self._lock.pins)
+
+    def served(self, recipes: Sequence[Recipe]) -> dict[str, Served]:
+        """Return what is known of each server's model and draft, by the recipe's name."""
+        return self.models.served(recipes)
+
+    @cached_property
+    def models(self) -> Library:
+        from vllm_images.models.library import Library
+
+        return Library(self.files.root, self._lock.models, self.cache)
+
+    @cached_property
+    def _lock(self) -> Lock:
+        from vllm_images.catalog.lock import load_lock
+
+        return load_lock(self.files)
 
     @cached_property
     def settings(self) -> Settings:

@@ -42,7 +42,7 @@ def serve():
         f"import huggingface_hub as h; h.snapshot_download({MODEL!r}, "
         "allow_patterns=['*.json', '*.txt', '*.safetensors'])"
     )
-    run(environments.cpu(), "-c", fetch, env={"HF_HOME": str(cache)})
+    run(environments.cpu(), "-c", fetch, env={"HF_HOME": str(cache), "HF_HUB_OFFLINE": "0"})
 
     def verify(project, *flags, code=0):
         options = [

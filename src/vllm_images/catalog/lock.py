@@ -1,10 +1,10 @@
-"""Read and write vllm-images.lock, which holds each base's digest and an index of its layers."""
+"""Read and write vllm-images.lock, which holds each base's digest and index, and model configs."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import yaml
-from pydantic import Json
+from pydantic import BeforeValidator, Json
 
 from vllm_images import atomic
 from vllm_images.catalog import document
@@ -26,30 +26,70 @@ class Pin(Strict):
 Pins = dict[tuple[str, str], Pin]  # by base and platform
 
 
+class ModelKey(NamedTuple):
+    name: str
+    revision: str | None = None
+    subfolder: str | None = None
+
+
+class LockedModel(Strict):
+    name: str
+    revision: str | None = None
+    subfolder: str | None = None
+    # Python's own reader, which takes all that it took from the model's file.
+    config: Annotated[dict[str, Any], BeforeValidator(lambda text: json.loads(str(text)))]
+    left_out: list[str] = []
+
+    @classmethod
+    def of(cls, key: ModelKey, config: dict[str, Any], left_out: list[str]) -> "LockedModel":
+        return cls.model_construct(**key._asdict(), config=config, left_out=left_out)
+
+
+Models = dict[ModelKey, LockedModel]
+
+
+class Lock(NamedTuple):
+    pins: Pins
+    models: Models
+
+
 class _LockFile(Strict):
     format: int
     bases: dict[str, dict[str, Pin]] = {}
+    models: list[LockedModel] = []
 
 
-def load_pins(project: ProjectFiles) -> Pins:
+def load_lock(project: ProjectFiles) -> Lock:
     path = project.root / FILE_NAME
     if not path.exists():
-        return {}
+        return Lock({}, {})
     node = document.load(path)
     written = node.mapping.get("format")
     if written and written.value != str(FORMAT):
         cause = f"this is format {written.plain()}, and this version reads {FORMAT}"
         raise written.where.error(f"{cause}; upgrade vllm-images")
-    bases = validate(_LockFile, node).bases
-    return {(base, platform): pin for base in bases for platform, pin in bases[base].items()}
+    file = validate(_LockFile, node)
+    return Lock(
+        {(base, name): pin for base, pins in file.bases.items() for name, pin in pins.items()},
+        {ModelKey(each.name, each.revision, each.subfolder): each for each in file.models},
+    )
 
 
-def save_pins(project: ProjectFiles, pins: Pins) -> None:
+def save_lock(project: ProjectFiles, lock: Lock) -> None:
     bases: dict[str, dict[str, Any]] = {}
-    for (base, platform), pin in pins.items():
+    for (base, platform), pin in lock.pins.items():
         entry = pin.model_dump(exclude_none=True)
         if pin.index:
-            entry["index"] = json.dumps(pin.index, sort_keys=True, separators=(",", ":"))
+            entry["index"] = _one_line(pin.index)
         bases.setdefault(base, {})[platform] = entry
     body = yaml.safe_dump({"bases": bases}, sort_keys=True, width=1 << 20)
+    models = [
+        each.model_dump(exclude_defaults=True) | {"config": _one_line(each.config)}
+        for _, each in sorted(lock.models.items(), key=lambda item: [p or "" for p in item[0]])
+    ]
+    body += yaml.safe_dump({"models": models}, sort_keys=False, width=1 << 20) if models else ""
     atomic.write(project.own(FILE_NAME), f"{_HEADER}format: {FORMAT}\n{body}".encode())
+
+
+def _one_line(value: dict[str, Any]) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))

@@ -5,6 +5,7 @@ import re
 from vllm_images.catalog.document import Node
 
 ADDS = re.compile(r"\w\+$")  # vLLM's way to add to a list, as in custom_ops+
+_OF_ONE_MODEL = ("architecture", "model_type")
 
 
 def merge(earlier: Node | None, later: Node, path: tuple[str, ...] = ()) -> Node:
@@ -15,6 +16,8 @@ def merge(earlier: Node | None, later: Node, path: tuple[str, ...] = ()) -> Node
     if not isinstance(later.value, dict):
         return later
     merged = dict(earlier.mapping) if earlier and not _new_method(earlier, later, path) else {}
+    if path == ("serve",) and earlier and _new_model(earlier, later):
+        merged = {key: node for key, node in merged.items() if key not in _OF_ONE_MODEL}
     for key, node in later.value.items():
         if f"{key}+" not in later.value:
             merged.pop(f"{key}+", None)  # a whole list replaces what was added to the earlier one
@@ -23,6 +26,12 @@ def merge(earlier: Node | None, later: Node, path: tuple[str, ...] = ()) -> Node
         else:
             merged[key] = merge(merged.get(key), node, (*path, key))
     return later._replace(value=merged)
+
+
+def _new_model(earlier: Node, later: Node) -> bool:
+    """Tell whether the model changes, as what was stated of one says nothing of another."""
+    old, new = earlier.mapping.get("model"), later.mapping.get("model")
+    return bool(old and new and old.value != new.value)
 
 
 def _new_method(earlier: Node, later: Node, path: tuple[str, ...]) -> bool:

@@ -44,6 +44,12 @@ class Serve(Strict):
     model: Annotated[Line, matching(r"[^-\s].*", "a model")] | None = Field(
         None, description="The model's name or path."
     )
+    architecture: Annotated[str, matching(r"\w+", "a class's name")] | None = Field(
+        None, description="The model's architecture, for when its config.json cannot be had."
+    )
+    model_type: Annotated[str, matching(r"[\w.-]+", "a model type")] | None = Field(
+        None, description="The model's model_type, for when its config.json cannot be had."
+    )
     args: dict[str, Any] = Field({}, description="Flags of `vllm serve`, as in its --config file.")
     speculative: dict[str, Any] = Field({}, description="The keys of --speculative-config.")
     source: Lines = Field([], description="Shell scripts to source first; globs are allowed.")

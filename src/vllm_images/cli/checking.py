@@ -50,7 +50,7 @@ def lock(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Pin each base by digest in vllm-images.lock."""
+    """Pin each base by digest, and record each model's config, in vllm-images.lock."""
     locked = project_of(context).lock(
         *targets or (), update=update, mirror=mirror, index=not no_index
     )

@@ -15,6 +15,7 @@ class ModelFacts:
     is_stated: bool = False  # the config holds only what the recipe says of the model
     lack: Lack | None = None
     cause: str = ""  # of the lack, as a sentence for the user
+    contradictions: tuple[str, ...] = ()  # between the recipe's statement and the config
 
 
 @dataclass(frozen=True)

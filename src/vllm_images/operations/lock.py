@@ -1,4 +1,4 @@
-"""Pin each base by digest."""
+"""Pin each base by digest, and record each model's config."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from vllm_images.builders.protocol import search_for
-from vllm_images.catalog.lock import FILE_NAME, Pin, save_pins
+from vllm_images.catalog.lock import FILE_NAME, Lock, Pin, save_lock
 from vllm_images.catalog.settings import normal_registry
 from vllm_images.check.report import Report
 from vllm_images.errors import NotFound, Unreachable
@@ -51,14 +51,22 @@ def lock(
     users: dict[tuple[str, str], list[Plan]] = {}
     for plan in workspace.plans():
         users.setdefault((plan.base, plan.platform), []).append(plan)
-    chosen = sorted({(plan.base, plan.platform) for plan in workspace.plans(targets)})
+    named = workspace.plans(targets)
+    chosen = sorted({(plan.base, plan.platform) for plan in named})
     old, mirror = workspace.planner.pins, mirror and normal_registry(mirror)
     pins = {key: pin for key, pin in old.items() if key in users}
     pins |= {key: _pin(workspace, users[key], update, mirror, index) for key in chosen}
-    save_pins(workspace.files, pins)
+    recipes = [plan.recipe for plans in users.values() for plan in plans]
+    old_models = workspace.models.locked
+    models = workspace.models.relock(
+        recipes, [plan.recipe for plan in named], update, workspace.reporter
+    )
+    save_lock(workspace.files, Lock(pins, models))
     workspace.planner.pins = pins
     if pins != old:
         workspace.reporter.say("the lock changed; run `vllm-images render`, and commit both")
+    elif models != old_models:
+        workspace.reporter.say("the lock's model configs changed; run `vllm-images check`")
     bases = [_change(key, old.get(key), pins[key]) for key in chosen]
     moved = [plan.name for each in bases if each.state == "moved" for plan in users[each[:2]]]
     return Locked(bases, check(workspace, *moved) if moved else Report([]))

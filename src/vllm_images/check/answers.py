@@ -1,0 +1,19 @@
+"""Report the models whose config.json could not be had, or is not what the recipe states."""
+
+from collections.abc import Iterator
+
+from vllm_images.check.problems import UNCHECKED, WARNING, Problem
+from vllm_images.models.facts import Served
+
+
+def unanswered(served: Served) -> Iterator[Problem]:
+    subjects = (("serve.model", served.model), ("--speculative-config.model", served.draft))
+    for subject, facts in subjects:
+        if facts is None:
+            continue
+        if facts.lack:
+            note = "; only what the recipe states of it is checked" if facts.is_stated else ""
+            is_definite = facts.lack != "no answer"
+            yield Problem(WARNING if is_definite else UNCHECKED, subject, facts.cause + note)
+        for contradiction in facts.contradictions:
+            yield Problem(WARNING, subject, contradiction)

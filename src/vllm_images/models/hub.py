@@ -1,0 +1,91 @@
+"""Get the hub's answers within one allowance of time, and remember them between runs."""
+
+import json
+import threading
+import time
+from collections import deque
+from collections.abc import Collection
+from contextlib import suppress
+
+from vllm_images.cache import Cache
+from vllm_images.catalog.lock import ModelKey
+from vllm_images.models.config_file import Answer, no_answer
+from vllm_images.models.hub_settings import COMMIT, HubSettings
+
+ALLOWED_S = 3.5  # for all models together, so that a whole command takes under 5 s
+ANSWER_KEPT_S = 300
+SILENCE_KEPT_S = 60
+_AT_ONCE = 32
+
+
+class Hub:
+    def __init__(self, settings: HubSettings, cache: Cache) -> None:
+        self.settings = settings
+        self.cache = cache
+        self._left_s = ALLOWED_S
+
+    def answers(self, keys: Collection[ModelKey]) -> dict[ModelKey, Answer]:
+        """Ask only what was not asked lately. An older config stands in for no answer."""
+        known = {key: self._recall(key) for key in keys}
+        asked = self.ask([key for key, (_, is_fresh) in known.items() if not is_fresh])
+        found = {key: answer for key, (answer, _) in known.items()}
+        return found | {key: _better(answer, found[key]) for key, answer in asked.items()}
+
+    def ask(self, keys: Collection[ModelKey]) -> dict[ModelKey, Answer]:
+        """Return what the hub says now."""
+        if self.settings.is_offline:
+            offline = "is in no cache, and HF_HUB_OFFLINE is set"
+            return {key: no_answer(f"{key.name} {offline}") for key in keys}
+        late = f"{self.settings.host} gave no answer in time for"
+        answers = {key: no_answer(f"{late} {key.name}") for key in keys}
+        if keys and self._left_s > 0:
+            answers |= self._download(keys)
+            for key, answer in answers.items():
+                self._remember(key, answer)
+        return answers
+
+    def _download(self, keys: Collection[ModelKey]) -> dict[ModelKey, Answer]:
+        """No socket timeout ends a dribbling answer, so threads that are late are left behind."""
+        deadline = time.monotonic() + self._left_s
+        from vllm_images.models.download import download
+
+        waiting, answers = deque(keys), {}
+
+        def work() -> None:
+            with suppress(IndexError):  # none is left
+                while time.monotonic() < deadline:
+                    key = waiting.popleft()
+                    answers[key] = download(self.settings, key, ALLOWED_S + 1)
+
+        count = min(len(keys), _AT_ONCE)
+        threads = [threading.Thread(target=work, daemon=True) for _ in range(count)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        self._left_s = deadline - time.monotonic()
+        return answers.copy()
+
+    def _recall(self, key: ModelKey) -> tuple[Answer, bool]:
+        """Return the last answer, and whether it still holds."""
+        content = self.cache.get(self._entry(key))
+        if content is None:
+            return Answer(), False
+        asked_at, kept_s, config, lack, cause = json.loads(content)
+        is_pinned = config is not None and COMMIT.fullmatch(key.revision or "")
+        return Answer(config, lack, cause), bool(is_pinned) or 0 <= time.time() - asked_at < kept_s
+
+    def _remember(self, key: ModelKey, answer: Answer) -> None:
+        kept_s = SILENCE_KEPT_S if answer.lack == "no answer" else ANSWER_KEPT_S
+        best = _better(answer, self._recall(key)[0])
+        entry = [time.time(), kept_s, best.config, best.lack, best.cause]
+        with suppress(OSError):  # a cache that cannot be written only costs time
+            self.cache.put(self._entry(key), json.dumps(entry).encode())
+
+    def _entry(self, key: ModelKey) -> str:
+        """The cache keeps only a hash of this, so the token is not stored."""
+        return json.dumps(["model config 1", self.settings.endpoint, self.settings.token, *key])
+
+
+def _better(new: Answer, old: Answer) -> Answer:
+    return old if new.lack == "no answer" and old.config is not None else new

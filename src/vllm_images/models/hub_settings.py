@@ -1,0 +1,68 @@
+"""Read huggingface_hub's variables and folders as it does, without the time its import takes."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from vllm_images.catalog.lock import ModelKey
+
+COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+@dataclass(frozen=True)
+class HubSettings:
+    endpoint: str
+    is_offline: bool
+    cache: Path
+    token: str = field(repr=False)
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        home = _path("HF_HOME") or (_path("XDG_CACHE_HOME") or _home_cache()) / "huggingface"
+        token = _variable("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN").strip()
+        token = token or _content(_path("HF_TOKEN_PATH") or home / "token")
+        return cls(
+            endpoint=(_variable("HF_ENDPOINT") or "https://huggingface.co").rstrip("/"),
+            is_offline=_is_true("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"),
+            cache=_path("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") or home / "hub",
+            token="" if _is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN") else token,
+        )
+
+    @property
+    def host(self) -> str:
+        """Return the endpoint for a message, without any login that it holds."""
+        return self.endpoint.rpartition("@")[2].rpartition("://")[2]
+
+    def snapshot(self, key: ModelKey) -> Path | None:
+        """Return the folder that a download of this model would have filled."""
+        repository = self.cache / f"models--{key.name.replace('/', '--')}"
+        revision = key.revision or "main"
+        commit = _content(repository / "refs" / revision) or revision
+        folder = repository / "snapshots" / commit / (key.subfolder or "")
+        return folder if COMMIT.fullmatch(commit) else None
+
+
+def _variable(*names: str) -> str:
+    return next(filter(None, map(os.environ.get, names)), "")
+
+
+def _is_true(*names: str) -> bool:
+    return _variable(*names).upper() in ("1", "ON", "YES", "TRUE")
+
+
+def _path(*names: str) -> Path | None:
+    value = _variable(*names)
+    return Path(os.path.expandvars(os.path.expanduser(value))) if value else None
+
+
+def _home_cache() -> Path:
+    return Path(os.path.expanduser("~/.cache"))
+
+
+def _content(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig").strip()
+    except (OSError, ValueError):
+        return ""

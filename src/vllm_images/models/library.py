@@ -1,0 +1,117 @@
+"""Find each recipe's configs: in a folder, the lock, the Hugging Face cache, or on the hub."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from vllm_images.cache import Cache
+from vllm_images.catalog.lock import LockedModel, ModelKey, Models
+from vllm_images.catalog.recipes import Recipe
+from vllm_images.errors import shown
+from vllm_images.models import config_file
+from vllm_images.models.config_file import NAME, Answer, no_answer
+from vllm_images.models.facts import ModelFacts, Served
+from vllm_images.models.hub import Hub
+from vllm_images.models.hub_settings import HubSettings
+from vllm_images.models.places import Place, draft_place, model_place
+from vllm_images.models.statement import with_statement
+from vllm_images.progress import Reporter
+
+
+class Library:
+    def __init__(self, root: Path, locked: Models, cache: Cache) -> None:
+        self.root = root
+        self.locked = locked
+        self.hub = Hub(HubSettings.from_environment(), cache)
+        self._answers: dict[Place, Answer] = {}
+
+    def served(self, recipes: Sequence[Recipe]) -> dict[str, Served]:
+        new = [place for place in self._all_places(recipes) if place not in self._answers]
+        near = {place: self._near(place) for place in new}
+        far = self.hub.answers({place.key for place, answer in near.items() if not answer})
+        self._answers |= {place: answer or far[place.key] for place, answer in near.items()}
+        return {recipe.name: self._served(recipe) for recipe in recipes if recipe.server}
+
+    def relock(
+        self, recipes: Sequence[Recipe], chosen: Sequence[Recipe], update: bool, reporter: Reporter
+    ) -> Models:
+        """Record the chosen recipes' configs, and forget those that no recipe uses."""
+        used = {place.key for place in self._all_places(recipes) if not place.unreadable}
+        models = {key: each for key, each in self.locked.items() if key in used}
+        wanted = [each for each in self._all_places(chosen) if update or not self._is_locked(each)]
+        for place, answer in self._afresh(wanted).items():
+            if answer.config is not None:
+                config, left_out = config_file.trimmed(answer.config)
+                models[place.key] = LockedModel.of(place.key, config, left_out)
+            elif place.key in models:
+                reporter.say(f"warning: {answer.cause}; its recorded config is kept")
+            elif not place.is_optional:
+                severity = "unchecked" if answer.lack == "no answer" else "warning"
+                reporter.say(f"{severity}: {answer.cause}; no config is recorded for it")
+        self.locked, self._answers = models, {}
+        return models
+
+    def _places(self, recipe: Recipe) -> list[Place]:
+        """Return the model's place, and then the draft's if it has one."""
+        server = recipe.server
+        found = [find(recipe, server, self.root) for find in (model_place, draft_place) if server]
+        return [place for place in found if place]
+
+    def _all_places(self, recipes: Sequence[Recipe]) -> list[Place]:
+        return list(dict.fromkeys(place for recipe in recipes for place in self._places(recipe)))
+
+    def _served(self, recipe: Recipe) -> Served:
+        model, *drafts = (
+            ModelFacts(place.name, answer.config, answer.left_out, False, answer.lack, answer.cause)
+            for place in self._places(recipe)
+            if (answer := self._answers[place]).config is not None or not place.is_optional
+        )
+        return Served(with_statement(model, recipe), *drafts)
+
+    def _near(self, place: Place) -> Answer | None:
+        """Return the answer that needs no request, if there is one."""
+        if place.unreadable:
+            return no_answer(place.unreadable)
+        if place.folder and (answer := config_file.read(place.folder)):
+            return answer
+        if entry := self.locked.get(place.key):
+            return Answer(entry.config, left_out=tuple(entry.left_out))
+        if self._is_locked(place):
+            return no_answer(f"the lock holds no draft for {place.key.name}")
+        return self._downloaded(place) or self._why_not_ask(place)
+
+    def _afresh(self, places: Collection[Place]) -> dict[Place, Answer]:
+        """Pass over the lock and both caches, which serve only where nothing is recorded."""
+        near = {
+            place: (place.folder and config_file.read(place.folder)) or self._why_not_ask(place)
+            for place in places
+        }
+        far = self.hub.ask({place.key for place, answer in near.items() if not answer})
+        answers = {place: answer or far[place.key] for place, answer in near.items()}
+        for place, answer in answers.items():
+            if answer.config is None and place.key not in self.locked:
+                answers[place] = self._downloaded(place) or answer
+        return answers
+
+    def _is_locked(self, place: Place) -> bool:
+        """A model that is locked without a bundled draft has none."""
+        parent = ModelKey(place.key.name, place.key.revision)
+        return place.key in self.locked or (place.is_optional and parent in self.locked)
+
+    def _downloaded(self, place: Place) -> Answer | None:
+        folder = self.hub.settings.snapshot(place.key) if place.is_on_hub else None
+        answer = config_file.read(folder) if folder else None
+        return answer if answer and answer.config is not None else None
+
+    def _why_not_ask(self, place: Place) -> Answer | None:
+        if place.unreadable:
+            return no_answer(place.unreadable)
+        if place.folder:
+            is_here = os.path.exists(place.folder)
+            state = f"has no {NAME}" if is_here else "is not on this machine"
+            return no_answer(f"{shown(place.folder)} {state}")
+        # The usual hub may lack the model, and this machine's token is not for the other one.
+        if place.endpoint and place.endpoint.rstrip("/") != self.hub.settings.endpoint:
+            cause = "comes from the recipe's HF_ENDPOINT; set the same one here to ask it"
+            return no_answer(f"{place.key.name} {cause}")
+        return None

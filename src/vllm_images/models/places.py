@@ -1,0 +1,82 @@
+"""Work out from a recipe where vLLM will look for each config.json."""
+
+import os
+import re
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from vllm_images.catalog.lock import ModelKey
+from vllm_images.catalog.process import Server
+from vllm_images.catalog.recipes import Recipe
+from vllm_images.runtime.serving.argv import SPECULATIVE
+
+_REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_NOT_CHECKPOINTS = ("ngram", "[ngram]", "ngram_gpu", "suffix", "extract_hidden_states")
+# With no `model`, vLLM looks for these in the target's subfolder of the method's name.
+_BUNDLED = ("eagle", "eagle3", "dflash", "dspark", "medusa", "mlp_speculator", "draft_model")
+
+
+class Place(NamedTuple):
+    name: str  # the model, for the user
+    key: ModelKey
+    folder: Path | None = None  # where it would be on this machine
+    is_on_hub: bool = False
+    unreadable: str = ""  # why its config cannot be had from anywhere
+    endpoint: str | None = None  # the hub that the recipe names
+    is_optional: bool = False  # vLLM looks here, but the recipe does not say that it exists
+
+
+def model_place(recipe: Recipe, server: Server, root: Path) -> Place:
+    source = _text(server.flags.get("hf-config-path")) or server.model
+    key = ModelKey(source, _text(server.flags.get("revision")))
+    return _place(server.model, key, recipe, server, root)
+
+
+def draft_place(recipe: Recipe, server: Server, root: Path) -> Place | None:
+    """Return None where the draft has no config.json of its own."""
+    settings = server.flags.get(SPECULATIVE)
+    if not isinstance(settings, dict) or settings.get("method") == "custom_class":
+        return None
+    if name := _text(settings.get("model")):
+        key = ModelKey(name, _text(settings.get("revision")))
+        return None if name in _NOT_CHECKPOINTS else _place(name, key, recipe, server, root)
+    named, method = _text(settings.get("subfolder")), settings.get("method")
+    if not named and method not in _BUNDLED:
+        return None
+    subfolder = str(PurePosixPath(named or str(method)))
+    key = ModelKey(server.model, _text(server.flags.get("revision")), subfolder)
+    place = _place(f"{server.model}/{subfolder}", key, recipe, server, root)
+    return place._replace(is_optional=not named)
+
+
+def _place(name: str, key: ModelKey, recipe: Recipe, server: Server, root: Path) -> Place:
+    source, env = key.name, recipe.values.env
+    if (form := server.flags.get("config-format", "auto")) not in ("auto", "hf"):
+        return Place(name, key, unreadable=f"{source} has its config in the {form} format")
+    if "://" in source:
+        return Place(name, key, unreadable=f"{source} is in a store that only vLLM reads")
+    if re.search(r"\.gguf$|^[\w./-]+:[\w-]+$", source) and not source.startswith("/"):
+        return Place(name, key, unreadable=f"{source} is a GGUF model, which has no config.json")
+    path = _on_host(source, recipe.values.run.mounts)
+    folder = root / path / (key.subfolder or "")
+    if not _REPOSITORY.fullmatch(source) or os.path.isfile(folder / "config.json"):
+        # Two recipes may mount different models at one path, so the host's path is the key.
+        return Place(name, key._replace(name=path), folder)
+    if env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"):
+        return Place(name, key, unreadable=f"{source} comes from ModelScope, which is not asked")
+    if env.get("VLLM_MODEL_REDIRECT_PATH"):
+        return Place(name, key, unreadable=f"VLLM_MODEL_REDIRECT_PATH may redirect {source}")
+    return Place(name, key, is_on_hub=True, endpoint=env.get("HF_ENDPOINT"))
+
+
+def _on_host(path: str, mounts: list[str]) -> str:
+    """Map a container's path through the deepest mount that holds it."""
+    inside = PurePosixPath(os.path.normpath(path))
+    pairs = (each.removesuffix(":ro").removesuffix(":rw").split(":") for each in mounts)
+    hosts = {PurePosixPath(pair[-1]): pair[0] for pair in pairs}
+    point = next((each for each in (inside, *inside.parents) if each in hosts), None)
+    return str(hosts[point] / inside.relative_to(point)) if point else path
+
+
+def _text(value: object) -> str | None:
+    return None if value is None or value == "" else str(value)
