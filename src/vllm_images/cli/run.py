@@ -62,7 +62,7 @@ def verify(
     model_cache: options.ModelCache = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Ask the built image itself: patches, plugins, and its own vLLM's parser."""
+    """Ask the built image itself: patches, plugins, its own vLLM's parser, and a dry start."""
     given = RunOptions(image=image, arguments=overrides, env=env, mounts=mounts)
     given |= {"network": network, "master": master, "model_cache": model_cache}
     found = options.project_of(context, registry).verify(
@@ -72,7 +72,11 @@ def verify(
         checks = [
             {k: v for k, v in each._asdict().items() if v is not None} for each in found.checks
         ]
-        print_json({"target": found.target, "image": found.image, "ok": found.ok, "checks": checks})
-    for each in [] if as_json else found.checks:
-        print(f"{'ok  ' if each.ok else 'FAIL'} {each.name}: {each.detail}")
+        summary = {"target": found.target, "image": found.image, "ok": found.ok, "checks": checks}
+        print_json(summary | {"not_tried": [each._asdict() for each in found.not_tried]})
+    else:
+        for each in found.checks:
+            print(f"{'ok  ' if each.ok else 'FAIL'} {each.name}: {each.detail}")
+        for name, reason in found.not_tried:
+            print(f"--   {name}: not tried: {reason}")
     raise typer.Exit(0 if found.ok else 1)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import io
+import tarfile
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal
 
@@ -40,12 +42,24 @@ def created(image: LocalImage, command: Sequence[str] = ("none",)) -> Iterator[s
             yield container
 
 
-def run(image: LocalImage, command: Sequence[str]) -> str:
-    """Run a command in a new container, and return all that it printed."""
+def run(image: LocalImage, command: Sequence[str], files: Mapping[str, bytes] | None = None) -> str:
+    """Run a command in a new container that holds these files, and return all that it printed."""
     with created(image, command) as container:
+        if files:
+            image.engine.api.put_archive(container, "/", _archive(files))
         image.engine.api.start(container)
         image.engine.api.wait(container)
         return logs(image.engine, container, "all")
+
+
+def _archive(files: Mapping[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for path, content in files.items():
+            entry = tarfile.TarInfo(path.lstrip("/"))
+            entry.size = len(content)
+            tar.addfile(entry, io.BytesIO(content))
+    return buffer.getvalue()
 
 
 def execute(engine: Engine, container: str, command: Sequence[str]) -> tuple[bool, str]:

@@ -11,6 +11,7 @@ from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure
 from vllm_images.progress import Reporter
 from vllm_images.runtime import IMAGE_DIR
+from vllm_images.runtime.serving.dry.request import REQUEST_FILE, TEST, Request
 from vllm_images.runtime.serving.probe import RESULT_MARK
 
 _LAST_LINES = 40
@@ -24,6 +25,28 @@ class Finding(NamedTuple):
     detail: str
     drafted: int | None = None
     accepted: int | None = None
+
+
+class Untried(NamedTuple):
+    name: str
+    reason: str
+
+
+def probe_dry_start(
+    image: LocalImage, request: Request, stages: list[str]
+) -> tuple[list[Finding], list[Untried]]:
+    """Return the stages that passed or failed, and those that were not tried."""
+    output = container.run(image, [_PROBE, TEST], {REQUEST_FILE: json.dumps(request).encode()})
+    _, mark, rest = output.rpartition(RESULT_MARK)
+    results = json.loads(rest.partition("\n")[0]) if mark else []
+    last_line = output.strip().rpartition("\n")[2][-160:].partition(RESULT_MARK)[0]
+    cause = f"the probe crashed or ran out of time: {last_line}".removesuffix(": ")
+    if [each["name"] for each in results] == [TEST]:  # a probe's answer to a test that it lacks
+        results, cause = [], "an earlier release built the image, with no dry start; build it again"
+    reached = [each["name"] for each in results]
+    untried = [Untried(each["name"], each["detail"]) for each in results if each["ok"] is None]
+    untried += [Untried(name, cause) for name in stages if name not in reached]
+    return [Finding(**each) for each in results if each["ok"] is not None], untried
 
 
 def probe_image(image: LocalImage, *tests: str) -> list[Finding]:

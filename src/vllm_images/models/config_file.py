@@ -12,7 +12,7 @@ from vllm_images.models.facts import Lack
 
 NAME = "config.json"
 MAX_BYTES = 16 << 20  # a quantised model may list each of its tensors
-_USELESS = ("id2label", "label2id", "_name_or_path")
+USELESS = ("id2label", "label2id", "_name_or_path")
 _MAX_VALUE_BYTES = 4096  # room for a list with an entry for each layer
 _MAX_KEYS = 256
 
@@ -62,10 +62,10 @@ def trimmed(config: dict[str, Any], prefix: str = "") -> tuple[dict[str, Any], l
     """Return the config without its big or useless values, and their dotted keys."""
     kept, left_out = {}, []
     for key, value in sorted(config.items()):
-        if key not in _USELESS and isinstance(value, dict) and len(value) <= _MAX_KEYS:
+        if key not in USELESS and isinstance(value, dict) and len(value) <= _MAX_KEYS:
             kept[key], inner = trimmed(value, f"{prefix}{key}.")
             left_out += inner
-        elif key in _USELESS or len(json.dumps(value)) > _MAX_VALUE_BYTES:
+        elif key in USELESS or len(json.dumps(value)) > _MAX_VALUE_BYTES:
             left_out.append(prefix + key)
         else:
             kept[key] = value

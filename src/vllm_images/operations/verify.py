@@ -5,13 +5,26 @@ import os
 import socket
 from typing import Unpack
 
-from vllm_images.containers.probe import Finding, probe_image, probe_server
+from vllm_images.catalog.accelerator import accelerator
+from vllm_images.containers.image import LocalImage
+from vllm_images.containers.probe import (
+    Finding,
+    Untried,
+    probe_dry_start,
+    probe_image,
+    probe_server,
+)
 from vllm_images.deploy.service import RunOptions, make_service
 from vllm_images.errors import BadInput
+from vllm_images.models.config_file import USELESS
+from vllm_images.models.facts import Served
+from vllm_images.models.places import draft_place
 from vllm_images.pipeline.hosting import require_host, start_command
 from vllm_images.pipeline.matching import image_to_run
 from vllm_images.plan.image_config import HEALTH_SECONDS
+from vllm_images.plan.model import Plan
 from vllm_images.runtime.patching.judge import patch_digest
+from vllm_images.runtime.serving.dry.request import Request, named_models, stages
 from vllm_images.sources.image import image_record
 from vllm_images.workspace import Workspace
 
@@ -21,6 +34,7 @@ class Verified:
     target: str
     image: str
     checks: list[Finding]
+    not_tried: list[Untried] = dataclasses.field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -35,7 +49,7 @@ def verify(
     timeout: int = HEALTH_SECONDS["start"],
     **options: Unpack[RunOptions],
 ) -> Verified:
-    """Test the image's patches, plugins and command. With `serve`, start it and generate."""
+    """Test the image's patches, plugins, command and dry start. With `serve`, start it."""
     plan, reporter = workspace.plan(target), workspace.reporter
     arguments = options.get("arguments") or []
     if serve and not plan.recipe.server:
@@ -64,7 +78,44 @@ def verify(
         checks = probe_server(engine, container, command, timeout, reporter)
     else:
         checks = probe_image(image)
+        tried, not_tried = _dry_start(workspace, plan, image, checks)
+        return Verified(plan.name, name, checks + tried, not_tried)
     return Verified(plan.name, name, checks)
+
+
+def _dry_start(
+    workspace: Workspace, plan: Plan, image: LocalImage, checks: list[Finding]
+) -> tuple[list[Finding], list[Untried]]:
+    if (server := plan.recipe.server) is None:
+        return [], []
+    names = stages(server.flags)
+    if not any(each.name == "command" and each.ok for each in checks):
+        return [], [Untried(name, "the command check did not pass") for name in names]
+    served = workspace.served([plan.recipe])[plan.name]
+    model, draft = served.model, served.draft
+    if model.lack or model.config is None:
+        reason = f"it needs the model's config.json ({model.cause})"
+        return [], [Untried(name, reason) for name in names]
+    draft_lack = f"it needs the draft's config.json ({draft.cause})" if draft and draft.lack else ""
+    request = Request(
+        accelerator=accelerator(plan.recipe, plan.base),
+        models=named_models(server.model, server.flags),
+        config=model.config,
+        draft=draft.config if draft else None,
+        draft_lack=draft_lack,
+        doubt=_doubt(served, draft_place(plan.recipe, server, workspace.files.root) is not None),
+    )
+    workspace.reporter.say("trying a dry start, with no accelerator and no weights")
+    return probe_dry_start(image, request, names)
+
+
+def _doubt(served: Served, may_have_draft: bool) -> str:
+    """Say why vLLM might refuse these configs and still take the real checkpoint."""
+    if may_have_draft and not served.draft:
+        return "it may need a draft in a subfolder of the model"
+    left_out = [*served.model.left_out, *(served.draft.left_out if served.draft else ())]
+    needed = ", ".join(key for key in left_out if key.rpartition(".")[2] not in USELESS)
+    return f"it may need {needed}, which the lock leaves out" if needed else ""
 
 
 def _free_port() -> str:

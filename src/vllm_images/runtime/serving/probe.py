@@ -1,7 +1,8 @@
-"""/opt/vllm-images/probe is the image's half of `verify`, and the only code that imports vLLM."""
+"""/opt/vllm-images/probe is the image's half of `verify`. Only it and `dry` import vLLM."""
 
 import contextlib
 import dataclasses
+import faulthandler
 import importlib
 import importlib.metadata
 import io
@@ -15,10 +16,12 @@ from .. import IMAGE_DIR
 from ..locating.filesystem import Disk
 from ..locating.survey import serving_python
 from .argv import SPECULATIVE
+from .dry.request import REQUEST_FILE, TEST
 from .environment import which
 from .launch import plugins, read_json
 
 RESULT_MARK = "vllm-images-probe: "
+_DRY_START_S = 600
 
 
 def main(arguments: list[str]) -> int:
@@ -27,6 +30,8 @@ def main(arguments: list[str]) -> int:
         python = serving_python(Disk(), os.environ)[1]
         os.execv(python, [python, "-B", sys.argv[0], *arguments])
     image = read_json("image.json")
+    if arguments == [TEST]:
+        return _dry_start(image)
     tests = {"patches": _patches, "plugins": _plugins, "command": _command}
     results = []
     for name in arguments or tests:
@@ -36,7 +41,25 @@ def main(arguments: list[str]) -> int:
             results.append(
                 {"name": name, "ok": False, "detail": f"{type(error).__name__}: {error}"}
             )
+    _report(results)
+    return 0
+
+
+def _report(results: list[dict[str, Any]]) -> None:
     print("\n" + RESULT_MARK + json.dumps(results), flush=True)
+
+
+def _dry_start(image: dict[str, Any]) -> int:
+    """Report after each stage, as native code may end the process where it finds no device."""
+    from .dry.start import dry_start
+
+    faulthandler.dump_traceback_later(_DRY_START_S, exit=True)
+    with open(REQUEST_FILE, encoding="utf-8") as file:
+        request = json.load(file)
+    results = []
+    for outcome in dry_start(image, request, serve_parser):
+        results.append(outcome._asdict())
+        _report(results)
     return 0
 
 

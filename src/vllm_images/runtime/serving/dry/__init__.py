@@ -1,0 +1,1 @@
+"""Start vLLM as far as it goes with no accelerator and no weights."""

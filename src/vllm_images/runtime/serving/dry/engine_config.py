@@ -1,0 +1,47 @@
+"""Build vLLM's engine config from the baked command, with folders that hold only a config.json."""
+
+import json
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from .request import Request
+
+
+def engine_config(parsed: Any, request: Request, folder: Path) -> Any:
+    """Where the draft's config is lacking, leave speculation out."""
+    name = getattr(parsed, "model_tag", None) or parsed.model
+    parsed.model = _checkpoint(folder / "model", name, request["config"])
+    parsed.tokenizer = parsed.hf_config_path = parsed.revision = None
+    # A reasoning parser is made from the tokenizer.
+    parsed.skip_tokenizer_init, parsed.reasoning_parser = True, ""
+    if hasattr(parsed, "reasoning_config"):
+        parsed.reasoning_config = None
+    if needs_remote_code(parsed, request):  # vLLM or Transformers may have classes of its own
+        parsed.trust_remote_code = False
+    settings = parsed.speculative_config
+    if request["draft_lack"]:
+        parsed.speculative_config = None
+    elif request["draft"] is not None and settings.get("model"):
+        settings["model"] = _checkpoint(folder / "draft", settings["model"], request["draft"])
+        settings.pop("revision", None)
+    elif request["draft"] is not None:
+        subfolder = settings.get("subfolder") or settings["method"]
+        _checkpoint(Path(parsed.model), subfolder, request["draft"])
+    arguments = import_module("vllm.engine.arg_utils").AsyncEngineArgs.from_cli_args(parsed)
+    usage = import_module("vllm.usage.usage_lib").UsageContext.OPENAI_API_SERVER
+    return arguments.create_engine_config(usage_context=usage)
+
+
+def needs_remote_code(parsed: Any, request: Request) -> bool:
+    configs = (request["config"], request["draft"] or {})
+    return bool(parsed.trust_remote_code) and any("auto_map" in each for each in configs)
+
+
+def _checkpoint(parent: Path, name: str, config: dict[str, Any]) -> str:
+    """The folder keeps the model's name, from which vLLM may infer the speculative method."""
+    folder = parent / os.path.normpath(f"/{name}").lstrip("/")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    return str(folder)

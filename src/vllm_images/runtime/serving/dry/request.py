@@ -1,0 +1,41 @@
+"""The host and the image agree on these names for a dry start."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+from ..argv import SPECULATIVE
+
+TEST = "dry-start"
+REQUEST_FILE = "/vllm-images-dry-start.json"
+CONFIG, MODEL, DRAFT, EAGLE3 = "config", "model", "draft", "eagle3"
+_WITHOUT_DRAFT = ("ngram", "[ngram]", "ngram_gpu", "suffix", "custom_class")
+WITH_HIDDEN_STATES = ("eagle3", "dflash", "dspark", "dfly", "extract_hidden_states")
+
+
+class Request(TypedDict):
+    accelerator: str | None
+    models: list[Any]  # what `named_models` gives for the recipe
+    config: dict[str, Any]
+    draft: dict[str, Any] | None
+    draft_lack: str  # why a draft's config is wanted but not here
+    doubt: str  # why a refusal of these configs would prove nothing
+
+
+def named_models(model: str, flags: Mapping[str, Any]) -> list[Any]:
+    """Return the settings that decide which configs are read."""
+    draft = speculation(flags)
+    own = [model, flags.get("revision"), flags.get("hf-config-path")]
+    return [*own, *(draft.get(key) for key in ("model", "revision", "subfolder"))]
+
+
+def speculation(flags: Mapping[str, Any]) -> dict[str, Any]:
+    settings = flags.get(SPECULATIVE)
+    return settings if isinstance(settings, dict) else {}
+
+
+def stages(flags: Mapping[str, Any]) -> list[str]:
+    """Return the stages that a command calls for, as far as its flags tell."""
+    settings = speculation(flags)
+    method = settings.get("method") or settings.get("model")
+    draft = [DRAFT] if settings and method not in _WITHOUT_DRAFT else []
+    return [CONFIG, MODEL, *draft, *([EAGLE3] if method in WITH_HIDDEN_STATES else [])]

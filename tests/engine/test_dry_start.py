@@ -1,0 +1,64 @@
+"""What `verify` says where a dry start cannot be made."""
+
+import json
+
+import pytest
+
+from tests.fixtures.bases import package
+
+STAGES = ["config", "model", "draft", "eagle3"]
+SERVE = {"model": "weights", "speculative": {"method": "eagle3", "model": "weights"}}
+PARSER_ONLY = {
+    "platforms/__init__.py": "class current_platform: device_type = 'cpu'\n",
+    "utils.py": "from argparse import ArgumentParser as FlexibleArgumentParser\n",
+    "config.py": "import dataclasses as d\nSpeculativeConfig = d.make_dataclass('S', %r)\n"
+    % ["method", "model"],
+    "entrypoints/cli/serve.py": """
+class ServeSubcommand:
+    def validate(self, parsed): pass
+    def subparser_init(self, parsers):
+        parser = parsers.add_parser("serve")
+        parser.add_argument("model")
+        parser.add_argument("--speculative-config")
+""",
+    # The real one is where native code first looks for a device.
+    "platforms/cpu.py": "import os\nprint('no driver', flush=True)\nos._exit(139)\n",
+}
+
+
+@pytest.fixture(scope="module")
+def parsing_base(standins):
+    site = standins.system.site
+    return standins.base(package(site) | {f"{site}/vllm/{k}": v for k, v in PARSER_ONLY.items()})
+
+
+def reason(found):
+    assert [each["name"] for each in found["not_tried"]] == STAGES
+    assert [each["name"] for each in found["checks"]] == ["patches", "plugins", "command"]
+    return found["not_tried"][0]["reason"]
+
+
+def test_a_vllm_with_no_parser_is_not_started(docker, project, small_base):
+    project.recipe(base=small_base, serve=SERVE)
+    project.build("--builder", "embedded")
+    assert "command check" in reason(project.json("verify", "t", code=1))
+    assert "--   eagle3: not tried: " in project.cli("verify", "t", code=1).stdout
+
+
+def test_no_config_and_a_crash_neither_pass_nor_fail(engine, project, parsing_base):
+    project.recipe(base=parsing_base, serve=SERVE | {"architecture": "Stated"})
+    image = project.build("--builder", "embedded", env=engine.no_hub)["tags"][0]
+    assert "model's config.json" in reason(project.json("verify", "t", env=engine.no_hub))
+    project.write("weights/config.json", json.dumps({"large": "x" * 300_000}))
+    found = project.json("verify", "t", env=engine.no_hub)
+    assert found["ok"] and reason(found).endswith("ran out of time: no driver")
+    project.recipe(base=parsing_base, serve=SERVE | {"model": "./weights"})
+    found = project.json("verify", "t", "--image", image, env=engine.no_hub)
+    assert "another model" in reason(found)
+
+
+def test_an_earlier_releases_image_is_not_started(docker, release, project, parsing_base):
+    project.recipe(base=parsing_base, serve=SERVE)
+    project.write("weights/config.json", "{}")
+    image = release.cli(project, "build", "t", "--builder", "embedded").stdout.split()[0]
+    assert "earlier release" in reason(project.json("verify", "t", "--image", image))
