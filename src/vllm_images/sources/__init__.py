@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from vllm_images.runtime.patching.model import Record
 from vllm_images.runtime.patching.tree import Tree, package_of
+from vllm_images.sources import browsing
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Source:
     doubt: str = ""  # why these may not be the files that serve
     is_only_copy: bool = False  # so a failure stands in spite of the doubt
     volume_over: Callable[[str], str | None] = lambda path: None
+
+    def python_files(self, package: str) -> list[str]:
+        """Return the paths of a package's modules. Those of a plugin are cheap to read in bulk."""
+        return list(browsing.python_files(self.tree, package))
 
     def with_companions(self, companions: Sequence[Source]) -> Source:
         if not companions:
@@ -43,6 +48,9 @@ class Combined:
 
     def version(self, distribution: str) -> str | None:
         return self._holder(distribution).version(distribution)
+
+    def names_in(self, folder: str) -> set[str] | None:
+        return browsing.names_in(self._holder(package_of(folder)), folder)
 
     def _holder(self, name: str) -> Tree:
         return next((tree for tree in self.trees if tree.has_package(name)), self.trees[-1])

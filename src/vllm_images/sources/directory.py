@@ -28,6 +28,11 @@ class Directory:
     def version(self, distribution: str) -> str | None:
         return self.versions.get(distribution)
 
+    def names_in(self, folder: str) -> set[str]:
+        package, _, rest = folder.partition("/")
+        root = self._root(package)
+        return set(Disk().listdir(str(root / rest)) if root else ())
+
     def _root(self, name: str) -> Path | None:
         places = (folder / name for folder in self.folders if self.only in (None, name))
         return next((place for place in places if place.is_dir()), None)

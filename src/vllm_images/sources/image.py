@@ -129,6 +129,7 @@ def open_files(
             site = vetted(stack, survey(stack, started, packages), settings, started, search)
         except LocateError as error:
             raise Failure(f"{label}: {error}") from None
+    stack.folders |= set(site.plugins)  # or each of a plugin's files could cost a pass of its own
     volumes = [stack.realpath(each).rstrip("/") for each in settings.get("Volumes") or ()]
     return ImageFiles(label, stack, Installed(stack, site), env, volumes, search)
 

@@ -2,8 +2,9 @@
 
 import functools
 import hashlib
+import itertools
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -20,6 +21,7 @@ from vllm_images.sources.pip_settings import PipSettings, pip_settings
 from vllm_images.sources.wheel import Listed
 
 _TIMEOUT_S = (10, 120)
+_WORTH_A_REQUEST = 128 << 10  # bytes between two members
 
 
 def list_wheels(project: str) -> list[Listed]:
@@ -61,6 +63,24 @@ def open_remote(url: str) -> zipfile.ZipFile | None:
                 return None
             raise
     return archive
+
+
+def in_runs(archive: zipfile.ZipFile, names: Collection[str]) -> Iterator[str]:
+    """Yield the members in an order in which one request brings all that lie close together."""
+    members = sorted(archive.filelist, key=lambda each: each.header_offset)
+    starts = [*(each.header_offset for each in members), archive.start_dir]
+    sizes = {start: end - start for start, end in itertools.pairwise(starts)}
+    wanted = [each for each in members if each.filename in names]
+    reaches = dict(sizes)
+    for later, earlier in itertools.pairwise(each.header_offset for each in reversed(wanted)):
+        if later - earlier - sizes[earlier] < _WORTH_A_REQUEST:
+            reaches[earlier] = later - earlier + reaches[later]
+    set_sizes = getattr(archive.fp, "set_position_to_size", lambda _: None)  # none if downloaded
+    set_sizes(reaches)
+    try:
+        yield from (each.filename for each in wanted)
+    finally:
+        set_sizes(sizes)
 
 
 def download(wheel: Listed, path: Path) -> None:

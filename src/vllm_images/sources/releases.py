@@ -94,10 +94,15 @@ class _RemoteWheel:
         from vllm_images.sources import index
 
         archive = self._open()
+        wanted = {name}
+        if name.endswith(".py") and not name.startswith("vllm/"):  # a plugin is read as a whole
+            package = name.partition("/")[0] + "/"
+            wanted |= {n for n in archive.namelist() if n.startswith(package) and n.endswith(".py")}
         with index.reaching(self.listed["url"]):
-            content = read_member(self.label, archive, name)
-        self.cache.put(f"{self.key} file {name}", content)
-        return content
+            for each in index.in_runs(archive, wanted):
+                self._members[each] = read_member(self.label, archive, each)
+                self.cache.put(f"{self.key} file {each}", self._members[each])
+        return self._members[name]
 
     def _open(self) -> zipfile.ZipFile:
         from vllm_images.sources import index

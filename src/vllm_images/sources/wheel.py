@@ -1,5 +1,6 @@
 """Read a wheel's files, from this disk or from the cache."""
 
+import functools
 import re
 import zipfile
 import zlib
@@ -42,6 +43,21 @@ class Wheel:
 
     def version(self, distribution: str) -> str | None:
         return self.infos[distribution][2] if distribution in self.infos else None
+
+    def names_in(self, folder: str) -> set[str]:
+        return self._folders.get(folder, set())
+
+    @functools.cached_property
+    def _folders(self) -> dict[str, set[str]]:
+        folders: dict[str, set[str]] = {}
+        for path in self.names:
+            while "/" in path:
+                path, _, name = path.rpartition("/")
+                is_known = path in folders
+                folders.setdefault(path, set()).add(name)
+                if is_known:
+                    break
+        return folders
 
     def plugins(self) -> list[str]:
         others = (info[0] for name, info in self.infos.items() if name != "vllm")

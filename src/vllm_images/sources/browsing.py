@@ -1,0 +1,30 @@
+"""List the folders of a tree, which the patch engine's own view of it has no need to do."""
+
+from collections.abc import Iterator
+
+from vllm_images.runtime.patching.installed import Installed
+from vllm_images.runtime.patching.tree import Overlay, Tree
+
+
+def names_in(tree: Tree, folder: str) -> set[str] | None:
+    """Return the names in a folder such as vllm/config, or None if the tree cannot list them."""
+    if isinstance(tree, Installed):
+        place = tree.place(folder)
+        return set(tree.filesystem.listdir(place) if place else ())
+    if not isinstance(tree, Overlay):
+        return tree.names_in(folder) if hasattr(tree, "names_in") else None
+    names, prefix = names_in(tree.base, folder), f"{folder}/"
+    if names is None:
+        return None
+    inside = {k.removeprefix(prefix): v for k, v in tree.changes.items() if k.startswith(prefix)}
+    added = {path.partition("/")[0] for path, content in inside.items() if content is not None}
+    return (names - inside.keys()) | added
+
+
+def python_files(tree: Tree, folder: str) -> Iterator[str]:
+    """Yield the path of each module that can be imported from a folder, or from one inside it."""
+    for name in sorted(names_in(tree, folder) or ()):
+        if name.endswith(".py"):
+            yield f"{folder}/{name}"
+        elif name.isidentifier() and name != "__pycache__":
+            yield from python_files(tree, f"{folder}/{name}")
