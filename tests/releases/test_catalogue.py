@@ -44,7 +44,8 @@ def test_every_recipe_passes_against_the_release_nearest_its_base(version):
         assert result["ok"]
         assert ("unchecked" in states(result)) == (result["target"] == "spark-yue2")
         found = [(each["severity"], each["subject"]) for each in result["problems"]]
-        assert found == ([("unchecked", "--quantization")] if companion else [])
+        unknown = ["--quantization", "serve.source"] if companion else []
+        assert found == [("unchecked", subject) for subject in unknown]
 
 
 def test_eagle3_inner_model_by_release():
@@ -63,9 +64,8 @@ def test_the_two_halves_of_the_minimax_m2_fix_land_apart():
         for each in ("0.19.0", "0.19.1", "0.20.2", "0.23.0")
         for word in ("--against", f"vllm=={each}")
     ]
-    found = [
-        states(each)[:2] for each in check("ascend", *releases, "--with", "vllm-ascend==0.18.0")
-    ]
+    results = check("ascend", *releases, "--with", "vllm-ascend==0.18.0", code=1)
+    found = [states(each)[:2] for each in results]
     assert found == [
         ["needed", "needed"],
         ["present", "needed"],

@@ -14,6 +14,7 @@ from vllm_images.runtime.patching.model import Record, Verdict
 from vllm_images.sources import base_index
 from vllm_images.sources.copies import Search
 from vllm_images.sources.image import ImageFiles, open_files
+from vllm_images.sources.inputs import recipe_inputs
 
 if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage
@@ -42,7 +43,9 @@ class Job:
         """Locate the plan's packages in a copy of its base, or in the image built on it."""
         plan, search, indexed = self.plan, search_for(self.plan), None
         if plan.pin and plan.pin.index and image is self.base.remote:
-            indexed = base_index.find(plan.pin.index, self.base.digest, search)
+            # An index that lacks a path still serves: that path alone is left unchecked.
+            needed = search._replace(paths=frozenset())
+            indexed = base_index.find(plan.pin.index, self.base.digest, needed)
             if indexed is None:
                 cause = f"the lock's index of {plan.base} does not cover this digest and recipe"
                 self.reporter.say(f"{cause}, so every layer is read; `vllm-images lock` mends it")
@@ -50,7 +53,8 @@ class Job:
 
 
 def search_for(plan: Plan) -> Search:
-    return Search(plan.packages, plan.env, plan.recipe.values.serve.source)
+    paths = frozenset(each.path for each in recipe_inputs(plan.recipe))
+    return Search(plan.packages, plan.env, plan.recipe.values.serve.source, paths)
 
 
 class Builder(Protocol):

@@ -3,9 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from vllm_images.cache import Cache
 from vllm_images.check.flags.checker import Checker
 from vllm_images.check.flags.rules import broken_rules, unexpanded
 from vllm_images.check.flags.surface import Surface
+from vllm_images.check.patches.plugins import plugin_problems
+from vllm_images.check.patches.reader import Reader
+from vllm_images.check.patches.stack import with_findings
+from vllm_images.check.paths import path_problems
 from vllm_images.check.problems import ERROR, UNCHECKED, Problem
 from vllm_images.check.python.outline import make_outline
 from vllm_images.check.python.outliner import Outliner
@@ -25,7 +30,7 @@ class Result:
     source: Source
     verdicts: list[Verdict]
     problems: list[Problem]
-    meets_volume: bool = False  # so no builder may go on, whatever its engine would make of it
+    is_final: bool = False  # a patch fails in a way that the build's own steps would not see
 
     @property
     def errors(self) -> list[Problem]:
@@ -37,6 +42,10 @@ class Result:
 
     def origin(self, problem: Problem) -> str:
         """Return the file and line that set what a problem is about."""
+        if problem.subject in self.source.plugins:
+            return str(self.plan.recipe.origin.find("base").where)
+        if problem.subject.startswith("serve."):
+            return str(self.plan.recipe.origin.find(*problem.subject.split(".")).where)
         name, *keys = problem.subject.removeprefix("--").split(".")
         path = ["serve", "speculative"] if name == SPECULATIVE else ["serve", "args", name]
         path = [*path, *keys] if problem.subject.startswith("--") else ["env", name]
@@ -51,13 +60,19 @@ class _BeforeInstall(Overlay):
 
 
 def judge_plan(
-    plan: Plan, source: Source, outliner: Outliner = make_outline, built: bool = False
+    plan: Plan,
+    source: Source,
+    outliner: Outliner = make_outline,
+    built: bool = False,
+    cache: Cache | None = None,
 ) -> Result:
     """Judge the plan. With `built`, the source is its own image, with every step done."""
     install = plan.recipe.values.install
     installs = install and install.packages and not built
     tree = _BeforeInstall(source.tree) if installs else source.tree
-    verdicts, patched = judge_stack(plan.patches, tree, source.record)
+    applied, patched = judge_stack(plan.patches, tree, source.record)
+    reader = Reader(outliner, cache)
+    verdicts = with_findings(plan, applied, tree, reader)
     if source.doubt:
         reason = f"only running the image can show which files serve, as {source.doubt}"
         verdicts = [
@@ -71,7 +86,16 @@ def judge_plan(
     )
     unseen = "another copy may serve" if source.doubt else unseen
     problems = list(_problems(plan, source, patched, outliner, unseen))
-    return Result(plan, source, verdicts, problems, any(volumes.values()))
+    if server := plan.recipe.server:
+        own_worker = "worker-cls" in server.flags
+        problems += plugin_problems(source.plugins, patched, reader, unseen, own_worker)
+    problems += path_problems(
+        plan, source, patched, unseen if plan.needs_docker and not built else ""
+    )
+    is_final = any(
+        new.failed and not old.failed for old, new in zip(applied, verdicts, strict=True)
+    )
+    return Result(plan, source, verdicts, problems, is_final or any(volumes.values()))
 
 
 def _volume_under(verdict: Verdict, source: Source) -> Verdict | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import io
+import json
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,11 @@ if TYPE_CHECKING:
     from vllm_images.containers.engine import Engine
 
 _INHERITED = ("Env", "User", "WorkingDir", "Entrypoint", "Cmd", "Labels", "Volumes")
+_LOCATE = """
+import glob, json, os, sys
+found = lambda pattern: any(map(os.path.exists, glob.glob(pattern)))
+print(json.dumps([[os.path.realpath(each), found(each)] for each in sys.argv[1:]]))
+"""
 
 
 class LocalImage:
@@ -73,6 +79,25 @@ class LocalImage:
                 done += len(chunk)
                 reporter.transfer("reading the local image", min(done, total), total)
                 yield chunk
+
+    def locate(self, patterns: Sequence[str]) -> list[tuple[str, bool]] | None:
+        """Return where each path or glob leads, and whether it exists, if the image can say."""
+        api, program = self.engine.api, ["python3", "-ISBc", _LOCATE, *patterns]
+        with self.engine.talking():
+            host = api.create_host_config(network_mode="none")
+            made = api.create_container(
+                self.id, entrypoint=program, host_config=host, platform=self.platform
+            )
+            with (
+                container.removed_after(self.engine, made["Id"]) as created,
+                suppress(docker.errors.APIError, ValueError),
+            ):
+                api.start(created)
+                api.wait(created)
+                return [
+                    (path, exists) for path, exists in json.loads(api.logs(created, stderr=False))
+                ]
+        return None
 
     def read_files(self, path: str) -> dict[str, bytes]:
         """Return a file, or the files in a folder, by name."""

@@ -1,6 +1,8 @@
 """Hold this machine to what a service needs, and write the command that starts it here."""
 
 import dataclasses
+import glob
+import json
 import os
 from collections.abc import Sequence
 
@@ -9,6 +11,10 @@ from vllm_images.containers.image import LocalImage
 from vllm_images.deploy import docker_run
 from vllm_images.deploy.service import Service
 from vllm_images.errors import BadInput, Failure
+from vllm_images.runtime.patching.record import DESCRIPTION_PATH, RECORD_PATH
+from vllm_images.runtime.serving.argv import UsageError
+from vllm_images.runtime.serving.overrides import Command
+from vllm_images.sources.inputs import CHAT_TEMPLATE, SCRIPTS, Input, inputs, is_mounted
 
 
 def require_host(service: Service, rank: int | None, engine: Engine) -> None:
@@ -37,8 +43,60 @@ def start_command(
     service: Service, image: LocalImage, rank: int, options: Sequence[str], publish: bool = True
 ) -> list[str]:
     """Return the command for the very image that was checked, which the engine must not pull."""
+    _require_inputs(service, image)
     engine = image.engine
     here = dataclasses.replace(
         service, image=image.name, never_pull=True, on_podman=engine.is_podman
     )
     return [*engine.client(), *docker_run.arguments(here, rank, options, publish)]
+
+
+def _require_inputs(service: Service, image: LocalImage) -> None:
+    """Fail if the command reads a path that is neither in the image nor under a mount."""
+    mounts = [service.env[service.cache.variable], *(each.path for each in service.mounts)]
+    wanted = [
+        each
+        for each in _inputs(service, image)
+        if not is_mounted(each.path, mounts)
+        # The launcher starts without a glob's scripts, and vLLM has templates by these bare names.
+        and not (each.subject == SCRIPTS and glob.has_magic(each.path))
+        and not (each.subject == CHAT_TEMPLATE and each.path.startswith("template_"))
+    ]
+    places = image.locate([each.path for each in wanted]) if wanted else None
+    missing = [
+        f"{each} ({each.subject})"
+        for each, (place, exists) in zip(wanted, places or [], strict=False)
+        if not exists and not is_mounted(place, mounts)
+    ]
+    if missing:
+        raise Failure(
+            f"{service.name} reads what is neither in its image nor mounted: {'; '.join(missing)}. "
+            "Add it to `run.mounts`, or pass --mount /HOST:/PATH"
+        )
+
+
+def _inputs(service: Service, image: LocalImage) -> list[Input]:
+    """Return what the image's own command reads, as --image may name another recipe's."""
+    baked, record = (
+        json.loads(image.read_files(path).get(os.path.basename(path), b"{}"))
+        for path in (DESCRIPTION_PATH, RECORD_PATH)
+    )
+    scripts = list(dict.fromkeys([*record.get("source", []), *baked.get("source", [])]))
+    words = service.arguments
+    while words[:1] in (["vllm"], ["serve"]):
+        words = words[1:]
+    if not baked.get("model") or "--print-command" in words or _may_be_program(words):
+        return inputs(None, {}, scripts)
+    try:
+        command = Command(baked["model"], baked["flags"], words)
+        if "config" in command.flags and "config" not in baked["flags"]:
+            command = Command("", {}, words)  # the file may replace any baked value
+    except UsageError:  # the launcher says so itself
+        return []
+    return inputs(command.model, command.flags, scripts)
+
+
+def _may_be_program(words: Sequence[str]) -> bool:
+    first = words[0] if words else "-"
+    is_named_so = "/" not in first or "bin/" in first or first.endswith((".sh", ".py"))
+    return is_named_so and not first.startswith("-")

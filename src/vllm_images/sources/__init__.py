@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from vllm_images.runtime.patching.model import Record
 from vllm_images.runtime.patching.tree import Tree, package_of
 from vllm_images.sources import browsing
+from vllm_images.sources.inputs import Place
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class Source:
     doubt: str = ""  # why these may not be the files that serve
     is_only_copy: bool = False  # so a failure stands in spite of the doubt
     volume_over: Callable[[str], str | None] = lambda path: None
+    place_of: Callable[[str], str | None] = lambda path: None  # a tree's file, in the image
+    locate: Callable[[str], Place | None] = lambda pattern: None  # any path or glob in the image
+    why_not_located: str = "this source is not an image"
 
     def python_files(self, package: str) -> list[str]:
         """Return the paths of a package's modules. Those of a plugin are cheap to read in bulk."""

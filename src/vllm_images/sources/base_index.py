@@ -9,13 +9,17 @@ from vllm_images.oci.image import canonical_json
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
 from vllm_images.runtime.locating.survey import Site
 from vllm_images.sources.copies import Search
+from vllm_images.sources.inputs import Place
 
 _FORMAT = 2  # the first named no digest, so nothing shows that it describes its base
 Index = dict[str, Any]  # JSON
 
 
-def entry(search: Search, site: Site, signposts: Mapping[str, Any]) -> Index:
-    asked = {"search": key(search), "packages": sorted(search.packages)}
+def entry(
+    search: Search, site: Site, signposts: Mapping[str, Any], places: Mapping[str, Place]
+) -> Index:
+    asked: Index = {"search": key(search), "packages": sorted(search.packages)}
+    asked |= {"places": {path: list(places[path]) for path in sorted(places)}} if places else {}
     return {**asked, "site": dataclasses.asdict(site), "signposts": signposts}
 
 
@@ -30,6 +34,7 @@ def find(index: Index | None, digest: str, search: Search) -> Index | None:
     if not isinstance(entries, list) or index != sealed(digest, entries):
         return None
     alike = (each for each in entries if each["search"] == key(search))
+    alike = (each for each in alike if search.paths <= each.get("places", {}).keys())
     return next((each for each in alike if search.packages <= set(each["packages"])), None)
 
 

@@ -25,6 +25,13 @@ class Search(NamedTuple):
     packages: set[str]
     env: Mapping[str, str]
     scripts: list[str]
+    paths: frozenset[str] = frozenset()  # that its serve command reads
+
+    def joined(self, other: "Search") -> "Search":
+        """Return a search for all that this one and another with the same key look for."""
+        return self._replace(
+            packages=self.packages | other.packages, paths=self.paths | other.paths
+        )
 
     @property
     def sets_a_path(self) -> bool:

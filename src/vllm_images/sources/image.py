@@ -29,6 +29,7 @@ from vllm_images.runtime.patching.record import (
 from vllm_images.runtime.patching.record import FORMAT as RECORD_FORMAT
 from vllm_images.sources import Source, base_index
 from vllm_images.sources.copies import Search, dropped, vetted
+from vllm_images.sources.inputs import Place, locate
 
 if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage
@@ -50,6 +51,8 @@ class ImageFiles:
     env: dict[str, str]
     volumes: list[str]
     search: Search
+    workdir: str
+    indexed: base_index.Index | None
 
     @functools.cached_property
     def _checked_record(self) -> tuple[Record | None, list[str]]:
@@ -72,7 +75,17 @@ class ImageFiles:
             doubt,
             site.is_only_copy,
             self.volume_over,
+            self.tree.place,
+            self.locate,
+            "the lock's index does not cover it; `vllm-images lock` mends that",
         )
+
+    def locate(self, pattern: str) -> Place | None:
+        """Look for a path. With an index only that answers, or any layer might have to be read."""
+        if self.indexed is None:
+            return locate(self.stack, self.workdir, pattern)
+        known = self.indexed.get("places", {}).get(pattern)
+        return Place(*known) if known else None
 
     def volume_over(self, path: str) -> str | None:
         """Return the VOLUME that a package's file lies in."""
@@ -90,6 +103,7 @@ class ImageFiles:
             self.search,
             site,
             self.stack.signposts([*places, *self.volumes, RECORD_PATH, DESCRIPTION_PATH]),
+            {path: locate(self.stack, self.workdir, path) for path in self.search.paths},
         )
 
 
@@ -114,7 +128,7 @@ def open_files(
     """Locate the packages in an image, unless an entry of the lock's index has done so."""
     listings, settings = layer_listings(image, cache, reporter), image.settings
     env = parse_env(settings) | dict(search.env)
-    stack = Stack(listings, search.packages)
+    stack, workdir = Stack(listings, search.packages), settings.get("WorkingDir") or "/"
     if indexed:
         site = Site(**indexed["site"])
         stack.use_signposts(indexed["signposts"])
@@ -123,7 +137,7 @@ def open_files(
     else:
         stack.load(range(len(listings)))
         home = home_of(stack, env, settings.get("User") or "")
-        started = env | {"HOME": home, "PWD": settings.get("WorkingDir") or "/"}
+        started = env | {"HOME": home, "PWD": workdir}
         packages = search.packages | packages_in(_parse_record(stack.read(RECORD_PATH), label))
         try:
             site = vetted(stack, survey(stack, started, packages), settings, started, search)
@@ -131,7 +145,7 @@ def open_files(
             raise Failure(f"{label}: {error}") from None
     stack.folders |= set(site.plugins)  # or each of a plugin's files could cost a pass of its own
     volumes = [stack.realpath(each).rstrip("/") for each in settings.get("Volumes") or ()]
-    return ImageFiles(label, stack, Installed(stack, site), env, volumes, search)
+    return ImageFiles(label, stack, Installed(stack, site), env, volumes, search, workdir, indexed)
 
 
 def top_files(

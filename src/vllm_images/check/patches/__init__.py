@@ -1,0 +1,1 @@
+"""Check that the imports and names in patches and plugins resolve. Nothing is run."""

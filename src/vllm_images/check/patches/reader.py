@@ -1,0 +1,49 @@
+"""Read each file once, by keeping the results in the cache under its content."""
+
+import functools
+import hashlib
+import marshal
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from posixpath import splitext
+from typing import Any, TypeVar, cast
+
+from vllm_images.cache import Cache
+from vllm_images.check.patches.flaws import BY_SUFFIX, Flaw
+from vllm_images.check.patches.references import Needs, read_needs
+from vllm_images.check.python.outline import make_outline
+from vllm_images.check.python.outliner import Outliner
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Reader:
+    outliner: Outliner = make_outline
+    cache: Cache | None = None
+
+    def needs(self, source: bytes) -> Needs:
+        return self._kept(read_needs, source)
+
+    def flaws(self, path: str, source: bytes) -> list[Flaw]:
+        find = BY_SUFFIX.get(splitext(path)[1])
+        return self._kept(find, source) if find else []
+
+    def _kept(self, read: Callable[[bytes], Value], source: bytes) -> Value:
+        key = f"{read.__name__} {_code()} {hashlib.sha256(source).hexdigest()}"
+        if self.cache and (content := self.cache.get(key)):
+            return cast(Value, marshal.loads(content))
+        value = read(source)
+        if self.cache:
+            self.cache.put(key, marshal.dumps(cast(Any, value)))
+        return value
+
+
+@functools.cache
+def _code() -> str:
+    """Return a hash of the code that the results depend on."""
+    here = Path(__file__).parent
+    files = (here / "flaws.py", here / "references.py", here.parent / "python/syntax.py")
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files)) + sys.version.encode()).hexdigest()

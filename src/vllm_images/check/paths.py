@@ -1,0 +1,50 @@
+"""Warn of each path that a recipe reads, and that neither its image nor its mounts provide."""
+
+import glob
+from collections.abc import Iterator
+
+from vllm_images.check.problems import UNCHECKED, WARNING, Problem
+from vllm_images.plan.model import Plan
+from vllm_images.runtime.patching.tree import Overlay
+from vllm_images.sources import Source
+from vllm_images.sources.inputs import CHAT_TEMPLATE, TEMPLATES, Input, is_mounted, recipe_inputs
+
+
+def path_problems(plan: Plan, source: Source, patched: Overlay, unseen: str) -> Iterator[Problem]:
+    mounts = _mounts(plan)
+    # What the build itself adds is as good as a mount.
+    mounts += [file.destination for file in plan.files.values() if file.destination]
+    mounts += [at for path, new in patched.changes.items() if new and (at := source.place_of(path))]
+    unknown: dict[str, list[str]] = {}
+    for each in recipe_inputs(plan.recipe):
+        if is_mounted(each.path, mounts) or _is_built_in(each, patched):
+            continue
+        place = source.locate(each.path)
+        if place is None:
+            unknown.setdefault(each.subject, []).append(str(each))
+        elif not place.exists and not is_mounted(place.path, mounts):
+            is_glob = glob.has_magic(str(each))
+            lack = (
+                f"nothing matches {each} in the image or"
+                if is_glob
+                else f"{each} is not in the image or"
+            )
+            message = f"{lack} under `run.mounts` ({unseen or 'it must be mounted at start'})"
+            yield Problem(UNCHECKED if unseen else WARNING, each.subject, message)
+    for subject, paths in unknown.items():
+        message = f"cannot look for {', '.join(paths)}, as {source.why_not_located}"
+        yield Problem(UNCHECKED, subject, message)
+
+
+def _mounts(plan: Plan) -> list[str]:
+    """Return the places in the container that `run` mounts, the model cache among them."""
+    uses_modelscope = plan.env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
+    cache = plan.env.get("HF_HOME", "/cache/huggingface")
+    cache = plan.env.get("MODELSCOPE_CACHE", "/cache/modelscope") if uses_modelscope else cache
+    texts = (each.removesuffix(":ro").removesuffix(":rw") for each in plan.recipe.values.run.mounts)
+    return [cache, *(each.rpartition(":")[2] for each in texts)]
+
+
+def _is_built_in(each: Input, tree: Overlay) -> bool:
+    is_name = each.subject == CHAT_TEMPLATE and "/" not in each.path
+    return is_name and tree.read(f"{TEMPLATES}/{each}") is not None

@@ -1,0 +1,96 @@
+"""The paths that a recipe reads must be in its image, or mounted."""
+
+import json
+
+import pytest
+
+from ci.layouts import Item
+from tests.fixtures.bases import package
+from tests.support.project import NO_ENGINE, write_files
+
+
+@pytest.fixture(scope="module")
+def base(standins):
+    files = {
+        "/work/examples/chat.jinja": "x",
+        "/opt/kit-8/env.sh": "true",
+        "/weights": Item(link="/data/weights"),
+    }
+    return standins.base(files, package(standins.system.site), WorkingDir="/work")
+
+
+def problems(project, *arguments, **options):
+    (result,) = project.json("check", *arguments, **options)["results"]
+    found = (each for each in result["problems"] if each["subject"] != "serve settings")
+    return [(each["severity"], each["subject"]) for each in found]
+
+
+def test_each_missing_input_is_a_warning_in_check_and_in_a_build(project, base):
+    args = {
+        "chat-template": "examples/other.jinja",
+        "tool-parser-plugin": "/opt/parser.py",
+        "lora-modules": ["a=/adapters/a", "b=org/b"],
+    }
+    draft = {"method": "eagle3", "model": "/models/draft"}
+    source = ["/opt/other-*/env.sh"]
+    project.recipe(
+        base=base,
+        serve={"model": "/models/m", "args": args, "speculative": draft, "source": source},
+        run={"mounts": ["/models/m:/elsewhere", "/model"]},
+    )
+    subjects = [*(f"--{name}" for name in args), "--speculative-config.model"]
+    subjects += ["serve.model", "serve.source"]
+    assert sorted(problems(project)) == [("warning", each) for each in sorted(subjects)]
+    said = project.cli("build", "t", "--output", "t.tar", env=NO_ENGINE).stderr
+    assert "warning: serve.model: /models/m is not in the image" in said
+
+
+@pytest.mark.parametrize(
+    "serve",
+    [
+        {"args": {"chat-template": "examples/chat.jinja"}, "source": ["/opt/kit-*/env.sh"]},
+        {"args": {"chat-template": "{{ messages }}", "tool-parser-plugin": "some.module"}},
+        {"model": "/data/m", "source": ["/dat?/*.sh"]},
+        {"model": "/weights/m"},
+        {"model": "/cache/huggingface/hub/m"},
+    ],
+)
+def test_what_the_image_or_a_mount_provides_passes(project, base, serve):
+    project.recipe(base=base, serve={"model": "org/m"} | serve, run={"mounts": ["/srv:/data:ro"]})
+    assert problems(project) == []
+
+
+def test_a_file_that_a_patch_adds_is_in_the_image(project, base, standins):
+    project.patch("p", {"t.jinja": "x"}, files=[{"file": "vllm/t.jinja", "from": "t.jinja"}])
+    args = {"chat-template": f"{standins.system.site}/vllm/t.jinja"}
+    project.recipe(base=base, patches="p", serve={"model": "m", "args": args})
+    assert problems(project) == []
+
+
+def test_it_is_unchecked_with_no_image_or_before_install(project, base):
+    project.recipe(base=base, serve={"model": "/models/m"})
+    write_files(project.root, package("checkout"))
+    assert problems(project, "--against", "./checkout") == [("unchecked", "serve.model")]
+    project.recipe(base=base, serve={"model": "/models/m"}, install=["x==1"])
+    assert problems(project) == [("unchecked", "serve.model")]
+
+
+def test_a_locks_index_answers_without_the_layers_that_hold_the_paths(project, standins, tmp_path):
+    extra = {"/opt/kit/env.sh": "true", "/opt/kit/other.sh": "true"}
+    base = standins.base(extra, package(standins.system.site))
+    serve = {"model": "/models/m", "source": ["/opt/kit/e*.sh"]}
+    project.recipe(base=base, serve=serve)
+    project.cli("lock")
+    layout = project.root / base.removeprefix("oci:")
+
+    def blob(entry):
+        return layout / "blobs" / entry["digest"].replace(":", "/")
+
+    (manifest,) = json.loads((layout / "index.json").read_text())["manifests"]
+    blob(json.loads(blob(manifest).read_text())["layers"][1]).unlink()
+    cold = {"VLLM_IMAGES_CACHE": str(tmp_path / "cold")}
+    assert problems(project, env=cold) == [("warning", "serve.model")]
+    project.recipe(base=base, serve=serve | {"model": "/opt/kit"})
+    assert problems(project, env=cold) == [("unchecked", "serve.model")]
+    project.cli("lock")
+    assert problems(project, env=cold) == []
