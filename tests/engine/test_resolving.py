@@ -19,6 +19,15 @@ def test_a_docker_build_refuses_an_edit_at_once_and_a_script_afterwards(
     assert docker.tags(project.name) == []
 
 
+def test_where_only_python_knows_the_serving_copy_that_copy_is_judged(docker, project, standins):
+    site = standins.system.site
+    hook = {f"{site}/hook.pth": "import sys; sys.path.insert(0, '/s' + 'rc')\n"}
+    base = standins.base(package(site, "NEW = 1\n"), package("/src"), hook)
+    project.edit("p", "B = 1", "from vllm.a import NEW", file="vllm/b.py")
+    project.recipe(base=base, patches="p")
+    assert "vllm/b.py:1: vllm.a has no NEW" in project.cli("build", "t", code=1).stderr
+
+
 def test_run_refuses_a_path_that_is_neither_in_the_image_nor_mounted(
     docker, project, standins, tmp_path
 ):

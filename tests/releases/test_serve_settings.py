@@ -41,7 +41,7 @@ def problems(project, args=None, speculative=None, folder=None, **recipe):
         ),
         ({"quantization": "ascend"}, "unchecked --quantization"),
         (
-            {"tool-call-parser": "mine", "tool-parser-plugin": "/p.py"},
+            {"tool-call-parser": "mine", "tool-parser-plugin": "my.parsers"},
             "unchecked --tool-call-parser",
         ),
         (

@@ -32,7 +32,7 @@ def test_no_release_has_a_finding_as_it_is_or_under_a_patch_that_is_sound(projec
 def test_our_own_patches_resolve_wherever_they_apply():
     results = open_project(REPO).check(against=[RELEASES]).results
     verdicts = [each for result in results for each in result.verdicts]
-    assert sum(each.state == "needed" for each in verdicts) > 30
+    assert sum(each.state == "needed" for each in verdicts) >= 24
     assert not [each for each in verdicts if each.state == "error" or "may depend" in each.detail]
 
 

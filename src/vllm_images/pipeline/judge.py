@@ -70,11 +70,11 @@ def _require_resolved(job: Job, base: ImageFiles, built: ImageFiles) -> None:
     if record is None:
         return
     inherited = base.record["patches"] if base.record else []
-    entries = [each for each in record["patches"] if each not in inherited]
+    patches = {each["name"]: each for each in job.plan.patches}
+    entries = [e for e in record["patches"] if e["name"] in patches and e not in inherited]
     # The record has the copies that the image's own Python chose, which settles any doubt.
     tree = Installed(built.stack, dataclasses.replace(site, roots=site.roots | record["roots"]))
     if errors := recorded_errors(entries, tree, Reader(cached_outliner(job.cache), job.cache)):
-        patches = {each["name"]: each for each in job.plan.patches}
         raise Failure(f"{refusal(errors)}\n{report([patches[e.name] for e in errors], errors)}")
 
 
