@@ -5,7 +5,7 @@ import pytest
 from ci import wheels
 from tests.support.project import write_files
 from vllm_images.check.python.outline import make_outline
-from vllm_images.check.result import judge_plan
+from vllm_images.check.result import Aids, judge_plan
 from vllm_images.sources.directory import open_directory
 
 outliner = functools.cache(make_outline)
@@ -16,7 +16,7 @@ def problems(project, args=None, speculative=None, folder=None, **recipe):
         serve={"model": "m", "args": args or {}, "speculative": speculative or {}}, **recipe
     )
     source = open_directory("source", folder or wheels.source("vllm", "0.30.0"))
-    return [" ".join(each) for each in judge_plan(project.plan(), source, outliner).problems]
+    return [" ".join(each) for each in judge_plan(project.plan(), source, Aids(outliner)).problems]
 
 
 @pytest.mark.parametrize(

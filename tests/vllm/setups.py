@@ -21,16 +21,21 @@ from vllm_images.runtime.serving.argv import serve_argv
 from vllm_images.runtime.serving.probe import serve_parser
 
 output, count, seed = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+kinds = sys.argv[4:]
 logging.disable(logging.CRITICAL)
 root = serve_parser()
 
-from vllm.config import SpeculativeConfig  # noqa: E402 (only once a platform is chosen)
+import transformers  # noqa: E402 (only once a platform is chosen)
+import vllm.config.vllm  # noqa: E402
+from transformers.models.auto import modeling_auto  # noqa: E402
+from vllm.config import SpeculativeConfig  # noqa: E402
 from vllm.engine.arg_utils import AsyncEngineArgs  # noqa: E402
 from vllm.model_executor.models import registry  # noqa: E402
 from vllm.platforms.cpu import CpuPlatform  # noqa: E402
 from vllm.usage.usage_lib import UsageContext  # noqa: E402
 
 CpuPlatform.check_and_update_config = classmethod(lambda *_: None)  # it wants a CPU build
+vllm.config.vllm.HAS_TRITON = True  # as on any accelerator
 registry._run_in_subprocess = lambda function: function()
 chance = random.Random(seed)
 COMMON = {
@@ -56,7 +61,13 @@ COMMON = {
     "runner": ["generate", "pooling"],
     "block-size": [16, 32, 128],
     "limit-mm-per-prompt": [{"image": 2}, {"image": -1}, "image=2"],
-    "hf-overrides": [{"max_position_embeddings": 65536}, {"num_attention_heads": 6}],
+    "hf-overrides": [
+        {"max_position_embeddings": 65536},
+        {"num_attention_heads": 6},
+        {"text_config": {"max_position_embeddings": 65536}},
+        {"rope_scaling": {"rope_type": "linear", "factor": 32.0}},
+        {"rope_parameters": {"rope_type": "linear", "factor": 32.0}},
+    ],
     "compilation-config": [
         {"cudagraph_mode": "FULL_DECODE_ONLY"},
         {"mode": 3},
@@ -90,7 +101,7 @@ def rare_flags():
             if isinstance(action, argparse.BooleanOptionalAction):
                 found[name] = [True, True, False]
             elif action.nargs is None:
-                choices = [each for each in action.choices or () if each is not None]
+                choices = [each for each in action.choices or () if each not in (None, "None")]
                 found[name] = choices or values_for(fields[action.dest])
     # These choose how files are read or fetched, and so would ask for more than a config.json.
     left_out = ("config-format", "model-impl", "tokenizer-mode", "load-format")
@@ -101,6 +112,22 @@ RARE = rare_flags()
 KEYS = {each.name: values_for(each.type) for each in dataclasses.fields(SpeculativeConfig)}
 METHODS = [each for each in KEYS.pop("method") if not each.endswith("_mtp")]
 KEYS = {name: values for name, values in KEYS.items() if values and name != "quantization"}
+
+
+def other_models():
+    """Return what Transformers saves by default for each of vLLM's architectures that it has."""
+    found = {}
+    for table in (names for key, names in vars(modeling_auto).items() if key.endswith("_NAMES")):
+        for model_type, name in table.items():
+            if isinstance(name, str) and name in registry.ModelRegistry.get_supported_archs():
+                with contextlib.suppress(Exception):
+                    saved = transformers.AutoConfig.for_model(model_type).to_json_string()
+                    found[name] = json.loads(saved) | {"architectures": [name]}
+    return dict(sorted(found.items()))
+
+
+OTHERS = other_models()
+TARGETS = configs.TARGETS | {"any": OTHERS}
 
 
 def speculation(kind):
@@ -120,13 +147,13 @@ def speculation(kind):
 
 
 def set_up():
-    kind = chance.choice(["dense", *configs.TARGETS])
+    kind = chance.choice(kinds or ["dense", *TARGETS])
     flags = {name: chance.choice(COMMON[name]) for name in chance.sample(list(COMMON), 2)}
     for name in chance.sample(list(RARE), chance.choice([0, 1, 2])):
         flags[name] = chance.choice(RARE[name])
     if chance.random() < 0.5:
         flags["speculative-config"] = speculation(kind)
-    return {"kind": kind, "model": chance.choice(list(configs.TARGETS[kind])), "flags": flags}
+    return {"kind": kind, "model": chance.choice(list(TARGETS[kind])), "flags": flags}
 
 
 def refusal(model, flags):
@@ -159,13 +186,14 @@ def refusal(model, flags):
     return None
 
 
-for name, config in configs.ALL.items():
+for name, config in (configs.ALL | OTHERS).items():
     Path(name).mkdir(exist_ok=True)
     Path(name, "config.json").write_text(json.dumps(config))
 variables = dict(os.environ)
 with output.open("w") as file:
     for _ in range(count):
         made = set_up()
-        print(json.dumps(made | {"refusal": refusal(made["model"], made["flags"])}), file=file)
+        made["refusal"] = refusal(made["model"], made["flags"])
+        print(json.dumps(made), file=file)
         os.environ.clear()  # vLLM sets some for itself
         os.environ.update(variables)

@@ -2,12 +2,21 @@
 
 from typing import Final, Literal, NamedTuple
 
+Severity = Literal["error", "warning", "unchecked"]
 ERROR: Final = "error"
 WARNING: Final = "warning"
 UNCHECKED: Final = "unchecked"
+SETTINGS = "serve settings"  # the subject of a problem with all of them
+NO_CLASS = "this vLLM has no class for the architecture "
 
 
 class Problem(NamedTuple):
-    severity: Literal["error", "warning", "unchecked"]
+    severity: Severity
     subject: str  # --flag, --flag.key, or a variable
     message: str
+
+
+def softened(problem: Problem, severity: Severity, note: str) -> Problem:
+    """Return an error as something less, with the reason. Any other problem stays as it is."""
+    is_error = problem.severity == ERROR
+    return Problem(severity, problem.subject, f"{problem.message}, {note}") if is_error else problem

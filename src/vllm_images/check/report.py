@@ -42,7 +42,7 @@ def grid(results: Sequence[Result]) -> list[list[str]]:
     cells: dict[tuple[str, str], dict[str, str]] = {}
     for result in results:
         column = "its base" if own_bases else _short(result.source.label)
-        rows = {"": "ok" if result.ok else "FAILS"}
+        rows = {"": result.summary}
         rows |= {verdict.name: verdict.state for verdict in result.verdicts}
         for severity in (UNCHECKED, WARNING, ERROR):
             rows |= {

@@ -6,8 +6,9 @@ from pathlib import Path
 from vllm_images.builders.protocol import BuilderName, Job
 from vllm_images.errors import BadInput
 from vllm_images.oci.reference import Reference
+from vllm_images.pipeline.aids import gather_aids
 from vllm_images.pipeline.choose import Choice, choose_builder, may_use_docker
-from vllm_images.pipeline.judge import judge_base, judge_result
+from vllm_images.pipeline.judge import Judge
 from vllm_images.pipeline.publish import Destination, move_tag
 from vllm_images.pipeline.resolve import resolve_base
 from vllm_images.runtime.patching.model import RecordedPatch
@@ -62,8 +63,9 @@ def build(
     chosen = choose_builder(job, destination, builder, with_docker, network, builds)
 
     if builds:
-        image, record = chosen.build(judge_base(job, chosen, skip_serve_check))
-        judge_result(job, chosen, image, skip_serve_check)
+        judge = Judge(job, chosen, gather_aids(workspace, [plan]), skip_serve_check)
+        image, record = chosen.build(judge.base())
+        judge.result(image)
         delivered = destination.deliver(image, upload=push and digest is None)
         digest = digest or delivered
     assert digest

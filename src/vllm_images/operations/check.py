@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from vllm_images.check.python.outliner import cached_outliner
 from vllm_images.check.report import Report
 from vllm_images.check.result import Result, judge_plan
 from vllm_images.errors import BadInput
 from vllm_images.oci.streams import in_parallel
+from vllm_images.pipeline.aids import gather_aids
 from vllm_images.pipeline.sources import Opener, Sources
 from vllm_images.workspace import Workspace
 
@@ -18,7 +18,6 @@ def check(
 ) -> Report:
     """Judge the named targets, or all, against each source, or else against their own bases."""
     plans, sources = workspace.plans(targets), Sources(workspace)
-    outliner = cached_outliner(workspace.cache)
     columns = [opener for typed in against for opener in sources.openers(typed)]
     beside = []
     for typed in companions:
@@ -27,8 +26,10 @@ def check(
             raise BadInput(f"--with takes one release, and {typed} matches several")
         beside += [opener(plan) for plan in plans[:1]]
 
+    aids = gather_aids(workspace, plans)
+
     def column(opener: Opener) -> list[Result]:
-        return [judge_plan(plan, opener(plan).with_companions(beside), outliner) for plan in plans]
+        return [judge_plan(plan, opener(plan).with_companions(beside), aids) for plan in plans]
 
     found = in_parallel(column, columns or [sources.base], _PARALLEL_SOURCES)
     for first, *_ in filter(None, found):

@@ -99,7 +99,7 @@ def _index(workspace: Workspace, users: Sequence[Plan], image: Image) -> base_in
     searches: dict[str, Search] = {}
     for search in map(search_for, users):
         alike = searches.get(base_index.key(search), search)
-        searches[base_index.key(search)] = alike._replace(packages=alike.packages | search.packages)
+        searches[base_index.key(search)] = alike.joined(search)
     plan, entries = users[0], []
     for _, search in sorted(searches.items()):
         entry = base_index.find(plan.pin.index if plan.pin else None, image.digest, search)

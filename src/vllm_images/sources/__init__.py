@@ -25,6 +25,7 @@ class Source:
     place_of: Callable[[str], str | None] = lambda path: None  # a tree's file, in the image
     locate: Callable[[str], Place | None] = lambda pattern: None  # any path or glob in the image
     why_not_located: str = "this source is not an image"
+    env: dict[str, str] = field(default_factory=dict)  # of an image
 
     def python_files(self, package: str) -> list[str]:
         """Return the paths of a package's modules. Those of a plugin are cheap to read in bulk."""

@@ -78,6 +78,7 @@ class ImageFiles:
             self.tree.place,
             self.locate,
             "the lock's index does not cover it; `vllm-images lock` mends that",
+            self.env,
         )
 
     def locate(self, pattern: str) -> Place | None:

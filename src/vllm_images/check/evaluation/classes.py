@@ -94,7 +94,7 @@ class Class:
             value, is_text = self.own(name), str in self.mro or "enum.StrEnum" in self.foreign
             if value == Unknown("enum.auto()"):
                 value = name.lower() if is_text else number
-            kind = TextMember if is_text and isinstance(value, str) else Instance
+            kind: type[Instance] = TextMember if is_text and isinstance(value, str) else Instance
             if "enum.IntEnum" in self.foreign and isinstance(value, int):
                 kind = IntMember
             self.members[name] = kind(self, {"name": name, "value": value})

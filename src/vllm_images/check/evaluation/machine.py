@@ -114,6 +114,7 @@ class Machine:
                 if not error.place:
                     error.place = f"{frame.module.path}:{node.lineno}"
                     error.clues = list(reversed(self.clues))
+                    error.callers = [each.name for each in self.stack]
                 raise
 
     def call(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -80,7 +81,7 @@ def initialise(
 ) -> object:
     cls, fields = instance.cls, declared(instance.cls)
     options = next(each.dataclass for each in cls.lineage if each.dataclass is not None)
-    validators = _validators(cls) if options.get("validates") else []
+    validators = list(_validators(cls)) if options.get("validates") else []
     if any(not names and mode != "after" for _, names, mode in validators):
         keywords = {
             name: UNKNOWN for name, each in fields.items() if each.is_taken
@@ -140,20 +141,14 @@ def _validated(
     return run(onward(value) if mode == "after" else value)
 
 
-def _validators(cls: Class) -> list[tuple[Function, list[object], object]]:
-    """Return each validator with its fields, which are none for a whole model's, and its mode."""
-    found = []
+def _validators(cls: Class) -> Iterator[tuple[Function, list[object], object]]:
+    """Yield each validator with its fields, which are none for a whole model's, and its mode."""
     for owner in reversed(cls.lineage):
         for name, (node, *_) in owner.statements.items():
-            for decorator in getattr(node, "decorator_list", []):
-                if isinstance(decorator, ast.Call) and dotted(decorator.func).endswith(
-                    "_validator"
-                ):
-                    names = [getattr(each, "value", UNKNOWN) for each in decorator.args]
-                    modes = [each.value for each in decorator.keywords if each.arg == "mode"]
+            for call in getattr(node, "decorator_list", []):
+                if isinstance(call, ast.Call) and dotted(call.func).endswith("_validator"):
+                    modes = [each.value for each in call.keywords if each.arg == "mode"]
                     mode = getattr(modes[0], "value", UNKNOWN) if modes else "after"
-                    function = cls.find(name)
-                    found.append(
-                        (function if isinstance(function, Function) else None, names, mode)
-                    )
-    return found
+                    # A plugin may have replaced it, and one that is not followed refuses nothing.
+                    if isinstance(function := cls.find(name), Function):
+                        yield function, [getattr(each, "value", "") for each in call.args], mode

@@ -116,12 +116,11 @@ def _jump(machine: Machine, node: ast.Return | ast.Break | ast.Continue, frame: 
 def _raise(machine: Machine, node: ast.Raise, frame: Frame) -> None:
     if node.exc is None:
         raise frame.handling or Raised(Error((UNKNOWN,), ""))
-    clues = list(machine.clues)
     error = machine.value(node.exc, frame)
     error = machine.call(error, []) if isinstance(error, Class | type) else error
     if not isinstance(error, Error):
         error = Error((UNKNOWN,), dotted(getattr(node.exc, "func", node.exc)))
-    raise Raised(error, f"{frame.module.path}:{node.lineno}", reversed(clues))
+    raise Raised(error)
 
 
 def _assert(machine: Machine, node: ast.Assert, frame: Frame) -> None:

@@ -139,10 +139,11 @@ class Error:
 class Raised(Exception):
     """The source raises an error on this way through it."""
 
-    def __init__(self, error: Error, place: str = "", clues: Iterable[str] = ()) -> None:
+    def __init__(self, error: Error) -> None:
         self.error = error
-        self.place = place
-        self.clues = list(clues)  # the attributes that were read last, the latest first
+        self.place = ""  # the file and line
+        self.clues: list[str] = []  # the attributes that were read last, the latest first
+        self.callers: list[str] = []
 
 
 class GaveUp(Exception):

@@ -27,6 +27,7 @@ def broken_rules(flags: Mapping[str, Any], run: Run) -> Iterator[Problem]:
         product = " x ".join(f"{name} {size}" for name, size in sizes.items())
         message = f"{product} needs {needed} accelerators, and `run` gives {available}"
         yield Problem(ERROR, f"--{next(iter(sizes))}", message)
+    yield from _graphs(flags)
     if flags.get("enable-auto-tool-choice") is True and "tool-call-parser" not in flags:
         yield Problem(ERROR, "--enable-auto-tool-choice", "needs --tool-call-parser")
 
@@ -36,6 +37,24 @@ def unexpanded(env: Mapping[str, str]) -> Iterator[Problem]:
         if re.search(rf"\$\{{?{name}\b", value):
             advice = "write the whole value, or extend it in a serve.source script"
             yield Problem(WARNING, name, f"${name} is not expanded; {advice}")
+
+
+def _graphs(flags: Mapping[str, Any]) -> Iterator[Problem]:
+    """A decoding step has a token for each sequence, and one more for each token of its draft."""
+    tokens = flags.get(SPECULATIVE, {}).get("num_speculative_tokens")
+    sequences, compilation = flags.get("max-num-seqs"), flags.get("compilation-config")
+    if type(tokens) is not int or type(sequences) is not int or flags.get("enforce-eager"):
+        return
+    for key in ("max_cudagraph_capture_size", "cudagraph_capture_sizes"):
+        given = {f"--{key.replace('_', '-')}": flags.get(key.replace("_", "-"))}
+        if isinstance(compilation, dict):
+            given[f"--compilation-config.{key}"] = compilation.get(key)
+        for subject, value in given.items():
+            sizes = value if isinstance(value, list) else [value]
+            largest = max((each for each in sizes if type(each) is int), default=0)
+            if 0 < largest < (needed := sequences * (tokens + 1)):
+                cause = f"{sequences} sequences with {tokens} draft tokens need a size of {needed}"
+                yield Problem(WARNING, subject, f"{cause}; a step above {largest} has no graph")
 
 
 def _speculation(config: Mapping[str, Any]) -> Iterator[Problem]:

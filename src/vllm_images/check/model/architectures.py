@@ -68,6 +68,10 @@ def _inner(owner: Class, value: ast.expr) -> object:
     return Instance(made) if isinstance(made, Class) else UNKNOWN
 
 
+def takes_lora(cls: Class) -> bool | None:
+    return supports(cls.machine, "lora", instance_of(cls))
+
+
 def takes_eagle3(world: World, cls: Class, uses_v2: bool | None) -> bool | None:
     """Tell whether the model runner can collect hidden states from this class."""
     machine, model = world.machine, instance_of(cls)

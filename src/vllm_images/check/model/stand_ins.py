@@ -5,11 +5,11 @@ This file is never imported. It is evaluated beside vLLM's source, and in the sa
 
 from typing import Any
 
-# The world gives these.
-UNKNOWN: Any
-config_json: Any
-find: Any
-note_unregistered: Any
+# The world puts its own values in the place of these.
+UNKNOWN: Any = None
+config_json: Any = None
+find: Any = None
+note_unregistered: Any = None
 
 _OTHER_NAMES = {
     "n_head": "num_attention_heads",
@@ -90,12 +90,15 @@ class Loaded(PreTrainedConfig):
 def get_config(
     model: Any, *_: Any, hf_overrides_kw: Any = None, hf_overrides_fn: Any = None, **__: Any
 ) -> Any:
-    config = Loaded(config_json(model))
+    if (keys := config_json(model)) is None:
+        return UNKNOWN
+    config = Loaded(keys)
     config.update(hf_overrides_kw or {})
     if hf_overrides_fn:
         config = hf_overrides_fn(config)
-    for each in (config, config.get_text_config()):
-        each.name_rope_alike()
+    config.name_rope_alike()
+    if "text_config" in config.__dict__:
+        config.text_config.name_rope_alike()
     return config
 
 

@@ -25,7 +25,7 @@ from vllm_images.check.evaluation.values import (
     Native,
     Partial,
 )
-from vllm_images.check.python.statements import Statements
+from vllm_images.check.python.outliner import Outliner
 from vllm_images.check.python.symbols import Symbols
 
 REGISTRY = "vllm.model_executor.models.registry"
@@ -74,7 +74,8 @@ class World:
         self.machine = Machine(self)
         self.configs: Mapping[str, object] = {}  # by the model's name
         self.unregistered: list[object] = []  # architectures that vLLM asked Transformers for
-        self._environ: Names = {**self.env, **({} if self.env_is_whole else {MANY: MANY})}
+        self._environ: Names = {} if self.env_is_whole else {MANY: MANY}
+        self._environ.update(self.env.items())
 
     def begin(self, configs: Mapping[str, object]) -> Machine:
         """Return the machine with all that it has read, but nothing that a set-up changed."""
@@ -90,8 +91,8 @@ class World:
             path, source = self.symbols.source(module)
         else:
             return None
-        outline = self.symbols.outliner(source) if source is not None else None
-        return (path, _text(source, _Held(outline["statements"]))) if outline else None
+        text = None if source is None else _text(self.symbols.outliner, source)
+        return (path, text) if text else None
 
     def given(self, module: str, name: str) -> object:
         if name in self._givens.get(module, ()):
@@ -127,8 +128,9 @@ class World:
 
     @functools.cached_property
     def _anywhere(self) -> dict[str, object]:
-        """Return what stands in for vLLM's helpers, which move from module to module."""
+        """Return what stands in for the names that move from module to module."""
         return {
+            **({"HAS_TRITON": True} if self.accelerator in ("cuda", "rocm") else {}),
             "get_field": Native(_field_of),
             "is_init_field": Native(_is_init_field),
             "supports_kw": Native(_takes_keyword),
@@ -150,7 +152,7 @@ class World:
             return machine.call(describe, [cls]) if isinstance(cls, Class) else UNKNOWN
 
     def _config_json(self, name: object) -> object:
-        found = self.configs.get(name, UNKNOWN) if isinstance(name, str) else UNKNOWN
+        found = self.configs.get(name) if isinstance(name, str) else None
         return self.machine.call(self.machine.library["copy.deepcopy"], [found])
 
     def _find(self, module: object, name: object) -> object:
@@ -158,22 +160,10 @@ class World:
         return self.machine.find(str(module), str(name)) if is_named else UNKNOWN
 
 
-class _Held:
-    """This carries a source's index past a cache whose key is the source alone."""
-
-    def __init__(self, statements: Statements) -> None:
-        self.statements = statements
-
-    def __hash__(self) -> int:
-        return 0
-
-    def __eq__(self, other: object) -> bool:
-        return True
-
-
-@functools.lru_cache(maxsize=1024)
-def _text(source: bytes, held: _Held) -> Text:
-    return Text(source, held.statements)
+@functools.lru_cache(maxsize=256)
+def _text(outliner: Outliner, source: bytes) -> Text | None:
+    outline = outliner(source)
+    return Text(source, outline["statements"]) if outline else None
 
 
 def _declared(cls: object, name: object) -> records.Declared | None:

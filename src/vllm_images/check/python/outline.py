@@ -46,7 +46,7 @@ def make_outline(source: bytes) -> Outline | None:
     except (SyntaxError, ValueError, RecursionError):
         return None
     outline = empty_outline()
-    outline["statements"] = index_statements(module, b"global " in source)
+    outline["statements"] = index_statements(module, source)
     if b"register_" in source and b"ParserManager" in source:
         outline["registered"] = _registered(module)
     for node in _top_level(module.body):

@@ -1,6 +1,7 @@
 """Index a module's top-level statements, so that each can later be parsed on its own."""
 
 import ast
+import re
 from collections.abc import Iterator
 from typing import TypedDict
 
@@ -17,8 +18,9 @@ class Statements(TypedDict):
     rebound: list[str]  # by a function's `global`
 
 
-def index_statements(module: ast.Module, has_globals: bool) -> Statements:
-    found = Statements(spans=[], bindings={}, rebound=[])
+def index_statements(module: ast.Module, source: bytes) -> Statements:
+    declared = b",".join(re.findall(rb"^[ \t]+global +([\w, ]+)", source, re.MULTILINE))
+    found = Statements(spans=[], bindings={}, rebound=re.findall(r"\w+", declared.decode()))
     for node in module.body:
         first, last = _first_line(node), node.end_lineno or node.lineno
         if found["spans"] and found["spans"][-1][1] == first:  # after a semicolon
@@ -26,8 +28,6 @@ def index_statements(module: ast.Module, has_globals: bool) -> Statements:
         for name in dict.fromkeys(touched(node)):
             found["bindings"].setdefault(name, []).append(len(found["spans"]))
         found["spans"].append((first, last, list(_bodies(node))))
-    declared = (each for each in ast.walk(module) if isinstance(each, ast.Global))
-    found["rebound"] = [name for each in declared for name in each.names] if has_globals else []
     return found
 
 

@@ -1,0 +1,104 @@
+"""Find what would fail only once the model loads: a class that is missing, or lacks an ability."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+
+from vllm_images.check.evaluation.classes import Class
+from vllm_images.check.evaluation.values import UNKNOWN
+from vllm_images.check.model import architectures
+from vllm_images.check.model.set_up import SetUp
+from vllm_images.check.model.wording import MODEL
+from vllm_images.check.model.world import World
+from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
+from vllm_images.runtime.serving.argv import SPECULATIVE
+
+LACKS = "Model does not support"  # as vLLM puts it
+_METHOD = f"--{SPECULATIVE}.method"
+_READ_HIDDEN_STATES = ("eagle3", "dflash", "dspark", "extract_hidden_states")
+Ask = Callable[[Class], bool | None]
+
+
+def lacking_abilities(world: World, set_up: SetUp, config: object) -> Iterator[Problem]:
+    """Yield a problem for each ability that the settings need and the model's class may lack."""
+    machine, flags = world.machine, set_up.flags
+    needs = list(_needs(world, set_up, config))
+    if not needs or not set_up.architectures:
+        return
+    machine.reset()  # or a start that met an unknown may have made the registry unknown too
+    known = architectures.registered(machine) or {}
+    name = next((each for each in set_up.architectures if each in known), None)
+    is_own = flags.get("model-impl", "auto") in ("auto", "vllm")
+    is_own &= "model-class-overrides" not in flags
+    cls = architectures.model_class(machine, name) if name and is_own else None
+    for subject, ability, ask in needs:
+        answer = ask(cls) if cls else None
+        if cls and answer is False:
+            where = f"{cls.name} in {cls.frame.module.path}"
+            yield Problem(ERROR, subject, f"{LACKS} {ability}: {where} lacks it")
+        elif answer is None:
+            model = name or set_up.architectures[0]
+            yield Problem(UNCHECKED, subject, f"cannot tell whether {model} supports {ability}")
+
+
+def _needs(world: World, set_up: SetUp, config: object) -> Iterator[tuple[str, str, Ask]]:
+    machine, flags = world.machine, set_up.flags
+    if _reads_hidden_states(world, set_up, config):
+        uses_v2 = machine.attribute(config, "use_v2_model_runner")
+        if uses_v2 is UNKNOWN:
+            uses_v2 = machine.find("vllm.envs", "VLLM_USE_V2_MODEL_RUNNER")
+        runner = uses_v2 if isinstance(uses_v2, bool) else None
+        yield _METHOD, "EAGLE3 interface", lambda c: architectures.takes_eagle3(world, c, runner)
+    if flags.get("pipeline-parallel-size", 1) != 1:
+        subject = "--pipeline-parallel-size"
+        yield subject, "pipeline parallelism", lambda c: architectures.supports(machine, "pp", c)
+    if flags.get("enable-lora") is True:
+        yield "--enable-lora", "LoRA", architectures.takes_lora
+
+
+def _reads_hidden_states(world: World, set_up: SetUp, config: object) -> bool:
+    speculation = world.machine.attribute(config, "speculative_config")
+    if isinstance(said := world.machine.attribute(speculation, "uses_aux_hidden_states"), bool):
+        return said
+    method = world.machine.attribute(speculation, "method")
+    draft = set_up.served.draft and set_up.served.draft.config
+    options = (draft or {}).get("eagle_config")
+    if isinstance(options, dict) and options.get("use_aux_hidden_state") is False:
+        return False
+    typed = set_up.speculation.get("method")
+    return (method if isinstance(method, str) else typed) in _READ_HIDDEN_STATES
+
+
+def missing_layers(set_up: SetUp) -> Iterator[Problem]:
+    """Warn of `mtp` on a model whose config.json speaks of no layers for it."""
+    facts, speculation = set_up.served.model, set_up.speculation
+    is_own = speculation.get("method") == "mtp" and not speculation.keys() & {"model", "subfolder"}
+    if is_own and facts.config and not facts.is_stated and not _has_mtp(set_up.config):
+        cause = f"the config.json of {facts.name} names no MTP layers, so there may be none to load"
+        yield Problem(WARNING, _METHOD, cause)
+
+
+def _has_mtp(config: Mapping[str, object]) -> bool:
+    return any(
+        (re.search("mtp|nextn", key) and value) or (isinstance(value, dict) and _has_mtp(value))
+        for key, value in config.items()
+    )
+
+
+def unregistered(world: World, set_up: SetUp) -> Iterator[tuple[str, str]]:
+    """Yield the subject and the name of each architecture that vLLM has no class for."""
+    world.machine.reset()
+    known = architectures.registered(world.machine)
+    if known is None or set_up.flags.get("model-impl", "auto") not in ("auto", "vllm"):
+        return
+    own = set_up.architectures
+    if own and not any(_is_served(each, known) for each in own):
+        yield MODEL, own[0]
+    for name in dict.fromkeys(each for each in world.unregistered if isinstance(each, str)):
+        if name not in own and not _is_served(name, known):
+            yield f"--{SPECULATIVE}.model", name
+
+
+def _is_served(name: str, known: Mapping[object, object]) -> bool:
+    """vLLM adapts a model for generation to embed or classify, going by its name's ending."""
+    stem = re.sub(r"(For(Sequence|Token)Classification|(Embedding|Reward)?Model)$", "", name)
+    return name in known or (stem != name and f"{stem}ForCausalLM" in known)

@@ -1,0 +1,74 @@
+"""A set-up is all that decides whether vLLM starts, apart from vLLM itself."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from vllm_images.check.evaluation.values import UNKNOWN
+from vllm_images.models.facts import ModelFacts, Served
+from vllm_images.runtime.serving.argv import SPECULATIVE
+
+_ROPE = (
+    "rope_scaling",
+    "rope_parameters",
+    "text_config.rope_scaling",
+    "text_config.rope_parameters",
+)
+
+
+@dataclass(frozen=True)
+class SetUp:
+    model: str
+    flags: Mapping[str, Any]  # JSON values
+    served: Served
+    accelerator: str | None = None
+    env: tuple[tuple[str, str], ...] = ()
+    env_is_whole: bool = True  # nothing sets more variables at the start
+    doubted: tuple[str, ...] = ()  # the subjects of flags and keys whose values count as unknown
+
+    @property
+    def speculation(self) -> Mapping[str, Any]:
+        found = self.flags.get(SPECULATIVE)
+        return found if isinstance(found, dict) else {}
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        """Return the top of the model's config.json, with the recipe's overrides."""
+        overrides = self.flags.get("hf-overrides")
+        return (self.served.model.config or {}) | (overrides if isinstance(overrides, dict) else {})
+
+    @property
+    def architectures(self) -> list[str]:
+        named = self.config.get("architectures")
+        return [str(each) for each in named] if isinstance(named, list) else []
+
+    def configs(self) -> dict[str, object]:
+        """Return each config.json by the name under which vLLM asks for it, or None."""
+        # An override under one name for the scaling may or may not replace that under the other.
+        is_scaled = "rope_" in str(self.flags.get("hf-overrides"))
+        model, draft = _usable(self.served.model, _ROPE if is_scaled else ()), self.served.draft
+        found = dict.fromkeys([self.model, str(self.flags.get("hf-config-path", ""))], model)
+        if draft:
+            bundled = f"{self.model}/{self.speculation.get('subfolder')}"
+            name, config = str(self.speculation.get("model") or bundled), _usable(draft)
+            found[name] = config if found.get(name, config) == config else None
+        return found
+
+
+def _usable(facts: ModelFacts, unknown: Iterable[str] = ()) -> object:
+    # vLLM converts a checkpoint of the Speculators library in ways of its own.
+    if facts.config is None or "speculators_config" in facts.config:
+        return None
+    return _with_unknowns(copy.deepcopy(facts.config), [*facts.left_out, *unknown])
+
+
+def _with_unknowns(config: dict[str, Any], dotted_keys: Iterable[str]) -> dict[str, Any]:
+    for dotted in dotted_keys:
+        *outer, last = dotted.split(".")
+        holder: object = config
+        for key in outer:
+            holder = holder.get(key) if isinstance(holder, dict) else None
+        if isinstance(holder, dict):
+            holder[last] = UNKNOWN
+    return config

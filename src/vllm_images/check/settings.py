@@ -1,0 +1,52 @@
+"""Judge a server's flags, variables and model against one vLLM."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from vllm_images.check.flags.checker import Checker
+from vllm_images.check.flags.surface import Surface
+from vllm_images.check.model.checker import ModelChecker
+from vllm_images.check.model.extensions import Extensions
+from vllm_images.check.model.set_up import SetUp
+from vllm_images.check.problems import ERROR, SETTINGS, UNCHECKED, Problem, softened
+from vllm_images.check.python.symbols import Symbols
+
+
+class SettingsChecker:
+    """One checker serves any number of set-ups, and reads the source once for all of them."""
+
+    def __init__(
+        self, symbols: Symbols, extensions: Extensions | None = None, unseen: str = ""
+    ) -> None:
+        extensions = extensions or Extensions()
+        self.surface = Surface(symbols)
+        self.model = ModelChecker(self.surface, extensions)
+        self.flags = Checker(
+            self.surface,
+            extensions.packages,
+            extensions.own_source,
+            unseen,
+            self.model.forbids_other_keys,
+        )
+
+    def problems(self, set_up: SetUp, variables: Sequence[str] = ()) -> list[Problem]:
+        if not self.surface.readable:
+            has_vllm = self.surface.symbols.tree.has_package("vllm")
+            cause = "its layout is not known" if has_vllm else "it does not hold vllm"
+            return [Problem(UNCHECKED, SETTINGS, f"cannot be read from this source: {cause}")]
+        problems = [*self.flags.flags(set_up.flags), *self.flags.variables(variables)]
+        if "config" in set_up.flags:
+            cause = "vLLM's own checks cannot be followed, as the file of --config may set anything"
+            return [*problems, Problem(UNCHECKED, SETTINGS, cause)]
+        said = [*set_up.doubted, *(each.subject for each in problems if each.severity == ERROR)]
+        doubted = (*said, *(each.subject for each in problems if each.severity == UNCHECKED))
+        flags = {self._in_full(name): value for name, value in set_up.flags.items()}
+        for found in self.model.problems(dataclasses.replace(set_up, flags=flags, doubted=doubted)):
+            if not any(f"{subject}.".startswith(f"{found.subject}.") for subject in said):
+                unseen = self.flags.unseen
+                problems.append(softened(found, UNCHECKED, f"but {unseen}") if unseen else found)
+        return problems
+
+    def _in_full(self, name: str) -> str:
+        longer = [each for each in self.surface.options if each.startswith(name)]
+        return longer[0] if len(longer) == 1 else name

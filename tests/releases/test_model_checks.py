@@ -1,0 +1,254 @@
+"""What `check` knows of a model, of vLLM's own rules and of its classes, on real releases."""
+
+import json
+
+import pytest
+
+from ci import wheels
+from tests.support.project import REPO, write_files
+from tests.vllm import configs
+from vllm_images import open_project
+
+ROCM = {"resource": "amd.com/gpu"}
+CUDA = {"gpus": True}
+NGRAM = {"method": "ngram", "num_speculative_tokens": 3}
+
+
+def checked(project, version="0.35.0", against=None, companions=()):
+    source = str(against or wheels.source("vllm", version))
+    (result,) = open_project(project.root).check(against=[source], companions=companions).results
+    return result
+
+
+def found(project, args=None, speculative=None, model="llama", version="0.35.0", **recipe):
+    """Return the problems of a recipe whose model, and any draft, are folders with a config."""
+
+    def folder(name):
+        config = name if isinstance(name, dict) else configs.ALL[name]
+        place = project.root.parent / f"model-{len(json.dumps(config))}"
+        return str(write_files(place, {"config.json": json.dumps(config)}))
+
+    if speculative and "model" in speculative:
+        speculative = speculative | {"model": folder(speculative["model"])}
+    serve = {"model": folder(model), "args": args or {}, "speculative": speculative or {}}
+    run = {"mounts": [str(project.root.parent)]} | recipe.pop("run", CUDA)
+    project.recipe(serve=serve, run=run, **recipe)
+    return [" ".join(each) for each in checked(project, version).problems]
+
+
+def eagle3(**more):
+    return {"method": "eagle3", "model": "head3", "num_speculative_tokens": 3, **more}
+
+
+@pytest.mark.parametrize("version", ["0.18.0", "0.35.0"])
+@pytest.mark.parametrize(
+    ("model", "args", "speculative", "expected"),
+    [
+        ("nine-heads", {"tensor-parallel-size": 2}, None, "--tensor-parallel-size Total number"),
+        (
+            "gpt2",
+            {"max-model-len": "2k"},
+            None,
+            "--max-model-len User-specified max_model_len (2000)",
+        ),
+        ("llama", {}, {"method": "ngram"}, "--speculative-config.method num_speculative_tokens"),
+        (
+            "llama",
+            {"tensor-parallel-size": 8},
+            eagle3(draft_tensor_parallel_size=4),
+            "--speculative-config.draft_tensor_parallel_size speculative_draft_tensor",
+        ),
+        ("llama", {"gpu-memory-utilization": 85}, None, "--gpu-memory-utilization gpu_memory"),
+        (
+            "llama",
+            {"max-num-seqs": 64, "max-num-batched-tokens": 32},
+            None,
+            "--max-num-batched-tokens max_num_batched_tokens (32) must be greater",
+        ),
+        ("llama", {"limit-mm-per-prompt": "image=2"}, None, "--limit-mm-per-prompt takes JSON"),
+        ("llama", {"enable-expert-parallel": True}, None, "--enable-expert-parallel Number of"),
+        ("llama-fp8", {"quantization": "awq"}, None, "--quantization Quantization method"),
+    ],
+)
+def test_vllm_refuses_in_its_own_words(project, version, model, args, speculative, expected):
+    (problem,) = found(project, args, speculative, model, version)
+    assert problem.startswith(f"error {expected}")
+
+
+@pytest.mark.parametrize("version", ["0.18.0", "0.35.0"])
+@pytest.mark.parametrize(
+    ("model", "args", "speculative"),
+    [
+        ("llama", {"tensor-parallel-size": 8, "enable-lora": True}, eagle3()),
+        ("llama", {"optimization-level": 3}, NGRAM),
+        ("linear-rope", {"max-model-len": 8192}, None),
+        (
+            "nine-heads",
+            {"tensor-parallel-size": 2, "hf-overrides": {"num_attention_heads": 6}},
+            None,
+        ),
+        (
+            "deepseek",
+            {"enable-expert-parallel": True},
+            {"method": "mtp", "num_speculative_tokens": 1},
+        ),
+    ],
+)
+def test_a_sound_set_up_has_no_problem(project, version, model, args, speculative):
+    assert found(project, args, speculative, model, version) == []
+    assert checked(project, version).summary == "ok"
+
+
+def test_a_rule_comes_from_the_release_at_hand(project):
+    mtp = {"method": "mtp", "num_speculative_tokens": 1}
+    setup = project, {"pipeline-parallel-size": 2}, mtp, "deepseek"
+    (problem,) = found(*setup, "0.24.0")
+    assert problem.startswith("error") and "Pipeline parallelism is not supported" in problem
+    assert found(*setup, "0.30.0") == []
+
+
+def test_a_patch_that_lifts_a_rule_is_followed_and_an_old_answer_is_not_kept(project):
+    args = {"tensor-parallel-size": 2}
+    assert found(project, args, model="nine-heads")
+    guard = "if total_num_attention_heads % tensor_parallel_size != 0:"
+    project.edit("lift", guard, "if not total_num_attention_heads:", file="vllm/config/model.py")
+    assert found(project, args, model="nine-heads", patches="lift") == []
+
+
+def test_variables_are_converted_as_vllm_does_and_count_in_its_rules(project):
+    (problem,) = found(project, env={"VLLM_USE_DEEP_GEMM": "false"})
+    assert problem.startswith("error VLLM_USE_DEEP_GEMM") and "int()" in problem
+    args = {"max-model-len": 10**6}
+    assert found(project, args, env={"VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1"}) == []
+
+
+def test_the_flags_that_run_adds_for_several_nodes_count(project):
+    args = {"distributed-executor-backend": "ray", "tensor-parallel-size": 2}
+    (problem,) = found(project, args, run=CUDA | {"nodes": 2})
+    assert problem.startswith("error") and "nnodes > 1" in problem
+    assert found(project, args) == []
+
+
+def test_what_is_only_probable_or_poor_is_a_warning(project):
+    (problem,) = found(project, {"max-cudagraph-capture-size": 6, "max-num-seqs": 6}, NGRAM)
+    assert problem.startswith("warning --max-cudagraph-capture-size") and "24" in problem
+    (problem,) = found(project, speculative={"method": "mtp", "num_speculative_tokens": 1})
+    assert problem.startswith("warning") and "no MTP layers" in problem
+
+
+def test_a_rule_of_one_accelerator_is_an_error_only_if_the_recipe_names_it(project):
+    args = {"kda-prefill-backend": "fused"}
+    assert found(project, args, run=ROCM) == []
+    assert found(project, args, run=CUDA)[0].startswith("error --kda-prefill-backend")
+    assert found(project, args, run={})[0].startswith("warning --kda-prefill-backend")
+
+
+def test_a_class_that_lacks_an_ability_is_named(project):
+    (problem,) = found(project, speculative=eagle3(), model="gpt2", version="0.18.0")
+    assert problem.startswith("error --speculative-config")
+    bloom = configs.ALL["llama"] | {"architectures": ["BloomForCausalLM"], "model_type": "bloom"}
+    (problem,) = found(project, {"enable-lora": True}, model=bloom, version="0.18.0")
+    assert "error --enable-lora Model does not support LoRA: BloomForCausalLM in vllm/" in problem
+
+
+def test_a_missing_architecture_names_the_first_release_that_has_it(project):
+    m3 = configs.ALL["llama"] | {"architectures": ["MiniMaxM3SparseForConditionalGeneration"]}
+    (problem,) = found(project, model=m3, version="0.18.0")
+    assert problem.startswith("warning serve.model") and "first has one in 0.24.0" in problem
+    (problem,) = found(project, {"model-impl": "vllm"}, model=m3, version="0.18.0")
+    assert problem.startswith("error serve.model")
+    draft = configs.ALL["llama"] | {"architectures": ["MiniMaxM2ForCausalLM"]}
+    (problem,) = found(project, speculative=eagle3(model=draft), version="0.18.0")
+    assert problem.startswith("error --speculative-config.model") and "Eagle3MiniMaxM2" in problem
+
+
+def test_what_vllm_would_not_refuse_is_not_refused(project):
+    (problem,) = found(project, {"omni": True, "stage-configs-path": "x"})
+    assert problem.startswith("unchecked serve settings")
+    project.recipe(serve={"model": "m", "args": {"compilation-config": {"nope": 1}}})
+    severities = {
+        version: [
+            each.severity
+            for each in checked(project, against=f"vllm=={version}").problems
+            if each.subject.endswith("nope")
+        ]
+        for version in ("0.12.0", "0.13.0")
+    }
+    assert severities == {"0.12.0": ["warning"], "0.13.0": ["error"]}
+
+
+def test_rules_that_need_no_model_hold_when_it_cannot_be_read(project):
+    draft = eagle3(model="org/draft", draft_tensor_parallel_size=4)
+    project.recipe(
+        serve={"model": "org/m", "args": {"tensor-parallel-size": 8}, "speculative": draft}
+    )
+    assert [each.severity for each in checked(project).problems] == ["unchecked"] * 2 + ["error"]
+
+
+def without_patches(project, target, **more):
+    project.write("recipes/t.yaml", f"extends: builtin:{target}\npatches: !replace []\n")
+    result = checked(project, **more)
+    project.write("recipes/t.yaml", f"extends: builtin:{target}\n")
+    return result, checked(project, **more)
+
+
+def eagle3_problems(result):
+    return [
+        each for each in result.problems if "eagle3" in each.message.lower().replace("-eagle3", "")
+    ]
+
+
+def test_mi355x_fails_on_day_zero_without_its_patch(project, tmp_path):
+    source = wheels.source("vllm", "0.24.0")
+    for path in source.glob("vllm/**/*.py"):
+        (place := tmp_path / "site" / path.relative_to(source)).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        place.symlink_to(path)
+    (tmp_path / "site" / wheels.M3_MODEL).unlink()
+    day_zero = wheels.without_m3_fix((source / wheels.M3_MODEL).read_text())
+    site = write_files(tmp_path / "site", {wheels.M3_MODEL: day_zero})
+    unpatched, patched = without_patches(project, "mi355x", against=site)
+    (error,) = unpatched.errors
+    assert "Model does not support EAGLE3 interface" in error.message
+    assert wheels.M3_MODEL in error.message
+    assert patched.ok and eagle3_problems(patched) == []
+
+
+def test_spark_fails_without_its_patch_and_where_the_patch_does_not_reach(project):
+    unpatched, patched = without_patches(project, "spark", version="0.30.0")
+    assert [each.subject for each in unpatched.errors] == ["--speculative-config.method"]
+    assert patched.ok and eagle3_problems(patched) == []
+    project.write("recipes/t.yaml", "extends: builtin:spark\nenv: {VLLM_USE_V2_MODEL_RUNNER: 0}\n")
+    assert eagle3_problems(checked(project, "0.30.0"))[0].severity == "error"
+
+
+def test_ascend_is_not_ok_without_its_patch(project):
+    unpatched, patched = without_patches(project, "ascend", version="0.18.0")
+    assert "eagle3 is only supported for" in unpatched.errors[0].message and patched.ok
+    plugin = [str(wheels.source("vllm-ascend", "0.18.0"))]
+    unpatched, patched = without_patches(project, "ascend", version="0.18.0", companions=plugin)
+    (problem,) = eagle3_problems(unpatched)
+    assert problem.severity == "warning" and "vllm_ascend changes that code" in problem.message
+    assert patched.ok and eagle3_problems(patched) == []
+
+
+def test_the_table_says_ok_only_of_what_was_checked(project):
+    found(project)
+    project.recipe("unread")
+    project.write("recipes/yue2.yaml", "extends: builtin:spark-yue2\n")
+    against = ["--against", wheels.source("vllm", "0.35.0")]
+    rows = [line.split() for line in project.cli("check", *against).stdout.splitlines()]
+    assert all(row in rows for row in (["t", "ok"], ["unread", "unchecked"], ["yue2", "unchecked"]))
+    assert all(each["ok"] for each in project.json("check", *against)["results"])
+
+
+@pytest.mark.parametrize("target", ["cpu", "mi355x-stable", "spark-stable"])
+def test_a_built_in_recipe_is_followed_to_its_end_on_the_newest_release(target):
+    (result,) = (
+        open_project(REPO).check(target, against=[str(wheels.source("vllm", "0.35.0"))]).results
+    )
+    assert {each.subject for each in result.problems} <= {
+        "serve.model",
+        "--speculative-config.model",
+    }
