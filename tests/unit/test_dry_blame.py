@@ -24,6 +24,7 @@ def error_of(folder, source, path=MODEL):
         "text = '9 heads do not divide. On CUDA, try 1.'\nraise ValueError(text)",
         "if 1:\n    raise ValueError('gpu_memory_utilization is over 1')",
         "EagleModelMixin",
+        "from json import renamed",
         "raise ModuleNotFoundError('gone', name='vllm.gone')",
     ],
 )

@@ -65,7 +65,9 @@ def serve():
 def test_the_cpu_recipe_verifies_and_speculates(project, base, serve):
     project.recipe(extends="builtin:cpu", base=base, serve=None)
     project.build("--builder", "docker")
-    assert project.json("verify", "t")["ok"]
+    found = project.json("verify", "t", env={"HF_HOME": str(wheels.CACHE / "huggingface")})
+    assert [each["name"] for each in found["checks"][3:]] == ["config", "model"], found
+    assert "135M parameters" in found["checks"][-1]["detail"]
     checks, _ = serve(project)
     assert "three" in checks["completion"]["detail"]
     assert checks["speculation"]["accepted"] > 0

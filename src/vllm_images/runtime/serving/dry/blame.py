@@ -52,7 +52,7 @@ def _lack(error: BaseException) -> str | None:
         and isinstance(error, ImportError | NameError)
         and _may_exist(error, frames[-1].filename)
     ):
-        return _DEVICE
+        return "a library that may load only with its device"
     if frames and frames[-1].filename.startswith(os.path.dirname(__file__)):
         return "a dry start that knows this release of vLLM"
     return None
@@ -97,14 +97,14 @@ def _message(error: BaseException) -> str:
 def _may_exist(error: ImportError | NameError, file: str) -> bool:
     """Tell whether a module may load only with a driver, or a name be bound only on a device."""
     if isinstance(error, ImportError):
-        if not re.fullmatch(r"vllm(\.(?!_|third_party)\w+)*", error.name or ""):
-            return True
         file = error.path or ""
+        if not file.endswith(".py"):
+            return not re.fullmatch(r"vllm(\.(?!_|third_party)\w+)*", error.name or "")
     name = re.search(r"name '(\w+)'", str(error))
     source = "".join(linecache.getlines(file))
     symbols = symtable.symtable(source, file, "exec").get_symbols()
     bound = [each.get_name() for each in symbols if each.is_assigned() or each.is_imported()]
-    return name is not None and name[1] in bound
+    return name is None or name[1] in bound or "import *" in source
 
 
 def _statement(frame: traceback.FrameSummary) -> str:
