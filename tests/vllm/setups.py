@@ -5,6 +5,7 @@ Beside a list of common flags, the set-ups draw on every flag and key that this 
 
 import argparse
 import contextlib
+import copy
 import dataclasses
 import io
 import json
@@ -22,6 +23,7 @@ from vllm_images.runtime.serving.probe import serve_parser
 
 output, count, seed = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 kinds = sys.argv[4:]
+os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # as the `vllm` command sets it
 logging.disable(logging.CRITICAL)
 root = serve_parser()
 
@@ -30,6 +32,7 @@ import vllm.config.vllm  # noqa: E402
 from transformers.models.auto import modeling_auto  # noqa: E402
 from vllm.config import SpeculativeConfig  # noqa: E402
 from vllm.engine.arg_utils import AsyncEngineArgs  # noqa: E402
+from vllm.entrypoints.cli.serve import ServeSubcommand  # noqa: E402
 from vllm.model_executor.models import registry  # noqa: E402
 from vllm.platforms.cpu import CpuPlatform  # noqa: E402
 from vllm.usage.usage_lib import UsageContext  # noqa: E402
@@ -55,6 +58,7 @@ COMMON = {
     "gpu-memory-utilization": [0.5, 0.85, 0.9, 0.95, 85],
     "async-scheduling": [True, False],
     "enforce-eager": [True],
+    "enable-log-outputs": [True],
     "dtype": ["auto", "bfloat16", "float16", "float32"],
     "quantization": ["fp8", "awq", "gptq", "compressed-tensors"],
     "enable-lora": [True],
@@ -161,8 +165,10 @@ def refusal(model, flags):
     complaint = io.StringIO()
     try:
         with contextlib.redirect_stderr(complaint):
-            arguments = root.parse_args(serve_argv(model, flags)[1:])
+            # The parser's defaults are objects, which an engine's config would change for good.
+            arguments = copy.deepcopy(root.parse_args(serve_argv(model, flags)[1:]))
         arguments.model = model
+        ServeSubcommand().validate(arguments)
         engine = AsyncEngineArgs.from_cli_args(arguments)
         engine.create_engine_config(UsageContext.OPENAI_API_SERVER)
     except SystemExit:

@@ -29,7 +29,7 @@ COUNT = int(os.environ.get("VLLM_IMAGES_SET_UPS", 1200))
 # These come from the test's machine, and not from the set-up: it has no accelerator, lacks an
 # optional package, or has a release of Transformers that a model's module cannot import.
 OF_THE_MACHINE = re.compile(
-    r"ImportError|ModuleNotFoundError|failed to be inspected|vllm/platforms/"
+    r"ImportError|No module named|failed to be inspected|vllm/platforms/"
     r"|\b(CPU|CUDA|ROCm|[Pp]latforms?)\b"
 )
 

@@ -132,7 +132,7 @@ def _problems(plan: Plan, source: Source, tree: Tree, aids: Aids, unseen: str) -
         yield Problem(UNCHECKED, SETTINGS, "with --omni, vLLM hands them to vllm-omni")
         return
     served = aids.served.get(plan.name) or Served(ModelFacts(server.model))
-    broken = list(broken_rules(server.flags, run))
+    broken = list(broken_rules(server.flags, run, served.draft is not None))
     yield from broken
     yield from unanswered(served)
     set_up = SetUp(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import importlib.util
 import json
 import math
 from collections.abc import Callable
@@ -123,7 +124,7 @@ def _reflection(machine: Machine) -> dict[str, Callable[..., object]]:
 
     def kind(value: object) -> object:
         if isinstance(value, Instance):
-            return value.cls if value.cls.find("_is_a") is MISSING else UNKNOWN
+            return objects.class_of(value)
         return type(value) if isinstance(value, (*SCALARS, *SEQUENCES, dict)) else UNKNOWN
 
     def arguments(hint: object) -> object:
@@ -133,8 +134,9 @@ def _reflection(machine: Machine) -> dict[str, Callable[..., object]]:
     def put(value: object, name: object, new: object) -> None:
         objects.set_attribute(machine, value, name, new)
 
-    def load(name: object) -> object:
-        return machine.module(name) if isinstance(name, str) else UNKNOWN
+    def load(name: object, package: object = None) -> object:
+        whole = computed(importlib.util.resolve_name, name, package or "vllm")
+        return machine.module(whole) if isinstance(whole, str) else UNKNOWN
 
     return {
         "getattr": get,

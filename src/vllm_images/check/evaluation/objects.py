@@ -68,7 +68,7 @@ def _of_instance(machine: Machine, instance: Instance, name: str) -> object:
         is_sure = found is MANY and instance.cls.find(name) not in (MISSING, MANY)
         return UNKNOWN if is_sure else found
     if name in ("__class__", "__dict__"):
-        return instance.cls if name == "__class__" else instance.attributes
+        return class_of(instance) if name == "__class__" else instance.attributes
     if instance.cls.is_enum and name in instance.cls.members:
         return instance.cls.members[name]
     found = instance.cls.find(name)
@@ -78,9 +78,12 @@ def _of_instance(machine: Machine, instance: Instance, name: str) -> object:
         return MANY if found is MISSING or found is MANY else UNKNOWN
     if found is MISSING:
         return _by_getattr(machine, instance.cls.find("__getattr__"), [instance, name])
-    if isinstance(found, str | int | float) and isinstance(instance, str):
-        return found
     return _bound(machine, found, instance, instance.cls)
+
+
+def class_of(instance: Instance) -> object:
+    """A stand-in for an object of another package has `_is_a`, as its class is not known."""
+    return instance.cls if instance.cls.find("_is_a") is MISSING else UNKNOWN
 
 
 def _of_class(machine: Machine, cls: Class, name: str) -> object:
@@ -181,7 +184,6 @@ def is_instance(machine: Machine, value: object, kind: object) -> bool | None:
     if isinstance(kind, Class) and kind.is_protocol:
         return _fits_protocol(machine, value, kind)
     if isinstance(value, Instance):
-        # A stand-in for an object of another package may not know its own class.
         if isinstance(ask := value.cls.find("_is_a"), Function) and kind not in value.cls.mro:
             return machine.truth(machine.call(ask, [value, kind]))
         return is_subclass(value.cls, kind)

@@ -53,7 +53,7 @@ def computed(function: Callable[..., object], *arguments: object, **keywords: ob
         result = function(*arguments, **keywords)
     except (ValueError, ZeroDivisionError) as error:
         raise raised(type(error), str(error)) from None
-    except (TypeError, LookupError, OverflowError, AttributeError):
+    except (TypeError, LookupError, OverflowError, AttributeError, ImportError):
         return UNKNOWN  # it may be our stand-in for a value that has the wrong type
     is_large = isinstance(result, Sized) and (_length(result) > LARGEST)
     return UNKNOWN if is_large or (isinstance(result, int) and abs(result) >> 256) else result

@@ -107,10 +107,19 @@ def _rounds(machine: Machine, node: ast.For | ast.While, frame: Frame) -> Iterat
 
 
 def _jump(machine: Machine, node: ast.Return | ast.Break | ast.Continue, frame: Frame) -> None:
-    if not isinstance(node, ast.Return):
-        raise Jump(frame.loops[-1][isinstance(node, ast.Continue)])
-    assert frame.returns
-    raise Jump(frame.returns, node.value and machine.value(node.value, frame))
+    if isinstance(node, ast.Return):
+        assert frame.returns
+        jump, depth = Jump(frame.returns, node.value and machine.value(node.value, frame)), 0
+    else:
+        jump, depth = Jump(frame.loops[-1][isinstance(node, ast.Continue)]), len(frame.loops)
+    # A jump from a branch goes straight to its landing, so any `finally` on the way is due now.
+    pending, frame.cleanups = frame.cleanups, []
+    try:
+        for body in (body for body, inside in reversed(pending) if inside >= depth):
+            machine.run(body, frame)
+    finally:
+        frame.cleanups = pending
+    raise jump
 
 
 def _raise(machine: Machine, node: ast.Raise, frame: Frame) -> None:
@@ -172,7 +181,15 @@ def _try(machine: Machine, node: ast.Try, frame: Frame) -> None:
         yield body
         yield from (functools.partial(after_unseen_error, h) for h in node.handlers if unsure)
 
-    paths.either(ways())
+    frame.cleanups.append((node.finalbody, len(frame.loops)))
+    try:
+        try:
+            paths.either(ways())
+        finally:
+            frame.cleanups.pop()
+    except Raised:
+        machine.run(node.finalbody, frame)
+        raise
     machine.run(node.finalbody, frame)
 
 

@@ -117,7 +117,7 @@ def _instance(machine: Machine, value: object, cls: Class) -> object:
             if isinstance(value, str) and value.isdecimal():
                 return _instance(machine, int(value), cls)
             raise _Unfit(" or ".join(map(repr, values))) from None
-    if cls.dataclass is None or isinstance(value, list | tuple):
+    if cls.dataclass is None:
         return UNKNOWN
     if not isinstance(value, dict):
         raise _Unfit(f"a dictionary or an instance of {cls.name}")

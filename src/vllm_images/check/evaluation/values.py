@@ -81,6 +81,9 @@ class Frame:
     outer_names: set[str] = field(default_factory=set)  # declared nonlocal
     returns: Landing | None = None
     loops: list[tuple[Landing, Landing]] = field(default_factory=list)  # for break and continue
+    cleanups: list[tuple[list[ast.stmt], int]] = field(
+        default_factory=list
+    )  # with the loops' depth
     handling: Raised | None = None
 
 

@@ -13,8 +13,8 @@ _NEED_A_DRAFT = ("eagle", "eagle3", "dflash", "draft_model", "medusa", "mlp_spec
 _SPREAD_ELSEWHERE = ("data-parallel-rank", "data-parallel-size-local", "data-parallel-backend")
 
 
-def broken_rules(flags: Mapping[str, Any], run: Run) -> Iterator[Problem]:
-    yield from _speculation(flags.get(SPECULATIVE, {}))
+def broken_rules(flags: Mapping[str, Any], run: Run, has_draft: bool) -> Iterator[Problem]:
+    yield from _speculation(flags.get(SPECULATIVE, {}), has_draft)
     kinds = ["tensor", "pipeline", "prefill-context"]
     kinds += [] if flags.keys() & _SPREAD_ELSEWHERE else ["data"]
     sizes = {
@@ -57,12 +57,14 @@ def _graphs(flags: Mapping[str, Any]) -> Iterator[Problem]:
                 yield Problem(WARNING, subject, f"{cause}; a step above {largest} has no graph")
 
 
-def _speculation(config: Mapping[str, Any]) -> Iterator[Problem]:
+def _speculation(config: Mapping[str, Any], has_draft: bool) -> Iterator[Problem]:
     def problem(key: str, message: str) -> Problem:
         return Problem(ERROR, f"--{SPECULATIVE}.{key}", message)
 
     method, tokens = config.get("method"), config.get("num_speculative_tokens")
-    if method in _NEED_A_DRAFT and not (config.get("model") or config.get("subfolder")):
+    if method in _NEED_A_DRAFT and not (
+        has_draft or config.get("model") or config.get("subfolder")
+    ):
         yield problem(
             "model", f"{method} needs a draft: set `model`, or `subfolder` if it is bundled"
         )

@@ -8,7 +8,7 @@ from typing import Literal
 from vllm_images.check.python.argparse_calls import Option
 from vllm_images.check.python.symbols import ClassSymbol, Hints, Symbols
 
-_SERVE = "vllm.entrypoints.cli.serve"
+SERVE = "vllm.entrypoints.cli.serve"
 _FEWEST_FLAGS = 50  # every release has several times this; fewer means that we lost the trail
 _PARSER_PACKAGES = {
     "tool-call-parser": ("vllm.tool_parsers", "vllm.entrypoints.openai.tool_parsers"),
@@ -35,7 +35,7 @@ class Surface:
         self.options: dict[str, tuple[str, Option, ClassSymbol | None]] = {}
         self.complete = True  # no flag is added in a way that could not be followed
         self._visited: set[tuple[str, str]] = set()
-        self._follow(_SERVE, "ServeSubcommand.subparser_init")
+        self._follow(SERVE, "ServeSubcommand.subparser_init")
         self.readable = len(self.options) >= _FEWEST_FLAGS
 
     def flag(self, name: str) -> Flag | None:

@@ -50,9 +50,8 @@ class SetUp:
         model, draft = _usable(self.served.model, _ROPE if is_scaled else ()), self.served.draft
         found = dict.fromkeys([self.model, str(self.flags.get("hf-config-path", ""))], model)
         if draft:
-            bundled = f"{self.model}/{self.speculation.get('subfolder')}"
-            name, config = str(self.speculation.get("model") or bundled), _usable(draft)
-            found[name] = config if found.get(name, config) == config else None
+            config = _usable(draft)
+            found[draft.name] = config if found.get(draft.name, config) == config else None
         return found
 
 

@@ -9,6 +9,7 @@ from typing import Any
 UNKNOWN: Any = None
 config_json: Any = None
 find: Any = None
+implied_keys: Any = None
 note_unregistered: Any = None
 
 _OTHER_NAMES = {
@@ -30,12 +31,13 @@ _ONLY_IN_VLLM = ("eagle", "medusa", "mlp_speculator")  # Transformers has no suc
 
 class PreTrainedConfig:
     _is_whole = False  # so a key that it lacks is not there
+    _implied: Any = ()  # unless it is one of these
 
     def __init__(self, **keys: Any) -> None:
         self.update(keys)
 
     def __getattr__(self, name: str) -> Any:
-        if self._is_whole and name not in _OFTEN_IMPLIED:
+        if self._is_whole and name not in _OFTEN_IMPLIED and name not in self._implied:
             raise AttributeError(name)
         return UNKNOWN
 
@@ -53,15 +55,18 @@ class PreTrainedConfig:
 class Loaded(PreTrainedConfig):
     """This is a config.json, in whichever class Transformers or vLLM has for it."""
 
-    def __init__(self, keys: Any) -> None:
+    def __init__(self, keys: Any, implied: Any) -> None:
+        self._implied = implied
         for name, value in keys.items():
             if isinstance(value, dict) and name == "text_config":
-                value = Loaded(value)
+                value = Loaded(value, implied)
             elif isinstance(value, dict) and not name.startswith(_PLAIN):
                 value = UNKNOWN
                 if "num_attention_heads" not in keys:
                     self._unread_text = UNKNOWN
-            setattr(self, name, UNKNOWN if name in ("dtype", "torch_dtype") else value)
+            is_converted = name in ("dtype", "torch_dtype")
+            is_implied = value is None and name in _OFTEN_IMPLIED
+            setattr(self, name, UNKNOWN if is_converted or is_implied else value)
             if name in _OTHER_NAMES and _OTHER_NAMES[name] not in keys:
                 setattr(self, _OTHER_NAMES[name], value)
         if keys.get("use_sliding_window") is False:
@@ -92,7 +97,7 @@ def get_config(
 ) -> Any:
     if (keys := config_json(model)) is None:
         return UNKNOWN
-    config = Loaded(keys)
+    config = Loaded(keys, implied_keys(keys.get("model_type")))
     config.update(hf_overrides_kw or {})
     if hf_overrides_fn:
         config = hf_overrides_fn(config)

@@ -25,6 +25,7 @@ from vllm_images.check.evaluation.values import (
     Native,
     Partial,
 )
+from vllm_images.check.model.config_classes import implied_keys
 from vllm_images.check.python.outliner import Outliner
 from vllm_images.check.python.symbols import Symbols
 
@@ -38,7 +39,7 @@ _STAND_INS = "stand_ins"
 # These deal in files, devices and processes, so reading them would only find unknowns.
 _UNREAD = re.compile(
     r"vllm\.(logg|plugins|tokenizers|multimodal|distributed|compilation|ray|ir\b|kernels|reasoning"
-    r"|triton_utils|_|version|model_executor\.(model_loader\.(?!weight_utils)|kernels|layers\.(?!quantization))"
+    r"|entrypoints\.chat_utils|triton_utils|_|version|model_executor\.(model_loader\.(?!weight_utils)|kernels|layers\.(?!quantization))"
     r"|v1\.(executor|core|attention\.(?!backends\.registry|backends$))"
     r"|transformers_utils\.(repo_utils|processor|tokenizer|dynamic_module)"
     r"|utils\.(network|system|platform|mem_utils|flashinfer|deep_gemm|import|cpu|hashing))"
@@ -59,6 +60,7 @@ _REPLACED = {
     REGISTRY: ["_ModelRegistry._try_resolve_transformers"],
     "transformers": ["PreTrainedConfig", "PretrainedConfig"],
 }
+_SET_BY_THE_COMMAND = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}  # unless it is set already
 _DTYPES = ("float16", "bfloat16", "float32", "half", "float")
 
 
@@ -75,7 +77,7 @@ class World:
         self.configs: Mapping[str, object] = {}  # by the model's name
         self.unregistered: list[object] = []  # architectures that vLLM asked Transformers for
         self._environ: Names = {} if self.env_is_whole else {MANY: MANY}
-        self._environ.update(self.env.items())
+        self._environ |= {**_SET_BY_THE_COMMAND, **self.env}.items()
 
     def begin(self, configs: Mapping[str, object]) -> Machine:
         """Return the machine with all that it has read, but nothing that a set-up changed."""
@@ -122,6 +124,9 @@ class World:
                 "UNKNOWN": lambda: UNKNOWN,
                 "config_json": lambda: Native(self._config_json),
                 "find": lambda: Native(self._find),
+                "implied_keys": lambda: Native(
+                    functools.partial(implied_keys, machine, self.symbols)
+                ),
                 "note_unregistered": lambda: Native(self.unregistered.append),
             },
         }
