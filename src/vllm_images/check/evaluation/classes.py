@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-from functools import cached_property
 from typing import TYPE_CHECKING
 
+from vllm_images.check.evaluation.lazy import lazy
 from vllm_images.check.evaluation.modules import settle
 from vllm_images.check.evaluation.values import (
     MANY,
@@ -50,14 +50,14 @@ class Class:
     def __repr__(self) -> str:
         return self.name
 
-    @cached_property
+    @lazy
     def bases(self) -> list[object]:
         self.bases = [UNKNOWN]  # for a class that is its own ancestor
         with self.machine.paths.apart():
             found = [self.machine.value(each, self.frame) for each in self.node.bases]
         return [each.origin if isinstance(each, Hint) else each for each in found]
 
-    @cached_property
+    @lazy
     def mro(self) -> list[object]:
         self.mro = [self, UNKNOWN]
         lines = [each.mro[:] if isinstance(each, Class) else [each] for each in self.bases]
@@ -68,16 +68,16 @@ class Class:
             lines = [[each for each in line if each != order[-1]] for line in lines]
         return order
 
-    @cached_property
+    @lazy
     def lineage(self) -> list[Class]:
         return [each for each in self.mro if isinstance(each, Class)]
 
-    @cached_property
+    @lazy
     def foreign(self) -> list[str]:
         """Return the names of the ancestors that are not read."""
         return [each.name for each in self.mro if isinstance(each, Unknown)]
 
-    @cached_property
+    @lazy
     def is_enum(self) -> bool:
         return any(name.startswith("enum.") for name in self.foreign)
 
@@ -85,7 +85,7 @@ class Class:
     def is_protocol(self) -> bool:
         return any(str(each).endswith(".Protocol") for each in self.bases)
 
-    @cached_property
+    @lazy
     def members(self) -> dict[str, object]:
         """Return an enum's members by name."""
         self.members = {}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from vllm_images.check.evaluation.lazy import lazy
 from vllm_images.check.evaluation.values import MANY, MISSING, UNKNOWN, Frame, Raised, Unknown
 from vllm_images.check.python.statements import Statements
 
@@ -31,7 +31,7 @@ class Text:
         self._parsed: dict[int, list[ast.stmt]] = {}
         self._bodies: dict[ast.AST, tuple[int, int]] = {}
 
-    @functools.cached_property
+    @lazy
     def _lines(self) -> list[bytes]:
         return self.source.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
 

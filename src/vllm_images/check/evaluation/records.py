@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from vllm_images.check.evaluation import validation
 from vllm_images.check.evaluation.classes import Class
+from vllm_images.check.evaluation.lazy import lazy
 from vllm_images.check.evaluation.values import (
     MANY,
     MISSING,
@@ -41,14 +41,14 @@ class Declared:
         value = self.owner.own(self.name)
         return value if isinstance(value, Field) else Field(value)
 
-    @functools.cached_property
+    @lazy
     def is_taken(self) -> bool:
         """Tell whether the constructor takes it. Its default is not read, which may cost a file."""
         value = getattr(self.owner.statements[self.name][0], "value", None)
         options = {each.arg: each.value for each in getattr(value, "keywords", [])}
         return getattr(options.get("init"), "value", True) is not False
 
-    @functools.cached_property
+    @lazy
     def hint(self) -> object:
         with self.owner.machine.paths.apart():
             frame = Frame(self.owner.frame.module, self.owner.frame)

@@ -1,10 +1,10 @@
 """Find what plugins change in vLLM at run time, from the assignments in their source."""
 
-import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from vllm_images.check.evaluation.lazy import lazy
 from vllm_images.check.evaluation.values import MISSING, UNKNOWN
 
 _ASSIGNMENT = re.compile(
@@ -24,11 +24,11 @@ class Extensions:
     def names(self) -> str:
         return " or ".join([*self.packages, *(["a plugin patch"] if self.own_source else [])])
 
-    @functools.cached_property
+    @lazy
     def source(self) -> str:
         return f"{self.own_source}\n{self.read()}"
 
-    @functools.cached_property
+    @lazy
     def _assigned(self) -> dict[str, object]:
         found: dict[str, object] = {}
         for match in _ASSIGNMENT.finditer(self.source):
@@ -47,7 +47,7 @@ class Extensions:
         """Tell whether a plugin puts a class of its own in the registry for one of these."""
         return any(f'"{name}"' in self._registered for name in architectures)
 
-    @functools.cached_property
+    @lazy
     def _registered(self) -> str:
         return " ".join(re.findall(r"register_model\(\s*(\S+)", self.source)).replace("'", '"')
 

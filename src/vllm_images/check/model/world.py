@@ -11,6 +11,7 @@ from pathlib import Path
 
 from vllm_images.check.evaluation import records
 from vllm_images.check.evaluation.classes import Class
+from vllm_images.check.evaluation.lazy import lazy
 from vllm_images.check.evaluation.machine import Machine
 from vllm_images.check.evaluation.modules import Text
 from vllm_images.check.evaluation.values import (
@@ -107,7 +108,7 @@ class World:
             return self._anywhere[name]
         return self.changed(name) if module.startswith("vllm") else MISSING
 
-    @functools.cached_property
+    @lazy
     def _givens(self) -> dict[str, dict[str, Callable[[], object]]]:
         machine = self.machine
         dtype = functools.cache(lambda name: Constant(f"torch.{name}"))
@@ -131,7 +132,7 @@ class World:
             },
         }
 
-    @functools.cached_property
+    @lazy
     def _anywhere(self) -> dict[str, object]:
         """Return what stands in for the names that move from module to module."""
         return {
