@@ -64,6 +64,7 @@ class Loaded(PreTrainedConfig):
                 value = UNKNOWN
                 if "num_attention_heads" not in keys:
                     self._unread_text = UNKNOWN
+                self._implied = [*implied, "text_config"]  # its class may move the flat keys there
             is_converted = name in ("dtype", "torch_dtype")
             is_implied = value is None and name in _OFTEN_IMPLIED
             setattr(self, name, UNKNOWN if is_converted or is_implied else value)
