@@ -67,6 +67,14 @@ def eagle3(**more):
         ),
         ("llama", {"limit-mm-per-prompt": "image=2"}, None, "--limit-mm-per-prompt takes JSON"),
         ("llama", {"enable-expert-parallel": True}, None, "--enable-expert-parallel Number of"),
+        ("llama", {"max-model-len": "1.5M"}, None, "--max-model-len User-specified"),
+        (
+            "llama",
+            {"kv-transfer-config": {"kv_connector": "x"}},
+            None,
+            "--kv-transfer-config Please",
+        ),
+        ("llama", {"compilation-config": {"mod": 1}}, None, "--compilation-config.mod Compilation"),
         ("llama-fp8", {"quantization": "awq"}, None, "--quantization Quantization method"),
     ],
 )
@@ -99,11 +107,29 @@ def test_a_sound_set_up_has_no_problem(project, version, model, args, speculativ
     assert checked(project, version).summary == "ok"
 
 
+@pytest.mark.parametrize(
+    ("keys", "args", "speculative"),
+    [
+        ({"architectures": []}, {}, None),
+        ({"model_type": "mixtral"}, {"enable-expert-parallel": True}, None),
+        ({"architectures": ["BertModel"], "model_type": "bert"}, {"max-model-len": 10**5}, None),
+        (
+            {"architectures": ["Eagle3Speculator"], "speculators_config": {}},
+            {},
+            {"method": "eagle3"},
+        ),
+        ({"model_type": "qwen3_next"}, {}, {"method": "mtp", "num_speculative_tokens": 1}),
+    ],
+)
+def test_what_a_config_json_does_not_settle_is_not_refused(project, keys, args, speculative):
+    assert found(project, args, speculative, configs.ALL["llama"] | keys, "0.18.0") == []
+
+
 def test_a_rule_comes_from_the_release_at_hand(project):
     mtp = {"method": "mtp", "num_speculative_tokens": 1}
     setup = project, {"pipeline-parallel-size": 2}, mtp, "deepseek"
     (problem,) = found(*setup, "0.24.0")
-    assert problem.startswith("error") and "Pipeline parallelism is not supported" in problem
+    assert problem.startswith("error") and "draft: Pipeline parallelism is not" in problem
     assert found(*setup, "0.30.0") == []
 
 
@@ -120,13 +146,16 @@ def test_variables_are_converted_as_vllm_does_and_count_in_its_rules(project):
     assert problem.startswith("error VLLM_USE_DEEP_GEMM") and "int()" in problem
     args = {"max-model-len": 10**6}
     assert found(project, args, env={"VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1"}) == []
+    assert found(project, args, run=CUDA | {"host_env": "VLLM_ALLOW_LONG_MAX_MODEL_LEN"}) == []
 
 
 def test_the_flags_that_run_adds_for_several_nodes_count(project):
     args = {"distributed-executor-backend": "ray", "tensor-parallel-size": 2}
     (problem,) = found(project, args, run=CUDA | {"nodes": 2})
-    assert problem.startswith("error") and "nnodes > 1" in problem
-    assert found(project, args) == []
+    assert problem.startswith("error") and "nnodes > 1" in problem and "run.nodes" in problem
+    wide, one_node = {"tensor-parallel-size": 16}, CUDA | {"accelerators": 8}
+    assert found(project, args | wide, run=one_node) == []
+    assert found(project, wide | {"nnodes": 2}, run=one_node) == []
 
 
 def test_what_is_only_probable_or_poor_is_a_warning(project):

@@ -5,7 +5,8 @@ import pytest
 from ci import wheels
 from tests.support.project import write_files
 from vllm_images.check.python.outline import make_outline
-from vllm_images.check.result import Aids, judge_plan
+from vllm_images.check.result import judge_plan
+from vllm_images.check.server import Aids
 from vllm_images.sources.directory import open_directory
 
 outliner = functools.cache(make_outline)

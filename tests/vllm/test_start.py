@@ -89,7 +89,7 @@ def test_no_set_up_is_wrongly_refused_and_most_refusals_are_foreseen(version, tm
 
 def test_what_a_class_supports_is_never_wrong_and_seldom_unknown(version, tmp_path):
     real = json.loads(ask(version, tmp_path, "abilities.py"))
-    world = World(symbols_of(version), "cpu", {})
+    world = World(symbols_of(version), "cpu")
     questions = {
         "eagle3": lambda cls: architectures.supports(cls.machine, "eagle3", cls),
         "pp": lambda cls: architectures.supports(cls.machine, "pp", cls),
@@ -97,7 +97,7 @@ def test_what_a_class_supports_is_never_wrong_and_seldom_unknown(version, tmp_pa
     }
     assert len(real) > 250
     for ability, question in questions.items():
-        classes = {name: architectures.model_class(world.begin({}), name) for name in real}
+        classes = {name: architectures.model_class(world.machine, name) for name in real}
         answers = {name: cls and question(cls) for name, cls in classes.items()}
         unknown = [name for name in real if answers[name] is None]
         print(f"\n{version}: {ability} is unknown for {len(unknown)} of {len(real)}: {unknown}")

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,32 +12,53 @@ from vllm_images.check.problems import Problem
 from vllm_images.runtime.patching.judge import content_hash
 from vllm_images.runtime.patching.tree import Overlay, Tree
 
+# Threads that all compute only fight over the interpreter, so they take turns between reads.
+_TURN = threading.Lock()
 
-class _Watched(Overlay):
+
+class Watched(Overlay):
+    """This tree notes each file that is read from it."""
+
     def __init__(self, base: Tree) -> None:
         super().__init__(base)
         self.seen: dict[str, bytes | None] = {}
+        self._has_turn = False
 
     def read(self, path: str) -> bytes | None:
         if path not in self.seen:
-            self.seen[path] = self.base.read(path)
+            had_turn = self._take_turn(False)
+            try:
+                self.seen[path] = self.base.read(path)
+            finally:
+                self._take_turn(had_turn)
         return self.seen[path]
 
+    def remembered(
+        self, cache: Cache | None, question: str, judge: Callable[[], list[Problem]]
+    ) -> list[Problem]:
+        """Return what `judge` finds in this tree. The question is all else that decides that."""
+        key = f"problems {_code()} {question}"
+        if cache and (content := cache.get(key)):
+            hashes, problems = json.loads(content)
+            if all(content_hash(self.read(path)) == each for path, each in hashes.items()):
+                return [Problem(*each) for each in problems]
+        self._take_turn(True)
+        try:
+            problems = judge()
+        finally:
+            self._take_turn(False)
+        if cache:
+            hashes = {path: content_hash(each) for path, each in self.seen.items()}
+            cache.put(key, json.dumps([hashes, problems]).encode())
+        return problems
 
-def remembered(
-    cache: Cache | None, question: str, tree: Tree, judge: Callable[[Tree], list[Problem]]
-) -> list[Problem]:
-    """Return what `judge` finds in the tree. The question is all else that this depends on."""
-    key, watched = f"problems {_code()} {question}", _Watched(tree)
-    if cache and (content := cache.get(key)):
-        hashes, problems = json.loads(content)
-        if all(content_hash(watched.read(path)) == each for path, each in hashes.items()):
-            return [Problem(*each) for each in problems]
-    problems = judge(watched)
-    if cache:
-        hashes = {path: content_hash(each) for path, each in watched.seen.items()}
-        cache.put(key, json.dumps([hashes, problems]).encode())
-    return problems
+    def _take_turn(self, wanted: bool) -> bool:
+        """Take the turn or give it up, and tell whether this tree had it."""
+        had = self._has_turn
+        if wanted != had:
+            _TURN.acquire() if wanted else _TURN.release()
+            self._has_turn = wanted
+        return had
 
 
 @functools.cache

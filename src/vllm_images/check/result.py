@@ -1,30 +1,19 @@
 """Judge one plan against one source."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from vllm_images.cache import Cache
-from vllm_images.catalog.accelerator import accelerator
-from vllm_images.check.answers import unanswered
-from vllm_images.check.flags.rules import broken_rules, unexpanded
-from vllm_images.check.model.extensions import Extensions
-from vllm_images.check.model.set_up import SetUp
+from vllm_images.check.flags.rules import unexpanded
 from vllm_images.check.patches.plugins import plugin_problems
 from vllm_images.check.patches.reader import Reader
 from vllm_images.check.patches.stack import with_findings
 from vllm_images.check.paths import path_problems
-from vllm_images.check.problems import ERROR, NO_CLASS, SETTINGS, UNCHECKED, WARNING, Problem
-from vllm_images.check.python.outline import make_outline
-from vllm_images.check.python.outliner import Outliner
-from vllm_images.check.python.symbols import Symbols
-from vllm_images.check.remembering import remembered
-from vllm_images.models.facts import ModelFacts, Served
+from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
+from vllm_images.check.server import Aids, server_problems
 from vllm_images.plan.model import Plan
-from vllm_images.runtime import PLUGIN_PREFIX
 from vllm_images.runtime.patching.judge import judge_stack
 from vllm_images.runtime.patching.model import Verdict
-from vllm_images.runtime.patching.tree import Overlay, Tree, to_text
+from vllm_images.runtime.patching.tree import Overlay
 from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.sources import Source
 
@@ -63,16 +52,6 @@ class Result:
         return str(self.plan.recipe.origin.find(*path).where)
 
 
-@dataclass(frozen=True)
-class Aids:
-    """These serve every judgement of one command."""
-
-    outliner: Outliner = make_outline
-    cache: Cache | None = None
-    served: Mapping[str, Served] = field(default_factory=dict)  # by target
-    newer: Callable[[str], str] = lambda architecture: ""  # says which release first has it
-
-
 class _BeforeInstall(Overlay):
     """A package that the base lacks may yet come from the recipe's `install`."""
 
@@ -100,8 +79,9 @@ def judge_plan(plan: Plan, source: Source, aids: Aids, built: bool = False) -> R
         f"{' or '.join(plan.needs_docker)} may add it" if plan.needs_docker and not built else ""
     )
     unseen = "another copy may serve" if source.doubt else unseen
-    problems = list(_problems(plan, source, patched, aids, unseen))
+    problems = list(unexpanded(plan.env))
     if server := plan.recipe.server:
+        problems += server_problems(plan, server, source, patched, aids, unseen)
         own_worker = "worker-cls" in server.flags
         problems += plugin_problems(source.plugins, patched, reader, unseen, own_worker)
     problems += path_problems(
@@ -121,49 +101,3 @@ def _volume_under(verdict: Verdict, source: Source) -> Verdict | None:
             )
             return Verdict(verdict.name, "blocked", cause)
     return None
-
-
-def _problems(plan: Plan, source: Source, tree: Tree, aids: Aids, unseen: str) -> Iterator[Problem]:
-    server, run = plan.recipe.server, plan.recipe.values.run
-    yield from unexpanded(plan.env)
-    if server is None:
-        return
-    if server.flags.get("omni") is True:
-        yield Problem(UNCHECKED, SETTINGS, "with --omni, vLLM hands them to vllm-omni")
-        return
-    served = aids.served.get(plan.name) or Served(ModelFacts(server.model))
-    broken = list(broken_rules(server.flags, run, served.draft is not None))
-    yield from broken
-    yield from unanswered(served)
-    set_up = SetUp(
-        server.model,
-        ({"nnodes": run.nodes} if run.nodes > 1 else {}) | server.flags,  # as `run` starts it
-        served,
-        accelerator(plan.recipe, plan.base) or _built_for(tree),
-        tuple(sorted((source.env | plan.env).items())),
-        not (plan.recipe.values.serve.source or (source.record or {}).get("source")),
-        tuple(each.subject for each in broken if each.severity == ERROR),
-    )
-    plugins = [name for name in source.plugins if not name.startswith(PLUGIN_PREFIX)]
-    own = "\n".join(patch["plugin"] for patch in plan.patches if "plugin" in patch)
-    files = [path for name in plugins for path in source.python_files(name)]
-
-    def judge(watched: Tree) -> list[Problem]:
-        from vllm_images.check.settings import SettingsChecker  # a warm run needs none of it
-
-        def read() -> str:
-            return "\n".join(to_text(watched.read(path) or b"") for path in files)
-
-        symbols, extensions = Symbols(watched, aids.outliner), Extensions(plugins, own, read)
-        return SettingsChecker(symbols, extensions, unseen).problems(set_up, list(plan.env))
-
-    question = repr([source.label, plan.name, tree.has_package("vllm"), set_up, own, files, unseen])
-    for problem in remembered(aids.cache, question, tree, judge):
-        name = re.match(f"{NO_CLASS}(\\w+)", problem.message)
-        yield problem._replace(message=problem.message + (aids.newer(name[1]) if name else ""))
-
-
-def _built_for(tree: Tree) -> str | None:
-    """Return the accelerator that vLLM's own version names, as 0.30.0+rocm700 does."""
-    found = re.search(r"[+.](rocm|cpu)", tree.version("vllm") or "")
-    return found[1] if found else None

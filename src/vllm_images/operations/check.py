@@ -1,5 +1,7 @@
 """Judge recipes against their bases or other sources, with no build."""
 
+import dataclasses
+import gc
 from collections.abc import Sequence
 
 from vllm_images.check.report import Report
@@ -10,7 +12,7 @@ from vllm_images.pipeline.aids import gather_aids
 from vllm_images.pipeline.sources import Opener, Sources
 from vllm_images.workspace import Workspace
 
-_PARALLEL_SOURCES = 10
+_PARALLEL_SOURCES = 3  # enough to keep one core busy between requests, and each takes 60 MB
 
 
 def check(
@@ -29,7 +31,11 @@ def check(
     aids = gather_aids(workspace, plans)
 
     def column(opener: Opener) -> list[Result]:
-        return [judge_plan(plan, opener(plan).with_companions(beside), aids) for plan in plans]
+        own = dataclasses.replace(aids)
+        results = [judge_plan(plan, opener(plan).with_companions(beside), own) for plan in plans]
+        if own.forget() and len(columns) > _PARALLEL_SOURCES:
+            gc.collect()  # what was read of a source refers to itself, and would long stay
+        return results
 
     found = in_parallel(column, columns or [sources.base], _PARALLEL_SOURCES)
     for first, *_ in filter(None, found):

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 
 from vllm_images.check.python.outliner import cached_outliner
-from vllm_images.check.result import Aids
+from vllm_images.check.server import Aids
 from vllm_images.errors import Failure
 from vllm_images.plan.model import Plan
 from vllm_images.sources.releases import Releases

@@ -11,7 +11,8 @@ from vllm_images.check.patches.reader import Reader
 from vllm_images.check.patches.recorded import recorded_errors
 from vllm_images.check.problems import ERROR
 from vllm_images.check.requirements import disturbed
-from vllm_images.check.result import Aids, Result, judge_plan
+from vllm_images.check.result import Result, judge_plan
+from vllm_images.check.server import Aids
 from vllm_images.errors import Failure
 from vllm_images.oci.image import Image
 from vllm_images.runtime.patching.installed import Installed

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 import re
 from typing import TYPE_CHECKING
 
@@ -32,7 +31,9 @@ if TYPE_CHECKING:
 
 _DEEPEST = 32  # calls, which keeps us within Python's own limit
 # A function with such a name only looks at its arguments, even where it cannot be read.
-_ONLY_LOOKS = re.compile(r"_*((try_)?get|is|has|uses?|supports?|should|requires|can|log)(_|$)")
+_ONLY_LOOKS = re.compile(
+    r"_*(try_)?(get|is|has|uses?|supports?|should|requires|can|log|inspect|match|convertor)(_|$)"
+)
 
 
 def call(
@@ -65,9 +66,12 @@ def call(
 
 
 def _may_enter(machine: Machine, function: Function, arguments: list[object]) -> bool:
-    """Refuse a recursion on an unknown, as nothing would end it."""
+    """Refuse a recursion on an unknown, which nothing would end, and a question about one."""
     is_endless = function in machine.stack and any(isinstance(a, Unknown) for a in arguments)
-    return len(machine.stack) < _DEEPEST and not is_endless
+    is_method = function.frame.cls is not None and "staticmethod" not in function.decorators
+    subject = arguments[is_method:][:1]
+    is_idle = subject == [UNKNOWN] and _ONLY_LOOKS.match(function.name.rpartition(".")[2])
+    return len(machine.stack) < _DEEPEST and not is_endless and not is_idle
 
 
 def _accepts(function: Native, arguments: list[object], keywords: Keywords) -> bool:
@@ -121,7 +125,9 @@ def _enter(machine: Machine, function: Function, names: Names) -> object:
         body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node)]
     else:
         body = home.module.text.body(node)
-    if is_generator := _is_generator(node):
+    if function.is_generator is None:
+        function.is_generator = _is_generator(node)
+    if function.is_generator:
         names[YIELDED] = []
 
     def run(landing: Landing) -> None:
@@ -134,10 +140,9 @@ def _enter(machine: Machine, function: Function, names: Names) -> object:
         result = machine.paths.follow(run)
     finally:
         machine.stack.pop()
-    return names[YIELDED] if is_generator else result
+    return names[YIELDED] if function.is_generator else result
 
 
-@functools.lru_cache(maxsize=4096)
 def _is_generator(node: ast.AST) -> bool:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.Expr) and isinstance(child.value, ast.Yield | ast.YieldFrom):

@@ -57,6 +57,7 @@ Way = Callable[[Landing], object]
 class Paths:
     def __init__(self) -> None:
         self.log: list[tuple[Container, object, object]] = []
+        self.is_apart = False
         self.doubts = 0  # counts what may have raised an error unseen
         self.lost: list[Instance] = []  # an unknown value may be one of these
 
@@ -125,11 +126,12 @@ class Paths:
     @contextmanager
     def apart(self) -> Iterator[None]:
         """Work out something that holds on every way, such as a module's constant."""
-        kept, self.log = (self.log, self.doubts), []
+        kept = self.log, self.doubts, self.is_apart
+        self.log, self.is_apart = [], True
         try:
             yield
         finally:
-            self.log, self.doubts = kept
+            self.log, self.doubts, self.is_apart = kept
 
     def changes(self, mark: int) -> Changes:
         found: Changes = {}

@@ -221,7 +221,7 @@ def _import(machine: Machine, node: ast.Import | ast.ImportFrom, frame: Frame) -
 def _function(machine: Machine, node: ast.FunctionDef, frame: Frame) -> None:
     # Decorators are known by name. The others are taken to keep what the function does.
     names = (dotted(getattr(each, "func", each)).rpartition(".")[2] for each in node.decorator_list)
-    function = Function(node, frame, dict(zip(names, node.decorator_list, strict=True)))
+    function = Function(node, frame, frozenset(names))
     if "setter" not in function.decorators:
         is_manager = "contextmanager" in function.decorators
         machine.paths.write(frame.names, node.name, UNKNOWN if is_manager else function)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -91,7 +91,8 @@ class Frame:
 class Function:
     node: ast.FunctionDef | ast.Lambda
     frame: Frame  # in which it was defined
-    decorators: dict[str, ast.expr] = field(default_factory=dict)
+    decorators: Collection[str] = ()
+    is_generator: bool | None = None  # known once its body is read
 
     @property
     def name(self) -> str:
@@ -147,6 +148,7 @@ class Raised(Exception):
         self.place = ""  # the file and line
         self.clues: list[str] = []  # the attributes that were read last, the latest first
         self.callers: list[str] = []
+        self.flag = ""  # whose value was being read, where the caller knows that
 
 
 class GaveUp(Exception):

@@ -22,8 +22,10 @@ def broken_rules(flags: Mapping[str, Any], run: Run, has_draft: bool) -> Iterato
         for kind in kinds
         if type(size := flags.get(name := f"{kind}-parallel-size")) is int
     }
-    needed, available = math.prod(sizes.values()), (run.accelerators or 0) * run.nodes
-    if available and needed > available:
+    nodes = flags["nnodes"] if type(flags.get("nnodes")) is int else run.nodes
+    needed, available = math.prod(sizes.values()), (run.accelerators or 0) * nodes
+    is_on_ray = flags.get("distributed-executor-backend") == "ray"  # whose cluster may be larger
+    if available and needed > available and not is_on_ray:
         product = " x ".join(f"{name} {size}" for name, size in sizes.items())
         message = f"{product} needs {needed} accelerators, and `run` gives {available}"
         yield Problem(ERROR, f"--{next(iter(sizes))}", message)

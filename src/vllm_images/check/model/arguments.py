@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 
 from vllm_images.check.evaluation import validation
 from vllm_images.check.evaluation.machine import Machine
-from vllm_images.check.evaluation.values import UNKNOWN, Keywords
+from vllm_images.check.evaluation.values import UNKNOWN, Keywords, Raised
 from vllm_images.check.flags.surface import Flag, Surface
 from vllm_images.check.python.symbols import Hints
 
-_SIZE = re.compile(r"([0-9]+)([kKmM])")
+_SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)([kKmM])")
 _ANY_SIZE = re.compile(r"[0-9.]+[kKmMgGtT]")
 _UNITS = {"k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
 
@@ -22,7 +22,11 @@ def parsed(
     for name, value in flags.items():
         if flag := surface.flag(name):
             value = _without(value, f"--{name}", doubted)
-            values[flag.attribute] = _value(machine, flag, value)
+            try:
+                values[flag.attribute] = _value(machine, flag, value)
+            except Raised as refusal:
+                refusal.flag = name
+                raise
     return values
 
 
@@ -59,10 +63,10 @@ def _word(hints: Hints, word: str) -> object:
     kinds = hints.kinds - {"None"}
     if word in ("", "None") or hints.configs or "dict" in kinds:
         return UNKNOWN
-    if re.fullmatch(r"-?[0-9]+", word) and ("int" in kinds or word in hints.choices):
+    if re.fullmatch(r"-?[0-9]{1,30}", word) and ("int" in kinds or word in hints.choices):
         return UNKNOWN if "str" in kinds else int(word)
     if kinds == {"int"} and (size := _SIZE.fullmatch(word)):
-        return int(size[1]) * _UNITS[size[2]]
+        return int(float(size[1]) * _UNITS[size[2]])
     if kinds == {"float"} and re.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e-?[0-9]+)?", word):
         return float(word)
     is_text = hints.choices or hints.members or "str" in kinds

@@ -31,7 +31,7 @@ _NOT_FOLLOWED = Problem(UNCHECKED, SETTINGS, "this vLLM's own checks could not b
 class ModelChecker:
     surface: Surface
     extensions: Extensions = field(default_factory=Extensions)
-    _worlds: dict[object, World] = field(default_factory=dict)
+    _worlds: dict[tuple[str | None, bool], World] = field(default_factory=dict)
 
     def problems(self, set_up: SetUp) -> list[Problem]:
         """Return errors only for what fails on every accelerator that the recipe may be for."""
@@ -47,7 +47,7 @@ class ModelChecker:
 
     def forbids_other_keys(self, symbol: ClassSymbol) -> bool:
         """Tell whether a config class refuses a key that it lacks. Early releases ignore one."""
-        cls = self._world(None, (), True, False).machine.find(symbol.module, symbol.name)
+        cls = self._world(None, False).machine.find(symbol.module, symbol.name)
         options = cls.dataclass if isinstance(cls, Class) else None
         return options is None or not options["validates"] or options["extra"] == "forbid"
 
@@ -65,8 +65,8 @@ class ModelChecker:
         return extended + [softened(each, WARNING, note) for each in lifted]
 
     def _problems(self, set_up: SetUp, extended: bool) -> list[Problem]:
-        world = self._world(set_up.accelerator, set_up.env, set_up.env_is_whole, extended)
-        world.begin(set_up.configs())
+        world = self._world(set_up.accelerator, extended)
+        world.begin(set_up)
         try:
             problems = list(_variables(world, set_up))
             start = follow_start(world, self.surface, set_up)
@@ -80,16 +80,13 @@ class ModelChecker:
         except (GaveUp, RecursionError, Raised):
             return [_NOT_FOLLOWED]
         unfollowed = [] if start.is_followed else [_NOT_FOLLOWED]
-        return [*problems, *loading.missing_layers(set_up), *unfollowed]
+        return [*problems, *loading.missing_layers(world, set_up), *unfollowed]
 
-    def _world(
-        self, accelerator: str | None, env: tuple[tuple[str, str], ...], whole: bool, extended: bool
-    ) -> World:
-        key = accelerator, env, whole, extended
-        if key not in self._worlds:
+    def _world(self, accelerator: str | None, extended: bool) -> World:
+        if (accelerator, extended) not in self._worlds:
             changed = (self.extensions if extended else Extensions()).changed
-            self._worlds[key] = World(self.surface.symbols, accelerator, dict(env), whole, changed)
-        return self._worlds[key]
+            self._worlds[accelerator, extended] = World(self.surface.symbols, accelerator, changed)
+        return self._worlds[accelerator, extended]
 
     def _refusal(self, set_up: SetUp, refusal: Raised) -> Problem:
         problem = Problem(ERROR, wording.subject(refusal, set_up), wording.message(refusal))

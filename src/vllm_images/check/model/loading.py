@@ -68,11 +68,15 @@ def _reads_hidden_states(world: World, set_up: SetUp, config: object) -> bool:
     return (method if isinstance(method, str) else typed) in _READ_HIDDEN_STATES
 
 
-def missing_layers(set_up: SetUp) -> Iterator[Problem]:
+def missing_layers(world: World, set_up: SetUp) -> Iterator[Problem]:
     """Warn of `mtp` on a model whose config.json speaks of no layers for it."""
     facts, speculation = set_up.served.model, set_up.speculation
     is_own = speculation.get("method") == "mtp" and not speculation.keys() & {"model", "subfolder"}
-    if is_own and facts.config and not facts.is_stated and not _has_mtp(set_up.config):
+    if not (is_own and facts.config and not facts.is_stated) or _has_mtp(set_up.config):
+        return
+    # For some types of model, vLLM knows of such layers by itself.
+    known = world.symbols.source("vllm.config.speculative")[1] or b""
+    if f'"{set_up.config.get("model_type")}"'.encode(errors="replace") not in known:
         cause = f"the config.json of {facts.name} names no MTP layers, so there may be none to load"
         yield Problem(WARNING, _METHOD, cause)
 

@@ -26,6 +26,7 @@ class SetUp:
     env: tuple[tuple[str, str], ...] = ()
     env_is_whole: bool = True  # nothing sets more variables at the start
     doubted: tuple[str, ...] = ()  # the subjects of flags and keys whose values count as unknown
+    host_env: tuple[str, ...] = ()  # variables that each host sets for itself
 
     @property
     def speculation(self) -> Mapping[str, Any]:
@@ -41,7 +42,8 @@ class SetUp:
     @property
     def architectures(self) -> list[str]:
         named = self.config.get("architectures")
-        return [str(each) for each in named] if isinstance(named, list) else []
+        is_listed = isinstance(named, list) and not is_speculator(self.served.model)
+        return [each for each in named or () if str(each).isidentifier()] if is_listed else []
 
     def configs(self) -> dict[str, object]:
         """Return each config.json by the name under which vLLM asks for it, or None."""
@@ -55,9 +57,13 @@ class SetUp:
         return found
 
 
+def is_speculator(facts: ModelFacts) -> bool:
+    """Tell whether it is a draft that names its own target, which vLLM then serves with it."""
+    return "speculators_config" in (facts.config or {})
+
+
 def _usable(facts: ModelFacts, unknown: Iterable[str] = ()) -> object:
-    # vLLM converts a checkpoint of the Speculators library in ways of its own.
-    if facts.config is None or "speculators_config" in facts.config:
+    if facts.config is None or is_speculator(facts):
         return None
     return _with_unknowns(copy.deepcopy(facts.config), [*facts.left_out, *unknown])
 

@@ -10,6 +10,7 @@ UNKNOWN: Any = None
 config_json: Any = None
 find: Any = None
 implied_keys: Any = None
+names_its_target: Any = None
 note_unregistered: Any = None
 
 _OTHER_NAMES = {
@@ -26,6 +27,8 @@ _OFTEN_IMPLIED = (
 )
 # Its class may turn any other mapping into an object.
 _PLAIN = ("quantization", "compression", "rope_", "auto_map", "eagle", "dflash", "speculators")
+_GENERATING = ("ForCausalLM", "ForConditionalGeneration", "LMHeadModel", "Eagle3")
+_WITH_EXPERTS = ("moe", "mixtral", "deepseek", "oss", "llama4")  # in a model type
 _ONLY_IN_VLLM = ("eagle", "medusa", "mlp_speculator")  # Transformers has no such drafts
 
 
@@ -66,7 +69,7 @@ class Loaded(PreTrainedConfig):
                     self._unread_text = UNKNOWN
                 self._implied = [*implied, "text_config"]  # its class may move the flat keys there
             is_converted = name in ("dtype", "torch_dtype")
-            is_implied = value is None and name in _OFTEN_IMPLIED
+            is_implied = value in (None, []) and name in _OFTEN_IMPLIED
             setattr(self, name, UNKNOWN if is_converted or is_implied else value)
             if name in _OTHER_NAMES and _OTHER_NAMES[name] not in keys:
                 setattr(self, _OTHER_NAMES[name], value)
@@ -75,6 +78,8 @@ class Loaded(PreTrainedConfig):
         # Transformers saves every key, except that it may shorten an inner config.
         text = self.__dict__.get("text_config", self).__dict__
         self._is_whole = "num_attention_heads" in text and "max_position_embeddings" in text
+        if any(word in str(keys.get("model_type")) for word in _WITH_EXPERTS):
+            self._is_whole &= any("experts" in name and "per_tok" not in name for name in text)
 
     def _is_a(self, cls: Any) -> Any:
         is_other = getattr(cls, "model_type", UNKNOWN) != self.model_type
@@ -115,7 +120,7 @@ def is_rope_parameters_nested(rope: Any) -> Any:
 def maybe_override_with_speculators(
     model: Any, tokenizer: Any, vllm_speculative_config: Any = None, **_: Any
 ) -> Any:
-    return model, tokenizer, vllm_speculative_config
+    return model, tokenizer, UNKNOWN if names_its_target(model) else vllm_speculative_config
 
 
 def get_subfolder_path(model: Any, subfolder: Any, *_: Any, **__: Any) -> Any:
@@ -129,11 +134,13 @@ def get_model_path(model: Any, *_: Any, **__: Any) -> Any:
 maybe_model_redirect = get_model_path
 
 
-def get_sentence_transformer_tokenizer_config(*_: Any, **__: Any) -> None:
-    """Only config.json is read, so no model is taken for one of Sentence Transformers'."""
+def get_pooling_config(model: Any, *_: Any, **__: Any) -> Any:
+    """Sentence Transformers' files are not read. A model that generates is taken to have none."""
+    names = (config_json(model) or {}).get("architectures")
+    return None if names and names[0].endswith(_GENERATING) else UNKNOWN
 
 
-get_pooling_config = get_sentence_transformer_tokenizer_config
+get_sentence_transformer_tokenizer_config = get_pooling_config
 
 
 def _try_resolve_transformers(_: Any, architecture: Any, model: Any) -> Any:

@@ -11,13 +11,23 @@ _LONGEST = 400  # some list every architecture that vLLM has
 
 
 def message(refusal: Raised) -> str:
-    text = " ".join(refusal.error.message.split())
+    text = " ".join(refusal.error.message.encode(errors="replace").decode().split())
     text = text if len(text) <= _LONGEST else f"{text[:_LONGEST].rpartition(' ')[0]} …"
-    return f"{text} ({refusal.place})"
+    if _is_of_draft(refusal):
+        text = f"for the draft: {text}"
+    return f"{text} ({refusal.place})" if refusal.place else text
+
+
+def _is_of_draft(refusal: Raised) -> bool:
+    """Tell whether a check that speaks of "this model" was made of the draft."""
+    owners = [name.partition(".")[0] for name in refusal.callers]
+    return "SpeculativeConfig" in owners and "ModelConfig" in owners
 
 
 def subject(refusal: Raised, set_up: SetUp) -> str:
     """Return the setting that the message names first, or else the one that was read last."""
+    if refusal.flag:
+        return f"--{refusal.flag}"
     settings = {name.replace("-", "_"): f"--{name}" for name in set_up.flags}
     keys = {key: f"--{SPECULATIVE}.{key}" for key in set_up.speculation}
     is_speculative = any(name.startswith("SpeculativeConfig") for name in refusal.callers)

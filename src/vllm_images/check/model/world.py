@@ -1,4 +1,4 @@
-"""Show a tree's vLLM to the evaluation, on one accelerator and with one recipe's variables."""
+"""Show a tree's vLLM to the evaluation, on one accelerator."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from vllm_images.check.evaluation import records
 from vllm_images.check.evaluation.classes import Class
@@ -27,6 +28,7 @@ from vllm_images.check.evaluation.values import (
     Partial,
 )
 from vllm_images.check.model.config_classes import implied_keys
+from vllm_images.check.model.set_up import SetUp, is_speculator
 from vllm_images.check.python.outliner import Outliner
 from vllm_images.check.python.symbols import Symbols
 
@@ -62,6 +64,7 @@ _REPLACED = {
     "transformers": ["PreTrainedConfig", "PretrainedConfig"],
 }
 _SET_BY_THE_COMMAND = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}  # unless it is set already
+_TEXTS: WeakValueDictionary[bytes, Text] = WeakValueDictionary()  # shared while in use
 _DTYPES = ("float16", "bfloat16", "float32", "half", "float")
 
 
@@ -69,21 +72,23 @@ _DTYPES = ("float16", "bfloat16", "float32", "half", "float")
 class World:
     symbols: Symbols
     accelerator: str | None
-    env: Mapping[str, str]
-    env_is_whole: bool = True  # no script sets more
     changed: Callable[[str], object] = lambda name: MISSING  # by a plugin, at run time
 
     def __post_init__(self) -> None:
         self.machine = Machine(self)
         self.configs: Mapping[str, object] = {}  # by the model's name
+        self.speculators: list[str] = []
         self.unregistered: list[object] = []  # architectures that vLLM asked Transformers for
-        self._environ: Names = {} if self.env_is_whole else {MANY: MANY}
-        self._environ |= {**_SET_BY_THE_COMMAND, **self.env}.items()
+        self._env: Names = {MANY: MANY}
 
-    def begin(self, configs: Mapping[str, object]) -> Machine:
+    def begin(self, set_up: SetUp) -> Machine:
         """Return the machine with all that it has read, but nothing that a set-up changed."""
-        self.configs, self.unregistered[:] = configs, []
         self.machine.reset()
+        self.configs, self.unregistered[:] = set_up.configs(), []
+        self.speculators = [set_up.model] if is_speculator(set_up.served.model) else []
+        self._env = {} if set_up.env_is_whole else {MANY: MANY}
+        self._env |= [*_SET_BY_THE_COMMAND.items(), *set_up.env]
+        self._env |= dict.fromkeys(set_up.host_env, MANY).items()
         return self.machine
 
     def text(self, module: str) -> tuple[str, Text] | None:
@@ -117,8 +122,8 @@ class World:
             "vllm.platforms": {"current_platform": functools.cache(self._platform)},
             REGISTRY: {"_try_inspect_model_cls": lambda: Native(functools.cache(self._inspect))},
             "os": {
-                "environ": lambda: self._environ,
-                "getenv": lambda: machine.attribute(self._environ, "get"),
+                "environ": self._environ,
+                "getenv": lambda: machine.attribute(self._environ(), "get"),
             },
             "torch": {name: functools.partial(dtype, aliases.get(name, name)) for name in _DTYPES},
             _STAND_INS: {
@@ -128,6 +133,7 @@ class World:
                 "implied_keys": lambda: Native(
                     functools.partial(implied_keys, machine, self.symbols)
                 ),
+                "names_its_target": lambda: Native(lambda name: name in self.speculators),
                 "note_unregistered": lambda: Native(self.unregistered.append),
             },
         }
@@ -142,6 +148,10 @@ class World:
             "supports_kw": Native(_takes_keyword),
             "LazyLoader": Native(lambda _, __, name: self.machine.lazily(name)),
         }
+
+    def _environ(self) -> Names:
+        """A module's constants serve every set-up, so they see no set-up's variables."""
+        return {MANY: MANY} if self.machine.paths.is_apart else self._env
 
     def _platform(self) -> object:
         if self.accelerator not in PLATFORMS:
@@ -166,10 +176,11 @@ class World:
         return self.machine.find(str(module), str(name)) if is_named else UNKNOWN
 
 
-@functools.lru_cache(maxsize=256)
 def _text(outliner: Outliner, source: bytes) -> Text | None:
-    outline = outliner(source)
-    return Text(source, outline["statements"]) if outline else None
+    text = _TEXTS.get(source)
+    if text is None and (outline := outliner(source)):
+        text = _TEXTS[source] = Text(source, outline["statements"])
+    return text
 
 
 def _declared(cls: object, name: object) -> records.Declared | None:

@@ -21,7 +21,7 @@ def cached_outliner(cache: Cache) -> Outliner:
     readers = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     reader = hashlib.sha256(b"".join(readers) + sys.version.encode()).hexdigest()
 
-    @functools.cache
+    @functools.lru_cache(maxsize=256)
     def outliner(source: bytes) -> Outline | None:
         key = f"outline {reader} {hashlib.sha256(source).hexdigest()}"
         content = cache.get(key)

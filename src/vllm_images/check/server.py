@@ -1,0 +1,115 @@
+"""Find the problems of a plan's server on a patched source."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from vllm_images.cache import Cache
+from vllm_images.catalog.accelerator import accelerator
+from vllm_images.catalog.process import Server
+from vllm_images.check.answers import unanswered
+from vllm_images.check.flags.rules import broken_rules
+from vllm_images.check.model.set_up import SetUp, is_speculator
+from vllm_images.check.problems import ERROR, NO_CLASS, SETTINGS, UNCHECKED, Problem
+from vllm_images.check.python.outline import make_outline
+from vllm_images.check.python.outliner import Outliner
+from vllm_images.check.remembering import Watched
+from vllm_images.models.facts import ModelFacts, Served
+from vllm_images.plan.model import Plan
+from vllm_images.runtime import PLUGIN_PREFIX
+from vllm_images.runtime.patching.judge import content_hash
+from vllm_images.runtime.patching.tree import Overlay, to_text
+from vllm_images.sources import Source
+
+if TYPE_CHECKING:
+    from vllm_images.check.settings import SettingsChecker
+
+
+@dataclass(frozen=True)
+class Aids:
+    """These serve the judgements of one command. `dataclasses.replace` gives a thread its own."""
+
+    outliner: Outliner = make_outline
+    cache: Cache | None = None
+    served: Mapping[str, Served] = field(default_factory=dict)  # by target
+    newer: Callable[[str], str] = lambda architecture: ""  # says which release first has it
+    readings: dict[str, _Reading] = field(default_factory=dict, init=False)  # of the last source
+
+    def forget(self) -> bool:
+        """Drop what has been read, and tell whether any of it had to be evaluated."""
+        was_evaluated = any(each.checker for each in self.readings.values())
+        self.readings.clear()
+        return was_evaluated
+
+
+class _Reading:
+    """Plans that leave a source alike share what has been read of it."""
+
+    def __init__(self, source: Source, tree: Overlay, own: str, unseen: str, aids: Aids) -> None:
+        self.source, self.own, self.unseen, self.aids = source, own, unseen, aids
+        self.tree = Watched(tree)
+        self.plugins = [name for name in source.plugins if not name.startswith(PLUGIN_PREFIX)]
+        self.files = [path for name in self.plugins for path in source.python_files(name)]
+        self.checker: SettingsChecker | None = None
+
+    def problems(self, key: str, set_up: SetUp, variables: list[str]) -> list[Problem]:
+        question = repr([key, self.tree.has_package("vllm"), self.files, set_up, variables])
+        return self.tree.remembered(
+            self.aids.cache, question, lambda: self._checked().problems(set_up, variables)
+        )
+
+    def _checked(self) -> SettingsChecker:
+        from vllm_images.check.model.extensions import Extensions  # a warm run needs none of these
+        from vllm_images.check.python.symbols import Symbols
+        from vllm_images.check.settings import SettingsChecker
+
+        def read() -> str:
+            return "\n".join(to_text(self.tree.read(path) or b"") for path in self.files)
+
+        if self.checker is None:
+            symbols = Symbols(self.tree, self.aids.outliner)
+            extensions = Extensions(self.plugins, self.own, read)
+            self.checker = SettingsChecker(symbols, extensions, self.unseen)
+        return self.checker
+
+
+def server_problems(
+    plan: Plan, server: Server, source: Source, tree: Overlay, aids: Aids, unseen: str
+) -> Iterator[Problem]:
+    if server.flags.get("omni") is True:
+        yield Problem(UNCHECKED, SETTINGS, "with --omni, vLLM hands them to vllm-omni")
+        return
+    values, served = plan.recipe.values, aids.served.get(plan.name)
+    served = served or Served(ModelFacts(server.model))
+    has_draft = served.draft is not None or is_speculator(served.model)
+    broken = list(broken_rules(server.flags, values.run, has_draft))
+    yield from broken
+    yield from unanswered(served)
+    built_for = re.search(r"[+.](rocm|cpu)", tree.version("vllm") or "")  # as in 0.30.0+rocm700
+    set_up = SetUp(
+        server.model,
+        ({"nnodes": values.run.nodes} if values.run.nodes > 1 else {})
+        | server.flags,  # as in `run`
+        served,
+        accelerator(plan.recipe, plan.base) or (built_for[1] if built_for else None),
+        tuple(sorted((source.env | plan.env).items())),
+        not (values.serve.source or (source.record or {}).get("source")),
+        tuple(each.subject for each in broken if each.severity == ERROR),
+        tuple(values.run.host_env),
+    )
+    own = "\n".join(patch["plugin"] for patch in plan.patches if "plugin" in patch)
+    changes = {path: content_hash(content) for path, content in tree.changes.items()}
+    key = repr([source.label, changes, own, unseen])
+    if any(each.source.tree is not source.tree for each in aids.readings.values()):
+        aids.forget()
+    if key not in aids.readings:
+        aids.readings[key] = _Reading(source, tree, own, unseen, aids)
+    for problem in aids.readings[key].problems(key, set_up, list(plan.env)):
+        name = re.match(rf"{NO_CLASS}(\w+)", problem.message)
+        more = aids.newer(name[1]) if name else ""
+        if "nnodes" in problem.subject + problem.message and "nnodes" not in server.flags:
+            more += "; `run` adds --nnodes for run.nodes"
+        yield problem._replace(message=problem.message + more)
