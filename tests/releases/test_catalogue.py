@@ -31,6 +31,12 @@ def states(result):
     return [patch["state"] for patch in result["patches"]]
 
 
+def settings(result):
+    """Return the problems, but for those which say that there is no hub to ask about a model."""
+    found = ((each["severity"], each["subject"]) for each in result["problems"])
+    return [each for each in found if each[0] != "unchecked" or not each[1].endswith(".model")]
+
+
 def test_every_target_has_a_nearest_release():
     assert sorted(name for each in NEAREST.values() for name in each) == list(
         open_project(REPO).targets
@@ -43,13 +49,20 @@ def test_every_recipe_passes_against_the_release_nearest_its_base(version):
     for result in check(*NEAREST[version], "--against", f"vllm=={version}", *companion):
         assert result["ok"]
         assert ("unchecked" in states(result)) == (result["target"] == "spark-yue2")
-        found = [(each["severity"], each["subject"]) for each in result["problems"]]
         unknown = ["--quantization", "serve.source"] if companion else []
-        assert found == [("unchecked", subject) for subject in unknown]
+        assert settings(result) == [("unchecked", subject) for subject in unknown]
 
 
-def test_eagle3_inner_model_by_release():
-    results = check("spark", "--against", "vllm>=0.23,<=0.35.0", code=1)
+def patches_of(project, target):
+    """Write a target with these patches and no server, whose settings would be slow to judge."""
+    project.recipe(
+        serve=None, command=["true"], patches=open_project(REPO).plan(target).recipe.values.patches
+    )
+
+
+def test_eagle3_inner_model_by_release(project):
+    patches_of(project, "spark")
+    results = project.json("check", "--against", "vllm>=0.23,<=0.35.0", code=1)["results"]
     assert len(results) == 15
     for result in results:
         minor = int(result["against"].split(".")[1])
@@ -58,13 +71,14 @@ def test_eagle3_inner_model_by_release():
         ]
 
 
-def test_the_two_halves_of_the_minimax_m2_fix_land_apart():
+def test_the_two_halves_of_the_minimax_m2_fix_land_apart(project):
     releases = [
         word
         for each in ("0.19.0", "0.19.1", "0.20.2", "0.23.0")
         for word in ("--against", f"vllm=={each}")
     ]
-    results = check("ascend", *releases, "--with", "vllm-ascend==0.18.0", code=1)
+    patches_of(project, "ascend")
+    results = project.json("check", *releases, "--with", "vllm-ascend==0.18.0")["results"]
     found = [states(each)[:2] for each in results]
     assert found == [
         ["needed", "needed"],
@@ -74,10 +88,12 @@ def test_the_two_halves_of_the_minimax_m2_fix_land_apart():
     ]
 
 
-def test_minimax_m2_npu_is_blocked_without_the_dequantiser_and_unchecked_without_ascend():
-    arguments = ["ascend-stable", "--against", "vllm==0.35.0"]
-    assert states(check(*arguments, "--with", "vllm-ascend==0.35.0rc1", code=1)[0]) == ["blocked"]
-    assert states(check(*arguments)[0]) == ["unchecked"]
+def test_minimax_m2_npu_is_blocked_without_the_dequantiser_and_unchecked_without_ascend(project):
+    patches_of(project, "ascend-stable")
+    alone = ["check", "--against", "vllm==0.35.0"]
+    (result,) = project.json(*alone, "--with", "vllm-ascend==0.35.0rc1", code=1)["results"]
+    assert states(result) == ["blocked"]
+    assert states(project.json(*alone)["results"][0]) == ["unchecked"]
 
 
 @pytest.mark.parametrize("missing", [[1], [2], [3], [4], [5], [6], [3, 4], [1, 2, 3, 4, 5]])
@@ -88,7 +104,15 @@ def test_a_minimax_m3_file_with_only_some_edits_is_drifted(missing):
     assert judge(patch, Overlay(source, {wheels.M3_MODEL: partial.encode()})).state == "drifted"
 
 
-def test_the_reader_works_on_every_release_from_0_11(project):
+@pytest.mark.parametrize(
+    ("releases", "count"),
+    [
+        (["vllm==0.11.0", "vllm==0.13.0", "vllm==0.27.1"], 3),
+        pytest.param(["vllm>=0.11.0,<=0.35.0"], 37, marks=pytest.mark.vllm),
+    ],
+)
+def test_the_reader_works_on_every_release_from_0_11(project, releases, count):
+    ngram = {"method": "ngram", "num_speculative_tokens": 3}
     good = {
         "dtype": "float32",
         "enforce-eager": False,
@@ -104,7 +128,7 @@ def test_the_reader_works_on_every_release_from_0_11(project):
     }
     project.recipe(
         "good",
-        serve={"model": "m", "args": good, "speculative": {"method": "ngram"}},
+        serve={"model": "m", "args": good, "speculative": ngram},
         env={"VLLM_HOST_IP": "x"},
     )
     project.recipe(
@@ -116,8 +140,11 @@ def test_the_reader_works_on_every_release_from_0_11(project):
         },
         env={"VLLM_HOST_IPP": "x"},
     )
-    results = project.json("check", "--against", "vllm>=0.11.0,<=0.35.0", code=1)["results"]
-    assert len(results) == 2 * 37
+    against = [word for each in releases for word in ("--against", each)]
+    results = project.json("check", *against, code=1)["results"]
+    assert len(results) == 2 * count
     for result in results:
-        expected = [] if result["target"] == "good" else ["error"] * 6 + ["warning"]
-        assert [each["severity"] for each in result["problems"]] == expected, result
+        # Before 0.13.0, vLLM ignores a key that it does not know.
+        key = "warning" if result["against"] < "vllm==0.13" else "error"
+        expected = [] if result["target"] == "good" else [*["error"] * 5, key, "warning"]
+        assert sorted(each[0] for each in settings(result)) == sorted(expected), result

@@ -1,12 +1,15 @@
 """The paths that a recipe reads must be in its image, or mounted."""
 
 import json
+import re
 
 import pytest
 
 from ci.layouts import Item
 from tests.fixtures.bases import package
 from tests.support.project import NO_ENGINE, write_files
+
+UNREAD = re.compile("cannot be read from this source|is in no cache|is not on this machine")
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +24,7 @@ def base(standins):
 
 def problems(project, *arguments, **options):
     (result,) = project.json("check", *arguments, **options)["results"]
-    found = (each for each in result["problems"] if each["subject"] != "serve settings")
+    found = (each for each in result["problems"] if not UNREAD.search(each["message"]))
     return [(each["severity"], each["subject"]) for each in found]
 
 

@@ -42,7 +42,8 @@ class SettingsChecker:
         doubted = (*said, *(each.subject for each in problems if each.severity == UNCHECKED))
         flags = {self._in_full(name): value for name, value in set_up.flags.items()}
         for found in self.model.problems(dataclasses.replace(set_up, flags=flags, doubted=doubted)):
-            if not any(f"{subject}.".startswith(f"{found.subject}.") for subject in said):
+            # What vLLM says of a flag that is wrong already would most likely be the same again.
+            if found.subject.partition(".")[0] not in (each.partition(".")[0] for each in said):
                 unseen = self.flags.unseen
                 problems.append(softened(found, UNCHECKED, f"but {unseen}") if unseen else found)
         return problems
