@@ -144,7 +144,7 @@ def test_the_reader_works_on_every_release_from_0_11(project, releases, count):
     results = project.json("check", *against, code=1)["results"]
     assert len(results) == 2 * count
     for result in results:
-        # Before 0.13.0, vLLM ignores a key that it does not know.
-        key = "warning" if result["against"] < "vllm==0.13" else "error"
+        # Before 0.16.0, vLLM ignores a speculative key that it does not know.
+        key = "warning" if result["against"] < "vllm==0.16" else "error"
         expected = [] if result["target"] == "good" else [*["error"] * 5, key, "warning"]
         assert sorted(each[0] for each in settings(result)) == sorted(expected), result
