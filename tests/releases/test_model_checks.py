@@ -113,16 +113,17 @@ def test_a_sound_set_up_has_no_problem(project, version, model, args, speculativ
         ({"architectures": []}, {}, None),
         ({"model_type": "mixtral"}, {"enable-expert-parallel": True}, None),
         ({"architectures": ["BertModel"], "model_type": "bert"}, {"max-model-len": 10**5}, None),
-        (
-            {"architectures": ["Eagle3Speculator"], "speculators_config": {}},
-            {},
-            {"method": "eagle3"},
-        ),
         ({"model_type": "qwen3_next"}, {}, {"method": "mtp", "num_speculative_tokens": 1}),
     ],
 )
 def test_what_a_config_json_does_not_settle_is_not_refused(project, keys, args, speculative):
     assert found(project, args, speculative, configs.ALL["llama"] | keys, "0.18.0") == []
+
+
+def test_a_draft_that_names_its_own_target_is_unchecked(project):
+    config = {"architectures": ["Eagle3Speculator"], "speculators_config": {}}
+    (problem,) = found(project, speculative={"method": "eagle3"}, model=config, version="0.18.0")
+    assert problem.startswith("unchecked serve.model")
 
 
 def test_a_rule_comes_from_the_release_at_hand(project):

@@ -15,5 +15,8 @@ def unanswered(served: Served) -> Iterator[Problem]:
             note = "; only what the recipe states of it is checked" if facts.is_stated else ""
             is_definite = facts.lack != "no answer"
             yield Problem(WARNING if is_definite else UNCHECKED, subject, facts.cause + note)
+        if facts.is_speculator:
+            cause = f"{facts.name} is in the Speculators format, which is not read"
+            yield Problem(UNCHECKED, subject, cause)
         for contradiction in facts.contradictions:
             yield Problem(WARNING, subject, contradiction)

@@ -12,7 +12,7 @@ from vllm_images.catalog.accelerator import accelerator
 from vllm_images.catalog.process import Server
 from vllm_images.check.answers import unanswered
 from vllm_images.check.flags.rules import broken_rules
-from vllm_images.check.model.set_up import SetUp, is_speculator
+from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.problems import ERROR, NO_CLASS, SETTINGS, UNCHECKED, Problem
 from vllm_images.check.python.outline import make_outline
 from vllm_images.check.python.outliner import Outliner
@@ -84,7 +84,7 @@ def server_problems(
         return
     values, served = plan.recipe.values, aids.served.get(plan.name)
     served = served or Served(ModelFacts(server.model))
-    has_draft = served.draft is not None or is_speculator(served.model)
+    has_draft = served.draft is not None or served.model.is_speculator
     broken = list(broken_rules(server.flags, values.run, has_draft))
     yield from broken
     yield from unanswered(served)

@@ -17,6 +17,11 @@ class ModelFacts:
     cause: str = ""  # of the lack, as a sentence for the user
     contradictions: tuple[str, ...] = ()  # between the recipe's statement and the config
 
+    @property
+    def is_speculator(self) -> bool:
+        """Tell whether it is in the Speculators format, which vLLM converts in ways of its own."""
+        return "speculators_config" in (self.config or {})
+
 
 @dataclass(frozen=True)
 class Served:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from vllm_images.check.evaluation.classes import Class
-from vllm_images.check.evaluation.values import GaveUp, Raised
+from vllm_images.check.evaluation.values import Raised
 from vllm_images.check.flags.surface import Surface
 from vllm_images.check.model import loading, wording
 from vllm_images.check.model.extensions import Extensions
@@ -22,6 +22,7 @@ from vllm_images.check.problems import (
     softened,
 )
 from vllm_images.check.python.symbols import ClassSymbol
+from vllm_images.errors import Failure
 
 _TRANSFORMERS_MODELS = "transformers/models/auto/modeling_auto.py"
 _NOT_FOLLOWED = Problem(UNCHECKED, SETTINGS, "this vLLM's own checks could not be followed")
@@ -72,12 +73,15 @@ class ModelChecker:
             start = follow_start(world, self.surface, set_up)
             abilities = list(loading.lacking_abilities(world, set_up, start.config))
             missing = list(loading.unregistered(world, set_up))
+            is_said = _is_said(start.refusal, problems, missing)
             problems += [self._unregistered(set_up, start, *each) for each in missing]
-            if start.refusal and not _is_said(start.refusal, missing):
+            if start.refusal and not is_said:
                 problems.append(self._refusal(set_up, start.refusal))
             subjects = {each.subject for each in problems}
             problems += [self._ability(set_up, e) for e in abilities if e.subject not in subjects]
-        except (GaveUp, RecursionError, Raised):
+        except (Failure, OSError):
+            raise
+        except Exception:  # a source that is beyond the evaluation must not stop a build
             return [_NOT_FOLLOWED]
         unfollowed = [] if start.is_followed else [_NOT_FOLLOWED]
         return [*problems, *loading.missing_layers(world, set_up), *unfollowed]
@@ -132,9 +136,10 @@ def _variables(world: World, set_up: SetUp) -> Iterator[Problem]:
             yield Problem(ERROR, name, f"vLLM cannot use {value!r}: {wording.message(refusal)}")
 
 
-def _is_said(refusal: Raised, missing: list[tuple[str, str]]) -> bool:
-    is_variable = refusal.place.startswith("vllm/envs.py:")
-    return is_variable or any(name in refusal.error.message for _, name in missing)
+def _is_said(refusal: Raised | None, said: list[Problem], missing: list[tuple[str, str]]) -> bool:
+    """Tell whether the start only stumbled on a bad variable, or on a missing architecture."""
+    text = wording.message(refusal) if refusal else ""
+    return any(e.message.endswith(text) for e in said) or any(name in text for _, name in missing)
 
 
 def _errors(problems: list[Problem]) -> list[Problem]:

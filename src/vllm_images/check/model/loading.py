@@ -22,7 +22,7 @@ def lacking_abilities(world: World, set_up: SetUp, config: object) -> Iterator[P
     """Yield a problem for each ability that the settings need and the model's class may lack."""
     machine, flags = world.machine, set_up.flags
     needs = list(_needs(world, set_up, config))
-    if not needs or not set_up.architectures:
+    if not needs or set_up.configs()[set_up.model] is None:  # which is reported already
         return
     machine.reset()  # or a start that met an unknown may have made the registry unknown too
     known = architectures.registered(machine) or {}
@@ -36,7 +36,7 @@ def lacking_abilities(world: World, set_up: SetUp, config: object) -> Iterator[P
             where = f"{cls.name} in {cls.frame.module.path}"
             yield Problem(ERROR, subject, f"{LACKS} {ability}: {where} lacks it")
         elif answer is None:
-            model = name or set_up.architectures[0]
+            model = name or set_up.model
             yield Problem(UNCHECKED, subject, f"cannot tell whether {model} supports {ability}")
 
 

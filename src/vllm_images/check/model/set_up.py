@@ -42,7 +42,7 @@ class SetUp:
     @property
     def architectures(self) -> list[str]:
         named = self.config.get("architectures")
-        is_listed = isinstance(named, list) and not is_speculator(self.served.model)
+        is_listed = isinstance(named, list) and not self.served.model.is_speculator
         return [each for each in named or () if str(each).isidentifier()] if is_listed else []
 
     def configs(self) -> dict[str, object]:
@@ -57,13 +57,8 @@ class SetUp:
         return found
 
 
-def is_speculator(facts: ModelFacts) -> bool:
-    """Tell whether it is a draft that names its own target, which vLLM then serves with it."""
-    return "speculators_config" in (facts.config or {})
-
-
 def _usable(facts: ModelFacts, unknown: Iterable[str] = ()) -> object:
-    if facts.config is None or is_speculator(facts):
+    if facts.config is None or facts.is_speculator:
         return None
     return _with_unknowns(copy.deepcopy(facts.config), [*facts.left_out, *unknown])
 

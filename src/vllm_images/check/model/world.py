@@ -28,7 +28,7 @@ from vllm_images.check.evaluation.values import (
     Partial,
 )
 from vllm_images.check.model.config_classes import implied_keys
-from vllm_images.check.model.set_up import SetUp, is_speculator
+from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.python.outliner import Outliner
 from vllm_images.check.python.symbols import Symbols
 
@@ -42,7 +42,8 @@ _STAND_INS = "stand_ins"
 # These deal in files, devices and processes, so reading them would only find unknowns.
 _UNREAD = re.compile(
     r"vllm\.(logg|plugins|tokenizers|multimodal|distributed|compilation|ray|ir\b|kernels|reasoning"
-    r"|entrypoints\.chat_utils|triton_utils|_|version|model_executor\.(model_loader\.(?!weight_utils)|kernels|layers\.(?!quantization))"
+    r"|entrypoints\.chat_utils|triton_utils|_|version"
+    r"|model_executor\.(model_loader\.(?!weight_utils)|kernels|layers\.(?!quantization))"
     r"|v1\.(executor|core|attention\.(?!backends\.registry|backends$))"
     r"|transformers_utils\.(repo_utils|processor|tokenizer|dynamic_module)"
     r"|utils\.(network|system|platform|mem_utils|flashinfer|deep_gemm|import|cpu|hashing))"
@@ -85,7 +86,7 @@ class World:
         """Return the machine with all that it has read, but nothing that a set-up changed."""
         self.machine.reset()
         self.configs, self.unregistered[:] = set_up.configs(), []
-        self.speculators = [set_up.model] if is_speculator(set_up.served.model) else []
+        self.speculators = [set_up.model] if set_up.served.model.is_speculator else []
         self._env = {} if set_up.env_is_whole else {MANY: MANY}
         self._env |= [*_SET_BY_THE_COMMAND.items(), *set_up.env]
         self._env |= dict.fromkeys(set_up.host_env, MANY).items()
