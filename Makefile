@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CLI := $(BIN)/vllm-images
+# Where Python is set to cache no bytecode, each of the tests' many commands would compile us again.
+COMPILE := $(BIN)/python -m compileall -q src
 export TARGET BASE TAG PLATFORM REGISTRY OUTPUT BUILDER AGAINST WITH
 
 option = $(if $($(1)),$(2) "$$$(1)")
@@ -41,9 +43,11 @@ run: setup ## start TARGET with its devices; ARGS='-- --max-model-len 4096' over
 	@$(CLI) run $(target) $(registry) $(call option,TAG,--image) $(ARGS)
 
 test: $(VENV)/.ready-dev ## the tests; those that need a Docker engine run if one answers
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	@$(COMPILE)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 test-vllm: $(VENV)/.ready-dev ## the tests that install all of vLLM (about 40 GB of disk)
+	@$(COMPILE)
 	$(BIN)/pytest -m vllm $(ARGS)
 
 lint: $(VENV)/.ready-dev ## ruff, mypy, import-linter and render --check
