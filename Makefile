@@ -44,7 +44,7 @@ run: setup ## start TARGET with its devices; ARGS='-- --max-model-len 4096' over
 
 test: $(VENV)/.ready-dev ## the tests; those that need a Docker engine run if one answers
 	@$(COMPILE)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 test-vllm: $(VENV)/.ready-dev ## the tests that install all of vLLM (about 40 GB of disk)
 	@$(COMPILE)

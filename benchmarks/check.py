@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import socket
 import sys
 import tempfile
 from pathlib import Path
@@ -60,16 +61,19 @@ def main(folder: Path) -> bool:
     )
     goals.at_most("cold: MB of memory", megabytes, 300)
     _one_target(goals, folder, size / len(_RELEASES))
+    with socket.create_server(("127.0.0.1", 0)) as silent:  # it accepts, and never answers
+        hub = {"HF_HUB_OFFLINE": "0", "HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        newest = [*TOOL, "check", "--against", f"vllm=={_RELEASES[-1]}"]
+        offline = run(newest, _EITHER, VLLM_IMAGES_CACHE=f"{folder}/cold").seconds
+        waited = run(newest, _EITHER, VLLM_IMAGES_CACHE=f"{folder}/cold", **hub).seconds - offline
+    goals.at_most("seconds lost to a silent hub, all targets", waited, 5)
     return goals.missed
 
 
 def _one_target(goals: Goals, folder: Path, wheel_size: float) -> None:
     """Time a recipe whose model and draft can be read, so that all of the check runs."""
-    python, project, cache = (
-        environments.official(_RELEASES[-1]),
-        folder / "project",
-        f"{folder}/one",
-    )
+    python = environments.official(_RELEASES[-1])
+    project, cache = folder / "project", f"{folder}/one"
     (project / "recipes").mkdir(parents=True)
     (project / "config.json").write_text(json.dumps(_LLAMA))
     one = ["-C", str(project), "check", "--against", f"vllm=={_RELEASES[-1]}"]

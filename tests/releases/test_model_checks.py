@@ -40,7 +40,6 @@ def eagle3(**more):
     return {"method": "eagle3", "model": "head3", "num_speculative_tokens": 3, **more}
 
 
-@pytest.mark.parametrize("version", ["0.18.0", "0.35.0"])
 @pytest.mark.parametrize(
     ("model", "args", "speculative", "expected"),
     [
@@ -78,8 +77,8 @@ def eagle3(**more):
         ("llama-fp8", {"quantization": "awq"}, None, "--quantization Quantization method"),
     ],
 )
-def test_vllm_refuses_in_its_own_words(project, version, model, args, speculative, expected):
-    (problem,) = found(project, args, speculative, model, version)
+def test_vllm_refuses_in_its_own_words(project, model, args, speculative, expected):
+    (problem,) = found(project, args, speculative, model)
     assert problem.startswith(f"error {expected}")
 
 

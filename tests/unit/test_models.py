@@ -193,19 +193,23 @@ def test_a_saved_token_goes_only_to_the_hub_and_is_not_stored(project, hub, tmp_
     assert TOKEN.encode() not in entry.read_bytes()
 
 
-def test_a_hub_that_hangs_or_dribbles_costs_one_short_wait_in_all(project, hub):
+def test_a_hub_that_hangs_or_dribbles_is_not_waited_for(project, hub):
     def dribble(request):
-        request.reply(200, b" " * 1000, cut_at=0)
-        for _ in range(100):
-            request.wfile.write(b" ")
+        request.reply(200, body, cut_at=0)
+        for byte in body:
+            request.wfile.write(bytes([byte]))
             time.sleep(0.2)
 
-    for number, fault in enumerate([dribble, lambda _: time.sleep(20), dribble]):
+    def hang(request):
+        time.sleep(20)
+        request.reply(200, body)
+
+    body = b" " * 100 + b"{}"  # whoever waited would get this config in the end
+    for number, fault in enumerate([dribble, hang, dribble]):
         hub.files[f"/org/m{number}/resolve/main/config.json"] = fault
         project.recipe(f"t{number}", serve=serve(f"org/m{number}"))
-    start = time.monotonic()
     lacks, _ = json.loads(run(sys.executable, "-c", ASK, project.root).stdout)
-    assert lacks == ["no answer"] * 3 and time.monotonic() - start < 2 * hub_module.ALLOWED_S
+    assert lacks == ["no answer"] * 3
 
 
 @pytest.mark.parametrize("answer", [CONFIG, (401, "GatedRepo"), (503, None)])

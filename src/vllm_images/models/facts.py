@@ -1,6 +1,6 @@
 """These values say what is known of a model. No weight is read, and no remote code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 # Why a config.json could not be had. All but the last are a definite answer.
@@ -14,7 +14,7 @@ class ModelFacts:
     left_out: tuple[str, ...] = ()  # dotted keys that it has, but whose values were not kept
     is_stated: bool = False  # the config holds only what the recipe says of the model
     lack: Lack | None = None
-    cause: str = ""  # of the lack, as a sentence for the user
+    cause: str = field(default="", repr=False)  # of the lack; a cache's key leaves it out
     contradictions: tuple[str, ...] = ()  # between the recipe's statement and the config
 
     @property
