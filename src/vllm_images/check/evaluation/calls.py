@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from inspect import CO_VARARGS, CO_VARKEYWORDS
 from typing import TYPE_CHECKING
 
 from vllm_images.check.evaluation import operators, records
@@ -80,7 +81,7 @@ def _accepts(function: Native, arguments: list[object], keywords: Keywords) -> b
     if code is None:
         return True
     names = code.co_varnames[hasattr(function.run, "__self__") : code.co_argcount]
-    takes_any, takes_any_keyword = code.co_flags & 4, code.co_flags & 8
+    takes_any, takes_any_keyword = code.co_flags & CO_VARARGS, code.co_flags & CO_VARKEYWORDS
     needed = names[len(arguments) : len(names) - len(function.run.__defaults__ or ())]
     named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     return bool(
@@ -118,9 +119,8 @@ def _bind(
 def _enter(machine: Machine, function: Function, names: Names) -> object:
     node, home = function.node, function.frame
     # At the top of a module there is no scope but the module, which knows a name's last value.
-    frame = Frame(
-        home.module, home if home.parent or home.function else None, function, names=names
-    )
+    outer = home if home.parent or home.function else None
+    frame = Frame(home.module, outer, function, names=names)
     if isinstance(node, ast.Lambda):
         body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node)]
     else:
@@ -157,7 +157,7 @@ def _construct(machine: Machine, cls: Class, arguments: list[object], keywords: 
     if any(isinstance(each, type) and issubclass(each, BaseException) for each in cls.mro):
         return Error(tuple(cls.mro), _message(arguments))
     if cls.is_enum:
-        return member(cls, arguments[0]) if len(arguments) == 1 else UNKNOWN
+        return _member(cls, arguments[0]) if len(arguments) == 1 else UNKNOWN
     instance = Instance(cls)
     if records.is_record(cls):
         return records.initialise(machine, instance, arguments, keywords)
@@ -169,13 +169,11 @@ def _construct(machine: Machine, cls: Class, arguments: list[object], keywords: 
     return instance
 
 
-def member(cls: Class, value: object) -> object:
+def _member(cls: Class, value: object) -> object:
     """Return the enum's member that has this value."""
     for each in cls.members.values():
-        assert isinstance(each, Instance)
-        if (
-            is_it := each is value or operators.equal(each.attributes["value"], value)
-        ) is not False:
+        is_it = each is value or operators.equal(each.attributes["value"], value)
+        if is_it is not False:
             return each if is_it else UNKNOWN
     if cls.find("_missing_") is not MISSING or value is MANY:
         return UNKNOWN

@@ -86,7 +86,7 @@ class Class:
         return any(str(each).endswith(".Protocol") for each in self.bases)
 
     @lazy
-    def members(self) -> dict[str, object]:
+    def members(self) -> dict[str, Instance]:
         """Return an enum's members by name."""
         self.members = {}
         assigned = (n for n, s in self.statements.items() if not isinstance(s[0], ast.FunctionDef))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -101,7 +102,7 @@ def _boolean(machine: Machine, node: ast.BoolOp, frame: Frame, start: int = 0) -
         if truth is decisive:
             return value
         if truth is None:
-            rest = machine.paths.perhaps(lambda n=number: _boolean(machine, node, frame, n))  # type: ignore[misc]
+            rest = machine.paths.perhaps(functools.partial(_boolean, machine, node, frame, number))
             return Unknown(truth=decisive) if machine.truth(rest) is decisive else UNKNOWN
     return machine.value(node.values[-1], frame)
 

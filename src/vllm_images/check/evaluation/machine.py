@@ -146,8 +146,9 @@ class Machine:
 
     def items(self, value: object) -> list[object]:
         """Return what a loop over a value gives."""
-        is_enum = isinstance(value, Class) and value.is_enum
-        items = operators.items_of(list(value.members.values()) if is_enum else value)  # type: ignore[attr-defined]
+        if isinstance(value, Class) and value.is_enum:
+            value = list(value.members.values())
+        items = operators.items_of(value)
         self.count(len(items))
         return items
 
@@ -164,9 +165,6 @@ class Machine:
     def namespace(self, attributes: Names) -> Instance:
         """Return an object of no class in the source, with these attributes."""
         nowhere = Module(self, "", "", Text(b"", {"spans": [], "bindings": {}, "rebound": []}))
-        return Instance(Class(self, _NAMESPACE, Frame(nowhere)), attributes)
-
-
-(_NAMESPACE,) = (
-    each for each in ast.parse("class Namespace: ...").body if isinstance(each, ast.ClassDef)
-)
+        (node,) = ast.parse("class Namespace: ...").body
+        assert isinstance(node, ast.ClassDef)
+        return Instance(Class(self, node, Frame(nowhere)), attributes)

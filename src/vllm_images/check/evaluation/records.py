@@ -82,11 +82,9 @@ def initialise(
     cls, fields = instance.cls, declared(instance.cls)
     options = next(each.dataclass for each in cls.lineage if each.dataclass is not None)
     validators = list(_validators(cls)) if options.get("validates") else []
-    if any(not names and mode != "after" for _, names, mode in validators):
-        keywords = {
-            name: UNKNOWN for name, each in fields.items() if each.is_taken
-        }  # it may rewrite any of them
     taken = [name for name, each in fields.items() if each.is_taken]
+    if any(not names and mode != "after" for _, names, mode in validators):
+        keywords = dict.fromkeys(taken, UNKNOWN)  # that validator may rewrite any of them
     given = dict(zip(taken, arguments, strict=False)) | keywords
     for name in sorted(given.keys() - set(taken)):
         if options.get("extra") == "forbid" and given[name] is not MANY:

@@ -113,7 +113,7 @@ def _instance(machine: Machine, value: object, cls: Class) -> object:
         try:
             return machine.call(cls, [value])
         except Raised:
-            values = [each.attributes["value"] for each in cls.members.values()]  # type: ignore[attr-defined]
+            values = [each.attributes["value"] for each in cls.members.values()]
             if isinstance(value, str) and value.isdecimal():
                 return _instance(machine, int(value), cls)
             raise _Unfit(" or ".join(map(repr, values))) from None
