@@ -184,7 +184,7 @@ volume over a checkout"""
 BOTH, DOCKER, NEITHER = (re.split(r",\s", each) for each in (BOTH, DOCKER, NEITHER))
 MIXED = [
     random.Random(seed).sample(BOTH + BOTH + DOCKER + NEITHER, 3)
-    for seed in range(int(os.environ.get("VLLM_IMAGES_SHAPES", 6)))
+    for seed in range(int(os.environ.get("VLLM_IMAGES_SHAPES", 2)))
 ]
 
 

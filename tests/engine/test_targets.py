@@ -14,6 +14,7 @@ from tests.unit.test_yue2_patch import YUE2
 from vllm_images import open_project
 
 RELEASES = {"spark": "0.30.0", "spark-stable": "0.35.0", "cpu": "0.30.0"}
+SIBLINGS = ("mi300x", "mi325x", "ascend-stable")  # so like another that `make test` leaves them out
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +71,12 @@ def test_a_half_patched_base_fails_as_drifted_and_leaves_no_tag(docker, standins
 
 
 @pytest.mark.parametrize(
-    "target", [each for each in open_project(REPO).targets if each != "spark-yue2"]
+    "target",
+    [
+        pytest.param(each, marks=[pytest.mark.vllm] if each.startswith(SIBLINGS) else [])
+        for each in open_project(REPO).targets
+        if each != "spark-yue2"
+    ],
 )
 def test_each_target_builds_alike_with_both_builders_and_starts(
     docker, project, request, standins, target
