@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from vllm_images.runtime.patching.model import Record
@@ -56,6 +56,10 @@ class Combined:
 
     def names_in(self, folder: str) -> set[str] | None:
         return browsing.names_in(self._holder(package_of(folder)), folder)
+
+    def prefetch(self, paths: Collection[str]) -> None:
+        for tree in self.trees:
+            browsing.prefetch(tree, [p for p in paths if self._holder(package_of(p)) is tree])
 
     def _holder(self, name: str) -> Tree:
         return next((tree for tree in self.trees if tree.has_package(name)), self.trees[-1])

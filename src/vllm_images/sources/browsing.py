@@ -1,6 +1,6 @@
-"""List the folders of a tree, which the patch engine's own view of it has no need to do."""
+"""List a tree's folders and read it in bulk, which the patch engine has no need to do."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from vllm_images.runtime.patching.installed import Installed
 from vllm_images.runtime.patching.tree import Overlay, Tree
@@ -19,6 +19,19 @@ def names_in(tree: Tree, folder: str) -> set[str] | None:
     inside = {k.removeprefix(prefix): v for k, v in tree.changes.items() if k.startswith(prefix)}
     added = {path.partition("/")[0] for path, content in inside.items() if content is not None}
     return (names - inside.keys()) | added
+
+
+def read_all(tree: Tree, paths: Collection[str]) -> dict[str, bytes]:
+    """Return those of the files that exist. A release gives them in a few requests."""
+    prefetch(tree, paths)
+    return {path: content for path in paths if (content := tree.read(path)) is not None}
+
+
+def prefetch(tree: Tree, paths: Collection[str]) -> None:
+    if isinstance(tree, Overlay):
+        prefetch(tree.base, paths)
+    elif hasattr(tree, "prefetch"):
+        tree.prefetch(paths)
 
 
 def python_files(tree: Tree, folder: str) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import json
 import threading
 import zipfile
+from collections.abc import Collection
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -47,7 +48,7 @@ class Releases:
     def open(self, project: str, listed: Listed) -> Source:
         label = f"{project}=={listed['version']}"
         remote = _RemoteWheel(label, listed, self.cache, self.reporter)
-        wheel = Wheel(remote.names(), remote.read)
+        wheel = Wheel(remote.names(), remote.read, remote.prefetch)
         return Source(label, wheel, wheel.plugins(), is_release=True)
 
     def _refreshed(self, project: str, key: str, fallback: list[Listed]) -> list[Listed]:
@@ -87,22 +88,33 @@ class _RemoteWheel:
         with self._lock:
             if name not in self._members:
                 content = self.cache.get(f"{self.key} file {name}")
-                self._members[name] = self._fetch(name) if content is None else content
+                if content is None:
+                    self._fetch({name, *self._read_with(name)})
+                else:
+                    self._members[name] = content
             return self._members[name]
 
-    def _fetch(self, name: str) -> bytes:
+    def prefetch(self, names: Collection[str]) -> None:
+        with self._lock:
+            unread = set(names) - self._members.keys()
+            if wanted := {n for n in unread if not self.cache.find(f"{self.key} file {n}")}:
+                self._fetch(wanted)
+
+    def _read_with(self, name: str) -> list[str]:
+        """Return the other modules of a plugin, which is read as a whole."""
+        if not name.endswith(".py") or name.startswith("vllm/"):
+            return []
+        package = name.partition("/")[0] + "/"
+        return [n for n in self._open().namelist() if n.startswith(package) and n.endswith(".py")]
+
+    def _fetch(self, wanted: Collection[str]) -> None:
         from vllm_images.sources import index
 
         archive = self._open()
-        wanted = {name}
-        if name.endswith(".py") and not name.startswith("vllm/"):  # a plugin is read as a whole
-            package = name.partition("/")[0] + "/"
-            wanted |= {n for n in archive.namelist() if n.startswith(package) and n.endswith(".py")}
         with index.reaching(self.listed["url"]):
             for each in index.in_runs(archive, wanted):
                 self._members[each] = read_member(self.label, archive, each)
                 self.cache.put(f"{self.key} file {each}", self._members[each])
-        return self._members[name]
 
     def _open(self) -> zipfile.ZipFile:
         from vllm_images.sources import index

@@ -4,7 +4,7 @@ import functools
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import TypedDict
 
@@ -28,7 +28,13 @@ class Listed(TypedDict):
 
 
 class Wheel:
-    def __init__(self, names: Iterable[str], read_member: Callable[[str], bytes]) -> None:
+    def __init__(
+        self,
+        names: Iterable[str],
+        read_member: Callable[[str], bytes],
+        prefetch: Callable[[Collection[str]], None] = lambda names: None,
+    ) -> None:
+        self._prefetch = prefetch
         self.names = frozenset(names)
         self.read_member = read_member
         self.tops = {name.partition("/")[0] for name in self.names if "/" in name}
@@ -37,6 +43,9 @@ class Wheel:
 
     def read(self, path: str) -> bytes | None:
         return self.read_member(path) if path in self.names else None
+
+    def prefetch(self, paths: Collection[str]) -> None:
+        self._prefetch(self.names.intersection(paths))
 
     def has_package(self, name: str) -> bool | None:
         return True if name in self.tops else None
