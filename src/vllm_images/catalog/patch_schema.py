@@ -117,9 +117,7 @@ class Script(Strict):
 Conditions = Annotated[list[Condition], or_single(Condition)]
 
 
-class PatchFile(Strict):
-    description: Prose = Field(description="What breaks without it, in one sentence.")
-    upstream: Line | None = Field(None, description="The pull request or issue.")
+class Change(Strict):
     requires: Conditions = Field([], description="All must hold, or the patch cannot help.")
     fixed_when: Conditions = Field([], description="If all hold, the base has the whole fix.")
     edits: Annotated[list[Edit], or_single(Edit)] = Field([], description="Exact replacements.")
@@ -128,16 +126,42 @@ class PatchFile(Strict):
         None, description="The folder that the diff's paths start in."
     )
     files: Annotated[list[File], or_single(File)] = Field([], description="Whole files.")
-    plugin: Line | None = Field(None, description="A Python file with a register() function.")
-    script: Script | None = Field(None, description="An existing check/apply script.")
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for kind in KINDS if getattr(self, kind, None)]
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        kinds = [kind for kind in KINDS if getattr(self, kind)]
-        if len(kinds) > 1:
-            raise ValueError(f"a patch has one kind of change, not {' and '.join(kinds)}")
+        if len(self.kinds) > 1:
+            raise ValueError(f"a patch has one kind of change, not {' and '.join(self.kinds)}")
         if self.root and not self.diff:
             raise ValueError("root is for a diff; other paths start with the package's name")
-        if not (kinds or self.requires or self.fixed_when):
+        return self
+
+
+class Form(Change):
+    made_for: Line | None = Field(None, description="The base that it was written for.")
+    when: Conditions = Field([], description="It is used only where all hold, and none above is.")
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not self.kinds:
+            raise ValueError("a form needs one of edits, diff, files")
+        return self
+
+
+class PatchFile(Change):
+    description: Prose = Field(description="What breaks without it, in one sentence.")
+    upstream: Line | None = Field(None, description="The pull request or issue.")
+    plugin: Line | None = Field(None, description="A Python file with a register() function.")
+    script: Script | None = Field(None, description="An existing check/apply script.")
+    forms: list[Form] = Field([], description="The same fix, written for other bases.")
+
+    @model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if self.forms and (self.plugin or self.script):
+            raise ValueError("a plugin or a script has no other forms")
+        if not (self.kinds or self.forms or self.requires or self.fixed_when):
             raise ValueError(f"a patch needs one of {', '.join(KINDS)}, or conditions to assert")
         return self

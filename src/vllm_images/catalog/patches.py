@@ -8,7 +8,7 @@ from typing import Any, cast
 from vllm_images.catalog import document, text
 from vllm_images.catalog.diff_paths import select
 from vllm_images.catalog.diffs import parse_diff
-from vllm_images.catalog.patch_schema import PatchFile
+from vllm_images.catalog.patch_schema import Change, PatchFile
 from vllm_images.catalog.validation import validate
 from vllm_images.errors import Where
 from vllm_images.runtime.patching.judge import content_hash
@@ -21,6 +21,7 @@ _MAX_SCRIPT_FILES = 1000
 @dataclass(frozen=True)
 class LoadedPatch:
     spec: Patch
+    manifest: Path
     files: dict[str, bytes] = field(default_factory=dict)  # a script's folder
     notes: list[str] = field(default_factory=list)
 
@@ -29,10 +30,7 @@ def load_patch(manifest: Path, root: Path) -> LoadedPatch:
     """Load a patch, none of whose files may lie outside the project at `root`."""
     folder, node = manifest.parent, document.load(manifest)
     parsed = validate(PatchFile, node)
-    dumped: dict[str, Any] = parsed.model_dump(
-        by_alias=True, exclude_none=True, exclude={"root"}
-    ) | {"name": folder.name}
-    spec = cast(Patch, {key: value for key, value in dumped.items() if value != []})
+    notes: list[str] = []
 
     def named(name: str, *key: str | int) -> Path:
         where = node.find(*key).where
@@ -41,24 +39,36 @@ def load_patch(manifest: Path, root: Path) -> LoadedPatch:
             raise where.error(f"there is no file {name} beside {manifest.name}")
         return path
 
-    for index, entry in enumerate(dumped["files"]):
-        entry["content"] = to_text(_content(named(entry.pop("from"), "files", index, "from")))
+    def read_in(change: Change, *at: str | int) -> dict[str, Any]:
+        dumped = change.model_dump(by_alias=True, exclude_none=True, exclude={"root", "forms"})
+        for index, entry in enumerate(dumped["files"]):
+            path = named(entry.pop("from"), *at, "files", index, "from")
+            entry["content"] = to_text(_content(path))
+        if change.diff:
+            path = named(change.diff, *at, "diff")
+            diff = text.decode(text.read_bytes(path, text.MAX_PATCH_BYTES), path)
+            selection = select(parse_diff(diff, path), change.root)
+            dumped["diff"] = selection.parts
+            notes.extend(selection.notes)
+        return {key: value for key, value in dumped.items() if value != []}
+
+    # The order of the keys is part of a recipe's hash.
+    first = parsed.model_dump(include={"description", "upstream"}, exclude_none=True)
+    spec = cast(Patch, first | read_in(parsed) | {"name": folder.name})
+    if parsed.forms:
+        forms = [read_in(form, "forms", index) for index, form in enumerate(parsed.forms)]
+        spec["forms"] = cast(list[Patch], forms)
     if parsed.plugin:
         source = text.read_text(named(parsed.plugin, "plugin"), text.MAX_PATCH_BYTES)
         spec["plugin"] = source.rstrip() + "\n"
-    if parsed.diff:
-        path = named(parsed.diff, "diff")
-        diff = text.decode(text.read_bytes(path, text.MAX_PATCH_BYTES), path)
-        selection = select(parse_diff(diff, path), parsed.root)
-        return LoadedPatch(spec | {"diff": selection.parts}, notes=selection.notes)
+    files = {}
     if parsed.script:
         where = node.find("script", "path").where
         path = text.inside(folder.resolve(), named(parsed.script.path, "script", "path"), where)
         files = _script_folder(manifest, root, where)
         spec["script"]["path"] = path.relative_to(folder.resolve()).as_posix()
         spec["script"]["files"] = {name: content_hash(content) for name, content in files.items()}
-        return LoadedPatch(spec, files)
-    return LoadedPatch(spec)
+    return LoadedPatch(spec, manifest, files, notes)
 
 
 def _content(path: Path) -> bytes:

@@ -69,6 +69,9 @@ class ProjectFiles:
             found[name] = path
         return dict(sorted(found.items()))
 
+    def patch_names(self) -> list[str]:
+        return sorted({each.name for root in self.roots for each in root.glob("recipes/patches/*")})
+
     def target(self, typed: str) -> str:
         name = re.sub(r"^(\./)?recipes/|\.ya?ml$", "", typed.strip().lower())
         if name not in self.targets:

@@ -16,7 +16,7 @@ from vllm_images.catalog.process import Program, Server
 from vllm_images.catalog.project import ProjectFiles, yaml_file
 from vllm_images.catalog.recipe_schema import SHORT_FORMS, RecipeFile
 from vllm_images.catalog.validation import NAME, NAME_RULE, validate
-from vllm_images.errors import Where, shown, suggestion
+from vllm_images.errors import BadInput, NotFound, Where, shown, suggestion
 from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.runtime.serving.secrecy import holds_credential, is_secret
 
@@ -82,7 +82,32 @@ class Catalog:
     def patches(self, recipe: Recipe) -> list[LoadedPatch]:
         listed = recipe.origin.mapping["patches"].items if recipe.values.patches else []
         named = {node.text("a patch's name"): node.where for node in listed}
-        return [self._patch(name, where) for name, where in named.items()]
+        return [self.patch(name, where) for name, where in named.items()]
+
+    def patch(self, name: str, where: Where | None = None) -> LoadedPatch:
+        """Return the project's patch of this name, or else the built-in one."""
+        if found := self.find_patch(name, where):
+            return found
+        cause = f"there is no recipes/patches/{name}{suggestion(name, self.project.patch_names())}"
+        raise where.error(cause) if where else NotFound(cause)
+
+    def find_patch(self, name: str, where: Where | None = None) -> LoadedPatch | None:
+        from vllm_images.catalog.patches import load_patch  # `list` needs no patch engine
+
+        if name in self._patches:
+            return self._patches[name]
+        error = where.error if where else BadInput
+        if not re.fullmatch(NAME, name):
+            raise error(f"{name!r} is not a patch's name: {NAME_RULE}")
+        for root in self.project.roots:
+            folder = root / "recipes/patches" / name
+            if manifest := yaml_file(folder / "patch"):
+                text.inside(root, manifest, where or Where(manifest, 1))
+                self._patches[name] = load_patch(manifest, root)
+                return self._patches[name]
+            if folder.is_dir() and any(folder.iterdir()):
+                raise error(f"{shown(folder)} has no patch.yaml")
+        return None
 
     def wheels(self, recipe: Recipe) -> dict[str, tuple[str, bytes]]:
         """Return each local wheel's file name and content, by its text under `install`."""
@@ -142,26 +167,6 @@ class Catalog:
     def _root_of(self, path: Path) -> Path:
         holders = [root for root in self.project.roots if path.is_relative_to(root)]
         return max(holders, key=lambda root: len(root.parts))
-
-    def _patch(self, name: str, where: Where) -> LoadedPatch:
-        from vllm_images.catalog.patches import load_patch  # `list` needs no patch engine
-
-        if name in self._patches:
-            return self._patches[name]
-        if not re.fullmatch(NAME, name):
-            raise where.error(f"{name!r} is not a patch's name: {NAME_RULE}")
-        for root in self.project.roots:
-            folder = root / "recipes/patches" / name
-            if manifest := yaml_file(folder / "patch"):
-                text.inside(root, manifest, where)
-                self._patches[name] = load_patch(manifest, root)
-                return self._patches[name]
-            if folder.is_dir() and any(folder.iterdir()):
-                raise where.error(f"{shown(folder)} has no patch.yaml")
-        known = [
-            each.name for root in self.project.roots for each in root.glob("recipes/patches/*")
-        ]
-        raise where.error(f"there is no recipes/patches/{name}{suggestion(name, known)}")
 
 
 def _refuse_secrets(values: RecipeFile, merged: Node) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from vllm_images.check.patches.findings import Finding, new_findings
 from vllm_images.check.patches.reader import Reader
 from vllm_images.plan.model import Plan
+from vllm_images.runtime.patching.judge import changed_paths
 from vllm_images.runtime.patching.model import Patch, Verdict
 from vllm_images.runtime.patching.tree import Overlay, Tree, package_of
 
@@ -63,9 +64,7 @@ def _menders(finding: Finding, plan: Plan, verdicts: Sequence[Verdict]) -> list[
 
 
 def _may_mend(patch: Patch, finding: Finding) -> bool:
-    paths = [each["file"] for each in patch.get("edits", [])]
-    paths += [each["file"] for each in patch.get("diff", [])]
-    paths += [each["file"] for each in patch.get("files", [])]
+    paths = [] if "plugin" in patch else changed_paths(patch)
     return finding.path in paths or finding.package in map(package_of, paths)
 
 

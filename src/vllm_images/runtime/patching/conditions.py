@@ -45,6 +45,11 @@ def describe(condition: Condition) -> str:
     return f"{condition['file']} {' and '.join(claims) or 'exists'}"
 
 
+def cannot_tell(conditions: Iterable[Condition], tree: Tree) -> str:
+    unknown = [describe(each) for each in conditions if holds(each, tree) is None]
+    return f"this source cannot tell whether {'; '.join(unknown)}"
+
+
 def flattened(conditions: Iterable[Condition]) -> Iterator[Condition]:
     for condition in conditions:
         yield from flattened(condition["any_of"]) if "any_of" in condition else [condition]

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from .. import PLUGIN_PREFIX
 from ..locating.survey import import_name
-from . import conditions, edits, hunks, plugins
+from . import conditions, edits, forms, hunks, plugins
 from .compiling import compile_error
 from .edits import Drift, Unproven
 from .model import Condition, DiffPart, EditPart, FilePart, Patch, Record, Verdict
@@ -43,7 +43,7 @@ _KINDS: dict[str, Callable[[Patch], list[Step]]] = {
     "plugin": lambda patch: _each(edits.whole_file, plugins.plugin_files(patch)),
     "script": lambda patch: [],
 }
-_OTHER_KEYS = {"name", "description", "upstream", "requires", "fixed_when"}
+_OTHER_KEYS = {"name", "description", "upstream", "requires", "fixed_when", "made_for", "when"}
 _MAY_HAVE_LANDED = (
     "Every line that the whole patch adds is there, so the fix may have landed in another form. "
     "If you find that it has, say so with `fixed_when`."
@@ -70,6 +70,9 @@ def judge_stack(
 
 
 def judge(patch: Patch, tree: Tree, record: Record | None = None) -> Verdict:
+    if "forms" in patch:
+        recorded = _recorded(patch, tree, record) if record else None
+        return recorded or forms.choose(patch, tree, lambda form: judge(form, tree))
     verdict = judge_conditions(patch, tree, record)
     if verdict:
         return verdict
@@ -89,11 +92,13 @@ def judge_conditions(patch: Patch, tree: Tree, record: Record | None = None) -> 
     if fixed:
         return Verdict(name, "present", retire=True)
     if fixed is None:
-        return _cannot_tell(name, patch["fixed_when"], tree)
+        return Verdict(name, "unchecked", conditions.cannot_tell(patch["fixed_when"], tree))
     touched: list[Condition] = [
         {"package": package} for package in sorted(_packages_changed(patch))
     ]
-    if misplaced := next((path for path in _paths(patch) if _is_inside_vllm(path, tree)), None):
+    if misplaced := next(
+        (path for path in changed_paths(patch) if _is_inside_vllm(path, tree)), None
+    ):
         advice = "paths start with the package's name, or for a diff set `root: vllm`"
         return Verdict(name, "error", f"there is no {misplaced}, but vllm/{misplaced}; {advice}")
     required = patch.get("requires", [])
@@ -102,7 +107,7 @@ def judge_conditions(patch: Patch, tree: Tree, record: Record | None = None) -> 
     if unmet:
         return Verdict(name, "blocked", "requires: " + "; ".join(map(conditions.describe, unmet)))
     if not conditions.all_hold(required, tree):
-        unknown_yet = _cannot_tell(name, required, tree)
+        unknown_yet = Verdict(name, "unchecked", conditions.cannot_tell(required, tree))
     elif absent := [each["package"] for each in touched if not tree.has_package(each["package"])]:
         unknown_yet = Verdict(name, "unchecked", f"this source does not hold {', '.join(absent)}")
     else:
@@ -205,22 +210,26 @@ def _steps(patch: Patch) -> list[Step]:
     return [step for kind, steps in _KINDS.items() if kind in patch for step in steps(patch)]
 
 
-def _paths(patch: Patch) -> list[str]:
-    paths = [path for step in _steps(patch) for path in step.paths]
+def changed_paths(patch: Patch) -> list[str]:
+    """Return the files that any form of the patch changes."""
+    paths = [path for form in forms.forms_of(patch) for step in _steps(form) for path in step.paths]
     target = patch.get("script", {}).get("target")
     return [*paths, target] if target else paths
 
 
 def _asked(patch: Patch) -> Iterable[Condition]:
-    return conditions.flattened(patch.get("requires", []) + patch.get("fixed_when", []))
+    for form in forms.forms_of(patch):
+        yield from conditions.flattened(
+            [*form.get("requires", []), *form.get("fixed_when", []), *form.get("when", [])]
+        )
 
 
 def _paths_read(patch: Patch) -> set[str]:
-    return {*_paths(patch), *(each["file"] for each in _asked(patch) if "file" in each)}
+    return {*changed_paths(patch), *(each["file"] for each in _asked(patch) if "file" in each)}
 
 
 def _packages_changed(patch: Patch) -> set[str]:
-    return {"vllm"} if "plugin" in patch else set(map(package_of, _paths(patch)))
+    return {"vllm"} if "plugin" in patch else set(map(package_of, changed_paths(patch)))
 
 
 def _recorded(patch: Patch, tree: Tree, record: Record) -> Verdict | None:
@@ -232,8 +241,3 @@ def _recorded(patch: Patch, tree: Tree, record: Record) -> Verdict | None:
             detail = "applied when this image was built" if entry["files"] else ""
             return Verdict(patch["name"], "present", detail, retire=entry["retire"])
     return None
-
-
-def _cannot_tell(name: str, asked: list[Condition], tree: Tree) -> Verdict:
-    unknown = [conditions.describe(each) for each in asked if conditions.holds(each, tree) is None]
-    return Verdict(name, "unchecked", f"this source cannot tell whether {'; '.join(unknown)}")

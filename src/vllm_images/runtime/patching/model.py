@@ -77,6 +77,9 @@ class Patch(TypedDict, total=False):
     files: list[FilePart]
     plugin: str
     script: ScriptPart
+    forms: "list[Patch]"  # each has a change, and may have conditions and the two keys below
+    made_for: str
+    when: list[Condition]
 
 
 class RecordedPatch(TypedDict):
@@ -111,6 +114,7 @@ class Verdict:
     changes: Changes = field(default_factory=dict)
     before: Changes = field(default_factory=dict)
     retire: bool = False  # the base has the fix of its own
+    form: int = 0  # which of the patch's forms this is about
 
     @property
     def failed(self) -> bool:
