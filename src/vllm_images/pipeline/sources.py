@@ -45,7 +45,13 @@ class Sources:
                 "for a release, write it as vllm==0.35.0, 'vllm>=0.30' or vllm==latest, not "
                 f"{typed}"
             )
-        return [lambda plan: self.base(self.workspace.plan(plan.name, typed), any_platform=True)]
+        return [lambda plan: self.base(self._moved(plan, typed), any_platform=True)]
+
+    def one(self, typed: str, plan: Plan) -> Source:
+        opener, *more = self.openers(typed)
+        if more:
+            raise BadInput(f"one release is needed here, and {typed} matches several")
+        return opener(plan)
 
     def base(self, plan: Plan, any_platform: bool = False) -> Source:
         from vllm_images.builders.protocol import Job
@@ -65,6 +71,12 @@ class Sources:
         image = base.local or base.remote
         assert image
         return Job(plan, base, workspace.cache, workspace.reporter).open(image).source()
+
+    def _moved(self, plan: Plan, typed: str) -> Plan:
+        """Return the plan with another base, which serves to open that base and not to build."""
+        name = self.workspace.image_name(typed)
+        pin = self.workspace.planner.pins.get((name, plan.platform))
+        return dataclasses.replace(plan, base=name, pin=pin)
 
 
 def _once(open_source: Callable[[], Source]) -> Opener:

@@ -35,6 +35,7 @@ class Plan:
     recipe_hash: str  # of what the recipe puts into them, whichever release builds it
     template_values: dict[str, object]  # with no pin, and no recipe's hash among the labels
     needs_docker: list[str]  # what only a container can do
+    also_reads: frozenset[str] = frozenset()  # packages to find in its base, though no patch asks
 
     @property
     def name(self) -> str:
@@ -50,7 +51,7 @@ class Plan:
 
     @property
     def packages(self) -> set[str]:
-        return packages_needed(self.patches)
+        return packages_needed(self.patches) | self.also_reads
 
     @property
     def source(self) -> str:
