@@ -1,11 +1,10 @@
 """Present results as a grid with notes, as Markdown, or as JSON."""
 
-import re
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from vllm_images.check.markdown import as_text, item, row
 from vllm_images.check.problems import ERROR, UNCHECKED, WARNING
 from vllm_images.check.result import Result
 from vllm_images.runtime.patching.record import explain
@@ -48,14 +47,14 @@ def grid(results: Sequence[Result]) -> list[list[str]]:
             rows |= {
                 each.subject: severity for each in result.problems if each.severity == severity
             }
-        for row, cell in rows.items():
-            cells.setdefault((result.plan.name, row), {})[column] = cell
-    columns = list(dict.fromkeys(column for row in cells.values() for column in row))
+        for name, cell in rows.items():
+            cells.setdefault((result.plan.name, name), {})[column] = cell
+    columns = list(dict.fromkeys(column for found in cells.values() for column in found))
     targets = list(dict.fromkeys(target for target, _ in cells))
     ordered = sorted(cells.items(), key=lambda item: targets.index(item[0][0]))
     return [["", *columns]] + [
-        [f"  {row}" if row else target, *(found.get(column, "-") for column in columns)]
-        for (target, row), found in ordered
+        [f"  {name}" if name else target, *(found.get(column, "-") for column in columns)]
+        for (target, name), found in ordered
     ]
 
 
@@ -87,26 +86,14 @@ def notes(results: Sequence[Result]) -> list[Note]:
 
 def _markdown(results: Sequence[Result]) -> str:
     header, *rows = grid(results)
-    lines = [_markdown_row(["target", *map(_as_text, header[1:])]), "|" + "---|" * len(header)]
+    lines = [row(["target", *map(as_text, header[1:])]), "|" + "---|" * len(header)]
     for name, *cells in rows:
         code = name.strip().replace("|", "\\|").replace("`", "'")
-        first = f"&emsp;`{code}`" if name.startswith(" ") else f"**{_as_text(name)}**"
+        first = f"&emsp;`{code}`" if name.startswith(" ") else f"**{as_text(name)}**"
         bad = ("FAILS", "drifted", "blocked", ERROR)
-        lines.append(_markdown_row([first, *(f"**{c}**" if c in bad else c for c in cells)]))
+        lines.append(row([first, *(f"**{c}**" if c in bad else c for c in cells)]))
     lines.append("")
-    for heading, text in notes(results):
-        if "\n" in text:
-            fence = "`" * max([3, *map(len, re.findall("`+", text))]) + "`"
-            block = textwrap.indent(f"{fence}diff\n{text}\n{fence}", "  ")
-            lines += [f"- {_as_text(heading)}:", "", block]
-        else:
-            lines.append(f"- {_as_text(heading)}: {_as_text(text)}")
-    return "\n".join(lines)
-
-
-def _as_text(text: str) -> str:
-    """Escape what Markdown would act on. An underscore inside a word is inert."""
-    return re.sub(r"[\\`*\[\]<&|~$@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    return "\n".join([*lines, *(item(*note) for note in notes(results))])
 
 
 def _result_json(result: Result) -> dict[str, object]:
@@ -138,7 +125,3 @@ def _among(sources: list[str], every: list[str]) -> str:
 
 def _short(label: str) -> str:
     return label.removeprefix("vllm==")
-
-
-def _markdown_row(cells: list[str]) -> str:
-    return "| " + " | ".join(cells) + " |"
