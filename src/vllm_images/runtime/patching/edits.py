@@ -9,7 +9,7 @@ import hashlib
 from . import evidence
 from .evidence import Span
 from .model import EditPart, FilePart
-from .textdiff import nearest_source
+from .nearest import nearest_source
 from .tree import Changes, Tree, split_lines, to_bytes, to_text
 
 

@@ -79,8 +79,9 @@ def likes(lines: Lines, old: Lines, found: Span) -> Iterator[int]:
 def looks_fixed(lines: Lines, old: Lines, new: Lines) -> bool:
     """Tell whether the file has every added line, and no place that still looks unfixed."""
     added = set(_bare(new)) - set(_bare(old)) - {""}
-    is_unfixed = next(_unfixed_places(lines, old, new, (0, 0), exact=False), None) is not None
-    return bool(added) and added <= set(_bare(lines)) and not is_unfixed
+    if not added or not added.issubset(map(str.strip, lines)):
+        return False
+    return next(_unfixed_places(lines, old, new, (0, 0), exact=False), None) is None
 
 
 def _unfixed_places(

@@ -1,13 +1,10 @@
-"""Make diffs for people to read, of what a patch changed and of what a drifted file has now."""
+"""Make diffs for people to read, of what a patch changed."""
 
 import difflib
 import hashlib
 import re
 
 from .tree import split_lines, to_text
-
-_CANDIDATE_LINES = 5
-_SHOWN_LINES = 30
 
 
 def blob_id(content: bytes | None) -> str:
@@ -43,21 +40,3 @@ def _with_section(line: str, old: list[str]) -> str:
         return line
     above = [each for each in old[: max(int(header[1]) - 1, 0)] if re.match(r"[A-Za-z_]", each)]
     return f"{line.rstrip()} {above[-1].strip()[:80]}\n" if above else line
-
-
-def nearest_source(path: str, text: str, expected: str) -> str:
-    """Return a small diff from the expected text to the lines of the file most like it."""
-    lines, wanted = text.split("\n"), expected.strip("\n").split("\n")
-    stripped = [line.strip() for line in lines]
-    starts = {0}
-    for offset, line in sorted(enumerate(wanted), key=lambda item: -len(item[1]))[:3]:
-        alike = set(difflib.get_close_matches(line.strip(), set(stripped), _CANDIDATE_LINES, 0.5))
-        starts |= {max(at - offset, 0) for at, found in enumerate(stripped) if found in alike}
-
-    def likeness(start: int) -> float:
-        window = "\n".join(lines[start : start + len(wanted)])
-        return difflib.SequenceMatcher(None, expected[:600], window[:600], autojunk=False).ratio()
-
-    start = max(sorted(starts)[:200], key=likeness)
-    body = list(difflib.unified_diff(wanted, lines[start : start + len(wanted)], lineterm=""))[3:]
-    return "\n".join(["--- expected", f"+++ {path}:{start + 1}", *body[:_SHOWN_LINES]])
