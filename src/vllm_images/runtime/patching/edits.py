@@ -7,25 +7,11 @@ there, or raises Drift.
 import hashlib
 
 from . import evidence
+from .drift import Drift, Unproven
 from .evidence import Span
 from .model import EditPart, FilePart
 from .nearest import nearest_source
 from .tree import Changes, Tree, split_lines, to_bytes, to_text
-
-
-class Drift(Exception):
-    """The source is neither what the part expects nor what it would make."""
-
-    def __init__(self, message: str, looks_fixed: bool = False) -> None:
-        super().__init__(message)
-        self.looks_fixed = looks_fixed
-
-
-class Unproven(Drift):
-    """The source has what the part would make, but perhaps not as the fix or not in its place."""
-
-    def __init__(self, path: str, doubt: str) -> None:
-        super().__init__(f"{path} lacks the anchor. It has the result, but {doubt}")
 
 
 def edit(part: EditPart, tree: Tree) -> Changes:
@@ -55,10 +41,10 @@ def whole_file(part: FilePart, tree: Tree) -> Changes:
     if found == expected:
         return {path: content}
     if found is None:
-        raise Drift(f"{path} does not exist")
+        raise Drift(path, "does not exist")
     if expected is None:
-        raise Drift(f"{path} already exists with other content (sha256 {found})")
-    raise Drift(f"{path} has sha256 {found}, but the patch replaces {expected}")
+        raise Drift(path, f"already exists with other content (sha256 {found})")
+    raise Drift(path, f"has sha256 {found}, but the patch replaces {expected}")
 
 
 def span_to_replace(
@@ -71,17 +57,17 @@ def span_to_replace(
         return anchors[0]
     if anchors:
         first_line = old.strip().partition("\n")[0]
-        raise Drift(f"{path} has the anchor {len(anchors)} times, not once: {first_line}")
+        raise Drift(path, f"has the anchor {len(anchors)} times, not once: {first_line}")
     if evidence.looks_fixed(split_lines(text), split_lines(old), split_lines(new)):
-        nearest = nearest_source(path, text, new)
-        raise Drift(f"{path} has the added lines among others; nearest:\n{nearest}", True)
-    raise Drift(f"{path} lacks the anchor; nearest:\n{nearest_source(path, text, old)}")
+        fault = "has the added lines among others"
+        raise Drift(path, fault, lambda: nearest_source(path, text, new), looks_fixed=True)
+    raise Drift(path, "lacks the anchor", lambda: nearest_source(path, text, old))
 
 
 def read_text(path: str, tree: Tree) -> str:
     content = tree.read(path)
     if content is None:
-        raise Drift(f"{path} does not exist")
+        raise Drift(path, "does not exist")
     return to_text(content)
 
 

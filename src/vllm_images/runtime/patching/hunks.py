@@ -1,16 +1,17 @@
 """Apply one file's diff to a tree. Offsets are allowed, and fuzz is not."""
 
-import contextlib
 import itertools
 
 from . import evidence
-from .edits import Drift, Unproven, read_text, span_to_replace, uses_crlf, whole_file
+from .drift import Drift, HunksDrift, Unproven
+from .edits import read_text, span_to_replace, uses_crlf, whole_file
 from .evidence import Span
 from .model import DiffPart, Hunk, Side
 from .textdiff import blob_id
 from .tree import Changes, Tree, split_lines, to_bytes
 
 _SIDES: tuple[Side, Side] = ("old", "new")
+_Places = dict[int, tuple[Side, Span]]  # which side of each hunk the file has, by its number
 
 
 def file_change(part: DiffPart, tree: Tree) -> Changes:
@@ -21,12 +22,12 @@ def file_change(part: DiffPart, tree: Tree) -> Changes:
         if tree.read(path) is None:
             return {}
         if read_text(path, tree) != _side(hunks, "old"):
-            raise Drift(f"{path} is not the file that the diff deletes")
+            raise Drift(path, "is not the file that the diff deletes")
         return {path: None}
     source = part.get("renamed_from") or path
     if source != path and tree.read(source) is not None:
         if tree.read(path) is not None:
-            raise Drift(f"{path} already exists, so {source} cannot be renamed to it")
+            raise Drift(path, f"already exists, so {source} cannot be renamed to it")
         text = read_text(source, tree)
         patched = _patched(part, text)
         return {source: None, path: to_bytes(text if patched is None else patched)}
@@ -37,28 +38,33 @@ def file_change(part: DiffPart, tree: Tree) -> Changes:
 def _patched(part: DiffPart, text: str) -> str | None:
     """Return the text with every hunk applied, or None if they are all there."""
     stated = _side(part["hunks"], "old") + _side(part["hunks"], "new")
-    if uses_crlf(text) and "\r" not in stated:
-        with contextlib.suppress(Drift):  # an LF diff may be meant for a CRLF file
-            patched = _apply(part, text.replace("\r\n", "\n"))
-            return None if patched is None else patched.replace("\n", "\r\n")
-    return _apply(part, text)
+    if not uses_crlf(text) or "\r" in stated:
+        return _apply(part, text)
+    try:  # an LF diff may be meant for a CRLF file
+        patched = _apply(part, text.replace("\r\n", "\n"))
+    except Drift as telling:
+        try:
+            return _apply(part, text)
+        except Drift as literal:  # which would blame every hunk, for its line ends
+            telling.is_unproven = literal.is_unproven
+            raise telling from None
+    return None if patched is None else patched.replace("\n", "\r\n")
 
 
 def _apply(part: DiffPart, text: str) -> str | None:
     hunks, lines = part["hunks"], split_lines(text)
     named = _named_side(part, text)
+    faults: dict[int, Drift] = {}
     if side := named or _side_at_stated_lines(part, lines):
-        spans = [_stated(hunk, side) for hunk in hunks]
+        places = {number: (side, _stated(hunk, side)) for number, hunk in enumerate(hunks, 1)}
     else:
-        side, spans = _search(part, lines)
-    for hunk, span in [] if named else zip(hunks, spans, strict=True):
-        (_require_own_anchor if side == "old" else _require_own_result)(
-            part["file"], hunk, span, lines
-        )
-    if side == "new" or not hunks:
+        places, faults = _search(part, lines)
+    if not named:
+        _require_fit(part, places, faults, lines)
+    if all(side == "new" for side, _ in places.values()):
         return None
-    for hunk, (start, end) in reversed(list(zip(hunks, spans, strict=True))):
-        lines[start:end] = hunk["new"]
+    for number, (_, (start, end)) in reversed(places.items()):
+        lines[start:end] = hunks[number - 1]["new"]
     return "".join(lines)
 
 
@@ -76,50 +82,73 @@ def _side_at_stated_lines(part: DiffPart, lines: list[str]) -> Side | None:
     if len(sides) == 2 and part["hunks"]:
         sides = [side for side in sides if _stated(part["hunks"][-1], side)[1] == len(lines)]
         if len(sides) != 1:
-            raise Drift(f"{part['file']} fits the diff both before and after; add context lines")
+            raise Drift(part["file"], "fits the diff both before and after; add context lines")
     return sides[-1] if sides else None
 
 
-def _search(part: DiffPart, lines: list[str]) -> tuple[Side, list[Span]]:
+def _search(part: DiffPart, lines: list[str]) -> tuple[_Places, dict[int, Drift]]:
+    """Return where the hunks are, and the faults of those with no one place in their order."""
     path, text = part["file"], "".join(lines)
-    found: list[tuple[Side, Span]] = []
-    drifts = []
-    for hunk in part["hunks"]:
+    places: _Places = {}
+    faults: dict[int, Drift] = {}
+    for number, hunk in enumerate(part["hunks"], 1):
         anchors, results = _spans(hunk, "old", lines), _spans(hunk, "new", lines)
         old, new = "".join(hunk["old"]), "".join(hunk["new"])
         if len(results) > 1 and not anchors:
-            raise Unproven(path, f"it has that {len(results)} times")
+            faults[number] = Unproven(path, f"it has that {len(results)} times")
+            continue
         try:
             anchor = span_to_replace(anchors, results, path, text, old, new)
-            found.append(("old", anchor) if anchor else ("new", results[0]))
+            places[number] = ("old", anchor) if anchor else ("new", results[0])
         except Drift as drift:
             drift.looks_fixed &= new not in text  # or it is there, but not at its end of the file
-            drifts.append(drift)
-    sides, spans = [side for side, _ in found], [span for _, span in found]
-    if drifts:
-        telling = min(drifts, key=lambda drift: drift.looks_fixed)
-        raise Drift(str(telling), telling.looks_fixed and "old" not in sides)
-    if len(set(sides)) > 1:
-        raise Drift(f"{path} already has hunk {sides.index('new') + 1}, but not all the others")
-    if any(above[1] > below[0] for above, below in itertools.pairwise(spans)):
-        raise Drift(f"{path} has the diff's hunks in another order")
-    return sides[0], spans
+            faults[number] = drift
+    for (earlier, (_, above)), (number, (_, (start, _))) in itertools.pairwise(places.items()):
+        if above[1] > start:
+            fault = f"has it at line {start + 1}, before the end of hunk {earlier}"
+            faults[number] = Drift(path, fault)
+    return places, faults
+
+
+def _require_fit(
+    part: DiffPart, places: _Places, unplaced: dict[int, Drift], lines: list[str]
+) -> None:
+    """Refuse unless all hunks apply or all are there, each at its own place."""
+    path, sides = part["file"], {side for side, _ in places.values()}
+    faults = dict(unplaced)
+    for number, (side, span) in places.items():
+        require = _require_own_anchor if side == "old" else _require_own_result
+        try:
+            require(path, part["hunks"][number - 1], span, lines)
+        except Drift as doubt:
+            faults.setdefault(number, doubt)
+    if not faults and len(sides) < 2:
+        return
+    there = [n for n, (side, _) in places.items() if side == "new" and n not in faults]
+    drift = HunksDrift(path, dict(sorted(faults.items())), there)
+    if unplaced:
+        drift.looks_fixed = "old" not in sides and all(e.looks_fixed for e in unplaced.values())
+        drift.is_unproven = any(each.is_unproven for each in unplaced.values())
+    else:
+        drift.is_unproven = sides == {"new"}
+    raise drift
 
 
 def _require_own_anchor(path: str, hunk: Hunk, span: Span, lines: list[str]) -> None:
     """Refuse an anchor that may be a twin of the hunk's own place."""
-    section, found = hunk.get("section", ""), f"{path} has the anchor at line {span[0] + 1}"
+    section, found = hunk.get("section", ""), f"has the anchor at line {span[0] + 1}"
     likes = evidence.likes(lines, hunk["old"], span)
     if not evidence.is_in_section(lines, section, span[0]):
         if any(evidence.is_in_section(lines, section, start) for start in likes):
-            raise Drift(f"{found}, but it has changed in `{section}`")
+            raise Drift(path, f"{found}, but it has changed in `{section}`")
     elif hunk["old_at"] == 0 and any(start < span[0] for start in likes):
-        raise Drift(f"{found}, but it has changed at the top of the file")
+        raise Drift(path, f"{found}, but it has changed at the top of the file")
     is_placed = evidence.names_section(section) and evidence.is_in_section(lines, section, span[0])
     for start, end in [] if span == _stated(hunk, "old") else _spans(hunk, "new", lines):
         is_apart = end <= span[0] or span[1] <= start
         if is_apart and (not is_placed or evidence.is_in_section(lines, section, start)):
-            raise Drift(f"{found} and the result at line {start + 1}; either may be the hunk's own")
+            result = f"the result at line {start + 1}"
+            raise Drift(path, f"{found} and {result}; either may be the hunk's own")
 
 
 def _require_own_result(path: str, hunk: Hunk, span: Span, lines: list[str]) -> None:

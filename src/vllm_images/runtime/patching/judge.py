@@ -13,9 +13,9 @@ from typing import NamedTuple, TypeVar
 
 from .. import PLUGIN_PREFIX
 from ..locating.survey import import_name
-from . import conditions, edits, forms, hunks, plugins
+from . import conditions, edits, forms, hunks, plugins, wording
 from .compiling import compile_error
-from .edits import Drift, Unproven
+from .drift import Drift
 from .model import Condition, DiffPart, EditPart, FilePart, Patch, Record, Verdict
 from .tree import Changes, Overlay, Tree, package_of
 
@@ -25,10 +25,16 @@ Part = TypeVar("Part", EditPart, FilePart, DiffPart)
 class Step(NamedTuple):
     paths: list[str]
     change: Callable[[Tree], Changes]
+    diff: DiffPart | None = None  # so that a drift can be told hunk by hunk
 
 
 def _each(change: Callable[[Part, Tree], Changes], parts: list[Part]) -> list[Step]:
     return [Step(_part_paths(part), functools.partial(change, part)) for part in parts]
+
+
+def _diff_steps(patch: Patch) -> list[Step]:
+    steps = zip(_each(hunks.file_change, patch["diff"]), patch["diff"], strict=True)
+    return [step._replace(diff=part) for step, part in steps]
 
 
 def _part_paths(part: Mapping[str, object]) -> list[str]:
@@ -38,16 +44,12 @@ def _part_paths(part: Mapping[str, object]) -> list[str]:
 # How each kind of change becomes steps. A script has none, as only a container can run it.
 _KINDS: dict[str, Callable[[Patch], list[Step]]] = {
     "edits": lambda patch: _each(edits.edit, patch["edits"]),
-    "diff": lambda patch: _each(hunks.file_change, patch["diff"]),
+    "diff": _diff_steps,
     "files": lambda patch: _each(edits.whole_file, patch["files"]),
     "plugin": lambda patch: _each(edits.whole_file, plugins.plugin_files(patch)),
     "script": lambda patch: [],
 }
 _OTHER_KEYS = {"name", "description", "upstream", "requires", "fixed_when", "made_for", "when"}
-_MAY_HAVE_LANDED = (
-    "Every line that the whole patch adds is there, so the fix may have landed in another form. "
-    "If you find that it has, say so with `fixed_when`."
-)
 
 
 def judge_stack(
@@ -158,30 +160,30 @@ def _judge_change(patch: Patch, tree: Tree) -> Verdict:
 
 def _judge_steps(patch: Patch, steps: list[Step], tree: Tree) -> Verdict:
     name, (changes, there, drifts) = patch["name"], _run(steps, tree)
-    if drifts:
-        lines = [f"change {number} of {len(steps)}: {drift}" for number, drift in drifts.items()]
-        if not changes and all(drift.looks_fixed for drift in drifts.values()):
-            lines.append(_MAY_HAVE_LANDED)
-        return Verdict(name, "drifted", "\n".join(lines))
     if len(there) == len(steps):
         return Verdict(name, "present", retire="plugin" not in patch)
-    if there:
-        listed = ", ".join(there)
-        return Verdict(name, "drifted", f"only {len(there)} of {len(steps)} are there: {listed}")
+    if drifts or there:
+        if parts := [step.diff for step in steps if step.diff]:
+            detail = wording.of_diff(parts, there, drifts)
+        else:
+            detail = wording.of_changes([step.paths[0] for step in steps], there, drifts)
+        if drifts and not changes and all(drift.looks_fixed for drift in drifts.values()):
+            detail += f"\n{wording.MAY_HAVE_LANDED}"
+        return Verdict(name, "drifted", detail)
     before = {path: tree.read(path) for path in changes}
     error = compile_error(changes, before)
     if not error and "plugin" in patch and not plugins.defines_register(patch["plugin"]):
         error = "the plugin defines no register()"
     again, _, unseen = _run(steps, Overlay(tree, changes))
-    if not error and (again or not all(isinstance(each, Unproven) for each in unseen.values())):
+    if not error and (again or not all(each.is_unproven for each in unseen.values())):
         error = "once applied it is not `present`: each replacement must occur exactly once"
     if error:
         return Verdict(name, "error", error)
     return Verdict(name, "needed", changes=changes, before=before)
 
 
-def _run(steps: list[Step], tree: Tree) -> tuple[Changes, list[str], dict[int, Drift]]:
-    """Return the changes, the parts that are already there, and the drifts by part's number."""
+def _run(steps: list[Step], tree: Tree) -> tuple[Changes, list[int], dict[int, Drift]]:
+    """Return the changes, the numbers of the parts that are already there, and the drifts."""
     patched = Overlay(tree)
     there, drifts = [], {}
     for number, step in enumerate(steps, 1):
@@ -192,7 +194,7 @@ def _run(steps: list[Step], tree: Tree) -> tuple[Changes, list[str], dict[int, D
             continue
         patched.changes.update(changes)
         if not changes:
-            there.append(f"change {number} ({step.paths[0]})")
+            there.append(number)
     return patched.changes, there, drifts
 
 
