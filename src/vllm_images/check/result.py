@@ -1,7 +1,7 @@
 """Judge one plan against one source."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vllm_images.check.flags.rules import unexpanded
 from vllm_images.check.patches.plugins import plugin_problems
@@ -16,6 +16,9 @@ from vllm_images.runtime.patching.model import Verdict
 from vllm_images.runtime.patching.tree import Overlay
 from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.sources import Source
+from vllm_images.sources.wheel import Wheel
+
+_NO_FILES = Wheel([], lambda name: b"")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,13 @@ class Result:
         """Return one word for the worst finding. Only a result with none is `ok`."""
         found = {each.state for each in self.verdicts} | {each.severity for each in self.problems}
         return next((w for w in (UNCHECKED, WARNING) if w in found), "ok") if self.ok else "FAILS"
+
+    def without_files(self) -> "Result":
+        """Return just what a report needs, so that hundreds of results take little memory."""
+        own = self.source
+        source = Source(own.label, _NO_FILES, own.plugins, None, own.is_release, own.notes)
+        verdicts = [replace(each, changes={}, before={}) for each in self.verdicts]
+        return replace(self, source=source, verdicts=verdicts)
 
     def origin(self, problem: Problem) -> str:
         """Return the file and line that set what a problem is about."""

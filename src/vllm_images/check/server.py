@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ from vllm_images.sources import Source
 if TYPE_CHECKING:
     from vllm_images.check.settings import SettingsChecker
 
+_KEPT_READINGS = 3  # each of one source, as one set of patches leaves it
+
 
 @dataclass(frozen=True)
 class Aids:
@@ -38,11 +41,11 @@ class Aids:
     newer: Callable[[str], str] = lambda architecture: ""  # says which release first has it
     readings: dict[str, _Reading] = field(default_factory=dict, init=False)  # of the last source
 
-    def forget(self) -> bool:
-        """Drop what has been read, and tell whether any of it had to be evaluated."""
-        was_evaluated = any(each.checker for each in self.readings.values())
-        self.readings.clear()
-        return was_evaluated
+    def forget(self, keep: int = 0) -> None:
+        """Drop what has been read, but for the readings used last."""
+        old = list(self.readings)[: max(len(self.readings) - keep, 0)]
+        if sum(self.readings.pop(key).checker is not None for key in old):
+            gc.collect()  # what was evaluated refers to itself, and would long stay
 
 
 class _Reading:
@@ -105,9 +108,10 @@ def server_problems(
     key = repr([source.label, changes, own, unseen])
     if any(each.source.tree is not source.tree for each in aids.readings.values()):
         aids.forget()
-    if key not in aids.readings:
-        aids.readings[key] = _Reading(source, tree, own, unseen, aids)
-    for problem in aids.readings[key].problems(key, set_up, list(plan.env)):
+    reading = aids.readings.pop(key, None) or _Reading(source, tree, own, unseen, aids)
+    aids.forget(keep=_KEPT_READINGS - 1)
+    aids.readings[key] = reading
+    for problem in reading.problems(key, set_up, list(plan.env)):
         name = re.match(rf"{NO_CLASS}(\w+)", problem.message)
         more = aids.newer(name[1]) if name else ""
         if "nnodes" in problem.subject + problem.message and "nnodes" not in server.flags:
