@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
-from vllm_images.check.report import Report, grid, notes
+from vllm_images.check.ranges import split_title
+from vllm_images.check.report import Report
+from vllm_images.check.tables import Table
 from vllm_images.cli.options import AsJson, Targets, project_of
-from vllm_images.cli.output import print_json, print_table
+from vllm_images.cli.output import is_too_wide, print_json, print_table
 
 _SOURCE_HELP = "vllm==0.35.0, 'vllm>=0.24', vllm==latest, a wheel, a directory or an image."
 
@@ -16,6 +18,10 @@ def check(
     context: typer.Context,
     targets: Targets = None,
     against: Annotated[list[str] | None, typer.Option(metavar="SOURCE", help=_SOURCE_HELP)] = None,
+    patches: Annotated[
+        list[str] | None,
+        typer.Option("--patch", metavar="NAME", help="A patch to judge alone, with no recipe."),
+    ] = None,
     companions: Annotated[
         list[str] | None,
         typer.Option("--with", metavar="SOURCE", help="A companion, such as vllm-ascend==0.18.0."),
@@ -25,7 +31,9 @@ def check(
 ) -> None:
     """Judge patches and serve settings against a base or a release, with no build."""
     project = project_of(context)
-    report = project.check(*targets or (), against=against or (), companions=companions or ())
+    report = project.check(
+        *targets or (), against=against or (), companions=companions or (), patches=patches or ()
+    )
     if as_json:
         print_json(report.as_json())
     elif markdown:
@@ -67,6 +75,18 @@ def lock(
 
 
 def _print_report(report: Report) -> None:
-    print_table(grid(report.results), fold=True)
-    for heading, text in notes(report.results):
+    for number, table in enumerate(report.tables()):
+        print(end="\n" if number else "")
+        _print_ranges(table)
+    for heading, text in report.notes():
         print(f"\n{heading}\n{textwrap.indent(text, '    ')}")
+
+
+def _print_ranges(table: Table) -> None:
+    """Print a table. If it is too wide, each range in its header takes two lines."""
+    header, *rows = table
+    halves = list(map(split_title, header))
+    if is_too_wide(table) and any(end for _, end in halves):
+        print_table([*zip(*halves, strict=True), *rows], fold=True, headers=2)
+    else:
+        print_table(table, fold=True)

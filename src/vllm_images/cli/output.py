@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
+_LOG_COLUMNS = 120
 _COLOURS = dict.fromkeys(("FAILS", "drifted", "blocked", "error"), "red")
 _COLOURS |= {"ok": "green", "present": "cyan", "warning": "yellow", "unchecked": "yellow"}
 
@@ -16,9 +17,15 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_table(rows: Sequence[Sequence[str]], fold: bool = False) -> None:
+def is_too_wide(rows: Sequence[Sequence[str]]) -> bool:
+    """Tell whether a table is wider than the terminal, or than a log is easily read at."""
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _LOG_COLUMNS
+    return sum(_widths(rows)) > room
+
+
+def print_table(rows: Sequence[Sequence[str]], fold: bool = False, headers: int = 1) -> None:
     """Print every cell whole. With `fold`, columns too wide for a terminal go on below."""
-    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    widths = _widths(rows)
     room = shutil.get_terminal_size().columns if fold and sys.stdout.isatty() else sum(widths)
     blocks = [[0]]
     for column in range(1, len(widths)):
@@ -28,9 +35,10 @@ def print_table(rows: Sequence[Sequence[str]], fold: bool = False) -> None:
     for block in blocks:
         if block is not blocks[0]:
             print()
-        for row in rows:
+        for number, row in enumerate(rows):
             cells = (
-                _styled(row[at], row is rows[0]) + " " * (widths[at] - len(row[at])) for at in block
+                _styled(row[at], number < headers) + " " * (widths[at] - len(row[at]))
+                for at in block
             )
             typer.echo("".join(cells).rstrip())
 
@@ -38,6 +46,10 @@ def print_table(rows: Sequence[Sequence[str]], fold: bool = False) -> None:
 def command_text(command: Sequence[str]) -> str:
     """Write a command for a shell, with a flag to a line."""
     return " ".join("\\\n  " * word.startswith("--") + shlex.quote(word) for word in command)
+
+
+def _widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
 
 
 def _styled(cell: str, is_header: bool) -> str:

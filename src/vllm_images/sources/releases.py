@@ -31,7 +31,7 @@ class Releases:
                 f"{project}{specifier} is not a release or a range, such as vllm>=0.24"
             ) from None
         exact = any(each.operator == "==" and "*" not in each.version for each in wanted)
-        key = f"index {pip_settings()[:2]} {project}"
+        key = _index_key(project)
         known = json.loads(self.cache.get(key) or b"[]")
         found = _matching(known, wanted, exact)
         if not (exact and found):
@@ -44,6 +44,12 @@ class Releases:
             hint = f"; the newest are {newest}" if newest else ""
             raise NotFound(f"the package index has no wheel of {project}{specifier}{hint}")
         return found[-1:] if specifier == "==latest" else found
+
+    def seen(self, project: str) -> list[str]:
+        """Return the label of every release that the index last listed, in order, asking nobody."""
+        known = self._fresh.get(project) or json.loads(self.cache.get(_index_key(project)) or b"[]")
+        every = _matching(known, SpecifierSet(prereleases=True), exact=True)
+        return [f"{project}=={each['version']}" for each in every]
 
     def open(self, project: str, listed: Listed) -> Source:
         label = f"{project}=={listed['version']}"
@@ -129,6 +135,10 @@ class _RemoteWheel:
                     index.download(self.listed, path)
         self._archive = self._archive or open_zip(self.label, self.cache.path(self.key))
         return self._archive
+
+
+def _index_key(project: str) -> str:
+    return f"index {pip_settings()[:2]} {project}"
 
 
 def _matching(wheels: list[Listed], wanted: SpecifierSet, exact: bool) -> list[Listed]:

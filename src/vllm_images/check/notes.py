@@ -1,0 +1,144 @@
+"""Say each finding once, with the targets and sources that it holds for."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from vllm_images.check.ranges import Successors, runs, title
+from vllm_images.check.result import Result
+from vllm_images.runtime.patching.record import explain
+from vllm_images.runtime.patching.wording import gist
+
+# These differ between releases while the finding stays: lines, hashes, suggestions and choices.
+_INCIDENTAL = re.compile(
+    r"(?<=\.py:)\d+|(?<=line )\d+|^(@@|\+\+\+) .*|(?<=sha256 )\w+|; (did you mean|one of) [^;\n]*"
+    r"|\[('[\w-]+', )+'[\w-]+'\]",
+    re.MULTILINE,
+)
+_IN_FULL = 3  # of the ways in which one patch drifts on releases; the others get a line each
+_NAMED_TARGETS = 3  # if there are more, and a finding holds for all, none is named
+
+
+class Note(NamedTuple):
+    heading: str
+    text: str
+
+
+class _Mention(NamedTuple):
+    target: str
+    source: str
+    text: str
+    is_release: bool
+
+
+_Finding = list[_Mention]
+
+
+class Notes:
+    def __init__(self, results: Sequence[Result], successors: Successors, is_bare: bool) -> None:
+        self.results, self.successors, self.is_bare = results, successors, is_bare
+        self.labels = list(dict.fromkeys(result.source.label for result in results))
+        self.order = {label: number for number, label in enumerate(self.labels)}
+        self.targets = {result.plan.name for result in results}
+
+    def __iter__(self) -> Iterator[Note]:
+        headings: dict[str, dict[str, _Finding]] = {}
+        for result in self.results:
+            for heading, text in _said(result):
+                source = result.source
+                mention = _Mention(result.plan.name, source.label, text, source.is_release)
+                headings.setdefault(heading, {}).setdefault(text, []).append(mention)
+        for heading, by_text in headings.items():
+            findings = _merged(by_text.values())
+            on_releases = list(filter(_is_on_releases, findings))
+            if heading.endswith(" is drifted") and len(on_releases) > _IN_FULL:
+                yield self._overview(heading, on_releases)
+                others = [each for each in findings if not _is_on_releases(each)]
+                findings = self._most_telling(on_releases) + others
+            yield from (self._note(heading, each) for each in findings)
+
+    def _note(self, heading: str, finding: _Finding) -> Note:
+        last = max(finding, key=self._position)
+        varies = any(each.text != last.text for each in finding)
+        worded = f"; as worded for {title([last.source])}" if varies else ""
+        return Note(f"{heading} ({self._places(finding)}{worded})", last.text)
+
+    def _overview(self, heading: str, findings: Sequence[_Finding]) -> Note:
+        mentions = sorted((m for each in findings for m in each), key=self._position)
+        gists: dict[str, _Finding] = {}
+        for mention in mentions:
+            gists.setdefault(gist(mention.text), []).append(mention)
+        lines = [
+            f"{self._sources(each.source for each in found)}: {text}"
+            for text, found in gists.items()
+        ]
+        more = "The details of some follow. For those of another, check that release alone."
+        return Note(f"{heading} ({self._places(mentions)})", "\n".join([*lines, more]))
+
+    def _most_telling(self, findings: Sequence[_Finding]) -> list[_Finding]:
+        """Choose the drifts on the last release, and beside those where the patch fares better."""
+        drifted = {self._position(each) for finding in findings for each in finding}
+        better = set(range(len(self.labels))) - drifted
+        edges = {max(drifted)} | {at + step for at in better for step in (-1, 1)}
+        chosen = [each for each in findings if not edges.isdisjoint(map(self._position, each))]
+        return sorted(chosen, key=lambda each: max(map(self._position, each)))[-_IN_FULL:]
+
+    def _position(self, mention: _Mention) -> int:
+        return self.order[mention.source]
+
+    def _places(self, finding: _Finding) -> str:
+        """Name each target only with the sources on which it has the finding."""
+        sources: dict[str, set[str]] = {}
+        for each in finding:
+            sources.setdefault(each.target, set()).add(each.source)
+        targets: dict[str, list[str]] = {}
+        for target, labels in sources.items():
+            targets.setdefault(self._sources(labels), []).append(target)
+        return "; ".join(self._named(names) + where for where, names in targets.items())
+
+    def _named(self, targets: Sequence[str]) -> str:
+        if self.is_bare:
+            return ""
+        is_all = len(targets) == len(self.targets) > _NAMED_TARGETS
+        return f"{'every target' if is_all else ', '.join(targets)} on "
+
+    def _sources(self, labels: Iterable[str]) -> str:
+        ordered = sorted(set(labels), key=self.order.__getitem__)
+        return ", ".join(map(title, runs(ordered, self.successors)))
+
+
+def _said(result: Result) -> Iterator[tuple[str, str]]:
+    for patch, verdict in zip(result.plan.patches, result.verdicts, strict=True):
+        if text := explain(verdict, patch):
+            yield f"{verdict.name} is {verdict.state}", text
+    for each in result.problems:
+        yield f"{result.origin(each)}: {each.severity}: {each.subject}", each.message
+    yield from (("warning", text) for text in result.source.notes)
+
+
+def _merged(findings: Iterable[_Finding]) -> list[_Finding]:
+    """Join the findings that are one, as different releases word it."""
+    merged: list[_Finding] = []
+    by_stem: dict[str, list[_Finding]] = {}
+    for finding in findings:
+        alike = by_stem.setdefault(_stem(finding), []) if _is_on_releases(finding) else []
+        own = {each[:2] for each in finding}
+        # What one release says twice of one target is two findings.
+        if same := next((e for e in alike if own.isdisjoint(each[:2] for each in e)), None):
+            same += finding
+        else:
+            alike.append(finding)
+            merged.append(finding)
+    return merged
+
+
+def _stem(finding: _Finding) -> str:
+    text, sources = finding[0].text, {each.source for each in finding}
+    if len(sources) == 1:  # else a release that it names is not its own
+        version = re.escape(finding[0].source.partition("==")[2])
+        text = re.sub(rf"(?<![\w.]){version}(?!\.?\w)", "", text)
+    return _INCIDENTAL.sub("", text)
+
+
+def _is_on_releases(finding: _Finding) -> bool:
+    return all(each.is_release for each in finding)
