@@ -1,17 +1,16 @@
 """Keep a judgement in the cache, for as long as every file that it read stays the same."""
 
-import functools
-import hashlib
 import json
 import threading
 from collections.abc import Callable
-from pathlib import Path
 
 from vllm_images.cache import Cache
+from vllm_images.check.own_code import code_hash
 from vllm_images.check.problems import Problem
 from vllm_images.runtime.patching.judge import content_hash
 from vllm_images.runtime.patching.tree import Overlay, Tree
 
+_CODE = ("check/**/*.py",)
 # Threads that all compute only fight over the interpreter, so they take turns between reads.
 _TURN = threading.Lock()
 
@@ -37,7 +36,7 @@ class Watched(Overlay):
         self, cache: Cache | None, question: str, judge: Callable[[], list[Problem]]
     ) -> list[Problem]:
         """Return what `judge` finds in this tree. The question is all else that decides that."""
-        key = f"problems {_code()} {question}"
+        key = f"problems {code_hash(*_CODE)} {question}"
         if cache and (content := cache.get(key)):
             hashes, problems = json.loads(content)
             if all(content_hash(self.read(path)) == each for path, each in hashes.items()):
@@ -59,9 +58,3 @@ class Watched(Overlay):
             _TURN.acquire() if wanted else _TURN.release()
             self._has_turn = wanted
         return had
-
-
-@functools.cache
-def _code() -> str:
-    files = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()

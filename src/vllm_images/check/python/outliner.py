@@ -6,20 +6,18 @@ They are stored with marshal, which keeps their tuples where JSON would make lis
 import functools
 import hashlib
 import marshal
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import cast
 
 from vllm_images.cache import Cache
+from vllm_images.check.own_code import code_hash
 from vllm_images.check.python.outline import Outline, make_outline
 
 Outliner = Callable[[bytes], Outline | None]
 
 
 def cached_outliner(cache: Cache) -> Outliner:
-    readers = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    reader = hashlib.sha256(b"".join(readers) + sys.version.encode()).hexdigest()
+    reader = code_hash("check/python/*.py")
 
     @functools.lru_cache(maxsize=256)
     def outliner(source: bytes) -> Outline | None:
