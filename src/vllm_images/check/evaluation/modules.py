@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from vllm_images.check.evaluation.lazy import lazy
 from vllm_images.check.evaluation.values import MANY, MISSING, UNKNOWN, Frame, Raised, Unknown
+from vllm_images.check.python.imports import absolute
 from vllm_images.check.python.statements import Statements
 
 if TYPE_CHECKING:
@@ -91,11 +92,7 @@ class Module:
         return self.names[name]
 
     def absolute(self, imported: str, dots: int) -> str:
-        if not dots:
-            return imported
-        parts = self.name.split(".")
-        parts = parts[: len(parts) - dots + self.path.endswith("/__init__.py")]
-        return ".".join(filter(None, [*parts, imported]))
+        return absolute(self.path, "." * dots + imported)
 
     def _work_out(self, name: str) -> object:
         if (given := self.machine.world.given(self.name, name)) is not MISSING:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from vllm_images.check.patches.flaws import MAKES_NAMES
 from vllm_images.check.patches.references import Reference
+from vllm_images.check.python.imports import absolute
 from vllm_images.check.python.outline import Outline
 from vllm_images.check.python.outliner import Outliner
 from vllm_images.runtime import PLUGIN_PREFIX
@@ -29,13 +30,6 @@ class Missing(NamedTuple):
         if self.name:
             return f"{self.module} has no {self.name}"
         return f"there is no module {self.module}"
-
-
-def absolute(path: str, module: str) -> str:
-    """Return the module that an import in the file at this path means."""
-    rest = module.lstrip(".")
-    dots = len(module) - len(rest)
-    return ".".join(filter(None, [*path.split("/")[:-dots], rest])) if dots else module
 
 
 class Resolver:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from vllm_images.check.python.imports import absolute
 from vllm_images.check.python.outline import Class, Definition, Outline, empty_outline
 from vllm_images.check.python.outliner import Outliner
 from vllm_images.check.python.syntax import TypeTree
@@ -46,14 +47,12 @@ class Symbols:
         self.tree = tree
         self.outliner = outliner
         self._outlines: dict[str, Outline] = {}
-        self._packages: set[str] = set()
+        self._paths: dict[str, str] = {}
 
     def outline(self, module: str) -> Outline:
         """Return the module's outline, which is empty if it is missing or cannot be parsed."""
         if module not in self._outlines:
-            path, source = self.source(module)
-            if path.endswith("/__init__.py"):
-                self._packages.add(module)
+            self._paths[module], source = self.source(module)
             self._outlines[module] = (source and self.outliner(source)) or empty_outline()
         return self._outlines[module]
 
@@ -66,12 +65,7 @@ class Symbols:
 
     def absolute(self, module: str, imported: str) -> str:
         """Return the module that `from IMPORTED import ...` means in an already read module."""
-        dots = len(imported) - len(imported.lstrip("."))
-        if not dots:
-            return imported
-        parts = module.split(".")
-        parts = parts[: len(parts) - dots + (module in self._packages)]
-        return ".".join(filter(None, [*parts, imported[dots:]]))
+        return absolute(self._paths[module], imported)
 
     def lookup(self, module: str, name: str, hops: int = 0) -> Iterator[Symbol]:
         """Yield every definition of a name, as an `if` and its `else` may each give one."""
