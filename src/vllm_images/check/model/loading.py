@@ -11,10 +11,10 @@ from vllm_images.check.model.wording import MODEL
 from vllm_images.check.model.world import World
 from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
 from vllm_images.runtime.serving.argv import SPECULATIVE
+from vllm_images.runtime.serving.dry.request import WITH_HIDDEN_STATES
 
 LACKS = "Model does not support"  # as vLLM puts it
 _METHOD = f"--{SPECULATIVE}.method"
-_READ_HIDDEN_STATES = ("eagle3", "dflash", "dspark", "extract_hidden_states")
 Ask = Callable[[Class], bool | None]
 
 
@@ -65,7 +65,7 @@ def _reads_hidden_states(world: World, set_up: SetUp, config: object) -> bool:
     if isinstance(options, dict) and options.get("use_aux_hidden_state") is False:
         return False
     typed = set_up.speculation.get("method")
-    return (method if isinstance(method, str) else typed) in _READ_HIDDEN_STATES
+    return (method if isinstance(method, str) else typed) in WITH_HIDDEN_STATES
 
 
 def missing_layers(world: World, set_up: SetUp) -> Iterator[Problem]:
