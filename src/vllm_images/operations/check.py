@@ -1,6 +1,7 @@
 """Judge recipes against their bases or other sources, with no build."""
 
 import dataclasses
+import gc
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -18,6 +19,7 @@ from vllm_images.sources.releases import Releases
 from vllm_images.workspace import Workspace
 
 _PARALLEL_SOURCES = 3  # enough to keep one core busy between requests, and each takes 60 MB
+_FEW_RESULTS = 16
 
 
 def check(
@@ -56,6 +58,9 @@ def check(
             if plan is plans[0] and not any(map(source.tree.has_package, packages)):
                 raise BadInput(f"{source.label} holds no vllm, so nothing could be checked")
             results[plan.name] = judge_plan(plan, source, own).without_files()
+            if width * len(plans) > _FEW_RESULTS:
+                # A judgement leaves large files in cycles of too few objects to start a collection.
+                gc.collect(0)
         if width > _PARALLEL_SOURCES:
             own.forget()
         return [results[plan.name] for plan in plans]
