@@ -43,7 +43,7 @@ def carry(
     """
     before = read_all(ancestor, changes)
     changes = {path: content for path, content in changes.items() if content != before.get(path)}
-    carrier = _Carrier(Search(ancestor, onto), changes)
+    carrier = _Carrier(Search(ancestor, changes, onto))
     renames = _renames(before, changes)
     for path, content in sorted(changes.items()):
         if path in renames:
@@ -66,10 +66,10 @@ def _renames(before: dict[str, bytes], changes: Changes) -> dict[str, str]:
 
 
 class _Carrier:
-    def __init__(self, search: Search, changes: Changes) -> None:
+    def __init__(self, search: Search) -> None:
         self.search = search
         self.onto = search.onto
-        self.changes = changes
+        self.changes = search.changes
         self.whole: Changes = {}  # files that are taken or deleted as they are
         self.merged: dict[str, Merged] = {}
         self.sources: dict[str, Texts] = {}
@@ -89,7 +89,7 @@ class _Carrier:
             ):
                 reason = f"the patch adds this file to {folder}, which upstream no longer has"
                 self._merged(path, Merged(clash("", "", to_text(patched or b""), reason)))
-        elif upstream == patched and not homes:
+        elif upstream == patched and not homes and (upstream is None or b"\0" in upstream):
             self.notes.append(f"{path}: upstream already has the patch's change")
             self.sources[path] = Texts(*(to_text(each or b"") for each in (old, upstream, patched)))
         elif any(b"\0" in (each or b"") for each in (old, upstream, patched)):
@@ -178,7 +178,7 @@ class _Carrier:
                 self.merged.update(doubts_of_fixed(self.search, path, texts))
             result, conflicts = self._written(labels)
         unsettled = {each.path for each in conflicts}
-        faults = list(faults_of_result(self.search, self.changes, result, unsettled, reader))
+        faults = list(faults_of_result(self.search, result, unsettled, reader))
         for path in (self.sources.keys() & self.merged.keys()) - unsettled:
             faults += faults_of_merging(path, self.sources[path], self.merged[path].text)
         notes = [f"{path}: {note}" for path, each in self.merged.items() for note in each.notes]

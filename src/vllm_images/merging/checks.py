@@ -9,7 +9,7 @@ from vllm_images.check.patches.reader import Reader
 from vllm_images.check.python.statements import touched
 from vllm_images.merging.doubles import doubled
 from vllm_images.merging.markers import Merged, clash
-from vllm_images.merging.search import Search
+from vllm_images.merging.search import Search, module_of
 from vllm_images.merging.texts import Texts
 from vllm_images.merging.units import definitions, is_class, parse
 from vllm_images.runtime.patching.compiling import compile_error
@@ -37,10 +37,10 @@ def faults_of_merging(path: str, texts: Texts, text: str) -> Iterator[Fault]:
 
 
 def faults_of_result(
-    search: Search, changes: Changes, result: Changes, unsettled: Collection[str], reader: Reader
+    search: Search, result: Changes, unsettled: Collection[str], reader: Reader
 ) -> Iterator[Fault]:
     """Yield what does not compile or resolve, unless the patch had that fault on the ancestor."""
-    onto, ancestor = search.onto, search.ancestor
+    onto, ancestor, changes = search.onto, search.ancestor, search.changes
     settled = {path: content for path, content in result.items() if path not in unsettled}
     for path, content in list(settled.items()):
         if error := compile_error({path: content}, {path: onto.read(path)}):
@@ -69,7 +69,7 @@ def _users(search: Search, path: str, content: bytes | None) -> Iterator[str]:
     """Yield upstream's modules that may use what the result removes from this one."""
     if not path.endswith(".py"):
         return
-    stem = path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]
+    stem = module_of(path).rpartition(".")[2]
     before, after = (parse(to_text(each or b"")) for each in (search.onto.read(path), content))
     removed = {*touched(before.nodes[0])} - {*touched(after.nodes[0])} if before and after else ()
     if removed or content is None:
@@ -83,6 +83,8 @@ def _users(search: Search, path: str, content: bytes | None) -> Iterator[str]:
 
 def doubts_of_fixed(search: Search, path: str, texts: Texts) -> Iterator[tuple[str, Merged]]:
     """Yield a file with a conflict wherever upstream may only have moved what the patch deletes."""
+    if not path.endswith(".py"):
+        return
     old, patched = (each.split("\n") for each in (texts.old, texts.patched))
     for tag, first, end, _, _ in difflib.SequenceMatcher(None, old, patched).get_opcodes():
         code = [each.strip() for each in old[first:end] if each.strip()[:1] not in ("", "#")]
@@ -91,12 +93,14 @@ def doubts_of_fixed(search: Search, path: str, texts: Texts) -> Iterator[tuple[s
         run = re.compile(
             "(?m)^[ \t]*" + r"(?:\s*\n\s*#.*)*\s*".join(map(re.escape, code)) + r".*\n?"
         )
+        if _count(run, texts.patched) >= _count(run, texts.old):
+            continue  # the patch itself only moves them
         places = (
             {path: texts.upstream}
             if _count(run, texts.upstream) > _count(run, texts.patched)
             else {}
         )
-        if not places and path.endswith(".py") and not re.match(r"(from|import) ", code[0]):
+        if not places and not re.match(r"(from|import) ", code[0]):
             holding = search.holding(path, max(code, key=len))
             places = {each: text for each, text in holding.items() if run.search(text)}
             # Lines that other files had all along are too common to show a move.

@@ -8,6 +8,7 @@ from vllm_images.check.python.statements import touched
 from vllm_images.merging.following import Missing
 from vllm_images.merging.imports import importing, names_of
 from vllm_images.merging.markers import Merged
+from vllm_images.merging.search import module_of
 from vllm_images.merging.units import Unit, spliced
 
 
@@ -61,7 +62,7 @@ def _bound(written: str) -> str:
 
 
 def _statements(path: str, module: Unit, names: set[str], there: str) -> Iterator[str]:
-    itself = there.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    itself = module_of(there)
     for unit in _imports(module):
         node = unit.nodes[0]
         for written in (each for each in names_of(unit) if _bound(each) in names):

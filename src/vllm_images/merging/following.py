@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vllm_images.check.patches.resolver import absolute
 from vllm_images.check.python.syntax import dotted
 from vllm_images.merging.aligning import likeness
-from vllm_images.merging.search import ALIKE, Search
+from vllm_images.merging.search import ALIKE, Search, module_of
 from vllm_images.merging.units import Unit, definitions, is_class, parse
 from vllm_images.runtime.patching.tree import to_text
 
@@ -49,12 +49,24 @@ class Follower:
             if key in ours and ours[key].text == unit.text:
                 continue
             if key not in still:
-                renamed = _renamed(unit, [each for k, each in had.items() if k not in still], new)
-                places = [Place(self.path, self.module, each, upstream.name) for each in renamed]
-                places += self._in_bases(unit, upstream) if upstream.name else self._moved(unit)
+                places = self._in_bases(unit, upstream) if upstream.name else self._moved(unit)
+                gone = [each for each in had.values() if each.key not in still]
+                places = places or [
+                    Place(self.path, self.module, each, upstream.name)
+                    for each in _renamed(unit, gone, new)
+                ]
+                if key not in ours:  # the patch may be moving it there too
+                    places = [each for each in places if not self._is_in_patch(each)]
                 yield Missing(unit, ours.get(key), places)
             elif all(key in side and is_class(side[key]) for side in (had, theirs, ours)):
                 yield from self.missing(unit, theirs[key], ours[key])
+
+    def _is_in_patch(self, place: Place) -> bool:
+        path = self.old_path if place.path == self.path else place.path
+        text = to_text(self.search.changes.get(path) or b"")
+        return bool(
+            re.search(rf"(?m)^{place.unit.indent}(async def|def|class) {place.unit.name}\b", text)
+        )
 
     def _defining(self, name: str, word: str) -> Iterator[tuple[Place, Unit | None]]:
         """Yield each definition of a name at the top of a module, and the ancestor's there."""
@@ -87,7 +99,7 @@ class Follower:
 
     def _imports(self, place: Place) -> bool:
         """Tell whether upstream's file takes a name from that place, or from a package above."""
-        there = place.path.removesuffix(".py").replace("/", ".") + "."
+        there = module_of(place.path) + "."
         return any(
             there.startswith(absolute(self.path, "." * node.level + (node.module or "")) + ".")
             and any(each.name == place.unit.name for each in node.names)

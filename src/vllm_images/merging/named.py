@@ -45,8 +45,9 @@ def settle_names(block: Block, merge: MergeUnits) -> None:
                 _follow(block, old, upstream, patched, old in in_patched, merge)
 
 
-def already(unit: Unit) -> str:
-    return f"upstream already has the patch's change at its line {unit.start + 1}"
+def already(unit: Unit | None) -> str:
+    place = f" at its line {unit.start + 1}" if unit else ""
+    return f"upstream already has the patch's change{place}"
 
 
 def _text(unit: Unit | None) -> str | None:
@@ -76,7 +77,7 @@ def _settle_import(
             side[side.index(unit) : side.index(unit) + 1] = (
                 [merged] if merged and unit is holder else []
             )
-    if upstream and names == names_of(upstream):
+    if names == names_of(upstream):
         block.notes.append(already(upstream))
     else:
         block.notes.append(f"merged both sides' names in `{(holder.key or '').split(None, 1)[1]}`")

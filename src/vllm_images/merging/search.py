@@ -6,15 +6,16 @@ from posixpath import basename
 
 from vllm_images.merging.aligning import likeness
 from vllm_images.merging.units import definitions, is_class, parse
-from vllm_images.runtime.patching.tree import Tree, package_of, to_bytes, to_text
+from vllm_images.runtime.patching.tree import Changes, Tree, package_of, to_bytes, to_text
 from vllm_images.sources.browsing import names_in, python_files, read_all
 
 ALIKE = 0.5  # as much as git asks of a renamed file
 
 
 class Search:
-    def __init__(self, ancestor: Tree, onto: Tree) -> None:
+    def __init__(self, ancestor: Tree, changes: Changes, onto: Tree) -> None:
         self.ancestor = ancestor
+        self.changes = changes
         self.onto = onto
         self._modules = functools.cache(lambda top: read_all(onto, [*python_files(onto, top)]))
         self._new_paths = functools.cache(lambda top: [*self._new_in(top)])
@@ -32,18 +33,21 @@ class Search:
             for each in self._new_paths(package_of(path))
             if (each.endswith(".py") if is_python else basename(each) == basename(path))
         ]
-        text, names = to_text(old), defined(to_text(old)) if is_python else set()
-        found = []
-        for each, content in read_all(self.onto, paths).items():
-            # A new model is often a copy of an old one, so being alike is not enough.
-            if names:
-                is_kin = 2 * sum(to_bytes(name) in content for name in names) > len(names)
-                is_kin = is_kin and 2 * len(names & defined(to_text(content))) > len(names)
-            else:
-                is_kin = _last_name(each) == _last_name(path)
-            if is_kin and likeness(text, to_text(content)) >= ALIKE:
-                found.append(each)
-        return found
+        text, new = to_text(old), read_all(self.onto, paths)
+        # A new model is often a copy of an old one, so being alike is not enough.
+        alike = [each for each in new if likeness(text, to_text(new[each])) >= ALIKE]
+        names = defined(text) if is_python else set()
+        if names:
+            kin = [x for x in alike if 2 * len(names & defined(to_text(new[x]))) > len(names)]
+        else:
+            kin = [x for x in alike if not is_python or _last_name(x) == _last_name(path)]
+        return kin or [each for each in alike if is_python and self._took_users(each, path)]
+
+    def _took_users(self, new_path: str, path: str) -> bool:
+        """Tell whether the older files that import a new module mostly imported this one."""
+        old, new = (f"from {module_of(each)} import" for each in (path, new_path))
+        users = read_all(self.ancestor, self.holding(path, new)).values()
+        return 2 * sum(to_bytes(old) in each for each in users) > len(users)
 
     def _new_in(self, folder: str) -> Iterator[str]:
         had = names_in(self.ancestor, folder)
@@ -62,4 +66,8 @@ def defined(text: str) -> set[str]:
 
 
 def _last_name(path: str) -> str:
-    return basename(path.removesuffix("/__init__.py").removesuffix(".py"))
+    return module_of(path).rpartition(".")[2]
+
+
+def module_of(path: str) -> str:
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")

@@ -12,6 +12,7 @@ from vllm_images.merging.imports import place_in_order
 from vllm_images.merging.lines import merge_lines
 from vllm_images.merging.markers import Merged
 from vllm_images.merging.named import Block, already, settle_names
+from vllm_images.merging.taken import has_change
 from vllm_images.merging.units import Unit, is_class, joined
 
 
@@ -41,7 +42,7 @@ def merge_units(old: Unit, upstream: Unit, patched: Unit) -> Merged:
     has_members = old.kind == "module" or is_class(old)
     if not has_members and (by_git := merge_lines(old.text, upstream.text, patched.text)).is_clean:
         return by_git
-    if upstream.code == patched.code != old.code:
+    if has_change(old, upstream, patched):
         return Merged(upstream.text, (already(upstream),))
     if upstream.code == old.code and _comments(upstream) == _comments(old):
         note = f"upstream changed only the layout at its line {upstream.start + 1}"

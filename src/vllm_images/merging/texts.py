@@ -1,5 +1,6 @@
 """Merge one file's text: by git where that holds, and otherwise by definitions and statements."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from vllm_images.merging.lines import merge_lines
 from vllm_images.merging.markers import Merged, clash
 from vllm_images.merging.search import Search
 from vllm_images.merging.syntax import merge_units
-from vllm_images.merging.units import Unit, definitions, is_class, parse, spliced
+from vllm_images.merging.units import Unit, is_class, parse, spliced
 
 # A path, and upstream's file there with a part of the patch merged in.
 Version = tuple[str, Merged]
@@ -32,22 +33,22 @@ def merge_file(search: Search, old_path: str, path: str, texts: Texts) -> list[V
     old, upstream, patched = (_module(path, each) for each in texts)
     if not (old and upstream and patched):
         return [(path, by_git)]
-    result = parse(by_git.text) if by_git.is_clean else None
-    strays = _changed(upstream, result) - _changed(old, patched) if result else set()
-    is_removed_twice = (
-        _functions(old).keys() - _functions(upstream).keys() - _functions(patched).keys()
-    )
-    is_doubled = result and doubled(old, upstream, patched, result)
-    if by_git.is_clean and not (strays or is_removed_twice or is_doubled):
-        return [(path, by_git)]
-    versions = _by_syntax(Follower(search, old_path, path, upstream), old, upstream, patched)
-    if by_git.is_clean and not strays & _functions(old).keys():
-        # Git's result stands unless the change was shown to belong elsewhere.
-        if len(versions) == 1 and not (versions[0][1].is_clean and (strays or is_doubled)):
-            return [(path, by_git)]
-        if all(each == path for each, _ in versions) and not is_doubled and versions[1:]:
-            return [(path, by_git._replace(notes=versions[1][1].notes[:1]))]
-    return versions
+    missing = list(Follower(search, old_path, path, upstream).missing(old, upstream, patched))
+    if by_git.is_clean:
+        result = _module(path, by_git.text)
+        has_left = any(place.path != path for each in missing for place in each.places)
+        if not result or not (has_left or _is_suspect(old, upstream, patched, result)):
+            return [(path, by_git._replace(notes=tuple(map(_followed, _with_one_place(missing)))))]
+    (_, merged), *elsewhere = _by_syntax(path, missing, old, upstream, patched)
+    had, theirs, ours = (each.endswith("\n") or not each for each in texts)
+    if merged.is_clean and not (ours if had == theirs else theirs):
+        merged = merged._replace(text=merged.text.removesuffix("\n"))
+    if by_git.is_clean and by_git.text != merged.text:
+        note = (
+            "git would put a change into another function or add a thing twice, so it was not used"
+        )
+        merged = merged._replace(notes=(*merged.notes, note))
+    return [(path, merged), *elsewhere]
 
 
 def merge_again(path: str, upstream: str, one: Merged, other: Merged) -> Merged:
@@ -78,33 +79,57 @@ def _with_plain_ends(search: Search, old_path: str, path: str, texts: Texts) -> 
     return [(path, Merged(merged.text.replace("\n", end), notes + merged.notes))]
 
 
-def _functions(owner: Unit) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for key, unit in definitions(owner).items():
-        inside = _functions(unit) if is_class(unit) else {"": unit.text}
-        found |= {f"{key}.{name}": text for name, text in inside.items()}
+def _is_suspect(old: Unit, upstream: Unit, patched: Unit, result: Unit) -> bool:
+    """Tell whether git's clean result has a thing twice, or changes the wrong function."""
+    had, theirs = _functions(old), _functions(upstream)
+    meant = _changed(old, patched)
+    for stray in _changed(upstream, result) - meant:
+        # A new function may be the patch's own under another name, or a part that it now calls.
+        is_called = any(
+            (stray[-1] if each[:-1] == stray[:-1] else stray[0]) in theirs[each]
+            for each in meant & theirs.keys()
+        )
+        if stray in had or not (meant - theirs.keys() or is_called):
+            return True
+    return bool(doubled(old, upstream, patched, result))
+
+
+def _functions(owner: Unit) -> dict[tuple[str, ...], str]:
+    """Return the text of each function and method, by the names of its classes and its own."""
+    found: dict[tuple[str, ...], str] = defaultdict(str)
+    for unit in (each for each in owner.parts if each.kind == "definition"):
+        for names, text in (_functions(unit) if is_class(unit) else {(): unit.text}).items():
+            found[unit.name, *names] += text
     return found
 
 
-def _changed(before: Unit, after: Unit) -> set[str]:
+def _changed(before: Unit, after: Unit) -> set[tuple[str, ...]]:
     now = _functions(after)
     return {name for name, text in _functions(before).items() if now.get(name) != text}
 
 
-def _by_syntax(follower: Follower, old: Unit, upstream: Unit, patched: Unit) -> list[Version]:
-    missing = [each for each in follower.missing(old, upstream, patched) if each.places]
-    followed = [each for each in missing if len(each.places) == 1 and each.patched]
+def _with_one_place(missing: Iterable[Missing]) -> list[Missing]:
+    return [each for each in missing if len(each.places) == 1 and each.patched]
+
+
+def _followed(missing: Missing) -> str:
+    return f"followed {missing.old.name}, which is now {missing.places[0]}"
+
+
+def _by_syntax(
+    path: str, missing: list[Missing], old: Unit, upstream: Unit, patched: Unit
+) -> list[Version]:
+    followed = _with_one_place(missing)
     rest = spliced(patched, [(each.patched, each.old.text) for each in followed if each.patched])
-    elsewhere = [version for each in missing for version in _at_new_place(each)]
-    rest, brought = companions(follower.path, old, parse(rest) or patched, followed)
+    rest, brought = companions(path, old, parse(rest) or patched, followed)
     merged = merge_units(old, upstream, parse(rest) or patched)
     result = parse(merged.text)
     if result and result.code == upstream.code and old.code != patched.code:
         merged = merged._replace(text=upstream.text)  # only the patch's comments were left
-    return [(follower.path, merged), *elsewhere, *brought]
+    return [(path, merged), *(_at_new_place(each) for each in missing if each.places), *brought]
 
 
-def _at_new_place(missing: Missing) -> Iterable[Version]:
+def _at_new_place(missing: Missing) -> Version:
     old, patched, places = missing
     place = places[0]
     if not patched:
@@ -112,8 +137,8 @@ def _at_new_place(missing: Missing) -> Iterable[Version]:
         merged = Merged(clash(old.text, place.unit.text, "", reason))
     elif len(places) > 1:
         note = f"{old.name} may have become {' or '.join(map(str, places))}"
-        return [(place.path, Merged(place.module.text, (note,)))]
+        merged = Merged(place.unit.text, (note,))
     else:
         merged = merge_units(old, place.unit, patched)
-        merged = Merged(merged.text, (f"followed {old.name}, which is now {place}", *merged.notes))
-    return [(place.path, merged._replace(text=spliced(place.module, [(place.unit, merged.text)])))]
+        merged = merged._replace(notes=(_followed(missing), *merged.notes))
+    return place.path, merged._replace(text=spliced(place.module, [(place.unit, merged.text)]))
