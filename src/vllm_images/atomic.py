@@ -1,9 +1,9 @@
-"""Write a file whole or not at all."""
+"""Write a file, or a set of files, whole or not at all."""
 
 import errno
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 PARTIAL = ".partial"
@@ -30,3 +30,33 @@ def write(path: Path, content: bytes, mode: int | None = None) -> None:
         temporary.write_bytes(content)
         if mode is not None:
             temporary.chmod(mode)
+
+
+def write_all(
+    contents: Mapping[Path, bytes | None], within: Path, modes: Mapping[Path, int] | None = None
+) -> None:
+    """Write and delete files, and remove the folders under `within` that this leaves empty.
+
+    Every file is staged before any is moved, so a full disk changes nothing.
+    """
+    try:
+        with ExitStack() as staged:
+            for path, content in contents.items():
+                if content is not None:
+                    temporary = staged.enter_context(replacing(path))
+                    temporary.write_bytes(content)
+                    kept = path.stat().st_mode if path.exists() else None
+                    if mode := (modes or {}).get(path, kept):
+                        temporary.chmod(mode)
+        for path in (path for path, content in contents.items() if content is None):
+            path.unlink(missing_ok=True)
+    finally:
+        for path in (path for path in contents if not path.exists()):
+            _remove_empty(path.parent, within)
+
+
+def _remove_empty(folder: Path, within: Path) -> None:
+    with suppress(OSError):
+        while within in folder.parents:
+            folder.rmdir()
+            folder = folder.parent

@@ -24,12 +24,15 @@ from vllm_images.progress import SILENT, Reporter
 if TYPE_CHECKING:
     from vllm_images.catalog.lock import Lock
     from vllm_images.catalog.settings import Settings
+    from vllm_images.catalog.text import Pending
     from vllm_images.containers.engine import Engine
     from vllm_images.models.facts import Served
     from vllm_images.models.library import Library
     from vllm_images.oci.image import Image
     from vllm_images.plan.model import Plan
     from vllm_images.plan.planner import Planner
+
+_SHARED_PARTS = ("cache", "engine_or_absence", "models", "_lock")
 
 
 class Workspace:
@@ -41,6 +44,13 @@ class Workspace:
         self.cache = Cache.default()
         self.reporter = reporter
         self._typed_registry = registry
+
+    def with_pending(self, changes: Pending) -> Workspace:
+        """Return the workspace as it would be with these files changed. Nothing is written."""
+        changed = Workspace(self.files.with_pending(changes), self._typed_registry, self.reporter)
+        vars(changed).update({k: v for k, v in vars(self).items() if k in _SHARED_PARTS})
+        changed.planner.pins = self.planner.pins
+        return changed
 
     @property
     def targets(self) -> list[str]:

@@ -47,7 +47,7 @@ def select(diffs: list[FileDiff], root: str | None = None) -> Selection:
     selection = Selection()
     for diff in diffs:
         path = installed_path(diff.path, root)
-        if reason := _why_dropped(path):
+        if reason := why_dropped(path):
             selection.notes.append(f"dropped {path}: {reason}")
         elif _COMPILED.search(path):
             raise diff.where.error(
@@ -73,7 +73,7 @@ def installed_path(path: str, root: str | None = None) -> str:
     return path.removeprefix("src/") if root in (None, ".") else f"{root}/{path}"
 
 
-def _why_dropped(path: str) -> str | None:
+def why_dropped(path: str) -> str | None:
     top, slash, _ = path.partition("/")
     if top in (*_NOT_INSTALLED, *_PACKAGING) or (top.startswith(".") and top != ".."):
         return "tests, docs and tooling are not installed"

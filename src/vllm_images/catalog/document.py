@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from vllm_images.catalog.text import read_text
+from vllm_images.catalog.text import NOTHING, Pending, read_text
 from vllm_images.errors import BadInput, Where
 
 MAX_DEPTH = 32
 MAX_VALUES = 50_000
 MAX_EXPANDED_BYTES = 4 << 20
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _INVISIBLE = re.compile("[\u00a0\u200b-\u200d\u2060\ufeff\u3000]")
 
@@ -69,11 +69,11 @@ class Node(NamedTuple):
         return node
 
 
-def load(path: Path) -> Node:
+def load(path: Path, pending: Pending = NOTHING) -> Node:
     """Return the one mapping that a file holds."""
-    text = read_text(path)
+    text = read_text(path, pending=pending)
     try:
-        documents = _Reader(path, yaml.parse(text, Loader=_LOADER)).documents()
+        documents = _Reader(path, yaml.parse(text, Loader=LOADER)).documents()
     except yaml.YAMLError as error:
         raise _syntax_error(path, text, error) from None
     if len(documents) > 1:

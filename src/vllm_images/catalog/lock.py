@@ -6,7 +6,6 @@ from typing import Annotated, Any, NamedTuple
 import yaml
 from pydantic import BeforeValidator, Json
 
-from vllm_images import atomic
 from vllm_images.catalog import document
 from vllm_images.catalog.project import ProjectFiles
 from vllm_images.catalog.validation import Strict, matching, parsed_by, validate
@@ -75,7 +74,7 @@ def load_lock(project: ProjectFiles) -> Lock:
     )
 
 
-def save_lock(project: ProjectFiles, lock: Lock) -> None:
+def dump_lock(lock: Lock) -> bytes:
     bases: dict[str, dict[str, Any]] = {}
     for (base, platform), pin in lock.pins.items():
         entry = pin.model_dump(exclude_none=True)
@@ -88,7 +87,7 @@ def save_lock(project: ProjectFiles, lock: Lock) -> None:
         for _, each in sorted(lock.models.items(), key=lambda item: [p or "" for p in item[0]])
     ]
     body += yaml.safe_dump({"models": models}, sort_keys=False, width=1 << 20) if models else ""
-    atomic.write(project.own(FILE_NAME), f"{_HEADER}format: {FORMAT}\n{body}".encode())
+    return f"{_HEADER}format: {FORMAT}\n{body}".encode()
 
 
 def _one_line(value: dict[str, Any]) -> str:

@@ -9,6 +9,7 @@ from vllm_images.catalog import document, text
 from vllm_images.catalog.diff_paths import select
 from vllm_images.catalog.diffs import parse_diff
 from vllm_images.catalog.patch_schema import Change, PatchFile
+from vllm_images.catalog.text import NOTHING, Pending
 from vllm_images.catalog.validation import validate
 from vllm_images.errors import Where
 from vllm_images.runtime.patching.judge import content_hash
@@ -26,16 +27,16 @@ class LoadedPatch:
     notes: list[str] = field(default_factory=list)
 
 
-def load_patch(manifest: Path, root: Path) -> LoadedPatch:
+def load_patch(manifest: Path, root: Path, pending: Pending = NOTHING) -> LoadedPatch:
     """Load a patch, none of whose files may lie outside the project at `root`."""
-    folder, node = manifest.parent, document.load(manifest)
+    folder, node = manifest.parent, document.load(manifest, pending)
     parsed = validate(PatchFile, node)
     notes: list[str] = []
 
     def named(name: str, *key: str | int) -> Path:
         where = node.find(*key).where
         path = text.inside(root, folder / name.replace("\\", "/"), where)
-        if not path.is_file():
+        if not text.is_file(path, pending):
             raise where.error(f"there is no file {name} beside {manifest.name}")
         return path
 
@@ -43,10 +44,10 @@ def load_patch(manifest: Path, root: Path) -> LoadedPatch:
         dumped = change.model_dump(by_alias=True, exclude_none=True, exclude={"root", "forms"})
         for index, entry in enumerate(dumped["files"]):
             path = named(entry.pop("from"), *at, "files", index, "from")
-            entry["content"] = to_text(_content(path))
+            entry["content"] = to_text(_content(path, pending))
         if change.diff:
             path = named(change.diff, *at, "diff")
-            diff = text.decode(text.read_bytes(path, text.MAX_PATCH_BYTES), path)
+            diff = text.decode(text.read_bytes(path, text.MAX_PATCH_BYTES, pending), path)
             selection = select(parse_diff(diff, path), change.root)
             dumped["diff"] = selection.parts
             notes.extend(selection.notes)
@@ -71,10 +72,10 @@ def load_patch(manifest: Path, root: Path) -> LoadedPatch:
     return LoadedPatch(spec, manifest, files, notes)
 
 
-def _content(path: Path) -> bytes:
+def _content(path: Path, pending: Pending = NOTHING) -> bytes:
     if path.suffix in (".py", ".sh"):
-        return text.read_text(path, text.MAX_PATCH_BYTES).encode()
-    return text.read_bytes(path, text.MAX_PATCH_BYTES)
+        return text.read_text(path, text.MAX_PATCH_BYTES, pending).encode()
+    return text.read_bytes(path, text.MAX_PATCH_BYTES, pending)
 
 
 def _script_folder(manifest: Path, root: Path, where: Where) -> dict[str, bytes]:

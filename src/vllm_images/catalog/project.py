@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from functools import cached_property
 from pathlib import Path
 
+from vllm_images.catalog.text import NOTHING, Pending, is_file
 from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BadInput, shown, suggestion
 
@@ -28,6 +30,7 @@ class ProjectFiles:
         self.root = root.resolve()
         self.builtin = builtin.resolve()
         self.writable = writable
+        self.pending = NOTHING
 
     @classmethod
     def find(cls, directory: Path | None) -> ProjectFiles:
@@ -44,6 +47,14 @@ class ProjectFiles:
         """Return the places to look for a patch or a template, with the project first."""
         return list(dict.fromkeys([self.root, self.builtin]))
 
+    def owns(self, path: Path) -> bool:
+        """Tell a file of the project from a built-in one, though either may lie in the other."""
+        return self.root_of(path) == self.root
+
+    def root_of(self, path: Path) -> Path:
+        holders = [root for root in self.roots if path.is_relative_to(root)]
+        return max(holders, key=lambda root: len(root.parts))
+
     def own(self, path: str) -> Path:
         """Return a path to write to."""
         if not self.writable:
@@ -51,6 +62,13 @@ class ProjectFiles:
                 f"no project here to hold {path}; run `vllm-images init`, or pass -C DIR"
             )
         return self.root / path
+
+    def with_pending(self, changes: Pending) -> ProjectFiles:
+        """Return the project as it would be with these recipes and patches' files changed."""
+        changed = copy.copy(self)
+        real = {Path(os.path.realpath(path)): content for path, content in changes.items()}
+        changed.pending = {**self.pending, **real}
+        return changed
 
     @cached_property
     def targets(self) -> dict[str, Path]:
@@ -81,10 +99,12 @@ class ProjectFiles:
         return name
 
 
-def yaml_file(path: Path) -> Path | None:
+def yaml_file(path: Path, pending: Pending = NOTHING) -> Path | None:
     """Return the file at this path, with either suffix or none given."""
     stem = str(path).removesuffix(".yaml").removesuffix(".yml")
-    found = [Path(stem + suffix) for suffix in YAML_SUFFIXES if os.path.isfile(stem + suffix)]
+    found = [
+        Path(stem + suffix) for suffix in YAML_SUFFIXES if is_file(Path(stem + suffix), pending)
+    ]
     if len(found) > 1:
         raise BadInput(f"both {shown(found[0])} and {shown(found[1])} exist; keep one")
     return found[0] if found else None

@@ -13,7 +13,7 @@ from vllm_images.catalog.validation import (
     or_single,
     parsed_by,
 )
-from vllm_images.oci.reference import normal_base, normal_platform
+from vllm_images.oci.reference import TAG, normal_base, normal_platform
 
 SHORT_FORMS = {"install": "packages", "ci": "runner", "evidence": "source"}  # and their main keys
 Variable = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")]
@@ -93,6 +93,9 @@ class Ci(Strict):
     verify: bool = Field(
         False, description="That runner has the hardware: `verify --serve` before the tag moves."
     )
+    follow: Annotated[str, matching(TAG, "a tag such as latest")] | None = Field(
+        None, description="A tag of the base's repository, for `bump` and the weekly workflow."
+    )
 
 
 class Evidence(Strict):
@@ -118,7 +121,7 @@ class RecipeFile(Strict):
     command: list[Line] = Field([], description="A program in place of `vllm serve`.")
     run: Run = Field(default_factory=Run, description="What the container needs from its host.")
     ci: Annotated[Ci, _shorthand("ci", Ci | str)] = Field(
-        default_factory=Ci, description="Runner labels."
+        default_factory=Ci, description="How the workflows treat it."
     )
     evidence: Annotated[Evidence, _shorthand("evidence", Evidence | str)] = Field(
         default_factory=Evidence, description="How far to trust these settings."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,7 @@ class Recipe:
     values: RecipeFile
     process: Server | Program
     origin: Node  # the merged tree, for where each value came from
+    files: Sequence[Path] = ()  # all that it is made of, its own last
 
     @property
     def server(self) -> Server | None:
@@ -77,7 +79,7 @@ class Catalog:
             raise merged.find("serve", "args", "port").where.error(f"{port!r} is not a port")
         model = values.serve.model
         process = Server(model, flags) if model else Program(values.command)
-        return Recipe(name, values, process, merged)
+        return Recipe(name, values, process, merged, [each.where.file for each in layers])
 
     def patches(self, recipe: Recipe) -> list[LoadedPatch]:
         listed = recipe.origin.mapping["patches"].items if recipe.values.patches else []
@@ -101,9 +103,9 @@ class Catalog:
             raise error(f"{name!r} is not a patch's name: {NAME_RULE}")
         for root in self.project.roots:
             folder = root / "recipes/patches" / name
-            if manifest := yaml_file(folder / "patch"):
+            if manifest := yaml_file(folder / "patch", self.project.pending):
                 text.inside(root, manifest, where or Where(manifest, 1))
-                self._patches[name] = load_patch(manifest, root)
+                self._patches[name] = load_patch(manifest, root, self.project.pending)
                 return self._patches[name]
             if folder.is_dir() and any(folder.iterdir()):
                 raise error(f"{shown(folder)} has no patch.yaml")
@@ -116,7 +118,8 @@ class Catalog:
         for index, package in enumerate(packages):
             if package.endswith(".whl") and "://" not in package:
                 where = recipe.origin.find("install", "packages", index).where
-                path = text.inside(self._root_of(where.file), where.file.parent / package, where)
+                root = self.project.root_of(where.file)
+                path = text.inside(root, where.file.parent / package, where)
                 wheels[package] = (path.name, text.read_bytes(path, _MAX_WHEEL_BYTES))
         return wheels
 
@@ -135,7 +138,7 @@ class Catalog:
 
     def _file(self, path: Path) -> tuple[Node, list[tuple[Path, Where]]]:
         if path not in self._files:
-            node = document.load(path)
+            node = document.load(path, self.project.pending)
             # Keys that start with x- only hold anchors.
             values = {key: each for key, each in node.mapping.items() if not key.startswith("x-")}
             if "serve" in values:
@@ -152,7 +155,7 @@ class Catalog:
 
     def _parent(self, child: Path, node: Node) -> Path:
         """Return the file beside the child, or else the built-in file of that path."""
-        name, root = node.text("extends").replace("\\", "/"), self._root_of(child)
+        name, root = node.text("extends").replace("\\", "/"), self.project.root_of(child)
         builtin = self.project.builtin / "recipes"
         places = [(self.project.builtin, builtin / name.removeprefix(_BUILTIN_PREFIX))]
         if not name.startswith(_BUILTIN_PREFIX):
@@ -163,10 +166,6 @@ class Catalog:
         known = [os.path.relpath(path, child.parent) for path in child.parent.rglob("*.y*ml")]
         known += [f"{_BUILTIN_PREFIX}{path.stem}" for path in builtin.glob("*.yaml")]
         raise node.where.error(f"extends: there is no {name}{suggestion(name, known)}")
-
-    def _root_of(self, path: Path) -> Path:
-        holders = [root for root in self.project.roots if path.is_relative_to(root)]
-        return max(holders, key=lambda root: len(root.parts))
 
 
 def _refuse_secrets(values: RecipeFile, merged: Node) -> None:

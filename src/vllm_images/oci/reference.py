@@ -14,7 +14,7 @@ DIGEST = r"sha256:[0-9a-f]{64}"
 _LABEL = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
 _HOST = rf"(?:{_LABEL}(?:\.{_LABEL})*|\[[0-9a-fA-F:]+\])(?::[0-9]{{1,5}})?"
 _COMPONENT = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
-_TAG = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
+TAG = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
 _ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}
 _LONGEST = 512
 
@@ -47,7 +47,7 @@ class Reference(NamedTuple):
             raise invalid(f"{registry!r} is not a host")
         if not all(re.fullmatch(_COMPONENT, part) for part in repository.split("/")):
             raise invalid("a name has lower-case letters and digits, joined by . _ - or /")
-        if colon and not re.fullmatch(_TAG, tag):
+        if colon and not re.fullmatch(TAG, tag):
             raise invalid("a tag has up to 128 letters, digits and . _ -")
         if registry in ("index.docker.io", "registry-1.docker.io"):
             registry = DOCKER_HUB

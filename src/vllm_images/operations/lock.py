@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from vllm_images import atomic
 from vllm_images.builders.protocol import search_for
-from vllm_images.catalog.lock import FILE_NAME, Lock, Pin, save_lock
+from vllm_images.catalog.lock import FILE_NAME, Lock, Pin, dump_lock
 from vllm_images.catalog.settings import normal_registry
 from vllm_images.check.report import Report
 from vllm_images.errors import NotFound, Unreachable
@@ -47,29 +48,42 @@ def lock(
     index: bool = True,
 ) -> Locked:
     """Pin the bases of the named targets, or of all, and check the targets whose base moved."""
-    workspace.files.own(FILE_NAME)
-    users: dict[tuple[str, str], list[Plan]] = {}
-    for plan in workspace.plans():
-        users.setdefault((plan.base, plan.platform), []).append(plan)
-    named = workspace.plans(targets)
-    chosen = sorted({(plan.base, plan.platform) for plan in named})
-    old, mirror = workspace.planner.pins, mirror and normal_registry(mirror)
-    pins = {key: pin for key, pin in old.items() if key in users}
-    pins |= {key: _pin(workspace, users[key], update, mirror, index) for key in chosen}
-    recipes = [plan.recipe for plans in users.values() for plan in plans]
-    old_models = workspace.models.locked
-    models = workspace.models.relock(
-        recipes, [plan.recipe for plan in named], update, workspace.reporter
-    )
-    save_lock(workspace.files, Lock(pins, models))
+    path, named = workspace.files.own(FILE_NAME), workspace.plans(targets)
+    old, old_models = workspace.planner.pins, workspace.models.locked
+    pins, models = locked = relocked(workspace, named, update, mirror, index)
+    atomic.write(path, dump_lock(locked))
     workspace.planner.pins = pins
     if pins != old:
         workspace.reporter.say("the lock changed; run `vllm-images render`, and commit both")
     elif models != old_models:
         workspace.reporter.say("the lock's model configs changed; run `vllm-images check`")
-    bases = [_change(key, old.get(key), pins[key]) for key in chosen]
+    bases = [_change(key, old.get(key), pins[key]) for key in _by_base(named)]
+    users = _by_base(workspace.plans())
     moved = [plan.name for each in bases if each.state == "moved" for plan in users[each[:2]]]
     return Locked(bases, check(workspace, *moved) if moved else Report([]))
+
+
+def relocked(
+    workspace: Workspace,
+    named: Sequence[Plan],
+    update: bool = False,
+    mirror: str | None = None,
+    index: bool = True,
+) -> Lock:
+    """Return the lock with these plans' bases and models in it, and nothing that is unused."""
+    plans, mirror = workspace.plans(), mirror and normal_registry(mirror)
+    users = _by_base(plans)
+    pins = {key: pin for key, pin in workspace.planner.pins.items() if key in users}
+    pins |= {key: _pin(workspace, users[key], update, mirror, index) for key in _by_base(named)}
+    recipes, chosen = ([plan.recipe for plan in each] for each in (plans, named))
+    return Lock(pins, workspace.models.relock(recipes, chosen, update, workspace.reporter))
+
+
+def _by_base(plans: Sequence[Plan]) -> dict[tuple[str, str], list[Plan]]:
+    users: dict[tuple[str, str], list[Plan]] = {}
+    for plan in plans:
+        users.setdefault((plan.base, plan.platform), []).append(plan)
+    return dict(sorted(users.items()))
 
 
 def _pin(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from vllm_images import atomic
+from vllm_images.catalog.text import NOTHING, Pending
 from vllm_images.errors import BadInput, shown
 from vllm_images.plan.model import ContextFile, Plan
 from vllm_images.plan.planner import COPIED_FOLDERS, REVIEWED_FILES
@@ -24,10 +25,17 @@ def render(workspace: Workspace, *targets: str, write: bool = True) -> list[Diff
 
 
 def sync(
-    images: Path, plans: Sequence[Plan], orphans: Sequence[Path] = (), write: bool = True
+    images: Path,
+    plans: Sequence[Plan],
+    orphans: Sequence[Path] = (),
+    write: bool = True,
+    along: Pending = NOTHING,
 ) -> list[Difference]:
-    """Return the notable differences. Copies that git ignores may be missing, but not stale."""
-    found = []
+    """Return the notable differences. Copies that git ignores may be missing, but not stale.
+
+    The files of `along` are written with them, or else none is.
+    """
+    found, contents, modes = [], dict(along), {}
     wanted = {images / plan.name: plan.files for plan in plans}
     wanted |= {each: {} for each in orphans}
     for folder, files in wanted.items():
@@ -37,15 +45,15 @@ def sync(
         present = set(_rendered_names(folder))
         for name in sorted(present - files.keys()):
             found.append(Difference("orphaned", folder / name))
-            if write:
-                _remove(folder / name, images)
+            contents[folder / name] = None
         for name, file in files.items():
             if name in present and _same(folder / name, file):
                 continue
             if name in REVIEWED_FILES or (name in present and not write):
                 found.append(Difference("changed" if name in present else "missing", folder / name))
-            if write:
-                atomic.write(folder / name, file.content, file.mode)
+            contents[folder / name], modes[folder / name] = file.content, file.mode
+    if write:
+        atomic.write_all(contents, images.parent, modes)
     return found
 
 
@@ -69,11 +77,3 @@ def _same(path: Path, file: ContextFile) -> bool:
     if path.name in REVIEWED_FILES:
         content = content.replace(b"\r\n", b"\n")  # as git checks out on Windows
     return content == file.content and (file.mode == 0o644 or os.access(path, os.X_OK))
-
-
-def _remove(path: Path, images: Path) -> None:
-    path.unlink()
-    for parent in path.parents:
-        if parent == images or any(parent.iterdir()):
-            return
-        parent.rmdir()
