@@ -62,12 +62,16 @@ class Listing:
     def content(self, number: int, folders: frozenset[str]) -> bytes:
         """A file that was not kept costs another pass over the layer, once."""
         if (content := self.kept(number, folders)) is None:
-            database = self.load(folders)
-            earlier = [name for (name,) in database.execute("SELECT folders FROM kept")]
-            numbers = {each for (each,) in database.execute("SELECT number FROM contents")}
-            self._scan(folders.union(earlier), numbers | {number})
+            self.keep_too({number}, folders)
             content = self.kept(number, folders)
         return content or b""
+
+    def keep_too(self, wanted: set[int], folders: frozenset[str]) -> None:
+        database = self.load(folders)
+        numbers = {each for (each,) in database.execute("SELECT number FROM contents")}
+        if wanted - numbers:
+            earlier = [name for (name,) in database.execute("SELECT folders FROM kept")]
+            self._scan(folders.union(earlier), numbers | wanted)
 
     def _scan(self, folders: frozenset[str], numbers: set[int]) -> sqlite3.Connection:
         from vllm_images.oci.entries import walk  # a warm run needs no decompressors

@@ -69,6 +69,13 @@ class Stack:
         node = self._of_kind(path, "file")
         return node and self.listings[node.layers[0]].content(node.entry.number, self.folders)
 
+    def prefetch(self, paths: Iterable[str]) -> None:
+        """Get ready to read these files, in at most one pass over each layer."""
+        nodes = [node for path in paths if (node := self._of_kind(path, "file"))]
+        for layer in {node.layers[0] for node in nodes}:
+            numbers = {node.entry.number for node in nodes if node.layers[0] == layer}
+            self.listings[layer].keep_too(numbers, self.folders)
+
     def script(self, path: str) -> str:
         """Return a script's text. A listing keeps every small program, so any other is a binary."""
         node = self._of_kind(path, "file")

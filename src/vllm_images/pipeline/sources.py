@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from vllm_images.errors import BadInput, NotFound, WrongPlatform
-from vllm_images.oci.reference import LAYOUT_PREFIX
-from vllm_images.plan.model import Plan
+from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
+from vllm_images.plan.model import Plan, pinned_source
 from vllm_images.sources import Source
 from vllm_images.sources.directory import open_directory
 from vllm_images.sources.releases import Releases
@@ -28,10 +28,9 @@ class Sources:
     def openers(self, typed: str) -> list[Opener]:
         """Return an opener for each release of a range, or else just one."""
         path = Path(typed).expanduser()
-        if os.path.isdir(path) and not (path / "oci-layout").is_file():
-            return [_once(lambda: open_directory(typed, path))]
-        if os.path.isfile(path):
-            return [_once(lambda: open_wheel(typed, path))]
+        if os.path.exists(path) and not (path / "oci-layout").is_file():
+            read, address = open_directory if path.is_dir() else open_wheel, str(path.resolve())
+            return [_once(lambda: dataclasses.replace(read(typed, path), address=address))]
         if release := _RELEASE.fullmatch(typed.strip()):
             project = release[1].lower().replace("_", "-")
             listed = self.releases.select(project, release[2])
@@ -70,13 +69,22 @@ class Sources:
             return self.base(dataclasses.replace(plan, platform=other))
         image = base.local or base.remote
         assert image
-        return Job(plan, base, workspace.cache, workspace.reporter).open(image).source()
+        source = Job(plan, base, workspace.cache, workspace.reporter).open(image).source()
+        if plan.base.startswith(LAYOUT_PREFIX):
+            address = LAYOUT_PREFIX + str(workspace.files.root / plan.base.partition(":")[2])
+        elif base.remote and not plan.pin:
+            address = str(Reference.parse(plan.base).pinned(base.digest))
+        else:
+            address = plan.source
+        return dataclasses.replace(source, address=address)
 
     def _moved(self, plan: Plan, typed: str) -> Plan:
         """Return the plan with another base, which serves to open that base and not to build."""
         name = self.workspace.image_name(typed)
-        pin = self.workspace.planner.pins.get((name, plan.platform))
-        return dataclasses.replace(plan, base=name, pin=pin)
+        for (base, platform), pin in self.workspace.planner.pins.items():
+            if platform == plan.platform and name in (base, pinned_source(base, pin)):
+                return dataclasses.replace(plan, base=base, pin=pin)
+        return dataclasses.replace(plan, base=name, pin=None)
 
 
 def _once(open_source: Callable[[], Source]) -> Opener:

@@ -26,6 +26,7 @@ class Source:
     locate: Callable[[str], Place | None] = lambda pattern: None  # any path or glob in the image
     why_not_located: str = "this source is not an image"
     env: dict[str, str] = field(default_factory=dict)  # of an image
+    address: str = ""  # what opens it again from any folder, and after its tag has moved
 
     def python_files(self, package: str) -> list[str]:
         """Return the paths of a package's modules. Those of a plugin are cheap to read in bulk."""

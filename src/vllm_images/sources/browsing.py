@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from vllm_images.oci.stack import Stack
 from vllm_images.runtime.patching.installed import Installed
 from vllm_images.runtime.patching.tree import Overlay, Tree
 
@@ -22,7 +23,7 @@ def names_in(tree: Tree, folder: str) -> set[str] | None:
 
 
 def read_all(tree: Tree, paths: Collection[str]) -> dict[str, bytes]:
-    """Return those of the files that exist. A release gives them in a few requests."""
+    """Return those of the files that exist. A release or an image gives them all at one go."""
     prefetch(tree, paths)
     return {path: content for path in paths if (content := tree.read(path)) is not None}
 
@@ -30,6 +31,8 @@ def read_all(tree: Tree, paths: Collection[str]) -> dict[str, bytes]:
 def prefetch(tree: Tree, paths: Collection[str]) -> None:
     if isinstance(tree, Overlay):
         prefetch(tree.base, paths)
+    elif isinstance(tree, Installed) and isinstance(tree.filesystem, Stack):
+        tree.filesystem.prefetch(filter(None, map(tree.place, paths)))
     elif hasattr(tree, "prefetch"):
         tree.prefetch(paths)
 
@@ -41,3 +44,9 @@ def python_files(tree: Tree, folder: str) -> Iterator[str]:
             yield f"{folder}/{name}"
         elif name.isidentifier() and name != "__pycache__":
             yield from python_files(tree, f"{folder}/{name}")
+
+
+def all_files(tree: Tree, folder: str) -> Iterator[str]:
+    """Yield the path of everything under a folder that has nothing under it, less bytecode."""
+    for name in sorted((names_in(tree, folder) or set()) - {"__pycache__"}):
+        yield from list(all_files(tree, f"{folder}/{name}")) or [f"{folder}/{name}"]

@@ -55,7 +55,7 @@ class Releases:
         label = f"{project}=={listed['version']}"
         remote = _RemoteWheel(label, listed, self.cache, self.reporter)
         wheel = Wheel(remote.names(), remote.read, remote.prefetch)
-        return Source(label, wheel, wheel.plugins(), is_release=True)
+        return Source(label, wheel, wheel.plugins(), is_release=True, address=label)
 
     def _refreshed(self, project: str, key: str, fallback: list[Listed]) -> list[Listed]:
         from vllm_images.sources import index  # slow to import, and a warm run needs none of it
