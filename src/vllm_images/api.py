@@ -17,16 +17,21 @@ from vllm_images.workspace import Workspace
 if TYPE_CHECKING:
     from vllm_images.operations import (
         build,
+        bump,
         check,
         deployment,
+        edit_patch,
         inspect,
         lock,
         matrix,
         new_patch,
         promote,
+        prune_patch,
         pull,
+        rebase_patch,
         render,
         run_command,
+        save_patch,
         verify,
     )
 
@@ -36,16 +41,21 @@ class Project(Workspace):
 
     if TYPE_CHECKING:
         build = build.build
+        bump = bump.bump
         check = check.check
         deployment = deployment.deployment
+        edit_patch = edit_patch.edit_patch
         inspect = inspect.inspect
         lock = lock.lock
         matrix = matrix.matrix
         new_patch = new_patch.new_patch
         promote = promote.promote
+        prune_patch = prune_patch.prune_patch
         pull = pull.pull
+        rebase_patch = rebase_patch.rebase_patch
         render = render.render
         run_command = run_command.run_command
+        save_patch = save_patch.save_patch
         verify = verify.verify
     else:
 

@@ -63,7 +63,7 @@ def test_the_manuals_commands_and_options_exist():
         f"make {name} " in targets for name in re.findall(r"\bmake ([\w-]+)", "\n".join(lines))
     )
     options = {}
-    for command, rest in re.findall(r"(?m)^vllm-images (patch new|\w+)(.*)", "\n".join(lines)):
+    for command, rest in re.findall(r"(?m)^vllm-images (patch \w+|\w+)(.*)", "\n".join(lines)):
         options.setdefault(command, set()).update(
             re.findall(r"--[\w-]+", re.sub("'.*'| -- .*", "", rest))
         )

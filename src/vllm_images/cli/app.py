@@ -17,13 +17,14 @@ _COMMANDS = {
     "build": "build.build",
     "verify": "run.verify",
     "lock": "checking.lock",
+    "bump": "bump.bump",
     "promote": "published.promote",
     "pull": "published.pull",
     "inspect": "published.inspect",
     "run": "run.run",
     "matrix": "build.matrix",
     "init": "authoring.init",
-    "patch": "authoring.patch",
+    "patch": "patches.patch",
     "schema": "authoring.schema",
 }
 

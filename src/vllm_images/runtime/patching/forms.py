@@ -8,7 +8,7 @@ from . import conditions
 from .model import Patch, Verdict
 from .tree import Tree
 
-_CHANGES = ("edits", "diff", "files")
+MERGEABLE = ("edits", "diff", "files")
 _SHARED = ("name", "description", "upstream", "requires", "fixed_when")
 
 
@@ -18,8 +18,12 @@ def forms_of(patch: Patch) -> list[Patch]:
         return [patch]
     shared = {key: value for key, value in patch.items() if key in _SHARED}
     first = {key: value for key, value in patch.items() if key != "forms"}
-    own = [first] if any(kind in patch for kind in _CHANGES) else []
+    own = [first] if any(kind in patch for kind in MERGEABLE) else []
     return cast(list[Patch], own + [{**shared, **form} for form in patch["forms"]])
+
+
+def is_mergeable(patch: Patch) -> bool:
+    return "forms" in patch or any(kind in patch for kind in MERGEABLE)
 
 
 def choose(patch: Patch, tree: Tree, judge: Callable[[Patch], Verdict]) -> Verdict:
@@ -40,16 +44,17 @@ def choose(patch: Patch, tree: Tree, judge: Callable[[Patch], Verdict]) -> Verdi
     if not fitting:
         # The newest form is most like what comes next, unless it is not meant for this base.
         nearest = max(verdicts, key=lambda each: (each.state != "blocked", each.form))
-        heading = f"no form fits; {_title(forms, nearest)} is {nearest.state}"
+        heading = f"no form fits; {title(forms, nearest.form)} is {nearest.state}"
         return replace(nearest, detail=f"{heading}\n{nearest.detail}")
     other = next((each for each in fitting if each.state != "present"), None)
     if fitting[0].state != "present" or other is None:
         return fitting[0]
-    doubt = f"{_title(forms, fitting[0])} is there, but {_title(forms, other)} is {other.state}"
+    there, missing = title(forms, fitting[0].form), title(forms, other.form)
+    doubt = f"{there} is there, but {missing} is {other.state}"
     state = other.state if other.state == "unchecked" else "drifted"
     return Verdict(name, state, f"{doubt}; give one of them a `when`", form=other.form)
 
 
-def _title(forms: list[Patch], verdict: Verdict) -> str:
-    made_for = forms[verdict.form].get("made_for")
-    return f"the form for {made_for}" if made_for else f"form {verdict.form + 1}"
+def title(forms: list[Patch], number: int) -> str:
+    made_for = forms[number].get("made_for")
+    return f"the form for {made_for}" if made_for else f"form {number + 1}"

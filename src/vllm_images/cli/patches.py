@@ -1,0 +1,174 @@
+"""Define the `patch` commands."""
+
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vllm_images.cli.options import AsJson, project_of, say
+from vllm_images.cli.output import print_json
+from vllm_images.errors import shown
+
+patch = typer.Typer(help="Write, edit, rebase and prune patches.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="The patch's name.")]
+Description = Annotated[str | None, typer.Option(help="What breaks without it.")]
+Upstream = Annotated[str | None, typer.Option(metavar="URL", help="Its pull request or issue.")]
+Folder = Annotated[
+    Path | None, typer.Option("--dir", metavar="DIR", help="The work tree; by default .work/NAME.")
+]
+Companions = Annotated[
+    list[str] | None,
+    typer.Option("--with", metavar="SOURCE", help="A companion, such as vllm-ascend==0.18.0."),
+]
+Stack = Annotated[
+    str | None,
+    typer.Option(
+        "--target",
+        metavar="TARGET",
+        help="Apply this target's earlier patches first. Its base is the default source.",
+    ),
+]
+
+
+@patch.command()
+def new(
+    context: typer.Context,
+    name: Name,
+    inputs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="DIFF... | ORIGINAL EDITED",
+            help="Diff files (- for stdin), pull requests' URLs or a series' folder; or a SOURCE "
+            "and an edited directory.",
+        ),
+    ],
+    description: Description = None,
+    upstream: Upstream = None,
+    root: Annotated[
+        str | None,
+        typer.Option(metavar="FOLDER", help="What the diff's paths start in, such as vllm."),
+    ] = None,
+    reverse: Annotated[bool, typer.Option("--reverse", help="Undo the change instead.")] = False,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="SOURCE", help="Apply the diffs to this, and store the result."),
+    ] = None,
+) -> None:
+    """Store a diff as a patch of this project, less its tests and docs."""
+    project = project_of(context)
+    folder = project.new_patch(
+        name, inputs, None, description, upstream, root, reverse=reverse, against=against
+    )
+    print(shown(folder))
+    say(f"Next: add `{name}` to a recipe's `patches`, then run `vllm-images check`.")
+
+
+@patch.command()
+def edit(
+    context: typer.Context,
+    name: Name,
+    against: Annotated[
+        str | None, typer.Option(metavar="SOURCE", help="The release, image or folder to edit.")
+    ] = None,
+    companions: Companions = None,
+    target: Stack = None,
+    directory: Folder = None,
+    packages: Annotated[
+        list[str] | None, typer.Option("--package", metavar="NAME", help="Write this package too.")
+    ] = None,
+    files: Annotated[
+        list[str] | None,
+        typer.Option("--file", metavar="GLOB", help="Write these too, such as 'vllm/*.jinja'."),
+    ] = None,
+) -> None:
+    """Write a source's Python files to a git work tree, with the patch applied if it exists."""
+    from vllm_images.pipeline.editing import save_command
+
+    project = project_of(context)
+    folder = project.edit_patch(
+        name,
+        against=against,
+        companions=companions or (),
+        target=target,
+        directory=directory,
+        packages=packages or (),
+        files=files or (),
+    )
+    print(shown(folder))
+    say(f"Next: edit there, then run `{save_command(project, name, folder)}`.")
+
+
+@patch.command()
+def save(
+    context: typer.Context,
+    name: Name,
+    directory: Folder = None,
+    description: Description = None,
+    upstream: Upstream = None,
+    force: Annotated[
+        bool,
+        typer.Option("--force", help="Save names that do not resolve, or over a newer patch."),
+    ] = False,
+) -> None:
+    """Store the edits in a work tree as the patch."""
+    saved = project_of(context).save_patch(
+        name, directory=directory, description=description, upstream=upstream, force=force
+    )
+    print(shown(saved.folder))
+    say(f"{'saved' if saved.written else 'unchanged'}: {', '.join(saved.files)}")
+    say("Next: with it in a recipe's `patches`, run `vllm-images check` and `vllm-images render`.")
+
+
+@patch.command()
+def rebase(
+    context: typer.Context,
+    name: Name,
+    onto: Annotated[str, typer.Option(metavar="SOURCE", help="The new base or release.")],
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="SOURCE", help="Where the patch applies.")
+    ] = None,
+    companions: Companions = None,
+    start_companions: Annotated[
+        list[str] | None,
+        typer.Option("--from-with", metavar="SOURCE", help="The companion of --from, if another."),
+    ] = None,
+    target: Stack = None,
+    directory: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Carry a patch to a new base by a three-way merge, so that it fits both."""
+    done = project_of(context).rebase_patch(
+        name,
+        onto=onto,
+        start=start,
+        companions=companions or (),
+        start_companions=start_companions or (),
+        target=target,
+        directory=directory,
+    )
+    if as_json:
+        print_json(done.as_json())
+    else:
+        print(f"{done.outcome}: {done.summary}")
+        for line in (*done.details, *(f"wrote {shown(path)}" for path in done.written)):
+            print(textwrap.indent(line, "    "))
+        if done.directory:
+            say(f"Next: mend it in {shown(done.directory)}, then run `{done.then}`.")
+    raise typer.Exit(1 if done.outcome == "conflict" else 0)
+
+
+@patch.command()
+def prune(
+    context: typer.Context,
+    name: Name,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="SOURCE", help="Keep the form for this too.")
+    ] = None,
+) -> None:
+    """Drop the forms of a patch that no target's base uses."""
+    dropped = project_of(context).prune_patch(name, keep=keep or ())
+    print(*[f"dropped {each}" for each in dropped] or ["every form is in use"], sep="\n")
+    if dropped:
+        say("Next: run `vllm-images render`.")

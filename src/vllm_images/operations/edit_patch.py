@@ -1,0 +1,75 @@
+"""Write a source into a folder, with a patch applied, for editing."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from vllm_images.authoring.work_tree import require_free
+from vllm_images.errors import BadInput, Failure, NotFound, shown
+from vllm_images.pipeline.editing import folder_for, lay_out
+from vllm_images.pipeline.ground import Ground, only_user, open_ground, plan_for
+from vllm_images.pipeline.storing import form_digest
+from vllm_images.runtime.locating.survey import import_name
+from vllm_images.runtime.patching.forms import forms_of, is_mergeable
+from vllm_images.runtime.patching.judge import judge, judge_conditions
+from vllm_images.runtime.patching.model import Patch, Verdict
+from vllm_images.runtime.patching.tree import package_of
+from vllm_images.workspace import Workspace
+
+
+def edit_patch(
+    workspace: Workspace,
+    name: str,
+    *,
+    against: str | None = None,
+    companions: Sequence[str] = (),
+    target: str | None = None,
+    directory: Path | None = None,
+    packages: Sequence[str] = (),
+    files: Sequence[str] = (),
+) -> Path:
+    """Write a work tree in which `git diff` shows the patch, and return its folder."""
+    workspace.files.own(f"recipes/patches/{name}")
+    stored, folder = workspace.catalog.find_patch(name), folder_for(workspace, name, directory)
+    if stored and ("plugin" in stored.spec or "script" in stored.spec):
+        raise BadInput(f"{name} is a program; edit it in {shown(stored.manifest.parent)}")
+    require_free(folder)
+    target = target or (None if against else only_user(workspace, name, "--against"))
+    wanted = [*map(import_name, packages), *filter(str.isidentifier, map(package_of, files))]
+    plan = plan_for(workspace, name, target, wanted)
+    ground = open_ground(workspace, plan, name, against, companions)
+    if absent := [each for each in wanted if not ground.tree.has_package(each)]:
+        raise NotFound(f"{ground.source.label} does not hold {', '.join(absent)}")
+    if ground.source.doubt:
+        workspace.reporter.say(f"warning: these files may not serve, as {ground.source.doubt}")
+    verdict = _applied(workspace, stored.spec, ground) if stored else None
+    form = forms_of(stored.spec)[verdict.form] if stored and verdict else None
+    lay_out(
+        workspace,
+        folder,
+        plan,
+        name,
+        ground,
+        verdict.changes if verdict else {},
+        files,
+        is_new=stored is None,
+        replaces=form and form_digest(form),
+        form_keys={"made_for": ground.title},
+    )
+    return folder
+
+
+def _applied(workspace: Workspace, patch: Patch, ground: Ground) -> Verdict | None:
+    """Return the verdict of the form that applies, if any does. Refuse a source of no use."""
+    decide = judge if is_mergeable(patch) else judge_conditions
+    verdict = decide(patch, ground.tree, ground.source.record)
+    if verdict is None or verdict.state == "needed":
+        return verdict
+    said = f"{verdict.name} is {verdict.state} on {ground.source.label}"
+    if verdict.state not in ("drifted", "error"):
+        advice = "edit it against a source on which it is needed"
+        raise Failure(f"{said}; {advice}\n{verdict.detail}".rstrip())
+    workspace.reporter.say(
+        f"warning: {said}, so none of it is applied, and saving adds your edits as a new form. "
+        "`patch rebase` carries the fix over for you, and --target applies the patches before it"
+    )
+    return None

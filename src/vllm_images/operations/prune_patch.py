@@ -1,0 +1,57 @@
+"""Drop the forms of a patch that no target uses."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from vllm_images import atomic
+from vllm_images.authoring.patch_folder import PatchFolder
+from vllm_images.errors import BadInput, Failure
+from vllm_images.pipeline.ground import Ground, open_ground, plan_for, users_of
+from vllm_images.runtime.patching.forms import forms_of, title
+from vllm_images.runtime.patching.judge import judge
+from vllm_images.runtime.patching.model import Patch, Verdict
+from vllm_images.workspace import Workspace
+
+
+def prune_patch(workspace: Workspace, name: str, *, keep: Sequence[str] = ()) -> list[str]:
+    """Drop each form without which every user's base, and each source to keep, fares the same."""
+    stored = workspace.catalog.patch(name)
+    forms = forms_of(stored.spec)
+    if len(forms) == 1:
+        return []
+    grounds = _grounds(workspace, name, keep)
+    wanted, kept = _results(stored.spec, grounds), dict(enumerate(forms))
+    for number in range(len(forms)):
+        others = [form for other, form in kept.items() if other != number]
+        if others and _results({"name": name, "forms": others}, grounds) == wanted:
+            del kept[number]
+    dropped = [number for number in range(len(forms)) if number not in kept]
+    if dropped:
+        folder = PatchFolder(workspace.files, name, stored)
+        for number in reversed(dropped):
+            folder.drop_form(number)
+        changed = workspace.with_pending(folder.changes)
+        if _results(changed.catalog.patch(name).spec, grounds) != wanted:
+            raise Failure(f"{name} would change with its forms dropped; prune it by hand")
+        atomic.write_all(changed.files.pending, workspace.files.root)
+    return [title(forms, number) for number in dropped]
+
+
+def _grounds(workspace: Workspace, name: str, keep: Sequence[str]) -> list[Ground]:
+    places: list[tuple[str | None, str | None]] = [(None, typed) for typed in keep]
+    places += [(target, None) for target in users_of(workspace, name)]
+    if not places:
+        raise BadInput(f"no target lists {name}; say with --keep which sources it must still fit")
+    grounds = []
+    for target, typed in places:
+        ground = open_ground(workspace, plan_for(workspace, name, target), name, typed, ())
+        assert ground.verdict
+        if ground.verdict.state not in ("needed", "present"):
+            said = f"{name} is {ground.verdict.state} on {ground.source.label}"
+            raise Failure(f"{said}, so it is not known which form that needs")
+        grounds.append(ground)
+    return grounds
+
+
+def _results(patch: Patch, grounds: Sequence[Ground]) -> list[Verdict]:
+    return [dataclasses.replace(judge(patch, each.tree), form=0, detail="") for each in grounds]

@@ -1,0 +1,77 @@
+"""Carry a patch to a new base, so that it fits the old one and the new."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_images import atomic
+from vllm_images.errors import shown
+from vllm_images.merging.carry import Conflict
+from vllm_images.pipeline.editing import folder_for, lay_out_conflict, save_command
+from vllm_images.pipeline.ground import Ground, only_user, open_ground, plan_for
+from vllm_images.pipeline.rebasing import Outcome, described, rebase
+from vllm_images.workspace import Workspace
+
+_SUMMARIES = {
+    "unchanged": "{patch} fits {onto} as it is",
+    "carried": "{patch} has a new form for {onto}; review it",
+    "fixed": "{onto} has the fix, so a target on it can drop {patch}",
+    "conflict": "{patch} does not fit {onto}, and is left as it was",
+}
+
+
+@dataclass(frozen=True)
+class Rebased:
+    patch: str
+    onto: str
+    outcome: Outcome
+    notes: list[str]
+    conflicts: list[Conflict]
+    written: list[Path]
+    directory: Path | None = None  # where a conflict waits to be mended
+    then: str | None = None  # the command that finishes it
+
+    @property
+    def summary(self) -> str:
+        return _SUMMARIES[self.outcome].format(patch=self.patch, onto=self.onto)
+
+    @property
+    def details(self) -> list[str]:
+        return [*map(described, self.conflicts), *self.notes]
+
+    def as_json(self) -> dict[str, object]:
+        return vars(self) | {
+            "conflicts": [each._asdict() for each in self.conflicts],
+            "written": list(map(shown, self.written)),
+            "directory": self.directory and shown(self.directory),
+        }
+
+
+def rebase_patch(
+    workspace: Workspace,
+    name: str,
+    *,
+    onto: str,
+    start: str | None = None,
+    companions: Sequence[str] = (),
+    start_companions: Sequence[str] = (),
+    target: str | None = None,
+    directory: Path | None = None,
+) -> Rebased:
+    """Add a form for the new base. On a conflict, write a work tree and change nothing stored."""
+    workspace.catalog.patch(name)
+    target = target or (None if start else only_user(workspace, name, "--from"))
+    plan = plan_for(workspace, name, target)
+    new = open_ground(workspace, plan, name, onto, companions)
+
+    def old() -> Ground:
+        return open_ground(workspace, plan, name, start, start_companions or companions)
+
+    attempt = rebase(workspace, name, old, new)
+    found = (name, new.source.label, attempt.outcome, attempt.notes, attempt.conflicts)
+    if attempt.merged is None:
+        atomic.write_all(attempt.pending, workspace.files.root)
+        return Rebased(*found, sorted(attempt.pending))
+    folder = folder_for(workspace, name, directory)
+    lay_out_conflict(workspace, folder, plan, name, new, attempt)
+    return Rebased(*found, [], folder, save_command(workspace, name, folder))
