@@ -1,165 +1,121 @@
-"""Make a patch's folder from a diff file, a pull request or two directories."""
+"""Make a patch's folder from diffs, pull requests, or an original and an edited directory."""
 
-import filecmp
 import os
 import re
-import shutil
-import sys
-import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import urlsplit
-
-import requests
 
 from vllm_images import atomic
-from vllm_images.authoring import json_schema, yaml_file
+from vllm_images.authoring import comparing, series
+from vllm_images.authoring.given_diffs import GivenDiff, is_url, read_diffs
+from vllm_images.authoring.patch_folder import new_manifest, usual_description
 from vllm_images.catalog import text
 from vllm_images.catalog.diff_paths import require_rooted, select
 from vllm_images.catalog.diffs import parse_diff
 from vllm_images.catalog.patch_schema import ROOT
-from vllm_images.catalog.patches import load_patch
 from vllm_images.catalog.validation import NAME, NAME_RULE
-from vllm_images.errors import BadInput, NotFound, Unreachable, shown
-from vllm_images.oci.transport import root_cause
+from vllm_images.errors import BadInput, shown
+from vllm_images.pipeline.ground import open_packages
+from vllm_images.runtime.patching.edits import Drift
+from vllm_images.runtime.patching.hunks import file_change
+from vllm_images.runtime.patching.model import DiffPart
 from vllm_images.runtime.patching.textdiff import file_diff
-from vllm_images.runtime.patching.tree import to_bytes
+from vllm_images.runtime.patching.tree import Overlay, package_of, to_bytes
 from vllm_images.workspace import Workspace
-
-_PULL_REQUEST = re.compile(
-    r"(.+/(?:pulls?|merge_requests)/\d+)(\.diff|\.patch|/(files|commits|diffs|changes))?/?"
-)
-_SKIPPED = re.compile(r"\..*|__pycache__|.*\.(pyc|orig|rej|dist-info|egg-info)|.*~")
 
 
 def new_patch(
     workspace: Workspace,
     name: str,
-    source: str,
+    source: str | Sequence[str],
     edited: Path | None = None,
     description: str | None = None,
     upstream: str | None = None,
     root: str | None = None,
+    *,
+    reverse: bool = False,
+    against: str | None = None,
 ) -> Path:
-    """Store a diff as a patch of the project, less its tests and docs, and return its folder."""
-    project = workspace.files
+    """Store diffs as a patch of the project, less their tests and docs, and return its folder."""
     if not re.fullmatch(NAME, name):
         raise BadInput(f"{name!r} is not a patch's name: {NAME_RULE}")
-    folder = project.own(f"recipes/patches/{name}")
+    folder = workspace.files.own(f"recipes/patches/{name}")
     if folder.exists():
         raise BadInput(f"{shown(folder)} exists; remove it first, or choose another name")
-    content, link = _read(source, edited)
-    diff = text.decode(content, Path(source))
-    diffs = parse_diff(diff, Path(source))
+    if root is not None and not re.fullmatch(ROOT, root := root.rstrip("/")):
+        raise BadInput(f"--root takes a folder such as vllm or vllm/v1, or a dot, not {root!r}")
+    inputs = [source] if isinstance(source, str) else list(source)
+    if edited is None and _is_comparison(inputs):
+        edited = Path(inputs.pop())
+    if edited is None:
+        given = [diff for typed in inputs for diff in read_diffs(typed)]
+    else:
+        diff, root = _compared(workspace, inputs[0], edited, root)
+        given = [diff]
+
+    diffs = [each for diff in given for each in parse_diff(diff.text, diff.path)]
     if root is None:
         require_rooted(diffs)
-    elif not re.fullmatch(ROOT, root := root.rstrip("/")):
-        raise BadInput(f"--root takes a folder such as vllm or vllm/v1, or a dot, not {root!r}")
     selection = select(diffs, root)
-    subject = re.search(r"(?m)^Subject: (?:\[PATCH[^]]*\] *)?(.+?)\s*$", diff)
-    changed = ", ".join(part["file"] for part in selection.parts[:3])
+    parts = series.reverse(selection.parts) if reverse else selection.parts
+    if against:
+        content, root = _applied(workspace, parts, against), None
+    elif (parts := series.squash(parts)) != selection.parts:
+        content, root = series.diff_text(parts), None
+    else:
+        content = selection.text
+    if not content:
+        raise BadInput("together these diffs change nothing")
+
+    subject = re.search(r"(?m)^Subject: (?:\[PATCH[^]]*\] *)?(.+?)\s*$", given[0].text)
+    titled = subject and f"{'Reverts: ' * reverse}{subject[1]}"
     values = {
-        "description": description or (subject[1] if subject else f"Changes {changed}."),
-        "upstream": upstream or link,
+        "description": description or titled or usual_description(p["file"] for p in parts),
+        "upstream": upstream or next((each.link for each in given if each.link), None),
         "diff": "fix.diff",
         "root": root != "." and root,
     }
-    pointer = json_schema.pointer("patch", 3) if (project.root / "schemas").is_dir() else ""
-    manifest = pointer + yaml_file.dump({key: value for key, value in values.items() if value})
-    with tempfile.TemporaryDirectory(dir=project.root, prefix=".patch-") as scratch:
-        staged = Path(scratch, name)
-        staged.mkdir()
-        atomic.write(staged / "fix.diff", selection.text.encode())
-        atomic.write(staged / "patch.yaml", manifest.encode())
-        load_patch(staged / "patch.yaml", project.root)
-        folder.parent.mkdir(exist_ok=True)
-        shutil.move(staged, folder)
+    files = {"fix.diff": content.encode(), "patch.yaml": new_manifest(workspace.files, values)}
+    changed = workspace.with_pending({folder / file: new for file, new in files.items()})
+    changed.catalog.patch(name)
+    atomic.write_all(changed.files.pending, workspace.files.root)
     for note in selection.notes:
         workspace.reporter.say(f"note: {note}")
     return folder
 
 
-def _read(source: str, edited: Path | None) -> tuple[bytes, str | None]:
-    """Return the diff, and its link upstream if it has one."""
-    if edited is not None:
-        return _compare(Path(source), edited), None
-    if source == "-":
-        return sys.stdin.buffer.read(text.MAX_PATCH_BYTES), None
-    if not source.startswith(("http://", "https://")):
-        if os.path.isdir(source):
-            raise BadInput(f"{source} is a directory; name the edited one after it")
-        return text.read_bytes(Path(source), text.MAX_PATCH_BYTES), None
-    parts = urlsplit(source)
-    link = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
-    if pull_request := _PULL_REQUEST.fullmatch(link):
-        link = pull_request[1]
-        source = parts._replace(path=f"{urlsplit(link).path}.diff", fragment="").geturl()
-    return _download(source, link), link
+def _is_comparison(inputs: list[str]) -> bool:
+    def is_diff(typed: str) -> bool:
+        return typed == "-" or is_url(typed) or (os.path.isfile(typed) and typed[-4:] != ".whl")
+
+    return len(inputs) == 2 and not any(map(is_diff, inputs))
 
 
-def _download(url: str, link: str) -> bytes:
-    try:
-        with requests.get(url, stream=True, timeout=60) as response:
-            if not response.ok:
-                kind = NotFound if response.status_code == 404 else Unreachable
-                raise kind(
-                    f"{link} answered {response.status_code}; if it is private, save its diff "
-                    "to a file"
-                )
-            content = b""
-            for chunk in response.iter_content(1 << 20):
-                content += chunk
-                if len(content) > text.MAX_PATCH_BYTES:
-                    raise BadInput(
-                        f"{link} is larger than the limit of {text.MAX_PATCH_BYTES >> 20} MB"
-                    )
-    except requests.RequestException as error:
-        raise Unreachable(f"cannot reach {link}: {root_cause(error)}") from None
-    return content
-
-
-def _compare(original: Path, edited: Path) -> bytes:
-    """Return the diff of two checkouts, site-packages folders or copies of one package."""
-    before, after = _files(original), _files(edited)
-    prefix = f"{_package_name(original, edited)}/" if "__init__.py" in after else ""
-    diffs = []
-    for name in sorted(before.keys() | after.keys()):
-        if (
-            name in before
-            and name in after
-            and filecmp.cmp(before[name], after[name], shallow=False)
-        ):
-            continue
-        old, new = (
-            text.read_bytes(side[name], text.MAX_PATCH_BYTES) if name in side else None
-            for side in (before, after)
-        )
-        if old and new and b"\r\n" not in old:
-            new = new.replace(b"\r\n", b"\n")  # an editor's doing, not a change
-        if old != new:
-            diffs.append(file_diff(prefix + name, old, new, sections=True))
-    if not diffs:
+def _compared(
+    workspace: Workspace, original: str, edited: Path, root: str | None
+) -> tuple[GivenDiff, str | None]:
+    """Return the diff, and the folder that its paths start in."""
+    is_packed = os.path.isfile(original) or os.path.isfile(f"{original}/oci-layout")
+    # A mistyped directory must not be taken for an image's name, so that needs its tag.
+    if is_packed or (re.search("[=<>:]", original) and not os.path.isdir(original)):
+        files = comparing.package_files(edited, root)
+        tree = open_packages(workspace, original, map(package_of, files))
+        diff, root = comparing.source_diff(tree, files), "."
+    else:
+        diff = comparing.directories_diff(Path(original), edited)
+    if not diff:
         raise BadInput(f"{original} and {edited} hold the same files")
-    return to_bytes("".join(diffs))
+    return GivenDiff(edited, text.decode(to_bytes(diff), edited)), root
 
 
-def _package_name(original: Path, edited: Path) -> str:
-    if (edited / "envs.py").is_file() and (edited / "sampling_params.py").is_file():
-        return "vllm"
-    shorter, longer = sorted((original.resolve().name, edited.resolve().name), key=len)
-    if shorter.isidentifier() and longer.startswith(shorter):  # as with yue2 and yue2.orig
-        return shorter
-    raise BadInput(
-        f"cannot tell which package {edited} is; give each copy the package's name, as in "
-        "a/NAME and b/NAME"
-    )
-
-
-def _files(root: Path) -> dict[str, Path]:
-    if not root.is_dir():
-        raise BadInput(f"{root} is not a directory")
-    files: dict[str, Path] = {}
-    for folder, subfolders, names in os.walk(root):
-        subfolders[:] = [name for name in subfolders if not _SKIPPED.fullmatch(name)]
-        paths = (Path(folder, name) for name in names if not _SKIPPED.fullmatch(name))
-        files |= {path.relative_to(root).as_posix(): path for path in paths if path.is_file()}
-    return files
+def _applied(workspace: Workspace, parts: Sequence[DiffPart], against: str) -> str:
+    """Return the one diff that the parts make when each is applied to a source in turn."""
+    tree = open_packages(workspace, against, (package_of(part["file"]) for part in parts))
+    patched = Overlay(tree)
+    for part in parts:
+        try:
+            patched.changes.update(file_change(part, patched))
+        except Drift as drift:
+            raise BadInput(f"a diff does not apply to {against}: {drift}") from None
+    sides = ((path, tree.read(path), new) for path, new in sorted(patched.changes.items()))
+    return "".join(file_diff(path, old, new, True) for path, old, new in sides if old != new)
