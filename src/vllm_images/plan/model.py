@@ -50,6 +50,10 @@ class Plan:
         return self.config.env
 
     @property
+    def follows(self) -> str | None:
+        return self.recipe.values.ci.follow
+
+    @property
     def packages(self) -> set[str]:
         return packages_needed(self.patches) | self.also_reads
 

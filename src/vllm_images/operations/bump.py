@@ -1,0 +1,79 @@
+"""Move targets to a new base, with their patches, the lock and images/."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from vllm_images.authoring.work_tree import require_free
+from vllm_images.catalog.lock import FILE_NAME, dump_lock
+from vllm_images.errors import BadInput
+from vllm_images.oci.reference import Reference
+from vllm_images.operations.lock import relocked
+from vllm_images.operations.render import sync
+from vllm_images.pipeline.bumping import findings
+from vllm_images.pipeline.bumping.carrying import Fate, OldBases, carry_patches
+from vllm_images.pipeline.bumping.moving import Move, followed, move
+from vllm_images.pipeline.bumping.retiring import retire
+from vllm_images.pipeline.bumping.summary import Bumped
+from vllm_images.pipeline.editing import folder_for, lay_out_conflict
+from vllm_images.plan.planner import REVIEWED_FILES
+from vllm_images.workspace import Workspace
+
+
+def bump(
+    workspace: Workspace,
+    *targets: str,
+    to: str | None = None,
+    start: str | None = None,
+    only: bool = False,
+    dry_run: bool = False,
+) -> Bumped:
+    """Work the whole change out in memory, and write it only if every patch has come along."""
+    workspace.files.own(FILE_NAME)
+    if not targets:
+        raise BadInput("name the targets to bump")
+    named = workspace.plans(targets)
+    base = workspace.image_name(to) if to else followed([plan.recipe for plan in named])
+    moved, moves = move(workspace, named, base, only)
+    if not moves:
+        return Bumped(base, [], [], [], [], written=False)
+    old = OldBases(workspace, start)
+    carried, fates = carry_patches(moved, moves, old)
+    bases = findings.moved_bases(carried, moves, old)
+    if any(fate.outcome == "conflict" for fate in fates):
+        folders = {} if dry_run else _lay_out_conflicts(workspace, fates)
+        outcomes = findings.patch_outcomes(workspace, fates, folders)
+        return Bumped(base, bases, outcomes, [], [], written=False)
+    changed = retire(carried, fates)
+    settings = findings.settings(changed, moves, old)
+    files = _write(workspace, changed, moves, dry_run)
+    outcomes = findings.patch_outcomes(changed, fates, {})
+    return Bumped(base, bases, outcomes, settings, files, written=not dry_run)
+
+
+def _lay_out_conflicts(workspace: Workspace, fates: Sequence[Fate]) -> dict[str, Path]:
+    """Write a work tree for each patch in conflict, as its first target met it."""
+    firsts = {each.patch: each for each in reversed(fates) if each.attempt.merged is not None}
+    folders = {name: folder_for(workspace, name, None) for name in firsts}
+    for folder in folders.values():
+        require_free(folder)
+    for name, fate in firsts.items():
+        lay_out_conflict(workspace, folders[name], fate.plan, name, fate.ground, fate.attempt)
+    return folders
+
+
+def _write(
+    workspace: Workspace, changed: Workspace, moves: Sequence[Move], dry_run: bool
+) -> list[str]:
+    """Lock and render, write all that differs, and return the paths that a review will show."""
+    root, pending = workspace.files.root, dict(changed.files.pending)
+    if pinned := [each.new.name for each in moves if each.new.pin]:
+        # A mirrored base stays mirrored, but a dry run pushes nothing.
+        copies = (each.old.pin.mirror for each in moves if each.old.pin and not dry_run)
+        copy = next(filter(None, copies), None)
+        mirror = copy and Reference.parse(copy).name.rpartition("/")[0]
+        lock = relocked(changed, changed.plans(pinned), mirror=mirror)
+        changed.planner.pins, pending[root / FILE_NAME] = lock.pins, dump_lock(lock)
+    rendered = sync(root / "images", changed.plans(), write=not dry_run, along=pending)
+    paths = [*pending, *(each.path for each in rendered if each.path.name in REVIEWED_FILES)]
+    return sorted(os.path.relpath(path, root) for path in paths)

@@ -1,0 +1,92 @@
+"""Gather what differs between the old bases and the new, once for targets that fare alike."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from vllm_images.check.result import Result, judge_plan
+from vllm_images.errors import Failure, shown
+from vllm_images.pipeline.aids import gather_aids
+from vllm_images.pipeline.bumping.carrying import Fate, OldBases
+from vllm_images.pipeline.bumping.moving import Move
+from vllm_images.pipeline.bumping.summary import MovedBase, PatchOutcome, Setting
+from vllm_images.pipeline.editing import save_command
+from vllm_images.pipeline.ground import open_source, users_of
+from vllm_images.pipeline.rebasing import described
+from vllm_images.runtime.locating.survey import distributions
+from vllm_images.runtime.patching.installed import Installed
+from vllm_images.runtime.patching.record import refusal, report
+from vllm_images.sources import Source
+from vllm_images.workspace import Workspace
+
+Finding = TypeVar("Finding", MovedBase, PatchOutcome, Setting)
+
+
+def moved_bases(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list[MovedBase]:
+    found = []
+    for was, now in moves:
+        new, _ = open_source(workspace, now, None, ())
+        before, after, packages = _versions(old.source(was)), _versions(new), None
+        if before is not None and after is not None:
+            pairs = {n: (before.get(n), after.get(n)) for n in sorted(before.keys() | after.keys())}
+            packages = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+        bases = (was.base, was.base_digest, now.base, now.base_digest)
+        found.append(MovedBase([now.name], now.platform, *bases, packages))
+    return _grouped(found)
+
+
+def patch_outcomes(
+    workspace: Workspace, fates: Sequence[Fate], folders: Mapping[str, Path]
+) -> list[PatchOutcome]:
+    found = []
+    carried = {(each.patch, each.plan.source): each for each in fates if each.outcome == "carried"}
+    for fate in fates:
+        # A later target on the same base finds the form that was made for the first.
+        first = carried.get((fate.patch, fate.plan.source)) if fate.outcome == "unchanged" else None
+        attempt, outcome = (first or fate).attempt, (first or fate).outcome
+        details = [*map(described, attempt.conflicts), *attempt.notes]
+        spec = next(each for each in fate.plan.patches if each["name"] == fate.patch)
+        folder = folders.get(fate.patch) if attempt.merged is not None else None
+        mending = (shown(folder), save_command(workspace, fate.patch, folder)) if folder else ()
+        said = (outcome, details, users_of(workspace, fate.patch), spec.get("upstream"))
+        found.append(PatchOutcome(fate.patch, [fate.plan.name], *said, *mending))
+    return _grouped(found)
+
+
+def settings(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list[Setting]:
+    """Check the targets as they would be, and refuse if a patch of theirs still fails."""
+    plans = workspace.plans(move.new.name for move in moves)
+    aids, found = gather_aids(workspace, plans), []
+    results = [judge_plan(p, open_source(workspace, p, None, ())[0], aids) for p in plans]
+    for move, result in zip(moves, results, strict=True):
+        _require_patched(result)
+        source = old.source(move.old)
+        had = None
+        if result.problems and not isinstance(source, Failure):
+            had = {each[:2] for each in judge_plan(move.old, source, aids).problems}
+        for each in result.problems:
+            is_new = None if had is None else each[:2] not in had
+            found.append(Setting([result.plan.name], *each, result.origin(each), is_new))
+    order = ("error", "warning", "unchecked")
+    return sorted(_grouped(found), key=lambda each: order.index(each.severity))
+
+
+def _require_patched(result: Result) -> None:
+    if refused := refusal(result.verdicts, ["unchecked"]):
+        details = report(result.plan.patches, result.verdicts)
+        raise Failure(f"nothing was changed, as for {result.plan.name} {refused}\n{details}")
+
+
+def _versions(source: Source | Failure) -> dict[str, str] | None:
+    if isinstance(source, Failure) or not isinstance(tree := source.tree, Installed):
+        return None
+    return distributions(tree.filesystem, tree.site.directories)[0]
+
+
+def _grouped(findings: Iterable[Finding]) -> list[Finding]:
+    groups: dict[str, Finding] = {}
+    for each in findings:
+        bare = replace(each, targets=[])
+        groups.setdefault(repr(bare), bare).targets.extend(each.targets)
+    return list(groups.values())

@@ -1,0 +1,174 @@
+"""Say what a bump did, as JSON or as the Markdown of a pull request."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+from vllm_images.check.markdown import as_text, item, row
+
+_TELLING = ("vllm", "torch", "transformers", "triton", "flashinfer", "aiter", "amd_aiter", "ray")
+_OUTCOMES = {
+    "unchanged": "fits as it is",
+    "carried": "rebased; review its new form",
+    "fixed": "the new base has the fix",
+    "conflict": "**conflict**",
+    "unchecked": "unchecked; the build will tell",
+}
+
+
+@dataclass(frozen=True)
+class MovedBase:
+    targets: list[str]
+    platform: str
+    old: str
+    old_digest: str | None
+    new: str
+    new_digest: str | None  # none for an image that only the engine has, which cannot be locked
+    packages: dict[str, tuple[str | None, str | None]] | None  # none if the old ones are unknown
+
+
+@dataclass(frozen=True)
+class PatchOutcome:
+    name: str
+    targets: list[str]
+    outcome: str
+    details: list[str]
+    listed_by: list[str]  # afterwards
+    upstream: str | None
+    directory: str | None = None  # where its conflict waits
+    then: str | None = None  # the command that finishes that
+
+
+@dataclass(frozen=True)
+class Setting:
+    targets: list[str]
+    severity: str
+    subject: str
+    message: str
+    where: str
+    is_new: bool | None  # none if the old base could not be read
+
+
+@dataclass(frozen=True)
+class Bumped:
+    to: str
+    bases: list[MovedBase]
+    patches: list[PatchOutcome]
+    settings: list[Setting]
+    files: list[str]  # from the project's root; they change, or would
+    written: bool
+
+    @property
+    def targets(self) -> list[str]:
+        return sorted(target for each in self.bases for target in each.targets)
+
+    @property
+    def has_conflict(self) -> bool:
+        return any(each.outcome == "conflict" for each in self.patches)
+
+    @property
+    def ok(self) -> bool:
+        return not self.has_conflict and all(each.severity != "error" for each in self.settings)
+
+    @property
+    def title(self) -> str:
+        more = f" and {len(self.targets) - 3} more" if len(self.targets) > 3 else ""
+        return f"Move {', '.join(self.targets[:3])}{more} to {self.to}"
+
+    def as_json(self) -> dict[str, object]:
+        return {"ok": self.ok, "targets": self.targets, **asdict(self)}
+
+    def as_markdown(self) -> str:
+        if not self.bases:
+            return f"Already on {as_text(self.to)}; nothing was changed."
+        parts = [f"## {as_text(self.title)}", self._headline(), *self._bases()]
+        parts += ["### Patches", *self._patches()] if self.patches else []
+        if not self.has_conflict:
+            parts += ["### Serve settings", self._settings()]
+        parts += ["### Packages", *(text for each in self.bases for text in self._packages(each))]
+        if self.files:
+            parts += ["### Files", "\n".join(f"- {as_text(each)}" for each in self.files)]
+        return "\n\n".join(parts)
+
+    def _headline(self) -> str:
+        if self.has_conflict:
+            return "**A patch is in conflict, so nothing was changed.** Mend it, and bump again."
+        done = "" if self.written else "This was a dry run, so nothing was changed. "
+        if not self.ok:
+            return f"{done}**vLLM would refuse the settings below; mend them before merging.**"
+        return f"{done}Nothing was built or run: before merging, use `verify --serve` on hardware."
+
+    def _bases(self) -> Iterator[str]:
+        def image(name: str, digest: str | None) -> str:
+            return f"{as_text(name)} ({digest[:19] if digest else 'not locked'})"
+
+        rows = [
+            [
+                _names(each.targets),
+                image(each.old, each.old_digest),
+                image(each.new, each.new_digest),
+            ]
+            for each in self.bases
+        ]
+        yield _table(["targets", "from", "to"], rows)
+
+    def _patches(self) -> Iterator[str]:
+        rows = [[as_text(e.name), _names(e.targets), _outcome(e)] for e in self.patches]
+        yield _table(["patch", "targets", "outcome"], rows)
+        items = [item(each.name, text) for each in self.patches for text in each.details]
+        items += [
+            item(each.name, f"mend it in {each.directory}, then run: {each.then}")
+            for each in self.patches
+            if each.directory
+        ]
+        yield from ["\n".join(items)] if items else []
+
+    def _settings(self) -> str:
+        ages = {True: "new ", False: "earlier ", None: ""}
+        return (
+            "\n".join(
+                item(
+                    f"{ages[each.is_new]}{each.severity}: {each.subject} "
+                    f"({', '.join(each.targets)}; {each.where})",
+                    each.message,
+                )
+                for each in self.settings
+            )
+            or "`check` finds nothing wrong with them."
+        )
+
+    def _packages(self, base: MovedBase) -> Iterator[str]:
+        if len(self.bases) > 1:
+            yield f"For {_names(base.targets)}:"
+        if not base.packages:
+            is_known = base.packages is not None
+            yield "No version changed." if is_known else "The old base's versions are not known."
+            return
+        header = ["package", "from", "to"]
+        rows = {
+            name: [as_text(text or "none") for text in (name, *versions)]
+            for name, versions in base.packages.items()
+        }
+        if telling := [rows.pop(name) for name in list(rows) if name.startswith(_TELLING)]:
+            yield _table(header, telling)
+        if rows:
+            yield f"<details><summary>{len(rows)} other packages</summary>"
+            yield from (_table(header, list(rows.values())), "</details>")
+
+
+def _outcome(patch: PatchOutcome) -> str:
+    said = _OUTCOMES[patch.outcome]
+    if patch.outcome != "fixed":
+        return said
+    others = [each for each in patch.listed_by if each not in patch.targets]
+    is_listed = len(others) < len(patch.listed_by)
+    kept = f"; still listed for {_names(others)}" if others else ""
+    link = f" ({as_text(patch.upstream)})" if patch.upstream else ""
+    return f"{said}{link}{', so the build skips it' if is_listed else ', so it is dropped'}{kept}"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join([row(header), "|" + "---|" * len(header), *map(row, rows)])
+
+
+def _names(names: list[str]) -> str:
+    return as_text(", ".join(names))
