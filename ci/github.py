@@ -1,4 +1,4 @@
-"""What the GitHub workflows run: python ci/github.py matrix | check | publish | drift.
+"""What the GitHub workflows run: python ci/github.py matrix | check | publish | drift | follow.
 
 Inputs come from the environment: SINCE (a commit), ENTRY (a matrix entry) and REGISTRY.
 """
@@ -13,6 +13,9 @@ import sys
 from typing import Any
 
 from vllm_images import Failure, Project, StderrReporter, open_project
+
+BOT = ("-c", "user.name=vllm-images", "-c", "user.email=vllm-images@localhost")
+LONGEST_BODY = 65_000  # GitHub refuses a longer one
 
 
 def matrix(project: Project) -> bool:
@@ -39,6 +42,49 @@ def drift(project: Project) -> bool:
     if not report.ok:  # news about a base that nobody uses yet, not a broken build
         print("::warning::Some recipes would not survive the newest vLLM; see the summary.")
     return True
+
+
+def follow(project: Project) -> bool:
+    """Open a pull request for each move that a followed tag asks for."""
+    start, passed, seen = run("git", "rev-parse", "HEAD"), True, set[str]()
+    if run("git", "status", "--porcelain", "--untracked-files=no"):
+        raise Failure("the checkout has changes, which `follow` would discard")
+    for target in [plan.name for plan in project.plans() if plan.follows]:
+        if target in seen:  # it shares its base with an earlier one
+            continue
+        try:
+            bumped = open_project(reporter=project.reporter).bump(target)
+        except Failure as error:
+            print(f"error: {target}: {error}", file=sys.stderr)
+            passed = False
+            continue
+        seen.update(bumped.targets)
+        summarise(report := bumped.as_markdown())
+        if bumped.written:
+            # A branch for each image, so that nobody's commits on an open one are overwritten.
+            branch = f"bump/{target}-{(bumped.bases[0].new_digest or '')[7:19]}"
+            run("git", "add", "--all", "--", "images", *bumped.files)
+            run("git", *BOT, "commit", "--message", bumped.title)
+            propose(branch, bumped.title, report)
+            run("git", "reset", "--hard", start)
+        if not bumped.ok:
+            print(f"::warning::{target} needs mending for its new base; see the summary.")
+    return passed
+
+
+def propose(branch: str, title: str, body: str) -> None:
+    if not run("git", "ls-remote", "origin", f"refs/heads/{branch}"):
+        run("git", "push", "origin", f"HEAD:refs/heads/{branch}")
+    if not json.loads(run("gh", "pr", "list", "--head", branch, "--state=all", "--json=number")):
+        options = ["--head", branch, "--title", title, "--body-file=-"]
+        summarise(run("gh", "pr", "create", *options, stdin=body[:LONGEST_BODY]))
+
+
+def run(*command: str, stdin: str = "") -> str:
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True)
+    if done.returncode:
+        raise Failure(f"{' '.join(command[:2])} failed: {done.stderr.strip()}")
+    return done.stdout.strip()
 
 
 def publish(project: Project) -> bool:
@@ -77,7 +123,7 @@ def append(variable: str, text: str) -> None:
 if __name__ == "__main__":
     # As an exception, so that a cancelled job stops the container that it verifies.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    step = {each.__name__: each for each in (matrix, check, publish, drift)}[sys.argv[1]]
+    step = {each.__name__: each for each in (matrix, check, publish, drift, follow)}[sys.argv[1]]
     try:
         opened = open_project(registry=os.environ.get("REGISTRY"), reporter=StderrReporter())
         sys.exit(0 if step(opened) else 1)
