@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from vllm_images.check.patches.resolver import absolute
+from vllm_images.check.python.imports import absolute
 from vllm_images.check.python.statements import touched
 from vllm_images.merging.following import Missing
 from vllm_images.merging.imports import importing, names_of

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from vllm_images.check.patches.resolver import absolute
+from vllm_images.check.python.imports import absolute
 from vllm_images.check.python.syntax import dotted
 from vllm_images.merging.aligning import likeness
 from vllm_images.merging.search import ALIKE, Search, module_of

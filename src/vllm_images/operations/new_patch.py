@@ -16,7 +16,7 @@ from vllm_images.catalog.patch_schema import ROOT
 from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BadInput, shown
 from vllm_images.pipeline.ground import open_packages
-from vllm_images.runtime.patching.edits import Drift
+from vllm_images.runtime.patching.drift import Drift
 from vllm_images.runtime.patching.hunks import file_change
 from vllm_images.runtime.patching.model import DiffPart
 from vllm_images.runtime.patching.textdiff import file_diff
