@@ -31,8 +31,9 @@ def is_one_change(one, other):
 
     Half of a change may, without the other half, be the end of the function above it.
     """
-    is_code = has_code_change(*one) and has_code_change(*other)
-    return is_code and _difference([one], True) == _difference([other], True)
+    if not all(map(parsed, (*one, *other))):
+        return False
+    return _difference([one], True) == _difference([other], True) != {}
 
 
 @functools.lru_cache(16)

@@ -65,6 +65,7 @@ def git(*arguments, **texts):
     return done.returncode, to_text(done.stdout)
 
 
+@functools.lru_cache(2000)
 def edits(old, new):
     """Return the difference by another algorithm than the one that git merges with."""
     lines, found = split_lines(new), []
@@ -110,6 +111,14 @@ def shared_out(name, old, path, new, new_path, found, chosen):
     return None
 
 
+def is_code(lines):
+    return any(each.strip()[:1] not in ("", "#") for each in lines)
+
+
+def depth(line):
+    return len(line) - len(line.lstrip())
+
+
 def cut_in_two(versions, chance, is_insertion):
     older, newer = chance.choice(list(itertools.pairwise(versions)))
     old, new, path = release(older), release(newer), chance.choice(changed_files(older, newer))
@@ -121,9 +130,13 @@ def cut_in_two(versions, chance, is_insertion):
     cut = chance.randint(first, end)
     new_cut = cut - first if end - first == len(lines) else chance.randint(0, len(lines))
     halves = [Edit(first, cut, lines[:new_cut]), Edit(cut, end, lines[new_cut:])]
-    if not all(has_code_change(before, applied(before, [each])) for each in halves):
+    if not all(is_code(split_lines(before)[x.first : x.end] + x.lines) for x in halves):
         return None
-    found[at : at + 1] = halves
+    # The second half must not be the rest of a block, or of a definition, that the first opens.
+    above, below = ([x for x in each.lines if is_code([x])] for each in halves)
+    if above and below and (depth(below[0]) > min(map(depth, above)) or "@" in above[-1]):
+        return None
+    found = [*found[:at], *halves, *found[at + 1 :]]
     name = f"{older} {path}:{first + 1} onto {newer}"
     return shared_out(name, old, path, new, path, found, [chance.choice(halves)])
 

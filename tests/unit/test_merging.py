@@ -175,6 +175,8 @@ def test_independent_changes_on_neighbouring_lines_are_merged_and_noted(versions
         ("g(|  p=1,|)", "g(|  q=1,|)", "g(|  r=1,|)"),
         ("g(|  p=1,|)", "h(|  p=1,|)", "g(|  r=2,|  p=1,|)"),
         ("x = g(1, 2)", "x = g(5, 2)", "x = g(1, 6)"),
+        ("if a:|    h()", "if a:|    h()|else:|    g()", "if a:|    h()|    g()"),
+        ("x = {|  1: 1,|}", "x = {|  1: 1,|  'm.': 2,|}", "x = {|  1: 1,|  'm.v.': 3,|}"),
     ],
     ids=[
         "two insertions",
@@ -192,6 +194,8 @@ def test_independent_changes_on_neighbouring_lines_are_merged_and_noted(versions
         "one keyword renamed twice",
         "another callee",
         "one line",
+        "one statement in two branches",
+        "a prefix of another key",
     ],
 )
 def test_changes_that_may_depend_on_each_other_conflict(versions):
@@ -275,6 +279,18 @@ def test_lines_that_upstream_moved_are_not_lines_that_it_deleted():
         assert "may have moved them" in reasons(old, upstream, patched)
 
 
+def test_a_deletion_is_not_lost_among_other_changes():
+    old, upstream, patched = bodies(
+        "a.check()|x = 1|y = 1||z = 1", "x = 1|y = 1|a.check()||z = 1", "x = 1|y = 1||z = 2"
+    )
+    assert "may have moved them" in reasons(old, upstream, patched)
+
+
+def test_an_import_that_the_patch_moves_up_is_not_lost():
+    old, upstream = "import a\nimport b\n", "import c\nimport a\n"
+    assert carried(old, upstream, "import b\nimport a\nimport b\n").changes
+
+
 def test_a_function_that_upstream_moved_is_not_one_that_it_deleted():
     upstream = {A: OTHER, B: SCALE.replace(*GUARD)}
     assert "the patch removes scale" in reasons(OTHER + SCALE, upstream, OTHER)
@@ -327,6 +343,36 @@ def test_a_method_is_followed_into_a_base_class_only():
     assert "no longer has scale" in reasons(old, upstream, old.replace(*GUARD))
 
 
+def test_a_method_is_not_followed_into_a_base_that_lacks_what_the_patch_uses():
+    old = in_class("Model", OTHER, SCALE)
+    upstream = {A: "from vllm.b import Base\n" + in_class("Model(Base)", OTHER)}
+    upstream[B] = in_class("Base", SCALE)
+    assert "no longer has" in reasons(old, upstream, old.replace("len(rows)", "self.other()"))
+
+
+def test_a_file_that_was_split_up_is_followed_by_its_definitions():
+    old = in_class("One", OTHER) + in_class("Two", OTHER) + SCALE
+    upstream = {B: in_class("One", OTHER), C: SCALE}
+    assert result(old, upstream, old.replace(*GUARD)) == {C: SCALE.replace(*GUARD)}
+    done = carried(old, upstream, old.replace(*GUARD) + "LIMIT = 2\n")
+    assert [each.path for each in done.conflicts] == [A] and b"LIMIT = 2" in done.changes[A]
+
+
+def test_a_renamed_file_is_known_by_the_modules_that_import_it():
+    old, new = in_class("Old", SCALE), in_class("New", SCALE)
+    ancestor, upstream = (
+        {A: old, C: "from vllm.a import Old"},
+        {B: new, C: "from vllm.b import New"},
+    )
+    assert result(ancestor, upstream, old.replace(*GUARD)) == {B: new.replace(*GUARD)}
+
+
+def test_swapping_an_import_for_code_that_has_left_conflicts():
+    old = f"from m import sum\n{FAR}{OTHER}{FAR}{SCALE}"
+    upstream = {A: old.replace(SCALE, ""), B: SCALE}
+    assert "no longer in this file" in reasons(old, upstream, old.replace("from m", "from n"))
+
+
 def test_a_change_does_not_land_on_a_twin_that_took_its_place():
     old, twin = in_class("Model", SCALE), in_class("Twin", SCALE)
     kept = in_class("Kept", OTHER)
@@ -347,7 +393,7 @@ def test_added_and_deleted_files_are_carried_unless_upstream_touched_them():
     assert result(SCALE, SCALE, {A: None, B: OTHER}) == {A: None, B: OTHER}
     assert result(SCALE, {B: OTHER}, {A: None, B: OTHER}) == {}
     assert "upstream has changed" in reasons(SCALE, SCALE.replace(*GUARD), {A: None})
-    assert "both changed" in reasons({}, "x = 1\n", "x = 2\n")
+    assert "both changed" in reasons({}, SCALE, OTHER)
 
 
 def test_a_file_added_to_a_folder_that_is_gone_conflicts():
@@ -401,6 +447,13 @@ def test_removing_what_upstream_has_begun_to_use_conflicts():
     upstream = {A: OTHER + FAR, B: "from vllm.a import other\n"}
     assert "vllm.a has no other" in reasons(OTHER + FAR, upstream, FAR)
     assert "no module vllm.a" in reasons(OTHER + FAR, upstream, {A: None})
-    old = in_class("Model", OTHER, SCALE)
-    upstream = old.replace("sum(rows)", "rows.other()")
-    assert "removes other" in reasons(old, upstream, in_class("Model", SCALE))
+
+
+def test_a_method_that_one_side_removes_and_the_other_calls_conflicts():
+    method = SCALE.replace("rows, factor", "self, rows, factor")
+    old, without = in_class("Model", OTHER, method), in_class("Model", method)
+    calling = old.replace("len(rows)", "self.other()")
+    assert "the patch removes self.other" in reasons(old, calling, without)
+    assert "upstream removes self.other" in reasons(old, without, calling)
+    inherits = "from vllm.b import Base\n" + without.replace("Model", "Model(Base)")
+    assert result(old, {A: inherits, B: in_class("Base", OTHER)}, calling)

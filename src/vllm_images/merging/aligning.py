@@ -1,6 +1,7 @@
 """Say which unit of a later version is which unit of the ancestor."""
 
 import difflib
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,7 @@ def likeness(one: str, other: str) -> float:
     return 2 * (first & second).total() / (first.total() + second.total())
 
 
+@functools.lru_cache(maxsize=8)
 def _word_pairs(text: str) -> Counter[tuple[str, str]]:
     words = re.findall(r"\w+", text)
     return Counter(zip(["", *words], [*words, ""], strict=True))

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from vllm_images.check.patches.reader import Reader
 from vllm_images.merging.aligning import likeness
-from vllm_images.merging.checks import doubts_of_fixed, faults_of_merging, faults_of_result
+from vllm_images.merging.checks import faults_of_merging, faults_of_result
+from vllm_images.merging.deletions import moved_in_file, moved_out_of_file
 from vllm_images.merging.markers import Merged, changes_alone, clash, with_markers
+from vllm_images.merging.named import already
 from vllm_images.merging.search import ALIKE, Search, defined
 from vllm_images.merging.texts import Texts, merge_again, merge_file
 from vllm_images.runtime.patching.tree import Changes, Tree, to_bytes, to_text
@@ -78,109 +80,100 @@ class _Carrier:
         self.notes: list[str] = []
 
     def change(self, old_path: str, old: bytes | None, patched: bytes | None) -> None:
-        path, upstream, homes = self._locate(old_path, old, patched)
+        homes = self._homes(old_path, old, patched)
+        path = homes.pop() if len(homes) == 1 else old_path
+        if path != old_path:
+            self.moves[old_path] = path
+            self.notes.append(f"upstream moved {old_path} to {path}")
+        upstream = self.onto.read(path)
+        texts = _texts(old, upstream, patched)
         if upstream == old:
             self.whole[path] = patched
-            folder = dirname(path)
-            if (
-                old is None
-                and names_in(self.search.ancestor, folder)
-                and not names_in(self.onto, folder)
-            ):
-                reason = f"the patch adds this file to {folder}, which upstream no longer has"
-                self._merged(path, Merged(clash("", "", to_text(patched or b""), reason)))
-        elif upstream == patched and not homes and (upstream is None or b"\0" in upstream):
-            self.notes.append(f"{path}: upstream already has the patch's change")
-            self.sources[path] = Texts(*(to_text(each or b"") for each in (old, upstream, patched)))
-        elif any(b"\0" in (each or b"") for each in (old, upstream, patched)):
+            if old is None and self._is_folder_gone(dirname(path)):
+                reason = f"the patch adds this file to {dirname(path)}, which upstream has removed"
+                self.conflicts.append(Conflict(path, 0, reason))
+        elif "\0" in "".join(texts):
             self.whole[path] = patched
-            reason = "upstream changed or removed this binary file; this is the patch's version"
-            self.conflicts.append(Conflict(path, 0, reason))
+            if upstream != patched or homes:
+                reason = "upstream changed or removed this binary file; this is the patch's version"
+                self.conflicts.append(Conflict(path, 0, reason))
+        elif upstream is None:
+            self._gone(path, texts, homes, is_deleted=patched is None)
+        elif patched is None:
+            reason = "the patch deletes this file, which upstream has changed"
+            self._add(path, Merged(clash(*texts, reason)))
         else:
-            texts = Texts(*(to_text(each or b"") for each in (old, upstream, patched)))
-            if upstream is None:
-                self._gone(path, texts, homes, is_deleted=patched is None)
-            elif patched is None:
-                reason = "the patch deletes this file, which upstream has changed"
-                self._merged(path, Merged(clash(*texts, reason)))
-            else:
-                self._merge(old_path, path, texts)
+            self._merge(old_path, path, texts)
 
-    def rename(self, old_path: str, new_path: str, old: bytes) -> None:
-        patched = self.changes[new_path]
-        path, upstream, _ = self._locate(old_path, old, patched, new_path)
-        if upstream is None or (path != new_path and self.onto.read(new_path) is not None):
+    def rename(self, old_path: str, path: str, old: bytes) -> None:
+        patched = self.changes[path]
+        here, there = self.onto.read(old_path), self.onto.read(path)
+        texts = _texts(old, here if there is None else there, patched)
+        if (here is None) == (there is None) or here == old or "\0" in "".join(texts):
             self.change(old_path, old, None)
-            self.change(new_path, None, patched)
-            return
-        self.change(old_path, old, patched) if path != new_path else self._merge(
-            old_path, path, Texts(*(to_text(each or b"") for each in (old, upstream, patched)))
-        )
-        if path != new_path:
-            self.whole[new_path] = self.whole.get(path, upstream)
-            self.whole[path] = None
-            if path in self.merged:
-                self.merged[new_path] = self.merged.pop(path)
-            if path in self.sources:
-                self.sources[new_path] = self.sources.pop(path)
+            self.change(path, None, patched)
+        else:
+            self.whole[old_path] = None
+            self._merge(old_path, path, texts)
 
-    def _locate(
-        self, path: str, old: bytes | None, patched: bytes | None, likely: str = ""
-    ) -> tuple[str, bytes | None, list[str]]:
-        """Return where upstream has a file and its content, or else the places that it may be."""
+    def _homes(self, path: str, old: bytes | None, patched: bytes | None) -> list[str]:
+        """Return the places that upstream may have moved a whole file to."""
         upstream = self.onto.read(path)
-        if old is None or (
-            upstream is not None and (upstream == patched or not _is_stub(path, old, upstream))
-        ):
-            return path, upstream, []
-        homes = self.search.new_homes(path, old)
-        if likely and upstream is None and self.onto.read(likely) is not None:
-            homes = [likely]
-        homes = [each for each in homes if each == likely or each not in self.changes]
-        if len(homes) != 1:
-            return path, upstream, homes
-        if self.moves.get(path) != homes[0]:
-            self.moves[path] = homes[0]
-            self.notes.append(f"upstream moved {path} to {homes[0]}")
-        return homes[0], self.onto.read(homes[0]), []
+        if old is None or (upstream is not None and not _is_stub(path, old, upstream)):
+            return []
+        if patched and _is_stub(path, old, patched):  # the patch moves it itself
+            return []
+        return [each for each in self.search.new_homes(path, old) if each not in self.changes]
+
+    def _is_folder_gone(self, folder: str) -> bool:
+        return bool(names_in(self.search.ancestor, folder)) and names_in(self.onto, folder) == set()
 
     def _gone(self, path: str, texts: Texts, homes: list[str], is_deleted: bool) -> None:
         """Carry a change to a file that upstream deleted, whose definitions may live on."""
-        if not homes and not is_deleted:
-            (_, rest), *elsewhere = merge_file(self.search, path, path, texts)
-            if elsewhere and not rest.text.strip():
-                for each in elsewhere:
-                    self._merged(*each)
-                return
         reason = "upstream deleted this file"
         reason += f", and may have moved it to {' or '.join(homes)}" if homes else ""
-        self._merged(path, Merged(changes_alone(texts.old, texts.patched, reason)))
+        (_, rest), *elsewhere = merge_file(self.search, path, path, texts)
+        for each in [] if homes else elsewhere:
+            self._add(*each)
+        if homes or not (elsewhere or is_deleted):
+            self._add(path, Merged(changes_alone(texts.old, texts.patched, reason), rest.notes))
+        elif rest.text.strip():
+            self._add(
+                path, Merged(clash("", "", rest.text, reason) if rest.is_clean else rest.text)
+            )
+        elif not elsewhere:
+            self.notes.append(f"{path}: {already(None)}")
 
     def _merge(self, old_path: str, path: str, texts: Texts) -> None:
         self.sources[path] = texts
-        versions = merge_file(self.search, old_path, path, texts)
-        if versions == [(path, Merged(texts.upstream))]:
-            self.notes.append(f"{path}: upstream already has the patch's change")
-        for each in versions:
-            self._merged(*each)
+        (_, merged), *elsewhere = merge_file(self.search, old_path, path, texts)
+        if merged == Merged(texts.upstream) and not elsewhere:
+            merged = Merged(texts.upstream, (already(None),))
+        if merged.is_clean and not elsewhere:
+            merged = moved_in_file(path, texts, merged)
+        for each in [(path, merged), *elsewhere]:
+            self._add(*each)
 
-    def _merged(self, path: str, merged: Merged) -> None:
-        upstream = to_text(self.onto.read(path) or b"")
-        if self.whole.get(path) is not None and upstream:
-            self.merged[path] = Merged(to_text(self.whole.pop(path) or b""))
-        earlier = self.merged.get(path)
-        self.merged[path] = merge_again(path, upstream, earlier, merged) if earlier else merged
+    def _add(self, path: str, merged: Merged) -> None:
+        """Take a version of upstream's file. Moves can bring several to one path."""
+        if earlier := self.merged.get(path):
+            source = self.sources.get(path)
+            upstream = source.upstream if source else to_text(self.onto.read(path) or b"")
+            merged = merge_again(path, upstream, earlier, merged)
+        self.merged[path] = merged
 
     def finished(self, labels: tuple[str, str, str], reader: Reader) -> Carried:
         result, conflicts = self._written(labels)
-        if not result and not conflicts:
+        if not result and not conflicts:  # the patch would be retired, so a search is worth it
             for path, texts in self.sources.items():
-                self.merged.update(doubts_of_fixed(self.search, path, texts))
+                self.merged.update(moved_out_of_file(self.search, path, texts))
             result, conflicts = self._written(labels)
         unsettled = {each.path for each in conflicts}
         faults = list(faults_of_result(self.search, result, unsettled, reader))
-        for path in (self.sources.keys() & self.merged.keys()) - unsettled:
-            faults += faults_of_merging(path, self.sources[path], self.merged[path].text)
+        for path in self.sources.keys() - unsettled:
+            faults += faults_of_merging(
+                self.search, path, self.sources[path], self.merged[path].text
+            )
         notes = [f"{path}: {note}" for path, each in self.merged.items() for note in each.notes]
         conflicts += [Conflict(*each) for each in faults]
         return Carried(result, sorted(conflicts), self.moves, [*dict.fromkeys(self.notes + notes)])
@@ -192,6 +185,10 @@ class _Carrier:
             result[path] = to_bytes(text)
             conflicts += [Conflict(path, *each) for each in found]
         return {k: v for k, v in sorted(result.items()) if v != self.onto.read(k)}, conflicts
+
+
+def _texts(*contents: bytes | None) -> Texts:
+    return Texts(*(to_text(each or b"") for each in contents))
 
 
 def _is_stub(path: str, old: bytes, upstream: bytes) -> bool:

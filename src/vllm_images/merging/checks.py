@@ -1,6 +1,6 @@
 """Hold a merged result to the checks of any patch, and to what only a merge can get wrong."""
 
-import difflib
+import functools
 import re
 from collections.abc import Collection, Iterator
 
@@ -8,17 +8,16 @@ from vllm_images.check.patches.findings import new_findings
 from vllm_images.check.patches.reader import Reader
 from vllm_images.check.python.statements import touched
 from vllm_images.merging.doubles import doubled
-from vllm_images.merging.markers import Merged, clash
 from vllm_images.merging.search import Search, module_of
 from vllm_images.merging.texts import Texts
-from vllm_images.merging.units import definitions, is_class, parse
+from vllm_images.merging.units import Unit, parse, used_names
 from vllm_images.runtime.patching.compiling import compile_error
 from vllm_images.runtime.patching.tree import Changes, Overlay, to_text
 
 Fault = tuple[str, int, str]  # a path, a line and a reason
 
 
-def faults_of_merging(path: str, texts: Texts, text: str) -> Iterator[Fault]:
+def faults_of_merging(search: Search, path: str, texts: Texts, text: str) -> Iterator[Fault]:
     """Yield what is wrong with one merged file although neither side had it wrong."""
     if not path.endswith(".py") or text in (texts.upstream, texts.patched):
         return
@@ -27,13 +26,48 @@ def faults_of_merging(path: str, texts: Texts, text: str) -> Iterator[Fault]:
         return
     for line, thing in doubled(old, upstream, patched, merged):
         yield path, line, f"upstream and the patch both add {thing}, so it is there twice"
-    classes = filter(is_class, definitions(old).values())
-    for name in sorted({each.name for owner in classes for each in definitions(owner).values()}):
-        mention = re.compile(rf"(def |\.){name}\b")
-        is_removed = f"def {name}(" not in text and f"def {name}(" in texts.upstream
-        if is_removed and not mention.search(texts.patched) and (used := mention.search(text)):
+    for name in sorted(_members(texts.old) - _members(text)):
+        use = re.compile(rf"\bself\.{name}\b")
+        is_upstreams = name not in _members(texts.upstream)
+        remover = texts.upstream if is_upstreams else texts.patched
+        used = use.search(text)
+        if used and not use.search(remover) and not _is_inherited(search, path, text, name):
+            who = ("upstream", "the patch") if is_upstreams else ("the patch", "upstream")
             line = text.count("\n", 0, used.start()) + 1
-            yield path, line, f"the patch removes {name}, which upstream now uses"
+            yield path, line, f"{who[0]} removes self.{name}, which {who[1]} uses"
+    # A patch that swaps an import has no effect on code that has left the file.
+    idle = used_names(patched) - used_names(merged)
+    earlier = _imports(old).keys() | _imports(upstream).keys()
+    for (name, source), line in _imports(merged).items():
+        if name in idle and (name, source) not in earlier:
+            yield path, line, f"the patch imports {name} for code that is no longer in this file"
+
+
+@functools.lru_cache(maxsize=8)
+def _members(text: str) -> set[str]:
+    """Return the names of a file's methods, and of the attributes that they set."""
+    return {
+        "".join(each)
+        for each in re.findall(r"(?m)^ +(?:async )?def (\w+)|self\.(\w+)(?::.*)? = ", text)
+    }
+
+
+def _is_inherited(search: Search, path: str, text: str, name: str) -> bool:
+    """Tell whether a module that this one may import has such a member."""
+    return any(
+        f"{module_of(there).rpartition('.')[2]} import" in text and name in _members(other)
+        for there, other in search.holding(path, name).items()
+    )
+
+
+def _imports(module: Unit) -> dict[tuple[str, str], int]:
+    """Return the line of each import at the top of a module, by its name and what that means."""
+    nodes = (each.nodes[0] for each in module.parts if each.kind == "import")
+    return {
+        (each.asname or each.name, f"{getattr(node, 'module', '')}.{each.name}"): each.lineno
+        for node in nodes
+        for each in node.names
+    }
 
 
 def faults_of_result(
@@ -43,7 +77,11 @@ def faults_of_result(
     onto, ancestor, changes = search.onto, search.ancestor, search.changes
     settled = {path: content for path, content in result.items() if path not in unsettled}
     for path, content in list(settled.items()):
-        if error := compile_error({path: content}, {path: onto.read(path)}):
+        # Where the patch's own file does not compile, it is written for a newer Python.
+        errors = [
+            compile_error({path: content}, {path: x}) for x in (onto.read(path), changes.get(path))
+        ]
+        if (error := errors[0]) and errors[1]:
             line = re.search(rf"{re.escape(path)}:(\d+): ", error)
             yield path, int(line[1]) if line else 0, error.replace(line[0], "") if line else error
             del settled[path]
@@ -54,14 +92,10 @@ def faults_of_result(
     paths = changes.keys() | users
     had = new_findings(ancestor, Overlay(ancestor, changes), paths, reader) if found else []
     known = {(each.path, each.name) for each in had}
-    known |= {
-        (path, each.name)
-        for each in had
-        if each.path in changes.keys() - result.keys()
-        for path in result
-    }
+    moved = {each.name for each in had if each.path in changes}
     for each in found:
-        if (each.path, each.name) not in known:
+        is_moved = each.path in result.keys() - changes.keys() and each.name in moved
+        if (each.path, each.name) not in known and not is_moved:
             yield each.path, each.line, f"after the merge, {each.message}"
 
 
@@ -79,41 +113,3 @@ def _users(search: Search, path: str, content: bytes | None) -> Iterator[str]:
         use = rf"import .*\b{module}\b|\b{module} import|\b{module}," if content is None else use
         holding = search.holding(path, stem)
         yield from (each for each, text in holding.items() if re.search(use, text))
-
-
-def doubts_of_fixed(search: Search, path: str, texts: Texts) -> Iterator[tuple[str, Merged]]:
-    """Yield a file with a conflict wherever upstream may only have moved what the patch deletes."""
-    if not path.endswith(".py"):
-        return
-    old, patched = (each.split("\n") for each in (texts.old, texts.patched))
-    for tag, first, end, _, _ in difflib.SequenceMatcher(None, old, patched).get_opcodes():
-        code = [each.strip() for each in old[first:end] if each.strip()[:1] not in ("", "#")]
-        if tag != "delete" or not re.search(r"\w", "".join(code)):
-            continue
-        run = re.compile(
-            "(?m)^[ \t]*" + r"(?:\s*\n\s*#.*)*\s*".join(map(re.escape, code)) + r".*\n?"
-        )
-        if _count(run, texts.patched) >= _count(run, texts.old):
-            continue  # the patch itself only moves them
-        places = (
-            {path: texts.upstream}
-            if _count(run, texts.upstream) > _count(run, texts.patched)
-            else {}
-        )
-        if not places and not re.match(r"(from|import) ", code[0]):
-            holding = search.holding(path, max(code, key=len))
-            places = {each: text for each, text in holding.items() if run.search(text)}
-            # Lines that other files had all along are too common to show a move.
-            if path in places or any(
-                run.search(to_text(search.ancestor.read(each) or b"")) for each in places
-            ):
-                continue
-        for each, text in list(places.items())[:1]:
-            found = list(run.finditer(text))[-1]
-            reason = f"the patch deletes these lines from {path}, and upstream may have moved them"
-            held = clash("\n".join(old[first:end]), found[0], "", reason)
-            yield each, Merged(text[: found.start()] + held + text[found.end() :])
-
-
-def _count(run: re.Pattern[str], text: str) -> int:
-    return len(run.findall(text))

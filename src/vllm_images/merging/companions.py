@@ -9,7 +9,7 @@ from vllm_images.merging.following import Missing
 from vllm_images.merging.imports import importing, names_of
 from vllm_images.merging.markers import Merged
 from vllm_images.merging.search import module_of
-from vllm_images.merging.units import Unit, spliced
+from vllm_images.merging.units import Unit, spliced, used_names
 
 
 def companions(
@@ -24,7 +24,7 @@ def companions(
     for before, patched, (place,) in followed:
         if patched and place.path != path:
             wanted.setdefault(place.path, (place.module, set()))[1].update(
-                _used(patched) - _used(before)
+                used_names(patched) - used_names(before)
             )
     for there, (module, names) in wanted.items():
         taken |= names
@@ -36,16 +36,12 @@ def companions(
             note = f"brought the imports that the patch's lines need from {path}"
             text = spliced(module, [(last, last.text + lines)])
             versions.append((there, Merged(text, (note,))))
-    spare = taken - _used(rest) - {*touched(old.nodes[0])}
+    spare = taken - used_names(rest) - {*touched(old.nodes[0])}
     trimmed = []
     for unit in _imports(rest):
         kept = [each for each in names_of(unit) if _bound(each) not in spare]
         trimmed.append((unit, (importing(unit, kept) or unit).text if kept else ""))
     return spliced(rest, trimmed), versions
-
-
-def _used(unit: Unit) -> set[str]:
-    return {each.id for each in ast.walk(unit.nodes[0]) if isinstance(each, ast.Name)}
 
 
 def _imports(module: Unit) -> list[Unit]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from vllm_images.check.patches.resolver import absolute
+from vllm_images.check.python.statements import touched
 from vllm_images.check.python.syntax import dotted
 from vllm_images.merging.aligning import likeness
 from vllm_images.merging.search import ALIKE, Search, module_of
@@ -49,7 +50,10 @@ class Follower:
             if key in ours and ours[key].text == unit.text:
                 continue
             if key not in still:
-                places = self._in_bases(unit, upstream) if upstream.name else self._moved(unit)
+                if upstream.name:
+                    places = self._in_bases(unit, ours.get(key), upstream)
+                else:
+                    places = self._moved(unit)
                 gone = [each for each in had.values() if each.key not in still]
                 places = places or [
                     Place(self.path, self.module, each, upstream.name)
@@ -85,15 +89,18 @@ class Follower:
         used = [each for each in places if self._imports(each)]
         return used or (places if len(places) == len(found) else [])
 
-    def _in_bases(self, unit: Unit, owner: Unit) -> list[Place]:
+    def _in_bases(self, unit: Unit, patched: Unit | None, owner: Unit) -> list[Place]:
         places = []
+        # The base's other subclasses will run the patch's lines too.
+        needed = _attributes(patched or unit) - _attributes(unit)
         for base in owner.nodes[0].bases:
             name = dotted(base.value if isinstance(base, ast.Subscript) else base)
             for place, before in self._defining(name, "class") if name.isidentifier() else ():
                 method = definitions(place.unit).get(unit.key or "")
                 is_new = not (before and unit.key in definitions(before))
                 is_base = place.path == self.path or self._imports(place)
-                if method and is_new and is_base and _is_alike(unit, method):
+                is_able = needed <= _attributes(place.unit) | _members(place.unit)
+                if method and is_new and is_base and is_able and _is_alike(unit, method):
                     places.append(Place(place.path, place.module, method, name))
         return places
 
@@ -106,6 +113,14 @@ class Follower:
             for node in ast.walk(self.module.nodes[0])
             if isinstance(node, ast.ImportFrom)
         )
+
+
+def _attributes(unit: Unit) -> set[str]:
+    return set(re.findall(r"\b(?:self|cls)\.(\w+)", unit.text))
+
+
+def _members(owner: Unit) -> set[str]:
+    return {name for each in owner.nodes[0].body for name in touched(each)}
 
 
 def _is_alike(old: Unit, new: Unit) -> bool:

@@ -38,11 +38,12 @@ def importing(unit: Unit, names: Sequence[str]) -> Unit | None:
     return replace(unit, text=text, nodes=(ast.parse(line).body[0],))
 
 
-def place_in_order(unit: Unit) -> tuple[bool, str]:
-    """Return where isort would put an import among those of one section."""
+def place_in_order(unit: Unit) -> tuple[bool, bool, str]:
+    """Return where isort would put an import among its neighbours."""
     node = unit.nodes[0]
     is_from = isinstance(node, ast.ImportFrom)
-    return is_from, (node.module or "" if is_from else node.names[0].name).lower()
+    is_relative = is_from and node.level > 0
+    return is_relative, is_from, (node.module or "" if is_from else node.names[0].name).lower()
 
 
 def _order(written: str) -> tuple[int, list[str]]:

@@ -31,7 +31,7 @@ def settle_names(block: Block, merge: MergeUnits) -> None:
         if any(key in side and not side[key] for side in sides):
             continue
         old, upstream, patched = (side.get(key) for side in sides)
-        if (old or patched or Unit("comment", "")).kind == "import":
+        if any(each.kind == "import" for each in (old, patched) if each):
             if _text(old) not in (_text(patched), _text(upstream)):
                 _settle_import(block, old, upstream, patched)
         elif patched and upstream and not old:

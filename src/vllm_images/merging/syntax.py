@@ -1,6 +1,5 @@
 """Merge Python where git cannot, by looking at which statements and items each side changed."""
 
-import heapq
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -8,12 +7,12 @@ from typing import NamedTuple
 
 from vllm_images.merging.aligning import align
 from vllm_images.merging.effects import Change, dependence
-from vllm_images.merging.imports import place_in_order
+from vllm_images.merging.gaps import merge_gap
 from vllm_images.merging.lines import merge_lines
 from vllm_images.merging.markers import Merged
 from vllm_images.merging.named import Block, already, settle_names
 from vllm_images.merging.taken import has_change
-from vllm_images.merging.units import Unit, is_class, joined
+from vllm_images.merging.units import Unit, codes_of, is_class, joined, texts_of
 
 
 class _Step(NamedTuple):
@@ -25,7 +24,7 @@ class _Step(NamedTuple):
     is_kept: bool = False
 
     def changes(self, side: Sequence[Unit]) -> bool:
-        return _texts(side) != _texts(self.old)
+        return texts_of(side) != texts_of(self.old)
 
     @property
     def is_alone(self) -> bool:
@@ -56,14 +55,6 @@ def merge_units(old: Unit, upstream: Unit, patched: Unit) -> Merged:
         steps = list(group)
         merged += map(_merge_kept, steps) if is_alone else [_merge_neighbours(steps)]
     return _together(merged)
-
-
-def _texts(units: Sequence[Unit]) -> list[str]:
-    return [each.text for each in units]
-
-
-def _codes(units: Sequence[Unit]) -> list[str]:
-    return [each.code for each in units if each.kind != "comment"]
 
 
 def _comments(unit: Unit) -> list[str]:
@@ -106,7 +97,7 @@ def _merge_neighbours(steps: list[_Step]) -> Merged:
     )
     if (by_git := merge_lines(old, upstream, patched)).is_clean:
         return by_git
-    merged = [_merge_kept(step) if step.is_kept else _merge_between(step) for step in steps]
+    merged = [_merge_kept(step) if step.is_kept else merge_gap(*step[:3]) for step in steps]
     settled = [each for each in merged if each]
     if len(settled) < len(merged):
         return by_git
@@ -117,68 +108,16 @@ def _merge_neighbours(steps: list[_Step]) -> Merged:
     ]
     theirs = [step for step in steps if step.changes(step.upstream)]
     for our, their in itertools.product(ours, theirs):
-        is_shared = _codes(their.upstream) == _codes(their.patched)
+        is_shared = codes_of(their.upstream) == codes_of(their.patched)
         changes = Change(our.old, our.patched), Change(their.old, their.upstream)
         if our is not their and not is_shared and (reason := dependence(*changes)):
             return merge_lines(old, upstream, patched, reason)
-    text, notes = _together(settled)
-    if near := [each for step in steps for each in step.upstream][:1]:
-        if not ours and not notes:
-            notes += (already(near[0]),)
-        elif ours and len(steps) > 1:
-            notes += (
-                f"merged separate edits next to each other at upstream's line {near[0].start + 1}",
-            )
+    text, notes = result = _together(settled)
+    if not result.is_clean:  # a conflict inside one block is easier to read than the whole run
+        return result if len(steps) == 1 else by_git
+    near = next((each for step in steps for each in step.upstream), None)
+    if not ours:
+        return Merged(text, notes or (already(near),))
+    if near and len(steps) > 1 and not notes:
+        notes = (f"merged separate edits next to each other at upstream's line {near.start + 1}",)
     return Merged(text, notes)
-
-
-def _merge_between(step: _Step) -> Merged | None:
-    """Merge what the sides added and removed at one place, or return None if that is a guess."""
-    old, upstream, patched = step[:3]
-    if not step.changes(patched):
-        return Merged(joined(upstream))
-    if not step.changes(upstream):
-        return Merged(joined(patched))
-    had, theirs, ours = _codes(old), _codes(upstream), _codes(patched)
-    if _texts(upstream) == _texts(patched) or theirs == ours != had:
-        return Merged(joined(upstream), tuple(map(already, upstream[:1])))
-    if not had and ours and theirs:
-        if _holds(theirs, ours):
-            return Merged(joined(upstream), (already(upstream[0]),))
-        if _holds(ours, theirs):
-            note = f"upstream has a part of what the patch adds at its line {upstream[0].start + 1}"
-            return Merged(joined(patched), (note,))
-    return _merge_unordered(old, upstream, patched)
-
-
-def _holds(whole: list[str], part: list[str]) -> bool:
-    return any(whole[at : at + len(part)] == part for at in range(len(whole)))
-
-
-def _merge_unordered(
-    old: Sequence[Unit], upstream: Sequence[Unit], patched: Sequence[Unit]
-) -> Merged | None:
-    had, theirs, ours = ({*_texts(side)} for side in (old, upstream, patched))
-    their, our = (
-        Change(
-            [each for each in old if each.text not in has],
-            [each for each in side if each.text not in had],
-        )
-        for side, has in ((upstream, theirs), (patched, ours))
-    )
-    changed = [each for change in (their, our) for side in change for each in side]
-    kinds = {each.kind for each in changed if each.kind != "comment"}
-    keys = [{each.key for side in change for each in side} - {None} for change in (their, our)]
-    if not kinds or not kinds <= {"definition", "import", "entry"} or keys[0] & keys[1]:
-        return None
-    is_reworded = had - theirs - ours  # both removed it, and each may have put its own in its place
-    if is_reworded or had & theirs & ours or dependence(their, our):
-        return None
-    if kinds == {"import"} and all(each.kind == "import" for each in changed):
-        added = list(heapq.merge(their.after, our.after, key=place_in_order))
-    elif len(kinds) == 1:
-        added = [*their.after, *our.after]
-    else:
-        return None
-    place = f" at upstream's line {upstream[0].start + 1}" if upstream else ""
-    return Merged(joined(added), (f"took what each side added or removed{place}, in any order",))

@@ -40,6 +40,8 @@ def merge_file(search: Search, old_path: str, path: str, texts: Texts) -> list[V
         if not result or not (has_left or _is_suspect(old, upstream, patched, result)):
             return [(path, by_git._replace(notes=tuple(map(_followed, _with_one_place(missing)))))]
     (_, merged), *elsewhere = _by_syntax(path, missing, old, upstream, patched)
+    if not texts.old and merged.text != upstream.text:  # two new files are not one file's halves
+        return [(path, by_git)]
     had, theirs, ours = (each.endswith("\n") or not each for each in texts)
     if merged.is_clean and not (ours if had == theirs else theirs):
         merged = merged._replace(text=merged.text.removesuffix("\n"))
@@ -48,6 +50,8 @@ def merge_file(search: Search, old_path: str, path: str, texts: Texts) -> list[V
             "git would put a change into another function or add a thing twice, so it was not used"
         )
         merged = merged._replace(notes=(*merged.notes, note))
+    elif merged.is_clean and not (by_git.is_clean or merged.notes or elsewhere):
+        merged = Merged(merged.text, ("merged each definition by itself, where git conflicts",))
     return [(path, merged), *elsewhere]
 
 

@@ -96,6 +96,14 @@ def joined(units: Iterable[Unit]) -> str:
     return "".join(each.gap + each.text for each in units)
 
 
+def texts_of(units: Iterable[Unit]) -> list[str]:
+    return [each.text for each in units]
+
+
+def codes_of(units: Iterable[Unit]) -> list[str]:
+    return [each.code for each in units if each.kind != "comment"]
+
+
 def spliced(module: Unit, replacements: Iterable[tuple[Unit, str]]) -> str:
     """Return a module's text with other texts in the place of some units."""
     lines = split_lines(module.text)
@@ -117,6 +125,10 @@ def definitions(owner: Unit) -> dict[str, Unit]:
     """Return the functions and classes directly in a module or class, by their keys."""
     named = by_key(each for each in owner.parts if each.kind == "definition")
     return {key: each for key, each in named.items() if each}
+
+
+def used_names(unit: Unit) -> set[str]:
+    return {each.id for each in ast.walk(unit.nodes[0]) if isinstance(each, ast.Name)}
 
 
 def is_class(unit: Unit) -> bool:
