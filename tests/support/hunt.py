@@ -103,7 +103,7 @@ def git_apply(text, lines, folder):
 def hunt(cases):
     """Return the count of each form's states in each situation, and the wrong verdicts."""
     counts, wrong = collections.defaultdict(collections.Counter), []
-    # Finding the nearest source is most of the time, and it only words the message.
+    # The nearest source only words the message.
     no_message = mock.patch("vllm_images.runtime.patching.edits.nearest_source", lambda *_: "")
     with tempfile.TemporaryDirectory() as scratch, no_message:
         (Path(scratch) / PATH).parent.mkdir()

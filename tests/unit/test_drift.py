@@ -94,7 +94,9 @@ def test_a_hint_shows_inserted_lines_and_no_false_change_after_them():
     ],
 )
 def test_a_hint_finds_a_line_that_was_reworded(expected, now):
-    hint = nearest_source("a.py", f"{module(1)}{now}\n{module(1)}", expected)
+    hint = nearest_source(
+        "a.py", f"{module(1)}{now}\n{module(1)}the final hidden states.\n", expected
+    )
     assert hint.endswith(f"a.py:13\n-{expected}\n+{now}")
 
 

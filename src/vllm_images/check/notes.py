@@ -137,7 +137,7 @@ def _stem(finding: _Finding) -> str:
     if len(sources) == 1:  # else a release that it names is not its own
         version = re.escape(finding[0].source.partition("==")[2])
         text = re.sub(rf"(?<![\w.]){version}(?!\.?\w)", "", text)
-    return _INCIDENTAL.sub("", text)
+    return _INCIDENTAL.sub("", text).capitalize()
 
 
 def _is_on_releases(finding: _Finding) -> bool:

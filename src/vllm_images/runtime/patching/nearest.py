@@ -9,13 +9,16 @@ import functools
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 _WORD = re.compile(r"\w{3,}")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _SEARCHED_WORDS = 10
 _COMMON = 40  # a line or a word that occurs more often says nothing about the place
-_COMPARED_PLACES = 4
+_COMPARED_LINES = 24  # so a short text, which votes less surely, is compared with more places
+_COMPARED_LETTERS = 4000
+_ALIKE = 0.2
+_END = 12  # letters
 _SLACK = 12  # lines that upstream may have put among the expected ones
 _SHOWN_LINES = 30
 _Votes = dict[int, float]  # by the line at which the expected text would start
@@ -47,10 +50,15 @@ def nearest_source(path: str, text: str, expected: str) -> str:
     """Return a small diff from the expected text to the lines most like it, if any are like it."""
     file, wanted = _file(text), expected.strip("\n").split("\n")
     bare = list(map(str.strip, wanted))
-    places = [_aligned(file, bare, start) for start in _best_starts(_votes(file, bare))]
-    if not places:
+    starts = _best_starts(_votes(file, bare))[: max(_COMPARED_LINES // len(wanted), 4)]
+    triples = _triples(wanted)
+    likeness = {
+        (start, end): _likeness(triples, _triples(file.lines[start:end]))
+        for start, end in dict.fromkeys(_aligned(file, bare, each) for each in starts)
+    }
+    if max(likeness.values(), default=0) < _ALIKE:
         return ""
-    start, end = max(places, key=lambda place: _likeness(bare, file.bare[slice(*place)]))
+    start, end = max(likeness, key=likeness.__getitem__)
     body = list(difflib.unified_diff(wanted, file.lines[start:end], lineterm=""))[3:]
     shown = body[:_SHOWN_LINES] + [" ..."] * (len(body) > _SHOWN_LINES)
     same = [" (the same lines, but the hunk's context ties it to an end of the file)"]
@@ -73,35 +81,36 @@ def _votes(file: _File, wanted: Sequence[str]) -> _Votes:
     gone = {line: offset for line, offset in offsets.items() if line not in hits}
     if 2 * max(votes.values(), default=0) > sum(map(len, offsets)):
         return votes
-    for split in (_WORD.findall, _pairs_of_pieces, _triples_of_letters):
-        words = {word: offset for line, offset in gone.items() for word in split(line)}
-        for word in sorted(words, key=len, reverse=True)[:_SEARCHED_WORDS]:
-            vote(word, words[word], file.lines_with(word))
-        if votes:
+    for split in (_WORD.findall, _fragments, _triples_of):
+        needles = {each: offset for line, offset in gone.items() for each in split(line)}
+        for needle in sorted(needles, key=len, reverse=True)[:_SEARCHED_WORDS]:
+            vote(needle, needles[needle], file.lines_with(needle))
+        if votes and (hits or split is _fragments):
             break
     return votes
 
 
-def _pairs_of_pieces(line: str) -> list[str]:
-    """Return the parts by which a renamed name may still be known."""
+def _fragments(line: str) -> list[str]:
+    """Return the parts by which a line may still be known after a name in it has changed."""
     spans = [each.span() for each in _PIECE.finditer(line)]
     pairs = [line[first[0] : second[1]] for first, second in itertools.pairwise(spans)]
-    return pairs + [line[start:end] for start, end in spans if end - start > 3]
+    pieces = [line[start:end] for start, end in spans if end - start > 3]
+    return [line[:_END], line[-_END:], *pairs, *pieces]
 
 
-def _triples_of_letters(line: str) -> list[str]:
+def _triples_of(line: str) -> list[str]:
     return [line[at : at + 3] for at in range(max(len(line) - 2, 1))]
 
 
 def _best_starts(votes: _Votes) -> list[int]:
-    """Return the starts with the most votes at and around them."""
+    """Return the starts, first those with the most votes at and around them."""
     starts = sorted(votes)
     totals = dict(votes)
     for index, start in enumerate(starts):
         for other in itertools.takewhile((start + _SLACK).__ge__, starts[index + 1 : index + 8]):
             totals[start] += votes[other] / 2
             totals[other] += votes[start] / 2
-    return sorted(starts, key=totals.__getitem__, reverse=True)[:_COMPARED_PLACES]
+    return sorted(starts, key=totals.__getitem__, reverse=True)
 
 
 def _aligned(file: _File, wanted: Sequence[str], start: int) -> tuple[int, int]:
@@ -120,13 +129,11 @@ def _aligned(file: _File, wanted: Sequence[str], start: int) -> tuple[int, int]:
     return max(first + head.b - head.a, 0), first + tail.b - tail.a + len(wanted)
 
 
-def _likeness(wanted: Sequence[str], found: Sequence[str]) -> float:
-    """Return the share of the expected lines and words that is there, less some for what is not."""
-    expected, there = (set(_features(lines)) for lines in (wanted, found))
-    shared, extra = (sum(map(len, each)) for each in (expected & there, there - expected))
-    return shared - extra / 10
+def _triples(lines: Sequence[str]) -> set[tuple[str, ...]]:
+    text = "\n" + "\n".join(lines)[:_COMPARED_LETTERS] + "\n"
+    return set(zip(text, text[1:], text[2:], strict=False))
 
 
-def _features(lines: Sequence[str]) -> Iterator[str]:
-    text = "\n".join(lines)
-    return itertools.chain(lines, _WORD.findall(text), _PIECE.findall(text))
+def _likeness(expected: set[tuple[str, ...]], found: set[tuple[str, ...]]) -> float:
+    """Return the share of the expected that is there. What else is there counts a little."""
+    return len(expected & found) / (len(expected) + len(found - expected) / 4 or 1)
