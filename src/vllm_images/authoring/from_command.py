@@ -8,8 +8,9 @@ from typing import Any
 from vllm_images.authoring.docker_command import DockerCommand, read_docker_run
 from vllm_images.authoring.shell import Command, Word, commands
 from vllm_images.errors import BadInput
-from vllm_images.runtime.serving import argv, overrides
-from vllm_images.runtime.serving.secrecy import is_secret
+from vllm_images.runtime.serving import overrides
+from vllm_images.runtime.serving.argv import SPECULATIVE, UsageError, json_or_text
+from vllm_images.runtime.serving.secrecy import holds_credential, is_secret
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _SECRET_VARIABLES = {"hf-token": "HF_TOKEN", "api-key": "VLLM_API_KEY"}
@@ -22,7 +23,40 @@ def recipe_values(text: str) -> tuple[dict[str, Any], list[str]]:
         script.read(command)
     if script.found is None:
         raise BadInput("--from-command: there is no `vllm serve` or `docker run` in it")
-    return _values(script.found, script.notes), script.notes
+    values, notes = _with_docker(script.found)
+    return values, script.notes + notes + path_notes(values)
+
+
+def command_values(argv: list[str], env: dict[str, str]) -> tuple[dict[str, Any], list[str]]:
+    """Return the recipe's keys and notes for a server's words and variables.
+
+    The words start with `vllm serve` or `python -m` of the server. Secrets become names.
+    """
+    model, flags = _model_and_flags(argv[_serve_start(argv) or 0 :])
+    hidden = [name for name in flags if is_secret(name) and not isinstance(flags[name], bool)]
+    secrets = [name for name, value in env.items() if is_secret(name) or holds_credential(value)]
+    secrets += [_SECRET_VARIABLES.get(name, name.upper().replace("-", "_")) for name in hidden]
+    args = {name: _unpacked(value) for name, value in flags.items() if name not in hidden}
+    speculative = args.pop(SPECULATIVE, None)
+    values = {
+        "env": {name: value for name, value in env.items() if name not in secrets},
+        "serve": _filled({"model": model, "args": args, "speculative": speculative}),
+        "run": secrets and {"secrets": [*dict.fromkeys([*_SECRET_VARIABLES.values(), *secrets])]},
+    }
+    return _filled(values), [
+        f"{name} is a secret: it is passed by name at run time, not stored"
+        for name in dict.fromkeys(secrets)
+    ]
+
+
+def path_notes(values: dict[str, Any]) -> list[str]:
+    """Return a note for each flag that names a path, unless the recipe mounts something."""
+    serve, mounts = values["serve"], values.get("run", {}).get("mounts")
+    return [
+        f"--{name} names a path, which must exist in the container: see run.mounts"
+        for name, value in {"model": serve["model"], **serve.get("args", {})}.items()
+        if str(value).startswith(("./", "../", "~/", "/")) and not mounts
+    ]
 
 
 class _Script:
@@ -123,51 +157,37 @@ def _after(texts: list[str], programs: tuple[str, ...], word: str) -> int | None
 
 def _serve_start(texts: list[str]) -> int | None:
     """Return the place where the server's own arguments begin."""
-    return _after(texts, ("vllm",), "serve") or _after(texts, ("-m",), ".api_server")
+    programs = ("vllm", "vllm.entrypoints.cli.main")
+    return _after(texts, programs, "serve") or _after(texts, ("-m",), ".api_server")
 
 
-def _values(command: DockerCommand, notes: list[str]) -> dict[str, Any]:
-    arguments = command.arguments[_serve_start(command.arguments) or 0 :]
+def _model_and_flags(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     try:
         served = overrides.Command("", {}, arguments[arguments[:1] == ["serve"] :])
-    except argv.UsageError as error:
+    except UsageError as error:
+        raise BadInput(str(error)) from None
+    if "config" in served.flags:
+        raise BadInput("leave out --config, then paste its keys under serve.args")
+    if not served.model or served.model in ("bash", "sh", "/bin/bash"):
+        raise BadInput("the command names no model")
+    return served.model, served.flags
+
+
+def _with_docker(command: DockerCommand) -> tuple[dict[str, Any], list[str]]:
+    by_name = [name for name, value in command.env.items() if value is None and not is_secret(name)]
+    env = {name: value or "" for name, value in command.env.items() if name not in by_name}
+    try:
+        values, notes = command_values(command.arguments, env)
+    except BadInput as error:
         raise BadInput(f"--from-command: {error}") from None
-    model, flags = served.model, served.flags
-    if "config" in flags:
-        raise BadInput("--from-command: leave out --config, then paste its keys under serve.args")
-    if not model or model in ("bash", "sh", "/bin/bash"):
-        raise BadInput("--from-command: the command names no model")
-    hidden = [name for name in flags if is_secret(name) and not isinstance(flags[name], bool)]
-    secrets = [name for name in command.env if is_secret(name)]
-    secrets += [_SECRET_VARIABLES.get(name, name.upper().replace("-", "_")) for name in hidden]
-    notes += [
-        f"{name} is a secret: it is passed by name at run time, not stored" for name in secrets
-    ]
+    run = command.run | values.get("run", {}) | _filled({"host_env": by_name})
     notes += [f"left out Docker's {option}" for option in command.left_out]
-    args = {name: _unpacked(value) for name, value in flags.items() if name not in hidden}
-    notes += [
-        f"--{name} names a path, which must exist in the container: see run.mounts"
-        for name, value in {"model": model, **args}.items()
-        if str(value).startswith(("./", "../", "~/", "/")) and not command.run.get("mounts")
-    ]
-    speculative = args.pop(argv.SPECULATIVE, None)
-    env = {name: value for name, value in command.env.items() if name not in secrets}
-    by_name = {
-        "secrets": secrets and list(dict.fromkeys([*_SECRET_VARIABLES.values(), *secrets])),
-        "host_env": [name for name, value in env.items() if value is None],
-    }
-    values = {
-        "base": command.base,
-        "env": {name: value for name, value in env.items() if value is not None},
-        "serve": _filled({"model": model, "args": args, "speculative": speculative}),
-        "run": command.run | _filled(by_name),
-    }
-    return _filled(values)
+    return _filled({"base": command.base, **values, "run": run}), notes
 
 
 def _unpacked(value: Any) -> Any:
     """Turn JSON objects and numbers into YAML's own, where that gives the same argument back."""
-    parsed = argv.json_or_text(value) if isinstance(value, str) else value
+    parsed = json_or_text(value) if isinstance(value, str) else value
     is_number = type(parsed) in (int, float) and json.dumps(parsed) == value
     return parsed if isinstance(parsed, dict) or is_number else value
 
