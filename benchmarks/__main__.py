@@ -1,9 +1,9 @@
-"""python -m benchmarks [launcher] [scale] [check] [embedded]; exits 1 if a goal is missed."""
+"""python -m benchmarks [NAME...] runs these, or all; it exits 1 if a goal is missed."""
 
 import subprocess
 import sys
 
-NAMES = ("launcher", "scale", "check", "embedded")
+NAMES = ("launcher", "scale", "check", "reports", "embedded")
 
 
 def main(names: list[str]) -> int:
