@@ -41,12 +41,7 @@ def check(
     sources = Sources(workspace)
     openers = (opener for typed in against for opener in sources.openers(typed))
     columns = dict(enumerate(openers)) or {0: sources.base}
-    beside = []
-    for typed in companions:
-        opener, *more = sources.openers(typed)
-        if more:
-            raise BadInput(f"--with takes one release, and {typed} matches several")
-        beside += [opener(plan) for plan in plans[:1]]
+    beside = [sources.one(typed, plan) for typed in companions for plan in plans[:1]]
 
     aids = gather_aids(workspace, plans)
     packages = {name for plan in plans for name in plan.packages}
