@@ -147,3 +147,14 @@ def test_the_first_form_that_fits_is_used_unless_a_when_rules_it_out(text, when,
     patch = edits(("one = 1\n", "one = 10\n"), forms=[second])
     verdict = judge(patch, MemoryTree({"vllm/a.py": text}))
     assert (verdict.changes.get("vllm/a.py", b"").decode() or verdict.state) == expected
+
+
+@pytest.mark.parametrize("empty", ["diff: null", "diff: ~\nroot: ~", "forms: null", "forms: []"])
+def test_a_null_key_of_a_patch_counts_as_absent(project, old, tmp_path, empty):
+    change = "edits: {file: vllm/a.py, find: wait = 60, replace: wait = 90}"
+    project.write("recipes/patches/fix/patch.yaml", f"description: Waits.\n{empty}\n{change}\n")
+    write_fix(project, old, lambda text: text.replace("90", "900"))
+    new = sources.folder(tmp_path, "new", NEARBY, "2.0")
+    assert rebase(project, old, new).outcome == "carried"
+    assert open_project(project.root).prune_patch("fix", keep=[new]) == ["form 1"]
+    assert result(project, new) == fixed(NEARBY)

@@ -10,8 +10,7 @@ from typing import Any, Literal
 from vllm_images.authoring import json_schema, yaml_file
 from vllm_images.authoring.edited_files import files_under
 from vllm_images.authoring.yaml_edit import Key, YamlEditor
-from vllm_images.authoring.yaml_spans import parse
-from vllm_images.catalog import text
+from vllm_images.catalog import document, text
 from vllm_images.catalog.patches import LoadedPatch
 from vllm_images.catalog.project import ProjectFiles
 from vllm_images.runtime.patching.forms import MERGEABLE
@@ -133,7 +132,8 @@ class PatchFolder:
         return [*([()] if any(top.get(kind) for kind in MERGEABLE) else []), *listed]
 
     def _at(self, at: tuple[Key, ...]) -> dict[str, Any]:
-        values: dict[str, Any] = parse(self._editor.text).plain()
+        edited = {Path(os.path.realpath(self.manifest)): self._editor.content}
+        values: dict[str, Any] = document.load(self.manifest, edited).plain()
         return values["forms"][at[1]] if at else values
 
     def _named(self, places: list[tuple[Key, ...]]) -> set[Path]:
