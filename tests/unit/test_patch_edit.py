@@ -7,6 +7,7 @@ from tests.support import sources
 from tests.support.project import run, write_files
 from tests.support.sources import NEARBY, OLD, fixed, result, snapshot, write_fix
 from vllm_images import Failure, open_project
+from vllm_images.authoring import work_tree
 
 MANIFEST = """\
 # Ask the serving team before changing this.
@@ -71,6 +72,7 @@ def test_added_and_deleted_files_are_saved_whatever_git_is_told(project, old):
     assert saved.files == ["vllm/b.py", "vllm/new/__init__.py", "vllm/new/c.py"]
     assert [result(project, old, path=path) for path in saved.files] == [None, b"", "C = 1"]
     assert "description: Moves B.\n" in (saved.folder / "patch.yaml").read_text()
+    (work / "vllm/NOTES.md").unlink()
     edit(project, old)
     assert "+C = 1" in run("git", "diff", cwd=work).stdout and (work / "notes.txt").exists()
 
@@ -189,3 +191,15 @@ def test_an_edited_built_in_patch_becomes_the_projects_own(project, tmp_path):
     assert saved.folder == project.root / "recipes/patches" / name
     assert "fixed_when" in (saved.folder / "patch.yaml").read_text()
     assert "MiniMaxM2" in result(project, source, name, path).partition("MORE")[0]
+
+
+def test_what_a_save_did_not_store_stays_unsaved(project, old):
+    work = write_files(edit(project, old), {"vllm/a.py": fixed(OLD), "vllm/NOTES.md": "Mine."})
+    save(project)
+    with pytest.raises(Failure, match=r"unsaved edits in vllm/NOTES\.md"):
+        edit(project, old)
+    saving = work_tree.WorkTree(work)
+    assert saving.unsaved() == ["vllm/NOTES.md"]
+    append(work / "vllm/b.py", "LATE = 1\n")
+    saving.mark_saved("digest", [])
+    assert work_tree.WorkTree(work).unsaved() == ["vllm/b.py"]

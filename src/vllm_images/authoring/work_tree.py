@@ -5,8 +5,9 @@ Git is there for the user. What has changed is found by hashes, whatever they co
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +53,12 @@ class WorkTree:
         except (OSError, ValueError, KeyError, TypeError):
             raise BadInput(f"{shown(folder)} is no folder that `patch edit` wrote") from None
 
+    @cached_property
     def differences(self) -> dict[str, str | None]:
-        """Return the hash of each file in the packages that is not the source's."""
+        """Return the hash of each file in the packages that is not the source's.
+
+        It is taken once, so that an edit made while a save runs does not count as saved.
+        """
         found = {
             path: content_hash(file.read_bytes())
             for path, file in files_under(self.folder).items()
@@ -63,7 +68,7 @@ class WorkTree:
         return {p: found.get(p) for p in paths if found.get(p) != self._original.get(p)}
 
     def unsaved(self) -> list[str]:
-        return sorted({path for path, _ in self.differences().items() ^ self._saved.items()})
+        return sorted({path for path, _ in self.differences.items() ^ self._saved.items()})
 
     def strays(self) -> list[str]:
         """Return what lies beside the packages, and so can be no part of the patch."""
@@ -73,7 +78,7 @@ class WorkTree:
     def changes(self, before: Tree) -> Changes:
         """Return the edits, given the tree that the files were written from."""
         changes: Changes = {}
-        for path, sha in self.differences().items():
+        for path, sha in self.differences.items():
             original = before.read(path)
             if path in self._original and content_hash(original) != self._original[path]:
                 raise BadInput(
@@ -86,9 +91,10 @@ class WorkTree:
                 changes[path] = content
         return changes
 
-    def mark_saved(self, digest: str) -> None:
+    def mark_saved(self, digest: str, left_out: Collection[str]) -> None:
         origin = replace(self.origin, is_new=False, replaces=digest, conflicted=[])
-        _write_state(self.folder, origin, self._original, self.differences())
+        saved = {path: sha for path, sha in self.differences.items() if path not in left_out}
+        _write_state(self.folder, origin, self._original, saved)
 
     def _refuse_markers(self, path: str, original: bytes, content: bytes) -> None:
         usual = set(split_lines(to_text(original)))
@@ -109,7 +115,7 @@ def require_free(folder: Path) -> WorkTree | None:
     if unsaved := held.unsaved():
         raise BadInput(
             f"{shown(folder)} has unsaved edits in {', '.join(unsaved[:5])}. Keep them with "
-            f"`patch save {held.origin.patch}`, remove the folder, or choose another --dir"
+            f"`patch save {held.origin.patch}`, move or undo them, or choose another --dir"
         )
     return held
 

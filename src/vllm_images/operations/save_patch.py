@@ -44,7 +44,7 @@ def save_patch(
     if origin.patch != name:
         raise BadInput(f"{shown(work.folder)} holds the patch {origin.patch}, not {name}")
     before = _reopened(workspace, origin)
-    changes = _edits(workspace, work, before)
+    changes, left_out = _edits(workspace, work, before)
     if origin.conflicted and not (work.unsaved() or force):
         listed = ", ".join(dict.fromkeys(origin.conflicted))
         raise BadInput(f"nothing was edited since the conflict in {listed}; --force saves it so")
@@ -53,7 +53,7 @@ def save_patch(
     applied = judge(stored.spec, before) if stored else None
     described = {"description": description, "upstream": upstream}
     if stored and applied and applied.changes == changes and not any(described.values()):
-        work.mark_saved(form_digest(forms_of(stored.spec)[applied.form]))
+        work.mark_saved(form_digest(forms_of(stored.spec)[applied.form]), left_out)
         return Saved(stored.manifest.parent, list(changes), [])
     number = _edited_form(stored, origin, before, force) if stored else None
     start = stored or new_manifest(workspace.files, {"description": usual_description(changes)})
@@ -68,7 +68,7 @@ def save_patch(
     changed = changed.with_pending({manifest: editor.content})
     count = len(forms_of(changed.catalog.patch(name).spec))
     atomic.write_all(changed.files.pending, workspace.files.root)
-    work.mark_saved(form_digest(form))
+    work.mark_saved(form_digest(form), left_out)
 
     if stored and stored.manifest != manifest:
         say(f"note: the project's copy of {name} now takes the built-in one's place")
@@ -85,7 +85,8 @@ def _reopened(workspace: Workspace, origin: Origin) -> Tree:
     return Overlay(source.tree, {p: new if new is None else to_bytes(new) for p, new in earlier})
 
 
-def _edits(workspace: Workspace, work: WorkTree, before: Tree) -> Changes:
+def _edits(workspace: Workspace, work: WorkTree, before: Tree) -> tuple[Changes, list[str]]:
+    """Return the edits that a patch can hold, and the paths of the others."""
     changes = work.changes(before)
     left_out = {path: reason for path in changes if (reason := why_dropped(path))}
     left_out |= dict.fromkeys(work.strays(), f"it is not in {' or '.join(work.origin.packages)}")
@@ -94,7 +95,9 @@ def _edits(workspace: Workspace, work: WorkTree, before: Tree) -> Changes:
     if not changes.keys() - left_out.keys():
         advice = "" if work.origin.is_new else "; if that has the fix, drop the patch"
         raise BadInput(f"{shown(work.folder)} does not differ from {work.origin.source}{advice}")
-    return {path: content for path, content in changes.items() if path not in left_out}
+    return {path: content for path, content in changes.items() if path not in left_out}, list(
+        left_out
+    )
 
 
 def _require_sound(before: Tree, changes: Changes, force: bool) -> None:
