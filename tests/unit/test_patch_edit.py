@@ -203,3 +203,19 @@ def test_what_a_save_did_not_store_stays_unsaved(project, old):
     append(work / "vllm/b.py", "LATE = 1\n")
     saving.mark_saved("digest", [])
     assert work_tree.WorkTree(work).unsaved() == ["vllm/b.py"]
+
+
+def test_a_folder_whose_writing_was_interrupted_is_not_saved(project, old, tmp_path, monkeypatch):
+    write_fix(project, old)
+    newer, before = sources.folder(tmp_path, "newer", NEARBY), snapshot(project.root)
+
+    def interrupt(*arguments, **_):
+        if "commit" in arguments:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(work_tree.git, "run", interrupt)
+        edit(project, newer)
+    with pytest.raises(Failure, match="half written"):
+        save(project)
+    assert snapshot(project.root) == before

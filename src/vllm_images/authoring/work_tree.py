@@ -47,6 +47,10 @@ class WorkTree:
             state = json.loads((folder / _STATE).read_bytes())
             if state["format"] != FORMAT:
                 raise BadInput(f"{shown(folder)} is from a newer vllm-images; upgrade")
+            if state.get("unfinished"):
+                raise BadInput(
+                    f"{shown(folder)} was left half written; remove it, or choose another --dir"
+                )
             self.origin = Origin(**state["origin"])
             self._original: dict[str, str] = state["original"]
             self._saved: dict[str, str | None] = state["saved"]
@@ -129,6 +133,8 @@ def write(folder: Path, origin: Origin, files: Mapping[str, bytes], changes: Cha
     there = [path for path in files_under(folder) if package_of(path) in packages] if held else []
     if held and (foreign := [p for p in there if package_of(p) not in held.origin.packages]):
         raise BadInput(f"{shown(folder / foreign[0])} is in the way; move it")
+    # If this is interrupted, the old state would take the new source's files for edits.
+    atomic.write(folder / _STATE, json.dumps({"format": FORMAT, "unfinished": True}).encode())
     _write_files(folder, dict.fromkeys(there) | files)
     git.run("init", "--quiet", "--initial-branch=main", "--template=", cwd=folder)
     atomic.write(folder / ".git/info/exclude", b"__pycache__/\n")
