@@ -219,3 +219,10 @@ def test_a_folder_whose_writing_was_interrupted_is_not_saved(project, old, tmp_p
     with pytest.raises(Failure, match="half written"):
         save(project)
     assert snapshot(project.root) == before
+
+
+def test_a_new_description_alone_leaves_the_change_as_it_is_written(project, old):
+    project.write("recipes/patches/fix/patch.yaml", MANIFEST)
+    edit(project, old)
+    manifest = save(project, description="It gives up.").folder / "patch.yaml"
+    assert manifest.read_text() == MANIFEST.replace("It waits too little.", "It gives up.")

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_images import atomic
-from vllm_images.authoring.patch_folder import new_manifest, usual_description
+from vllm_images.authoring.patch_folder import PatchFolder, new_manifest, usual_description
 from vllm_images.authoring.work_tree import Origin, WorkTree
 from vllm_images.authoring.yaml_edit import YamlEditor
 from vllm_images.catalog.diff_paths import why_dropped
 from vllm_images.catalog.patches import LoadedPatch
+from vllm_images.catalog.text import Pending
 from vllm_images.check.patches.findings import new_findings
 from vllm_images.errors import BadInput, Failure, shown
 from vllm_images.pipeline.editing import folder_for
@@ -52,16 +53,20 @@ def save_patch(
 
     applied = judge(stored.spec, before) if stored else None
     described = {"description": description, "upstream": upstream}
-    if stored and applied and applied.changes == changes and not any(described.values()):
-        work.mark_saved(form_digest(forms_of(stored.spec)[applied.form]), left_out)
-        return Saved(stored.manifest.parent, list(changes), [])
-    number = _edited_form(stored, origin, before, force) if stored else None
-    start = stored or new_manifest(workspace.files, {"description": usual_description(changes)})
-    place = origin.form_keys if number is None else number
-    pending, form = store(workspace, name, start, before, changes, place)
+    if stored and applied and applied.changes == changes:
+        form = forms_of(stored.spec)[applied.form]
+        if not any(described.values()):
+            work.mark_saved(form_digest(form), left_out)
+            return Saved(stored.manifest.parent, list(changes), [])
+        pending: Pending = PatchFolder(workspace.files, name, stored).changes
+    else:
+        number = _edited_form(stored, origin, before, force) if stored else None
+        start = stored or new_manifest(workspace.files, {"description": usual_description(changes)})
+        place = origin.form_keys if number is None else number
+        pending, form = store(workspace, name, start, before, changes, place)
     changed = workspace.with_pending(pending)
     manifest = changed.catalog.patch(name).manifest
-    editor = YamlEditor(manifest, pending)
+    editor = YamlEditor(manifest, changed.files.pending)
     for key, value in described.items():
         if value:
             editor.put((key,), value)
@@ -72,7 +77,7 @@ def save_patch(
 
     if stored and stored.manifest != manifest:
         say(f"note: the project's copy of {name} now takes the built-in one's place")
-    if count > 1 and not origin.conflicted:
+    if count > 1 and not origin.conflicted and applied and applied.changes != changes:
         say(f"warning: only one of the {count} forms of {name} has this edit")
     return Saved(manifest.parent, list(changes), sorted(changed.files.pending))
 
