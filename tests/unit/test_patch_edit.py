@@ -52,7 +52,8 @@ def test_an_edit_is_what_git_diff_shows_and_saving_keeps_all_else(project, old, 
 
     for number in (1, 2):
         append(work / "vllm/a.py", f"MORE_{number} = 1\n")
-        project.cli("patch", "save", "fix", "--dir", work)
+        said = project.cli("patch", "save", "fix", "--dir", work).stderr
+        assert ("became a diff" in said) == (number == 1)
         assert result(project, old) == (work / "vllm/a.py").read_text()
     assert (project.root / "recipes/patches/fix/patch.yaml").read_text() == (
         MANIFEST.partition("edits:")[0]

@@ -18,6 +18,7 @@ from vllm_images.pipeline.storing import form_digest, store
 from vllm_images.runtime.patching.compiling import compile_error
 from vllm_images.runtime.patching.forms import forms_of
 from vllm_images.runtime.patching.judge import judge
+from vllm_images.runtime.patching.model import Patch
 from vllm_images.runtime.patching.tree import Changes, Overlay, Tree, to_bytes
 from vllm_images.workspace import Workspace
 
@@ -71,7 +72,8 @@ def save_patch(
         if value:
             editor.put((key,), value)
     changed = changed.with_pending({manifest: editor.content})
-    count = len(forms_of(changed.catalog.patch(name).spec))
+    patch = changed.catalog.patch(name).spec
+    count = len(forms_of(patch))
     atomic.write_all(changed.files.pending, workspace.files.root)
     work.mark_saved(form_digest(form), left_out)
 
@@ -79,7 +81,16 @@ def save_patch(
         say(f"note: the project's copy of {name} now takes the built-in one's place")
     if count > 1 and not origin.conflicted and applied and applied.changes != changes:
         say(f"warning: only one of the {count} forms of {name} has this edit")
+    if stored and _count_edits(patch) < _count_edits(stored.spec):
+        say(
+            f"warning: the `edits` of {name} became a diff, whose context may not fit the other "
+            "bases that they did; `patch rebase` adds a form for each"
+        )
     return Saved(manifest.parent, list(changes), sorted(changed.files.pending))
+
+
+def _count_edits(patch: Patch) -> int:
+    return sum("edits" in form for form in forms_of(patch))
 
 
 def _reopened(workspace: Workspace, origin: Origin) -> Tree:
