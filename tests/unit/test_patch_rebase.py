@@ -158,3 +158,26 @@ def test_a_null_key_of_a_patch_counts_as_absent(project, old, tmp_path, empty):
     assert rebase(project, old, new).outcome == "carried"
     assert open_project(project.root).prune_patch("fix", keep=[new]) == ["form 1"]
     assert result(project, new) == fixed(NEARBY)
+
+
+@pytest.mark.parametrize("meanwhile", ["edited", "mended elsewhere"])
+def test_a_mended_conflict_notices_that_the_patch_changed_meanwhile(
+    project, old, tmp_path, meanwhile
+):
+    write_fix(project, old)
+    new = sources.folder(tmp_path, "new", REWRITTEN, "2.0")
+    work, mended = tmp_path / "work", REWRITTEN.replace("* 2", "* 900")
+    (rebase(project, old, new, directory=work).directory / "vllm/a.py").write_text(mended)
+    write_fix(project, old if meanwhile == "edited" else new, lambda text: text + "MORE = 1\n")
+    with pytest.raises(Failure, match="has changed since the work tree"):
+        open_project(project.root).save_patch("fix", directory=work)
+    open_project(project.root).save_patch("fix", directory=work, force=True)
+    assert result(project, new) == mended
+
+
+def test_an_edit_goes_to_the_form_that_applied_though_another_has_the_same_diff(project, old):
+    write_fix(project, old)
+    whens = [{"package": "vllm", "version": wanted} for wanted in ("==0.9", "==1.0")]
+    project.patch("fix", forms=[{"diff": "fix.diff", "when": when} for when in whens])
+    write_fix(project, old, lambda text: text + "MORE = 1\n")
+    assert result(project, old) == fixed(OLD) + "MORE = 1\n"

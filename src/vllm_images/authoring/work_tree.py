@@ -38,6 +38,7 @@ class Origin:
     replaces: str | None = None  # the digest of the form that was applied; else one is added
     form_keys: dict[str, Any] = field(default_factory=dict)  # of the form to add
     conflicted: list[str] = field(default_factory=list)
+    carries: str | None = None  # the digest of the form that was merged into this source
 
 
 class WorkTree:
@@ -96,7 +97,7 @@ class WorkTree:
         return changes
 
     def mark_saved(self, digest: str, left_out: Collection[str]) -> None:
-        origin = replace(self.origin, is_new=False, replaces=digest, conflicted=[])
+        origin = replace(self.origin, is_new=False, replaces=digest, conflicted=[], carries=None)
         saved = {path: sha for path, sha in self.differences.items() if path not in left_out}
         _write_state(self.folder, origin, self._original, saved)
 

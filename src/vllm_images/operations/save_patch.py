@@ -130,14 +130,17 @@ def _require_sound(before: Tree, changes: Changes, force: bool) -> None:
 def _edited_form(stored: LoadedPatch, origin: Origin, before: Tree, force: bool) -> int | None:
     """Return the number of the form that the work tree holds, if it holds one."""
     digests = [form_digest(form) for form in forms_of(stored.spec)]
-    if origin.replaces in digests:
-        return digests.index(origin.replaces)
-    if not (origin.is_new or origin.replaces):
-        return None
-    if not force:
+    verdict = judge(stored.spec, before)
+    # A form with a `when` is added in order to take the place of one that applies.
+    is_taken = verdict.state == "needed" and (origin.replaces or "when" not in origin.form_keys)
+    number = verdict.form if is_taken else None
+    if origin.replaces in digests:  # which several forms may have, under other conditions
+        is_applied = number is not None and digests[number] == origin.replaces
+        return number if is_applied else digests.index(origin.replaces)
+    is_outdated = origin.carries is not None and origin.carries not in digests
+    if (origin.is_new or origin.replaces or is_taken or is_outdated) and not force:
         raise BadInput(
             f"{shown(stored.manifest.parent)} has changed since the work tree was written; "
-            "--force overwrites that change"
+            "--force saves these edits without that change"
         )
-    verdict = judge(stored.spec, before)
-    return verdict.form if verdict.state == "needed" else None
+    return number

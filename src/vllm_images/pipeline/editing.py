@@ -64,5 +64,10 @@ def lay_out_conflict(
     workspace: Workspace, folder: Path, plan: Plan, name: str, ground: Ground, attempt: Attempt
 ) -> None:
     assert attempt.merged is not None
-    saving = {"form_keys": attempt.form_keys, "conflicted": [c.path for c in attempt.conflicts]}
-    lay_out(workspace, folder, plan, name, ground, attempt.merged, (), **saving)
+    saving: dict[str, Any] = {
+        "form_keys": attempt.form_keys,
+        "conflicted": [c.path for c in attempt.conflicts],
+    }
+    lay_out(
+        workspace, folder, plan, name, ground, attempt.merged, carries=attempt.carries, **saving
+    )

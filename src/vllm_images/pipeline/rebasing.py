@@ -10,7 +10,7 @@ from vllm_images.check.python.outliner import cached_outliner
 from vllm_images.errors import BadInput, Failure
 from vllm_images.merging.carry import Conflict, carry
 from vllm_images.pipeline.ground import Ground
-from vllm_images.pipeline.storing import store
+from vllm_images.pipeline.storing import form_digest, store
 from vllm_images.runtime.patching.conditions import holds
 from vllm_images.runtime.patching.forms import forms_of, is_mergeable
 from vllm_images.runtime.patching.judge import judge, judge_conditions
@@ -30,6 +30,7 @@ class Attempt:
     pending: Pending = field(default_factory=lambda: NOTHING)  # if it was carried
     merged: Changes | None = None  # what to mend by hand, if an edit can settle the conflict
     form_keys: dict[str, Any] = field(default_factory=dict)
+    carries: str | None = None  # the digest of the form that `merged` comes from
 
 
 def rebase(workspace: Workspace, name: str, old: Callable[[], Ground], new: Ground) -> Attempt:
@@ -50,7 +51,8 @@ def rebase(workspace: Workspace, name: str, old: Callable[[], Ground], new: Grou
     labels = (new.title, ancestor.title, name)
     reader = Reader(cached_outliner(workspace.cache), workspace.cache)
     carried = carry(ancestor.tree, ancestor.verdict.changes, new.tree, labels, reader)
-    asked = _conditions(forms_of(patch)[ancestor.verdict.form], carried.moves)
+    form = forms_of(patch)[ancestor.verdict.form]
+    asked = _conditions(form, carried.moves)
     if settled := judge_conditions(asked, new.tree):
         return _settled(settled, new)
     if not (carried.changes or carried.conflicts):
@@ -60,7 +62,8 @@ def rebase(workspace: Workspace, name: str, old: Callable[[], Ground], new: Grou
         keys["when"] = [_telling_apart(ancestor, new, list(ancestor.verdict.changes))]
     keys |= {key: value for key, value in asked.items() if value != patch.get(key, [])}
     if carried.conflicts:
-        return Attempt("conflict", carried.notes, carried.conflicts, NOTHING, carried.changes, keys)
+        to_mend = (carried.changes, keys, form_digest(form))
+        return Attempt("conflict", carried.notes, carried.conflicts, NOTHING, *to_mend)
     pending, _ = store(workspace, name, stored, new.tree, carried.changes, keys)
     return Attempt("carried", carried.notes, pending=pending)
 
