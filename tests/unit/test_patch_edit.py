@@ -227,3 +227,9 @@ def test_a_new_description_alone_leaves_the_change_as_it_is_written(project, old
     edit(project, old)
     manifest = save(project, description="It gives up.").folder / "patch.yaml"
     assert manifest.read_text() == MANIFEST.replace("It waits too little.", "It gives up.")
+
+
+def test_a_deletion_and_a_binary_file_need_two_patches(project, old):
+    (write_files(edit(project, old), {"vllm/table.bin": b"\0"}) / "vllm/b.py").unlink()
+    with pytest.raises(Failure, match=r"both delete a file and hold the binary vllm/table\.bin"):
+        save(project)

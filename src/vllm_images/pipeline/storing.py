@@ -37,6 +37,9 @@ def store(
     # A diff holds only text, and `files` cannot delete.
     kinds: list[Kind] = ["files", "diff"] if was_files else ["diff", "files"]
     kinds = ["diff"] if None in changes.values() else kinds
+    binary = next((path for path, new in changes.items() if new and b"\0" in new), None)
+    if binary and "files" not in kinds:
+        raise Failure(f"one patch cannot both delete a file and hold the binary {binary}; use two")
     causes, changes = [], dict(sorted(changes.items()))
     for kind in kinds:
         folder = PatchFolder(workspace.files, name, stored)
