@@ -233,3 +233,8 @@ def test_a_deletion_and_a_binary_file_need_two_patches(project, old):
     (write_files(edit(project, old), {"vllm/table.bin": b"\0"}) / "vllm/b.py").unlink()
     with pytest.raises(Failure, match=r"both delete a file and hold the binary vllm/table\.bin"):
         save(project)
+
+
+def test_a_patchs_own_folder_is_no_work_tree(project, old):
+    with pytest.raises(Failure, match="where patches are stored"):
+        edit(project, old, directory=project.root / "recipes/patches/fix")

@@ -9,7 +9,7 @@ from typing import Any
 from vllm_images import atomic
 from vllm_images.authoring import work_tree
 from vllm_images.authoring.work_tree import Origin
-from vllm_images.errors import NotFound, shown
+from vllm_images.errors import BadInput, NotFound, shown
 from vllm_images.pipeline.ground import Ground
 from vllm_images.pipeline.rebasing import Attempt
 from vllm_images.plan.model import Plan
@@ -22,6 +22,8 @@ _WORK = ".work"
 
 
 def folder_for(workspace: Workspace, name: str, typed: Path | None) -> Path:
+    if typed and typed.resolve().is_relative_to(workspace.files.root / "recipes/patches"):
+        raise BadInput(f"{typed} is where patches are stored; --dir names a folder to edit in")
     return typed.absolute() if typed else workspace.files.own(f"{_WORK}/{name}")
 
 
