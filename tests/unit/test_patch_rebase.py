@@ -181,3 +181,13 @@ def test_an_edit_goes_to_the_form_that_applied_though_another_has_the_same_diff(
     project.patch("fix", forms=[{"diff": "fix.diff", "when": when} for when in whens])
     write_fix(project, old, lambda text: text + "MORE = 1\n")
     assert result(project, old) == fixed(OLD) + "MORE = 1\n"
+
+
+def test_a_source_to_keep_is_judged_after_the_patches_before_this_one(project, old, standins):
+    new = sources.image(standins, NEARBY, "2.0")
+    project.edit("first", "third = 3", "third = 33")
+    project.recipe(base=new, patches=["first"])
+    write_fix(project, old, target="t")
+    project.recipe(base=new, patches=["first", "fix"])
+    assert rebase(project, old, new, target="t").outcome == "carried"
+    assert open_project(project.root).prune_patch("fix", keep=[old]) == []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from vllm_images import atomic
 from vllm_images.authoring.patch_folder import PatchFolder
-from vllm_images.errors import BadInput, Failure
+from vllm_images.errors import BadInput, Failure, Unreachable
 from vllm_images.pipeline.ground import Ground, open_ground, plan_for, users_of
 from vllm_images.runtime.patching.forms import forms_of, title
 from vllm_images.runtime.patching.judge import judge
@@ -38,19 +38,33 @@ def prune_patch(workspace: Workspace, name: str, *, keep: Sequence[str] = ()) ->
 
 
 def _grounds(workspace: Workspace, name: str, keep: Sequence[str]) -> list[Ground]:
-    places: list[tuple[str | None, str | None]] = [(None, typed) for typed in keep]
-    places += [(target, None) for target in users_of(workspace, name)]
-    if not places:
+    users = users_of(workspace, name)
+    if not (users or keep):
         raise BadInput(f"no target lists {name}; say with --keep which sources it must still fit")
-    grounds = []
-    for target, typed in places:
-        ground = open_ground(workspace, plan_for(workspace, name, target), name, typed, ())
-        assert ground.verdict
-        if ground.verdict.state not in ("needed", "present"):
-            said = f"{name} is {ground.verdict.state} on {ground.source.label}"
-            raise Failure(f"{said}, so it is not known which form that needs")
-        grounds.append(ground)
+    grounds = [_fitting(workspace, name, target, None) for target in users]
+    for typed in keep:
+        # Which form a source needs may depend on the patches before this one, so try each user's.
+        found, failures = [], []
+        for target in [None, *users]:
+            try:
+                found.append(_fitting(workspace, name, target, typed))
+            except Unreachable:
+                raise
+            except Failure as failure:
+                failures.append(failure)
+        if not found:
+            raise failures[0]
+        grounds += found
     return grounds
+
+
+def _fitting(workspace: Workspace, name: str, target: str | None, typed: str | None) -> Ground:
+    ground = open_ground(workspace, plan_for(workspace, name, target), name, typed, ())
+    assert ground.verdict
+    if ground.verdict.state not in ("needed", "present"):
+        said = f"{name} is {ground.verdict.state} on {ground.source.label}"
+        raise Failure(f"{said}, so it is not known which form that needs")
+    return ground
 
 
 def _results(patch: Patch, grounds: Sequence[Ground]) -> list[Verdict]:
