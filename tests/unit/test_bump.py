@@ -159,3 +159,8 @@ def test_a_failure_at_any_point_leaves_every_file_as_it_was(project, bases, monk
     with pytest.raises(OSError, match="No space"):
         bump(project, "a", to=bases["nearby"])
     assert snapshot(project.root) == before
+
+
+def test_a_new_base_that_cannot_be_reached_gets_no_advice_about_a_build(project):
+    said = project.cli("bump", "a", "--to", f"{NOWHERE}/base:2", env=NO_ENGINE, code=3).stderr
+    assert "cannot reach" in said and "--base" not in said

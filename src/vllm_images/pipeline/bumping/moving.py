@@ -6,7 +6,7 @@ from typing import NamedTuple
 from vllm_images.authoring.recipe_edits import with_base
 from vllm_images.catalog.lock import Pin
 from vllm_images.catalog.recipes import Recipe
-from vllm_images.errors import BadInput
+from vllm_images.errors import BadInput, NotFound, Unreachable
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.pipeline.resolve import resolve_base
 from vllm_images.plan.model import Plan
@@ -44,9 +44,18 @@ def move(
     for plan in moved.plans():
         key, is_touched = (base, plan.platform), plan.base != before[plan.name].base
         is_due = plan.base == base and (is_touched or plan.platform in renewed)
-        if is_due and key not in moved.planner.pins and (image := resolve_base(moved, plan).remote):
+        if is_due and key not in moved.planner.pins and (digest := _digest(moved, plan)):
             old = pins.get(key)
-            is_same = old and old.digest == image.digest
-            moved.planner.pins[key] = old if old and is_same else Pin(digest=image.digest)
+            is_same = old and old.digest == digest
+            moved.planner.pins[key] = old if old and is_same else Pin(digest=digest)
     moves = [Move(before[plan.name], plan) for plan in moved.plans()]
     return moved, [m for m in moves if (m.old.base, m.old.pin) != (m.new.base, m.new.pin)]
+
+
+def _digest(workspace: Workspace, plan: Plan) -> str | None:
+    """Return the digest to pin, which an image that only the engine has lacks."""
+    try:
+        image = resolve_base(workspace, plan).remote
+    except (NotFound, Unreachable) as error:  # its advice is for a build, which has --base
+        raise type(error)(str(error).partition("\n")[0]) from None
+    return image.digest if image else None
