@@ -164,3 +164,11 @@ def test_a_failure_at_any_point_leaves_every_file_as_it_was(project, bases, monk
 def test_a_new_base_that_cannot_be_reached_gets_no_advice_about_a_build(project):
     said = project.cli("bump", "a", "--to", f"{NOWHERE}/base:2", env=NO_ENGINE, code=3).stderr
     assert "cannot reach" in said and "--base" not in said
+
+
+def test_dropping_a_patch_deletes_nothing_that_its_folder_links_to(project, bases, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    (project.root / "recipes/patches/fix/notes.txt").symlink_to(notes)
+    project.commit()
+    bump(project, "a", "stays", to=bases["fixed"])
+    assert lists(project)["a"] == ["other"] and notes.exists()

@@ -60,4 +60,7 @@ def _recoverable_files(workspace: Workspace, name: str) -> list[Path]:
         changed = git.run("status", "--porcelain", "--ignored", "--", str(folder), cwd=top).stdout
     except Failure:
         return []
-    return [] if changed else [each for each in folder.rglob("*") if each.is_file()]
+    inside = list(folder.rglob("*"))
+    # Git vouches only for a link, but what would be deleted is the file that it points to.
+    has_link = folder.resolve() != folder or any(each.is_symlink() for each in inside)
+    return [] if changed or has_link else [each for each in inside if each.is_file()]
