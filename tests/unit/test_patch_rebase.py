@@ -191,3 +191,17 @@ def test_a_source_to_keep_is_judged_after_the_patches_before_this_one(project, o
     project.recipe(base=new, patches=["first", "fix"])
     assert rebase(project, old, new, target="t").outcome == "carried"
     assert open_project(project.root).prune_patch("fix", keep=[old]) == []
+
+
+@pytest.mark.parametrize("command", ["save", "prune"])
+def test_a_diff_that_is_linked_from_elsewhere_is_left_alone(project, old, tmp_path, command):
+    link, shared = write_fix(project, old).folder / "fix.diff", project.root / "shared.diff"
+    link.symlink_to(link.rename(shared))
+    before, new = shared.read_text(), sources.folder(tmp_path, "new", NEARBY, "2.0")
+    if command == "save":
+        write_fix(project, old, lambda text: text + "MORE = 1\n")
+        assert result(project, old) == fixed(OLD) + "MORE = 1\n"
+    else:
+        rebase(project, old, new)
+        assert open_project(project.root).prune_patch("fix", keep=[new]) == ["form 1"]
+    assert shared.read_text() == before

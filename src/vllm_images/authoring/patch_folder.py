@@ -37,6 +37,7 @@ class PatchFolder:
     def __init__(self, project: ProjectFiles, name: str, stored: LoadedPatch | bytes) -> None:
         """Start from a stored patch, or from the manifest of a new one."""
         self.folder = project.own(f"recipes/patches/{name}")
+        self._real = Path(os.path.realpath(self.folder))
         self._files: dict[Path, bytes | None] = {}
         if isinstance(stored, bytes):
             self.manifest = self.folder / "patch.yaml"
@@ -53,7 +54,7 @@ class PatchFolder:
     @property
     def changes(self) -> dict[Path, bytes | None]:
         unused = self._named_at_first - self._named(self._places())
-        gone = dict.fromkeys(each for each in unused if self.folder in each.parents)
+        gone = dict.fromkeys(each for each in unused if self._real in each.parents)
         return self._files | gone | {self.manifest: self._editor.content}
 
     def add_form(self, kind: Kind, before: Tree, changes: Changes, keys: dict[str, Any]) -> None:
@@ -94,7 +95,7 @@ class PatchFolder:
         """Add the change's files and return its keys. The form at `at` hands on its file names."""
         old = {} if at is None else self._at(at)
         others = self._named([each for each in self._places() if each != at])
-        own = {p for p in self._named([] if at is None else [at]) if self.folder in p.parents}
+        own = {p for p in self._named([] if at is None else [at]) if self._real in p.parents}
 
         def add(wanted: str, fallback: str, content: bytes) -> str:
             numbered = (fallback.replace(stem, f"{stem}-{n}", 1) for n in itertools.count(2))
@@ -104,7 +105,7 @@ class PatchFolder:
             return name
 
         def is_free(path: Path) -> bool:
-            is_taken = text.is_file(path, self._pending) or self.folder not in path.parents
+            is_taken = text.is_file(path, self._pending) or self._real not in path.parents
             return path in own - others or not is_taken
 
         if kind == "diff":
@@ -142,7 +143,8 @@ class PatchFolder:
         return set(map(self._path, names + [form["diff"] for form in forms if form.get("diff")]))
 
     def _path(self, name: str) -> Path:
-        return Path(os.path.normpath(self.folder / name.replace("\\", "/")))
+        """Follow links, as a file that lies outside the folder is not ours to change."""
+        return Path(os.path.realpath(self.folder / name.replace("\\", "/")))
 
 
 def _listed(value: Any) -> list[dict[str, Any]]:
