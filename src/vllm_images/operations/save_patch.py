@@ -111,9 +111,8 @@ def _edits(workspace: Workspace, work: WorkTree, before: Tree) -> tuple[Changes,
     if not changes.keys() - left_out.keys():
         advice = "" if work.origin.is_new else "; if that has the fix, drop the patch"
         raise BadInput(f"{shown(work.folder)} does not differ from {work.origin.source}{advice}")
-    return {path: content for path, content in changes.items() if path not in left_out}, list(
-        left_out
-    )
+    kept = {path: content for path, content in changes.items() if path not in left_out}
+    return kept, list(left_out)
 
 
 def _require_sound(before: Tree, changes: Changes, force: bool) -> None:
