@@ -27,7 +27,7 @@ def main(folder: Path) -> bool:
     site = Site(
         "", str(command), "", dict(roots), {}, [], [], [], content_hash(command.read_bytes())
     )
-    record = make_record([], [], site, None)
+    record = make_record([], [], site, None, {})
     record |= {"roots": roots, "files": {"vllm/a.py": content_hash(patched)}}
     for path, content in record_files(record).items():
         atomic.write(folder / Path(path).name, content)

@@ -1,5 +1,10 @@
 # yaml-language-server: $schema=../schemas/recipe.json
 description: MiniMax-M3 with EAGLE3 on AMD Instinct MI325X
-hardware: 8x AMD MI325X # gfx942, 256 GB; tensor-parallel-size 4 also fits
+hardware: 8x AMD MI325X # gfx942, 256 GB
 # The KV cache stays BF16, as on the MI300X.
 extends: shared/minimax-m3.yaml
+profiles:
+  tp4:
+    description: Half a node, which holds the model too
+    args: {tensor-parallel-size: 4}
+    run: {accelerators: 4}

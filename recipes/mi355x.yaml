@@ -1,7 +1,12 @@
 # yaml-language-server: $schema=../schemas/recipe.json
 description: MiniMax-M3 with EAGLE3 on AMD Instinct MI355X
-hardware: 8x AMD MI355X # gfx950, 288 GB; tensor-parallel-size 4 also fits
+hardware: 8x AMD MI355X # gfx950, 288 GB
 extends: shared/minimax-m3.yaml
 serve:
   args:
     kv-cache-dtype: fp8
+profiles:
+  tp4:
+    description: Half a node, which holds the model too
+    args: {tensor-parallel-size: 4}
+    run: {accelerators: 4}

@@ -36,6 +36,7 @@ LABEL \
     vllm-images.target="ascend-stable" \
     vllm-images.command="[\"vllm\", \"serve\", \"vllm-ascend/MiniMax-M2.7-w8a8-QuaRot\", \"--additional-config\", \"{\\\"enable_cpu_binding\\\":true,\\\"enable_flashcomm1\\\":true}\", \"--compilation-config\", \"{\\\"cudagraph_mode\\\":\\\"FULL_DECODE_ONLY\\\"}\", \"--enable-auto-tool-choice\", \"--enable-expert-parallel\", \"--gpu-memory-utilization\", \"0.85\", \"--max-num-batched-tokens\", \"32768\", \"--max-num-seqs\", \"32\", \"--quantization\", \"ascend\", \"--reasoning-parser\", \"minimax_m2_append_think\", \"--speculative-config\", \"{\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"Eco-Tech/MiniMax-M2.7-eagle-model-short\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"8\", \"--tool-call-parser\", \"minimax_m2\", \"--trust-remote-code\"]" \
     vllm-images.recipe="dcce40dc15d8128d51dacca089fe08903cdf1c41c4ed556febf375309c378b85" \
+    vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000

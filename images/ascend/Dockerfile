@@ -37,6 +37,7 @@ LABEL \
     vllm-images.target="ascend" \
     vllm-images.command="[\"vllm\", \"serve\", \"Eco-Tech/MiniMax-M2.5-w8a8-QuaRot\", \"--additional-config\", \"{\\\"enable_cpu_binding\\\":true}\", \"--async-scheduling\", \"--compilation-config\", \"{\\\"cudagraph_mode\\\":\\\"FULL_DECODE_ONLY\\\"}\", \"--data-parallel-size\", \"4\", \"--enable-auto-tool-choice\", \"--enable-expert-parallel\", \"--gpu-memory-utilization\", \"0.85\", \"--max-model-len\", \"40690\", \"--max-num-batched-tokens\", \"16384\", \"--max-num-seqs\", \"48\", \"--quantization\", \"ascend\", \"--reasoning-parser\", \"minimax_m2_append_think\", \"--speculative-config\", \"{\\\"enforce_eager\\\":true,\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"vllm-ascend/MiniMax-M2.5-eagel-model-0318\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"4\", \"--tool-call-parser\", \"minimax_m2\", \"--trust-remote-code\"]" \
     vllm-images.recipe="602db6fad42038313c3d05ab4950917a7a1513d4bc3950abdcf41eb7e9b57c91" \
+    vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000

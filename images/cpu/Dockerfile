@@ -26,6 +26,7 @@ LABEL \
     vllm-images.target="cpu" \
     vllm-images.command="[\"vllm\", \"serve\", \"HuggingFaceTB/SmolLM2-135M-Instruct\", \"--dtype\", \"float32\", \"--enforce-eager\", \"--max-model-len\", \"512\", \"--speculative-config\", \"{\\\"method\\\":\\\"ngram\\\",\\\"num_speculative_tokens\\\":3,\\\"prompt_lookup_max\\\":3}\"]" \
     vllm-images.recipe="f0aa8adfdebcf641a6a28c7c92453745347b5c99dccff580021c18a745574a66" \
+    vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000

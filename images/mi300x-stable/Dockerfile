@@ -32,6 +32,7 @@ LABEL \
     vllm-images.target="mi300x-stable" \
     vllm-images.command="[\"vllm\", \"serve\", \"MiniMaxAI/MiniMax-M3-MXFP8\", \"--attention-backend\", \"TRITON_ATTN\", \"--block-size\", \"128\", \"--enable-auto-tool-choice\", \"--enable-chunked-prefill\", \"--enable-prefix-caching\", \"--gpu-memory-utilization\", \"0.9\", \"--kv-cache-dtype\", \"fp8\", \"--language-model-only\", \"--max-num-batched-tokens\", \"16384\", \"--reasoning-parser\", \"minimax_m3\", \"--speculative-config\", \"{\\\"attention_backend\\\":\\\"TRITON_ATTN\\\",\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"Inferact/MiniMax-M3-EAGLE3-GQA\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"8\", \"--tool-call-parser\", \"minimax_m3\", \"--trust-remote-code\"]" \
     vllm-images.recipe="4fdc7ccdaa1a2d2d4349f00c2f5fa1d363bd7155aefae2fdd99161a3030edc35" \
+    vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000

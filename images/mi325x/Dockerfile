@@ -27,7 +27,8 @@ LABEL \
     org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-rocm:minimax-m3" \
     vllm-images.target="mi325x" \
     vllm-images.command="[\"vllm\", \"serve\", \"MiniMaxAI/MiniMax-M3-MXFP8\", \"--attention-backend\", \"TRITON_ATTN\", \"--block-size\", \"128\", \"--enable-auto-tool-choice\", \"--no-enable-prefix-caching\", \"--language-model-only\", \"--reasoning-parser\", \"minimax_m3\", \"--speculative-config\", \"{\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"Inferact/MiniMax-M3-EAGLE3\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"8\", \"--tool-call-parser\", \"minimax_m3\"]" \
-    vllm-images.recipe="84307f6cf7c94b3178ea0b47e053050737a08b9c0ccc323dae303485c151cfd5" \
+    vllm-images.recipe="4f3e7e03ca479256220d8998972d36d1a8a750be898659f3877e793812a9aa27" \
+    vllm-images.profiles="tp4" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000

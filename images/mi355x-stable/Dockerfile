@@ -34,6 +34,7 @@ LABEL \
     vllm-images.target="mi355x-stable" \
     vllm-images.command="[\"vllm\", \"serve\", \"amd/MiniMax-M3-MXFP4\", \"--attention-backend\", \"TRITON_ATTN\", \"--block-size\", \"128\", \"--enable-auto-tool-choice\", \"--enable-chunked-prefill\", \"--enable-prefix-caching\", \"--gpu-memory-utilization\", \"0.85\", \"--hf-overrides\", \"{\\\"text_config\\\":{\\\"index_topk_freq\\\":4,\\\"use_index_cache\\\":true}}\", \"--kv-cache-dtype\", \"fp8\", \"--language-model-only\", \"--max-num-batched-tokens\", \"32768\", \"--moe-backend\", \"aiter\", \"--reasoning-parser\", \"minimax_m3\", \"--speculative-config\", \"{\\\"attention_backend\\\":\\\"TRITON_ATTN\\\",\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"Inferact/MiniMax-M3-EAGLE3-GQA\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"4\", \"--tool-call-parser\", \"minimax_m3\", \"--trust-remote-code\"]" \
     vllm-images.recipe="9e1478703b9e2b6e9157e27400c6d18c8aa61dbd25a9008c59e2cb67836d1898" \
+    vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000

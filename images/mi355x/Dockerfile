@@ -27,7 +27,8 @@ LABEL \
     org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-rocm:minimax-m3" \
     vllm-images.target="mi355x" \
     vllm-images.command="[\"vllm\", \"serve\", \"MiniMaxAI/MiniMax-M3-MXFP8\", \"--attention-backend\", \"TRITON_ATTN\", \"--block-size\", \"128\", \"--enable-auto-tool-choice\", \"--no-enable-prefix-caching\", \"--kv-cache-dtype\", \"fp8\", \"--language-model-only\", \"--reasoning-parser\", \"minimax_m3\", \"--speculative-config\", \"{\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"Inferact/MiniMax-M3-EAGLE3\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"8\", \"--tool-call-parser\", \"minimax_m3\"]" \
-    vllm-images.recipe="3ecdcb1d0ac2863f4deba70afa515a51581a1ff8a48ec442cf0bc89783293715" \
+    vllm-images.recipe="387aede39d3027654a030aa010612e29b99511ebbb6eb6b1e9a3154c5af5396a" \
+    vllm-images.profiles="tp4" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000

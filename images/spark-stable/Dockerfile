@@ -31,6 +31,7 @@ LABEL \
     vllm-images.target="spark-stable" \
     vllm-images.command="[\"vllm\", \"serve\", \"XiaomiMiMo/MiMo-V2.6-Flash-MOPD\", \"--no-async-scheduling\", \"--compilation-config\", \"{\\\"cudagraph_mode\\\":\\\"FULL_DECODE_ONLY\\\"}\", \"--distributed-executor-backend\", \"mp\", \"--enable-auto-tool-choice\", \"--generation-config\", \"vllm\", \"--gpu-memory-utilization\", \"0.85\", \"--max-model-len\", \"300000\", \"--max-num-seqs\", \"8\", \"--moe-backend\", \"marlin\", \"--nnodes\", \"2\", \"--reasoning-parser\", \"mimo\", \"--speculative-config\", \"{\\\"method\\\":\\\"dflash\\\",\\\"num_speculative_tokens\\\":7,\\\"subfolder\\\":\\\"dflash\\\"}\", \"--tensor-parallel-size\", \"2\", \"--tool-call-parser\", \"mimo\", \"--trust-remote-code\"]" \
     vllm-images.recipe="8921375cec8b5707e2f8f7d72b2e8ec6d17e0625788bfcd0cdff6ba3fb8242c2" \
+    vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000

@@ -38,6 +38,7 @@ LABEL \
     vllm-images.target="spark-yue2" \
     vllm-images.command="[\"yue2\", \"generate\", \"--backend\", \"vllm\"]" \
     vllm-images.recipe="26c74d96dbce840c5fd0eee2caa56ebab15e5f9fa74602194b943c20ff263331" \
+    vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"
 HEALTHCHECK NONE

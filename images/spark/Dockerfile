@@ -33,6 +33,7 @@ LABEL \
     vllm-images.target="spark" \
     vllm-images.command="[\"vllm\", \"serve\", \"/models/XiaomiMiMo/MiMo-V2.6-Flash-MOPD\", \"--no-async-scheduling\", \"--compilation-config\", \"{\\\"cudagraph_mode\\\":\\\"FULL_DECODE_ONLY\\\"}\", \"--distributed-executor-backend\", \"mp\", \"--enable-auto-tool-choice\", \"--generation-config\", \"vllm\", \"--gpu-memory-utilization\", \"0.85\", \"--max-model-len\", \"300000\", \"--max-num-seqs\", \"8\", \"--moe-backend\", \"marlin\", \"--nnodes\", \"2\", \"--reasoning-parser\", \"mimo\", \"--served-model-name\", \"XiaomiMiMo/MiMo-V2.6-Flash-MOPD\", \"--speculative-config\", \"{\\\"method\\\":\\\"dflash\\\",\\\"model\\\":\\\"/models/XiaomiMiMo/MiMo-V2.6-Flash-MOPD/dflash\\\",\\\"num_speculative_tokens\\\":7}\", \"--tensor-parallel-size\", \"2\", \"--tool-call-parser\", \"mimo\", \"--trust-remote-code\"]" \
     vllm-images.recipe="141fd36180470a79880fb18ef361eb28db391aa038285f316e61959885459d35" \
+    vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000

@@ -2,6 +2,7 @@
 # Moves a day-zero MiniMax-M3 target to a release that has the fix.
 base: docker.io/vllm/vllm-openai-rocm:v0.27.1
 patches: !replace []
+profiles: null # the day-zero profiles have no evidence on this release
 env:
   VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS: 1800
 serve:

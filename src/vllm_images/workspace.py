@@ -74,7 +74,7 @@ class Workspace:
         return Planner(self.catalog, load_toolchain(self.files), self._lock.pins)
 
     def served(self, recipes: Sequence[Recipe]) -> dict[str, Served]:
-        """Return what is known of each server's model and draft, by the recipe's name."""
+        """Return what is known of each server's model and draft, by the recipe's title."""
         return self.models.served(recipes)
 
     @cached_property

@@ -1,4 +1,5 @@
 import functools
+import re
 
 import pytest
 
@@ -132,3 +133,56 @@ def test_the_table_and_markdown_show_drift_and_where_a_setting_is(project):
         ).stdout
         assert "drifted" in text and "+def set_eagle3_aux_hidden_state_layers(" in text
         assert "recipes/t.yaml:7: error: --dtyp3" in text
+
+
+HEAD = "from vllm.tool_parsers import ToolParser, ToolParserManager\n"
+CLASS = "class Mine(ToolParser):\n    pass\n"
+
+
+@pytest.mark.parametrize(
+    ("plugin", "expected"),
+    [
+        (f"{HEAD}@ToolParserManager.register_module('mine')\n{CLASS}", None),
+        (f"{HEAD}{CLASS}ToolParserManager.register_module(['a', 'mine'], module=Mine)\n", None),
+        (
+            f"{HEAD}@ToolParserManager.register_module('mien')\n{CLASS}",
+            "error .* mien, and not mine",
+        ),
+        (f"{HEAD}{CLASS}ToolParserManager.register_module('mine')\n", "unchecked"),
+        (f"{HEAD}N = 'mine'\n@ToolParserManager.register_module(N)\n{CLASS}", "unchecked"),
+        (f"import kit\n{HEAD}@ToolParserManager.register_module('a')\n{CLASS}", "unchecked"),
+        ("from vllm.entrypoints.openai.tool_parsers import ToolParser\n", "error .* /opt/p.py:1: "),
+        ("class Mine(\n", "error --tool-parser-plugin /opt/p.py:1: "),
+    ],
+)
+def test_a_parser_is_looked_for_in_the_plugin_file_that_the_recipe_adds(project, plugin, expected):
+    project.write("recipes/p.py", plugin.encode())
+    args = {"tool-parser-plugin": "/opt/p.py", "tool-call-parser": "mine"}
+    found = [each for each in problems(project, args, files={"/opt/": "p.py"}) if "--tool" in each]
+    assert len(found) == bool(expected) and all(re.match(expected, each) for each in found), found
+
+
+def test_an_added_chat_template_is_found_and_must_parse(project):
+    def said(text):
+        project.write("recipes/c.jinja", text)
+        found = problems(project, {"chat-template": "/c.jinja"}, files={"/c.jinja": "c.jinja"})
+        return [each for each in found if "--chat-template" in each]
+
+    assert said("{{ messages }}") == []
+    assert "line 2 is not a Jinja template" in said("\n{% if %}")[0]
+
+
+def test_check_judges_each_profile(project):
+    profiles = {"good": {"args": {"seed": 1}}, "typo": {"args": {"sead": 1}}}
+    project.recipe(profiles=profiles)
+    check = ["check", "--against", wheels.source("vllm", "0.30.0")]
+    results = project.json(*check, code=1)["results"]
+    assert [(each["profile"], each["ok"]) for each in results] == [
+        (None, True),
+        ("good", True),
+        ("typo", False),
+    ]
+    (problem,) = (each for each in results[2]["problems"] if each["severity"] == "error")
+    line = (project.root / "recipes/t.yaml").read_text().partition("sead")[0].count("\n") + 1
+    assert problem["where"].endswith(f"t.yaml:{line}")
+    assert re.search(r"t \(typo\) +FAILS", project.cli(*check, code=1).stdout)

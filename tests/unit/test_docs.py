@@ -15,7 +15,8 @@ PAGES = [REPO / "README.md", REPO / "CONTRIBUTING.md", *sorted(REPO.glob("docs/*
 def keys(document, node=None, prefix=""):
     for key, value in (node or document)["properties"].items():
         inner = re.search(r"#/\$defs/(\w+)", json.dumps(value))
-        if inner and document["$defs"][inner[1]].get("properties"):
+        # A profile's `run` has the keys that are listed for the recipe's own.
+        if inner and not prefix and document["$defs"][inner[1]].get("properties"):
             yield from keys(document, document["$defs"][inner[1]], f"{key}.")
         else:
             yield prefix + key

@@ -32,8 +32,8 @@ def launch(project, tmp_path):
         {"record.json": json.dumps({"command": None, "files": {}, "roots": {"vllm": "/patched"}})},
     )
 
-    def start(*arguments, env=None, code=0, **recipe):
-        project.recipe(**({"serve": SERVE} | recipe))
+    def start(*arguments, env=None, code=0, baked_env=None, **recipe):
+        project.recipe(**({"serve": SERVE, "env": baked_env} | recipe))
         for name, file in project.plan().files.items():
             atomic.write(home / name.removeprefix("runtime/"), file.content, file.mode)
         atomic.write(home / "serve", program("serve", sys.executable), 0o755)
@@ -247,3 +247,48 @@ def test_fuzzed_arguments_are_refused_or_give_an_argv(arguments):
         assert after(argv, "--max-model-len") == "8"
         assert all(isinstance(word, str) for word in argv)
     assert baked == {"a": {"b": 1}, "max-model-len": 8}
+
+
+PROFILED = {
+    "baked_env": {"BAKED": "1", "GONE": "1"},
+    "profiles": {
+        "long": {
+            "args": {"max-model-len": 65536},
+            "env": {"BAKED": "2", "BASES": "2", "GONE": None},
+        },
+        "plain": {"speculative": None, "model": "org/other"},
+    },
+}
+
+
+@pytest.mark.parametrize(
+    "words", [["--profile", "long"], ["serve", "--seed", "1", "--profile=long"]]
+)
+def test_a_profile_is_chosen_at_start_and_explicit_flags_beat_it(launch, words):
+    assert after(launch(*words, **PROFILED).argv, "--max-model-len") == "65536"
+    assert after(launch("--max-model-len", "9", *words, **PROFILED).argv, "--max-model-len") == "9"
+
+
+def test_a_profile_may_serve_another_model_with_no_draft(launch):
+    argv = launch("--profile", "plain", **PROFILED).argv
+    assert argv[2] == "org/other" and not {"--speculative-config", "--profile"} & set(argv)
+
+
+@pytest.mark.parametrize("words", [["--profile", "lung"], ["--profile"]])
+def test_an_unknown_profile_lists_the_real_ones(launch, words):
+    assert "its profiles are long, plain" in launch(*words, code=2, **PROFILED).stderr
+
+
+def test_a_profiles_variables_beat_the_images_and_lose_to_the_containers(launch):
+    def variables(**given):
+        baked = {"BAKED": "1", "GONE": "1", "BASES": "0", "_BAKED_BASES": "0"}
+        env = launch("--profile", "long", env=baked | given, **PROFILED).env
+        return [env.get(name) for name in baked]
+
+    assert variables() == ["2", None, "2", None]
+    assert variables(BAKED="7", GONE="8", BASES="9") == ["7", "8", "9", None]
+
+
+def test_a_program_gets_a_profiles_variables_and_keeps_its_own_option(launch):
+    done = launch("--profile", "long", "vllm", "bench", "serve", "--profile", **PROFILED)
+    assert done.argv == ["vllm", "bench", "serve", "--profile"] and done.env["BASES"] == "2"

@@ -15,8 +15,9 @@ def schema(kind: str) -> dict[str, Any]:
     found = _as_typed(MODELS[kind].model_json_schema(), is_fragment=kind == "recipe")
     if kind == "recipe":
         found["patternProperties"] = {"^x-": {}}
-        for key in ("args", "speculative"):  # JSON may be pasted as a string
-            found["$defs"]["Serve"]["properties"][key]["type"].append("string")
+        for model in ("Serve", "Profile"):
+            for key in ("args", "speculative"):  # JSON may be pasted as a string
+                found["$defs"][model]["properties"][key]["type"].append("string")
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **found}
 
 

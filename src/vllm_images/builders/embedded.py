@@ -7,6 +7,7 @@ from vllm_images.builders.protocol import BuilderName, Job
 from vllm_images.errors import Failure
 from vllm_images.oci.append import append, make_layer
 from vllm_images.oci.image import Image
+from vllm_images.plan.model import additions
 from vllm_images.runtime.locating.survey import LocateError
 from vllm_images.runtime.patching.model import Record, Verdict
 from vllm_images.runtime.patching.record import guard_file, make_record, record_files
@@ -38,8 +39,9 @@ class EmbeddedBuilder:
         plan, base, site = self.job.plan, self.base_files, self.base_files.tree.site
         for line in site.serving(plan.packages):
             self.job.reporter.say(line)
-        record = make_record(plan.patches, verdicts, site, base.record)
+        record = make_record(plan.patches, verdicts, site, base.record, additions(plan.added))
         own = {file.destination: (file.content, file.mode) for file in plan.files.values()}
+        own |= {path: (file.content, file.mode) for path, file in plan.added.items()}
         own |= {path: (text, 0o644) for path, text in record_files(record).items()}
         own |= {path: (text, 0o755) for path, text in program_files(site.python).items()}
         placed = {base.stack.realpath(path): file for path, file in own.items() if path}

@@ -53,8 +53,9 @@ class Job:
 
 
 def search_for(plan: Plan) -> Search:
-    paths = frozenset(each.path for each in recipe_inputs(plan.recipe))
-    return Search(plan.packages, plan.env, plan.recipe.values.serve.source, paths)
+    paths = frozenset(each.path for way in plan.recipe.ways for each in recipe_inputs(way))
+    scripts = plan.recipe.values.serve.source
+    return Search(plan.packages, plan.env, scripts, paths, frozenset(plan.added))
 
 
 class Builder(Protocol):

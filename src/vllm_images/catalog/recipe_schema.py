@@ -5,6 +5,8 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from vllm_images.catalog.validation import (
+    NAME,
+    NAME_RULE,
     Line,
     Lines,
     Prose,
@@ -32,15 +34,15 @@ Package = Annotated[
 ]
 
 
-def _shorthand(name: str, written: object) -> BeforeValidator:
+def _shorthand(key: str, written: object) -> BeforeValidator:
     """Let a mapping be written as the value of its main key."""
     return BeforeValidator(
-        lambda value: value if isinstance(value, dict) else {SHORT_FORMS[name]: value},
+        lambda value: value if isinstance(value, dict) else {key: value},
         json_schema_input_type=written,
     )
 
 
-class Serve(Strict):
+class _Served(Strict):
     model: Annotated[Line, matching(r"[^-\s].*", "a model")] | None = Field(
         None, description="The model's name or path."
     )
@@ -52,6 +54,9 @@ class Serve(Strict):
     )
     args: dict[str, Any] = Field({}, description="Flags of `vllm serve`, as in its --config file.")
     speculative: dict[str, Any] = Field({}, description="The keys of --speculative-config.")
+
+
+class Serve(_Served):
     source: Lines = Field([], description="Shell scripts to source first; globs are allowed.")
 
 
@@ -88,6 +93,17 @@ class Run(Strict):
     host_env: Variables = Field([], description="Variables that each host sets for itself.")
 
 
+class Profile(_Served):
+    description: Prose = Field("", description="What this way of serving is for.")
+    env: dict[Variable, Line] = Field({}, description="Variables to add or change.")
+    run: Run = Field(default_factory=Run, description="The keys of `run` that differ.")
+
+
+class File(Strict):
+    source: Line = Field(alias="from", description="A file or folder, relative to this recipe.")
+    overwrite: bool = Field(False, description="Whether it may replace a file of the base.")
+
+
 class Ci(Strict):
     runner: Line | None = Field(None, description="The label of the runner that builds it.")
     verify: bool = Field(
@@ -112,18 +128,24 @@ class RecipeFile(Strict):
     platform: Annotated[str, parsed_by(normal_platform)] = Field(
         "linux/amd64", description="linux/amd64 or linux/arm64."
     )
-    install: Annotated[Install, _shorthand("install", Install | list[str] | str)] | None = Field(
+    install: Annotated[Install, _shorthand("packages", Install | list[str] | str)] | None = Field(
         None, description="Python packages to add before patching."
     )
     patches: Lines = Field([], description="Patches to apply in order, after the inherited ones.")
+    files: dict[Line, Annotated[File, _shorthand("from", File | str)]] = Field(
+        {}, description="Files and folders to add, by their paths in the image."
+    )
     env: dict[Variable, Line] = Field({}, description="Variables; values are the text as typed.")
     serve: Serve = Field(default_factory=Serve, description="The server's command.")
+    profiles: dict[Annotated[str, matching(NAME, f"a profile's name: {NAME_RULE}")], Profile] = (
+        Field({}, description="Other ways to serve the same image, chosen at start.")
+    )
     command: list[Line] = Field([], description="A program in place of `vllm serve`.")
     run: Run = Field(default_factory=Run, description="What the container needs from its host.")
-    ci: Annotated[Ci, _shorthand("ci", Ci | str)] = Field(
+    ci: Annotated[Ci, _shorthand("runner", Ci | str)] = Field(
         default_factory=Ci, description="How the workflows treat it."
     )
-    evidence: Annotated[Evidence, _shorthand("evidence", Evidence | str)] = Field(
+    evidence: Annotated[Evidence, _shorthand("source", Evidence | str)] = Field(
         default_factory=Evidence, description="How far to trust these settings."
     )
     template: Line = Field("Dockerfile.j2", description="A Jinja template in templates/.")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +14,14 @@ from vllm_images.catalog.document import Node
 from vllm_images.catalog.flags import normalise_serve, secret_error, typed_flags
 from vllm_images.catalog.merge import merge
 from vllm_images.catalog.process import Program, Server
+from vllm_images.catalog.profiles import PROFILES, profile_trees
 from vllm_images.catalog.project import ProjectFiles, yaml_file
 from vllm_images.catalog.recipe_schema import SHORT_FORMS, RecipeFile
 from vllm_images.catalog.validation import NAME, NAME_RULE, validate
 from vllm_images.errors import BadInput, NotFound, Where, shown, suggestion
+from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
 from vllm_images.runtime.serving.argv import SPECULATIVE
+from vllm_images.runtime.serving.profiles import unknown_profile
 from vllm_images.runtime.serving.secrecy import holds_credential, is_secret
 
 if TYPE_CHECKING:
@@ -37,6 +40,25 @@ class Recipe:
     process: Server | Program
     origin: Node  # the merged tree, for where each value came from
     files: Sequence[Path] = ()  # all that it is made of, its own last
+    profiles: Mapping[str, Recipe] = field(default_factory=dict)  # the recipe as each leaves it
+    profile: str | None = None  # the one that has been laid over it
+    unset: frozenset[str] = frozenset()  # the image's variables that this profile removes
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.profile})" if self.profile else self.name
+
+    @property
+    def ways(self) -> list[Recipe]:
+        """Return every way to serve it: with no profile, and then with each."""
+        return [self, *self.profiles.values()]
+
+    def with_profile(self, name: str | None) -> Recipe:
+        if name is None:
+            return self
+        if name not in self.profiles:
+            raise BadInput(unknown_profile(self.name, name, self.profiles))
+        return self.profiles[name]
 
     @property
     def server(self) -> Server | None:
@@ -51,6 +73,7 @@ class Recipe:
             "model": server and server.model,
             "speculative": server and server.flags.get(SPECULATIVE, {}).get("method"),
             "patches": list(dict.fromkeys(values.patches)),
+            "profiles": list(self.profiles),
             "evidence": dict(values.evidence),
         }
 
@@ -71,15 +94,13 @@ class Catalog:
         merged = Node({}, layers[-1].where)
         for layer in layers:
             merged = merge(merged, layer)
-        values = validate(RecipeFile, merged)
-        _refuse_secrets(values, merged)
-        flags = typed_flags(merged.mapping["serve"]) if "serve" in merged.mapping else {}
-        port = flags.get("port", 1)
-        if type(port) is not int or not 0 < port < 65536:
-            raise merged.find("serve", "args", "port").where.error(f"{port!r} is not a port")
-        model = values.serve.model
-        process = Server(model, flags) if model else Program(values.command)
-        return Recipe(name, values, process, merged, [each.where.file for each in layers])
+        trees = profile_trees(layers, merged, self.project.owns)
+        if (written := merged.mapping.get(PROFILES)) and written.mapping:
+            kept = {key: node for key, node in written.mapping.items() if key in trees}
+            merged.mapping[PROFILES] = written._replace(value=kept)
+        recipe = _recipe(name, merged, [each.where.file for each in layers])
+        profiles = {key: _profile(recipe, key, tree) for key, tree in trees.items()}
+        return replace(recipe, profiles=profiles)
 
     def patches(self, recipe: Recipe) -> list[LoadedPatch]:
         listed = recipe.origin.mapping["patches"].items if recipe.values.patches else []
@@ -143,11 +164,12 @@ class Catalog:
             values = {key: each for key, each in node.mapping.items() if not key.startswith("x-")}
             if "serve" in values:
                 values["serve"] = normalise_serve(values["serve"])
-            # A short form must merge as its long form does.
             for key in values.keys() & SHORT_FORMS.keys():
-                if not (isinstance(values[key].value, dict) or values[key].is_null):
-                    inner = {SHORT_FORMS[key]: values[key]._replace(replace=False)}
-                    values[key] = values[key]._replace(value=inner, bare=False)
+                values[key] = _long_form(values[key], SHORT_FORMS[key])
+            if "files" in values:
+                values["files"] = _each(values["files"], lambda each: _long_form(each, "from"))
+            if PROFILES in values:
+                values[PROFILES] = _each(values[PROFILES], normalise_serve)
             parents = values.pop("extends").items if "extends" in values else []
             found = [(self._parent(path, each), each.where) for each in parents]
             self._files[path] = (node._replace(value=values), found)
@@ -166,6 +188,42 @@ class Catalog:
         known = [os.path.relpath(path, child.parent) for path in child.parent.rglob("*.y*ml")]
         known += [f"{_BUILTIN_PREFIX}{path.stem}" for path in builtin.glob("*.yaml")]
         raise node.where.error(f"extends: there is no {name}{suggestion(name, known)}")
+
+
+def _long_form(node: Node, main_key: str) -> Node:
+    """Spell a short form out, so that it merges as its long form does."""
+    if isinstance(node.value, dict) or node.is_null:
+        return node
+    return node._replace(value={main_key: node._replace(replace=False)}, bare=False)
+
+
+def _each(node: Node, change: Callable[[Node], Node]) -> Node:
+    changed = {key: change(each) for key, each in node.mapping.items()}
+    return node._replace(value=changed) if changed else node
+
+
+def _recipe(name: str, merged: Node, files: Sequence[Path]) -> Recipe:
+    values = validate(RecipeFile, merged)
+    _refuse_secrets(values, merged)
+    flags = typed_flags(merged.mapping["serve"]) if "serve" in merged.mapping else {}
+    port = flags.get("port", 1)
+    if type(port) is not int or not 0 < port < 65536:
+        raise merged.find("serve", "args", "port").where.error(f"{port!r} is not a port")
+    model = values.serve.model
+    process = Server(model, flags) if model else Program(values.command)
+    return Recipe(name, values, process, merged, files)
+
+
+def _profile(recipe: Recipe, name: str, tree: Node) -> Recipe:
+    if not recipe.server:
+        raise tree.where.error("a profile is a way to serve, and this recipe runs a command")
+    varied = _recipe(recipe.name, tree, recipe.files)
+    had, has = recipe.values.env, varied.values.env
+    for variable in (each for each in SEARCH_VARIABLES if had.get(each) != has.get(each)):
+        raise tree.find("env", variable).where.error(
+            f"a profile cannot change {variable}, which decides whether the patched vLLM runs"
+        )
+    return replace(varied, profile=name, unset=frozenset(had.keys() - has.keys()))
 
 
 def _refuse_secrets(values: RecipeFile, merged: Node) -> None:

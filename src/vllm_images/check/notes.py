@@ -39,14 +39,14 @@ class Notes:
         self.results, self.successors, self.is_bare = results, successors, is_bare
         self.labels = list(dict.fromkeys(result.source.label for result in results))
         self.order = {label: number for number, label in enumerate(self.labels)}
-        self.targets = {result.plan.name for result in results}
+        self.targets = {result.plan.recipe.title for result in results}
 
     def __iter__(self) -> Iterator[Note]:
         headings: dict[str, dict[str, _Finding]] = {}
         for result in self.results:
             for heading, text in _said(result):
                 source = result.source
-                mention = _Mention(result.plan.name, source.label, text, source.is_release)
+                mention = _Mention(result.plan.recipe.title, source.label, text, source.is_release)
                 headings.setdefault(heading, {}).setdefault(text, []).append(mention)
         for heading, by_text in headings.items():
             findings = _merged(by_text.values())

@@ -14,6 +14,7 @@ def path_problems(plan: Plan, source: Source, patched: Overlay, unseen: str) -> 
     mounts = _mounts(plan)
     # What the build itself adds is as good as a mount.
     mounts += [file.destination for file in plan.files.values() if file.destination]
+    mounts += plan.added
     mounts += [at for path, new in patched.changes.items() if new and (at := source.place_of(path))]
     unknown: dict[str, list[str]] = {}
     for each in recipe_inputs(plan.recipe):

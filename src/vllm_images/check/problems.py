@@ -7,6 +7,7 @@ ERROR: Final = "error"
 WARNING: Final = "warning"
 UNCHECKED: Final = "unchecked"
 SETTINGS = "serve settings"  # the subject of a problem with all of them
+FILES = "files"  # with a path, the subject of a file that may not go there
 NO_CLASS = "this vLLM has no class for the architecture "
 
 

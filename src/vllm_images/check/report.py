@@ -64,6 +64,7 @@ def _result_json(result: Result) -> dict[str, object]:
     ]
     return {
         "target": result.plan.name,
+        "profile": result.plan.recipe.profile,
         "against": result.source.label,
         "ok": result.ok,
         "patches": patches,

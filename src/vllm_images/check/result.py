@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass, replace
 
+from vllm_images.check.added import placement_problems, with_loaded_files
 from vllm_images.check.flags.rules import unexpanded
 from vllm_images.check.patches.plugins import plugin_problems
 from vllm_images.check.patches.reader import Reader
 from vllm_images.check.patches.stack import with_findings
 from vllm_images.check.paths import path_problems
-from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
+from vllm_images.check.problems import ERROR, FILES, UNCHECKED, WARNING, Problem
 from vllm_images.check.server import Aids, server_problems
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.patching.judge import judge_stack
@@ -54,6 +55,8 @@ class Result:
         """Return the file and line that set what a problem is about."""
         if problem.subject in self.source.plugins:
             return str(self.plan.recipe.origin.find("base").where)
+        if problem.subject.startswith(f"{FILES} "):
+            return str(self.plan.added[problem.subject.partition(" ")[2]].where)
         if problem.subject.startswith("serve"):
             return str(self.plan.recipe.origin.find(*re.split("[. ]", problem.subject)).where)
         name, *keys = problem.subject.removeprefix("--").split(".")
@@ -89,9 +92,10 @@ def judge_plan(plan: Plan, source: Source, aids: Aids, built: bool = False) -> R
         f"{' or '.join(plan.needs_docker)} may add it" if plan.needs_docker and not built else ""
     )
     unseen = "another copy may serve" if source.doubt else unseen
-    problems = list(unexpanded(plan.env))
+    problems = [*unexpanded(plan.env), *placement_problems(plan, source)]
     if server := plan.recipe.server:
-        problems += server_problems(plan, server, source, patched, aids, unseen)
+        settings = server_problems(plan, server, source, patched, aids, unseen)
+        problems += with_loaded_files(settings, plan, patched, reader, unseen)
         own_worker = "worker-cls" in server.flags
         problems += plugin_problems(source.plugins, patched, reader, unseen, own_worker)
     problems += path_problems(

@@ -37,7 +37,7 @@ class Aids:
 
     outliner: Outliner = make_outline
     cache: Cache | None = None
-    served: Mapping[str, Served] = field(default_factory=dict)  # by target
+    served: Mapping[str, Served] = field(default_factory=dict)  # by a recipe's title
     newer: Callable[[str], str] = lambda architecture: ""  # says which release first has it
     readings: dict[str, _Reading] = field(default_factory=dict, init=False)  # of the last source
 
@@ -85,20 +85,21 @@ def server_problems(
     if server.flags.get("omni") is True:
         yield Problem(UNCHECKED, SETTINGS, "with --omni, vLLM hands them to vllm-omni")
         return
-    values, served = plan.recipe.values, aids.served.get(plan.name)
+    values, served = plan.recipe.values, aids.served.get(plan.recipe.title)
     served = served or Served(ModelFacts(server.model))
     has_draft = served.draft is not None or served.model.is_speculator
     broken = list(broken_rules(server.flags, values.run, has_draft))
     yield from broken
     yield from unanswered(served)
     built_for = re.search(r"[+.](rocm|cpu)", tree.version("vllm") or "")  # as in 0.30.0+rocm700
+    env = source.env | plan.env
     set_up = SetUp(
         server.model,
         ({"nnodes": values.run.nodes} if values.run.nodes > 1 else {})
         | server.flags,  # as in `run`
         served,
         accelerator(plan.recipe, plan.base) or (built_for[1] if built_for else None),
-        tuple(sorted((source.env | plan.env).items())),
+        tuple(sorted(each for each in env.items() if each[0] not in plan.recipe.unset)),
         not (values.serve.source or (source.record or {}).get("source")),
         tuple(each.subject for each in broken if each.severity == ERROR),
         tuple(values.run.host_env),

@@ -18,7 +18,7 @@ def tables(results: Sequence[Result], successors: Successors, is_bare: bool) -> 
     targets: dict[str, _Cells] = {}
     for result in results:
         column = _OWN_BASE if own_bases else result.source.label
-        targets.setdefault(result.plan.name, {})[column] = _column(result, is_bare)
+        targets.setdefault(result.plan.recipe.title, {})[column] = _column(result, is_bare)
     labels = list(dict.fromkeys(label for cells in targets.values() for label in cells))
     shared = runs(labels, successors, lambda label: [c.get(label) for c in targets.values()])
     if len(shared) <= _SHARED_COLUMNS:
@@ -32,8 +32,9 @@ def tables(results: Sequence[Result], successors: Successors, is_bare: bool) -> 
 def _column(result: Result, is_bare: bool) -> dict[str, str]:
     if is_bare:
         return {verdict.name: verdict.state for verdict in result.verdicts}
-    cells = {result.plan.name: result.summary}
-    cells |= {f"  {verdict.name}": verdict.state for verdict in result.verdicts}
+    cells = {result.plan.recipe.title: result.summary}
+    if not result.plan.recipe.profile:  # it has the patches of the rows above
+        cells |= {f"  {verdict.name}": verdict.state for verdict in result.verdicts}
     for severity in (UNCHECKED, WARNING, ERROR):
         found = (each for each in result.problems if each.severity == severity)
         cells |= {f"  {each.subject}": severity for each in found}

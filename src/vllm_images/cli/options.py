@@ -34,6 +34,9 @@ Registry = Annotated[
 Image = Annotated[
     str | None, typer.Option(metavar="REF", help="This image, in place of the target's.")
 ]
+Profile = Annotated[
+    str | None, typer.Option(metavar="NAME", help="One of the recipe's other ways to serve.")
+]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[-- FLAG...]", help="Flags for the image's launcher.")
 ]

@@ -42,8 +42,13 @@ def inspect(
     if as_json:
         return print_json(found._asdict())
     for key, value in found._asdict().items():
-        if not isinstance(value, list):
+        if not isinstance(value, list | dict):
             print(f"{key.replace('_', ' ') + ':':<13}{value or 'not recorded'}")
+    if found.profiles:
+        print(f"{'profiles:':<13}{', '.join(found.profiles)}")
+    for path, file in found.files.items():
+        facts = f"{file['size']} bytes, mode {file['mode']:o}, sha256 {file['sha256'][:12]}"
+        print(f"{'file:':<13}{path} ({facts})")
     for entry in found.patches:
         print(f"\npatch {entry['name']}: {outcome(entry)}")
         for line in filter(None, [entry["description"], entry["upstream"]]):

@@ -19,6 +19,7 @@ def run(
     form: Annotated[
         Form | None, typer.Option("--print", help="Print how, and start nothing.")
     ] = None,
+    profile: options.Profile = None,
     image: options.Image = None,
     registry: options.Registry = None,
     rank: Annotated[
@@ -32,7 +33,7 @@ def run(
 ) -> None:
     """Start a target with its devices, shared memory, model cache, port and secrets."""
     project = options.project_of(context, registry)
-    given = RunOptions(image=image, arguments=overrides, env=env, mounts=mounts)
+    given = RunOptions(image=image, profile=profile, arguments=overrides, env=env, mounts=mounts)
     given |= {"network": network, "master": master, "model_cache": model_cache}
     if form:
         print(project.deployment(target, form, rank=rank, **given), end="")
@@ -47,6 +48,7 @@ def verify(
     context: typer.Context,
     target: options.Target,
     overrides: options.Overrides = None,
+    profile: options.Profile = None,
     image: options.Image = None,
     serve: Annotated[
         bool, typer.Option("--serve", help="Start it on its devices, and generate.")
@@ -63,7 +65,7 @@ def verify(
     as_json: options.AsJson = False,
 ) -> None:
     """Ask the built image itself: patches, plugins, its own vLLM's parser, and a dry start."""
-    given = RunOptions(image=image, arguments=overrides, env=env, mounts=mounts)
+    given = RunOptions(image=image, profile=profile, arguments=overrides, env=env, mounts=mounts)
     given |= {"network": network, "master": master, "model_cache": model_cache}
     found = options.project_of(context, registry).verify(
         target, serve=serve, timeout=timeout, **given
@@ -73,7 +75,8 @@ def verify(
             {k: v for k, v in each._asdict().items() if v is not None} for each in found.checks
         ]
         summary = {"target": found.target, "image": found.image, "ok": found.ok, "checks": checks}
-        print_json(summary | {"not_tried": [each._asdict() for each in found.not_tried]})
+        not_tried = [each._asdict() for each in found.not_tried]
+        print_json(summary | {"not_tried": not_tried, "profile": found.profile})
     else:
         for each in found.checks:
             print(f"{'ok  ' if each.ok else 'FAIL'} {each.name}: {each.detail}")

@@ -2,7 +2,7 @@
 
 import typer
 
-from vllm_images.cli.options import AsJson, Target, project_of
+from vllm_images.cli.options import AsJson, Profile, Target, project_of
 from vllm_images.cli.output import command_text, print_json, print_table
 
 
@@ -12,23 +12,28 @@ def list_targets(context: typer.Context, as_json: AsJson = False) -> None:
     targets = [project.catalog.recipe(name).summary() for name in project.targets]
     if as_json:
         return print_json({"targets": targets})
-    rows = [["TARGET", "HARDWARE", "MODEL", "SPECULATIVE", "RUN ON IT", "EVIDENCE"]]
+    rows = [["TARGET", "HARDWARE", "MODEL", "SPECULATIVE", "PROFILES", "RUN ON IT", "EVIDENCE"]]
     for each in targets:
         evidence = each["evidence"]
         cells = [each[key] for key in ("target", "hardware", "model", "speculative")]
+        cells += [", ".join(each["profiles"])]
         cells += ["yes" if evidence["ran_on_hardware"] else "no", evidence["source"]]
         rows.append([str(cell or "-") for cell in cells])
     return print_table(rows)
 
 
-def show(context: typer.Context, target: Target, as_json: AsJson = False) -> None:
+def show(
+    context: typer.Context, target: Target, profile: Profile = None, as_json: AsJson = False
+) -> None:
     """Show one target resolved: each value, where it came from, and the command."""
-    plan = project_of(context).plan(target)
+    whole = project_of(context).plan(target)
+    plan = whole.with_profile(profile)
     values = list(plan.recipe.origin.leaves())
     if as_json:
         origins = [{"key": k, "value": node.plain(), "from": str(node.where)} for k, node in values]
         resolved = {"env": plan.env, "command": plan.command, "plan": plan.hash, "values": origins}
-        return print_json(plan.recipe.summary() | resolved)
+        chosen = {"profile": profile, "profiles": list(whole.recipe.profiles)}
+        return print_json(plan.recipe.summary() | resolved | chosen)
     rows = [[key, str(node.where), " ".join(str(node.plain()).split())] for key, node in values]
     print_table([["KEY", "FROM", "VALUE"], *rows])
     return print(f"\n{command_text(plan.command)}")

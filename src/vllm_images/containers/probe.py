@@ -13,6 +13,7 @@ from vllm_images.progress import Reporter
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.serving.dry.request import REQUEST_FILE, TEST, Request
 from vllm_images.runtime.serving.probe import RESULT_MARK
+from vllm_images.runtime.serving.profiles import OPTION
 
 _LAST_LINES = 40
 _PROGRESS_EVERY_S = 15
@@ -33,10 +34,12 @@ class Untried(NamedTuple):
 
 
 def probe_dry_start(
-    image: LocalImage, request: Request, stages: list[str]
+    image: LocalImage, request: Request, stages: list[str], profile: str | None = None
 ) -> tuple[list[Finding], list[Untried]]:
     """Return the stages that passed or failed, and those that were not tried."""
-    output = container.run(image, [_PROBE, TEST], {REQUEST_FILE: json.dumps(request).encode()})
+    output = container.run(
+        image, [*_probe(profile), TEST], {REQUEST_FILE: json.dumps(request).encode()}
+    )
     _, mark, rest = output.rpartition(RESULT_MARK)
     results = json.loads(rest.partition("\n")[0]) if mark else []
     last_line = output.strip().rpartition("\n")[2][-160:].partition(RESULT_MARK)[0]
@@ -49,8 +52,14 @@ def probe_dry_start(
     return [Finding(**each) for each in results if each["ok"] is not None], untried
 
 
-def probe_image(image: LocalImage, *tests: str) -> list[Finding]:
-    return _probed(container.run(image, [_PROBE, *tests]))
+def probe_image(image: LocalImage, *tests: str, profile: str | None = None) -> list[Finding]:
+    return _probed(container.run(image, [*_probe(profile), *tests]))
+
+
+def _probe(profile: str | None) -> list[str]:
+    """The launcher sets a profile's variables, and the probe takes its command."""
+    chosen = [OPTION, profile] if profile else []
+    return [*chosen, _PROBE, *chosen]
 
 
 def probe_server(

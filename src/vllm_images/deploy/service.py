@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypedDict
 from vllm_images.catalog.recipe_schema import Run
 from vllm_images.errors import BadInput
 from vllm_images.plan.model import Plan
-from vllm_images.runtime.serving import argv
+from vllm_images.runtime.serving import argv, profiles
 from vllm_images.runtime.serving.endpoint import DEFAULT_PORT
 from vllm_images.runtime.serving.overrides import Command
 from vllm_images.runtime.serving.secrecy import is_secret, masked
@@ -19,6 +19,7 @@ from vllm_images.runtime.serving.secrecy import is_secret, masked
 
 class RunOptions(TypedDict, total=False):
     image: str | None
+    profile: str | None
     arguments: Sequence[str] | None  # for the image's launcher
     env: Sequence[str] | None  # NAME=VALUE, or NAME to pass one by name
     mounts: Sequence[str] | None
@@ -75,6 +76,7 @@ class Service:
     cache: ModelCache
     cache_folder: str  # on the host
     master: str | None
+    profile: str | None = None
     never_pull: bool = False  # the image is in the engine, or in no registry
     on_podman: bool = False
 
@@ -96,12 +98,14 @@ class Service:
 
     def rank_arguments(self, rank: int, master: str, index: str | None = None) -> list[str]:
         """Add vLLM's multi-node flags. `index` stands in for a rank that is known only later."""
+        arguments = [profiles.OPTION, self.profile] if self.profile else []
+        arguments += self.arguments
         if self.nodes == 1:
-            return self.arguments
+            return arguments
         added = [] if "nnodes" in self.flags else ["--nnodes", str(self.nodes)]
         added += ["--node-rank", index or str(rank)]
         added += [] if "master-addr" in self.flags else ["--master-addr", master]
-        return [*self.arguments, *added, *(["--headless"] if rank else [])]
+        return [*arguments, *added, *(["--headless"] if rank else [])]
 
     def holds_secret(self) -> bool:
         """Tell whether an override or a variable carries a secret's value."""
@@ -112,7 +116,8 @@ class Service:
 def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
     if unknown := sorted(options.keys() - RunOptions.__annotations__.keys()):
         raise TypeError(f"there is no option {', '.join(unknown)}")
-    arguments, env = options.get("arguments") or (), options.get("env") or ()
+    profile, arguments = _profile_and_arguments(plan, options)
+    plan, env = plan.with_profile(profile), options.get("env") or ()
     server, run = plan.recipe.server, plan.recipe.values.run
     flags: Mapping[str, Any] = {}
     if server:
@@ -148,4 +153,23 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
         cache=cache,
         cache_folder=os.path.abspath(options.get("model_cache") or usual),
         master=options.get("master"),
+        profile=profile,
     )
+
+
+def _profile_and_arguments(plan: Plan, options: RunOptions) -> tuple[str | None, list[str]]:
+    """Take a --profile among the launcher's flags too, or it would get the wrong accelerators."""
+    name, arguments = None, list(options.get("arguments") or ())
+    if plan.recipe.server:
+        rest = profiles.split(arguments, only_leading=True)[1]
+        name, arguments = profiles.split(arguments, only_leading=may_be_program(rest))
+    return options.get("profile") if name is None else name, arguments
+
+
+def may_be_program(words: Sequence[str]) -> bool:
+    """Tell whether the launcher may take these words for a program to run, and not for a server."""
+    if words[:1] == ["serve"] or words[:2] == ["vllm", "serve"]:
+        return False
+    first = words[0] if words else "-"
+    is_named_so = "/" not in first or "bin/" in first or first.endswith((".sh", ".py"))
+    return is_named_so and not first.startswith("-")

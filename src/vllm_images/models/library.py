@@ -30,7 +30,7 @@ class Library:
         near = {place: self._near(place) for place in new}
         far = self.hub.answers({place.key for place, answer in near.items() if not answer})
         self._answers |= {place: answer or far[place.key] for place, answer in near.items()}
-        return {recipe.name: self._served(recipe) for recipe in recipes if recipe.server}
+        return {way.title: self._served(way) for each in recipes for way in each.ways if way.server}
 
     def relock(
         self, recipes: Sequence[Recipe], chosen: Sequence[Recipe], update: bool, reporter: Reporter
@@ -58,7 +58,8 @@ class Library:
         return [place for place in found if place]
 
     def _all_places(self, recipes: Sequence[Recipe]) -> list[Place]:
-        return list(dict.fromkeys(place for recipe in recipes for place in self._places(recipe)))
+        ways = (way for recipe in recipes for way in recipe.ways)
+        return list(dict.fromkeys(place for way in ways for place in self._places(way)))
 
     def _served(self, recipe: Recipe) -> Served:
         model, *drafts = (

@@ -57,13 +57,13 @@ def check(
         for plan, source in _opened(columns.pop(number), plans, beside):
             if plan is plans[0] and not any(map(source.tree.has_package, packages)):
                 raise BadInput(f"{source.label} holds no vllm, so nothing could be checked")
-            results[plan.name] = judge_plan(plan, source, own).without_files()
+            results[plan.name] = [judge_plan(way, source, own).without_files() for way in plan.ways]
             if width * len(plans) > _FEW_RESULTS:
                 # A judgement leaves large files in cycles of too few objects to start a collection.
                 gc.collect(0)
         if width > _PARALLEL_SOURCES:
             own.forget()
-        return [results[plan.name] for plan in plans]
+        return [result for plan in plans for result in results[plan.name]]
 
     width = len(columns)
     found = in_parallel(column, list(columns), _PARALLEL_SOURCES)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from vllm_images.errors import BadInput
 from vllm_images.oci.reference import LAYOUT_PREFIX
 from vllm_images.plan import image_config as keys
-from vllm_images.runtime.patching.model import RecordedPatch
+from vllm_images.runtime.patching.model import Addition, RecordedPatch
 from vllm_images.sources.image import image_record
 from vllm_images.workspace import Workspace
 
@@ -20,6 +20,8 @@ class Inspection(NamedTuple):
     base_digest: str | None
     patches: list[RecordedPatch]
     command: list[str]  # empty if it is too long for a label
+    files: dict[str, Addition]  # that the recipe's `files` added, by path
+    profiles: list[str]
 
 
 def inspect(workspace: Workspace, image: str) -> Inspection:
@@ -40,5 +42,13 @@ def inspect(workspace: Workspace, image: str) -> Inspection:
     plan, command = label(keys.PLAN_LABEL), json.loads(label(keys.COMMAND_LABEL) or "[]")
     base = label(keys.BASE_NAME_LABEL), label(keys.BASE_DIGEST_LABEL)
     return Inspection(
-        image, label(keys.TARGET_LABEL), found.platform, plan, *base, record["patches"], command
+        image,
+        label(keys.TARGET_LABEL),
+        found.platform,
+        plan,
+        *base,
+        patches=record["patches"],
+        command=command,
+        files=record.get("added", {}),
+        profiles=[name for name in label(keys.PROFILES_LABEL, "").split(",") if name],
     )

@@ -19,7 +19,7 @@ from vllm_images.errors import BadInput
 from vllm_images.models.config_file import USELESS
 from vllm_images.models.facts import Served
 from vllm_images.models.places import draft_place
-from vllm_images.pipeline.hosting import require_host, start_command
+from vllm_images.pipeline.hosting import require_host, require_profile, start_command
 from vllm_images.pipeline.matching import image_to_run
 from vllm_images.plan.image_config import HEALTH_SECONDS
 from vllm_images.plan.model import Plan
@@ -35,6 +35,7 @@ class Verified:
     image: str
     checks: list[Finding]
     not_tried: list[Untried] = dataclasses.field(default_factory=list)
+    profile: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -56,7 +57,7 @@ def verify(
         raise BadInput(f"{plan.name} runs a command, not a server; leave out --serve")
     if arguments and not serve:
         raise BadInput("flags after -- are for the server; add --serve")
-    shares_ports = serve and (options.get("network") or plan.recipe.values.run.network) == "host"
+    shares_ports = serve and make_service(plan, workspace.repository, options).network == "host"
     if shares_ports and not any(each.startswith("--port") for each in arguments):
         # Or another server on the usual port could answer for this one.
         options["arguments"] = [*arguments, "--port", _free_port()]
@@ -67,6 +68,7 @@ def verify(
     reporter.say(f"verifying {name}")
     # An image knows only the patches that it was built with, which may not be the recipe's.
     record = image_record(name, image, workspace.cache, reporter)
+    require_profile(service, image)
     held = {entry["digest"] for entry in record["patches"]} if record else set()
     if missing := ", ".join(
         each["name"] for each in plan.patches if patch_digest(each) not in held
@@ -77,10 +79,10 @@ def verify(
         command = start_command(service, image, 0, ["--detach", "--name", container], publish=False)
         checks = probe_server(engine, container, command, timeout, reporter)
     else:
-        checks = probe_image(image)
-        tried, not_tried = _dry_start(workspace, plan, image, checks)
-        return Verified(plan.name, name, checks + tried, not_tried)
-    return Verified(plan.name, name, checks)
+        checks = probe_image(image, profile=service.profile)
+        tried, not_tried = _dry_start(workspace, plan.with_profile(service.profile), image, checks)
+        return Verified(plan.name, name, checks + tried, not_tried, service.profile)
+    return Verified(plan.name, name, checks, profile=service.profile)
 
 
 def _dry_start(
@@ -91,7 +93,7 @@ def _dry_start(
     names = stages(server.flags)
     if not any(each.name == "command" and each.ok for each in checks):
         return [], [Untried(name, "the command check did not pass") for name in names]
-    served = workspace.served([plan.recipe])[plan.name]
+    served = workspace.served([plan.recipe])[plan.recipe.title]
     model, draft = served.model, served.draft
     if model.lack or model.config is None:
         reason = f"it needs the model's config.json ({model.cause})"
@@ -106,7 +108,7 @@ def _dry_start(
         doubt=_doubt(served, draft_place(plan.recipe, server, workspace.files.root) is not None),
     )
     workspace.reporter.say("trying a dry start, with no accelerator and no weights")
-    return probe_dry_start(image, request, names)
+    return probe_dry_start(image, request, names, plan.recipe.profile)
 
 
 def _doubt(served: Served, may_have_draft: bool) -> str:

@@ -41,7 +41,7 @@ def ground_of(workspace: Workspace, plan: Plan, name: str, source: Source) -> Gr
     """Judge the plan's patches as `check` does, and leave its serve settings aside."""
     recipe = dataclasses.replace(plan.recipe, process=Program([]))
     aids = Aids(cached_outliner(workspace.cache), workspace.cache)
-    verdicts = judge_plan(dataclasses.replace(plan, recipe=recipe), source, aids).verdicts
+    verdicts = judge_plan(dataclasses.replace(plan, recipe=recipe, added={}), source, aids).verdicts
     at = next((n for n, each in enumerate(verdicts) if each.name == name), len(verdicts))
     changes = {path: new for each in verdicts[:at] for path, new in each.changes.items()}
     own = next(iter(verdicts[at:]), None)

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from vllm_images.containers.engine import Engine
 from vllm_images.containers.image import LocalImage
 from vllm_images.deploy import docker_run
-from vllm_images.deploy.service import Service
+from vllm_images.deploy.service import Service, may_be_program
 from vllm_images.errors import BadInput, Failure
+from vllm_images.plan.image_config import PROFILES_LABEL
 from vllm_images.runtime.patching.record import DESCRIPTION_PATH, RECORD_PATH
 from vllm_images.runtime.serving.argv import UsageError
 from vllm_images.runtime.serving.overrides import Command
+from vllm_images.runtime.serving.profiles import with_profile
 from vllm_images.sources.inputs import CHAT_TEMPLATE, SCRIPTS, Input, inputs, is_mounted
 
 
@@ -43,12 +45,22 @@ def start_command(
     service: Service, image: LocalImage, rank: int, options: Sequence[str], publish: bool = True
 ) -> list[str]:
     """Return the command for the very image that was checked, which the engine must not pull."""
+    require_profile(service, image)
     _require_inputs(service, image)
     engine = image.engine
     here = dataclasses.replace(
         service, image=image.name, never_pull=True, on_podman=engine.is_podman
     )
     return [*engine.client(), *docker_run.arguments(here, rank, options, publish)]
+
+
+def require_profile(service: Service, image: LocalImage) -> None:
+    held = image.labels.get(PROFILES_LABEL, "").split(",")
+    if service.profile and service.profile not in held:
+        raise Failure(
+            f"this image was built without the profile {service.profile}; "
+            f"`vllm-images build {service.name}` makes one that has it"
+        )
 
 
 def _require_inputs(service: Service, image: LocalImage) -> None:
@@ -82,10 +94,10 @@ def _inputs(service: Service, image: LocalImage) -> list[Input]:
         for path in (DESCRIPTION_PATH, RECORD_PATH)
     )
     scripts = list(dict.fromkeys([*record.get("source", []), *baked.get("source", [])]))
-    words = service.arguments
+    baked, words = with_profile(baked, service.profile), service.arguments
     while words[:1] in (["vllm"], ["serve"]):
         words = words[1:]
-    if not baked.get("model") or "--print-command" in words or _may_be_program(words):
+    if not baked.get("model") or "--print-command" in words or may_be_program(words):
         return inputs(None, {}, scripts)
     try:
         command = Command(baked["model"], baked["flags"], words)
@@ -94,9 +106,3 @@ def _inputs(service: Service, image: LocalImage) -> list[Input]:
     except UsageError:  # the launcher says so itself
         return []
     return inputs(command.model, command.flags, scripts)
-
-
-def _may_be_program(words: Sequence[str]) -> bool:
-    first = words[0] if words else "-"
-    is_named_so = "/" not in first or "bin/" in first or first.endswith((".sh", ".py"))
-    return is_named_so and not first.startswith("-")

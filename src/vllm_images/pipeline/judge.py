@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from vllm_images.builders.protocol import Builder, Job
 from vllm_images.check.patches.reader import Reader
 from vllm_images.check.patches.recorded import recorded_errors
-from vllm_images.check.problems import ERROR
+from vllm_images.check.problems import ERROR, FILES, Problem
 from vllm_images.check.requirements import disturbed
 from vllm_images.check.result import Result, judge_plan
 from vllm_images.check.server import Aids
@@ -81,20 +81,29 @@ class Judge:
 
     def _judge(self, files: ImageFiles, built: bool) -> Result:
         plan, source, say = self.job.plan, files.source(), self.job.reporter.say
-        result = judge_plan(plan, source, self.aids, built)
+        result, *_ = results = [judge_plan(way, source, self.aids, built) for way in plan.ways]
+        failed = next((each for each in results if each.errors), None)
         for note in [] if built else source.notes:
             say(f"warning: {note}")
-        if built or not plan.needs_docker or result.errors:  # else it is all said after the build
-            for problem in result.problems:
-                is_waived = self.waived and problem.severity == ERROR
-                heading = f"{result.origin(problem)}: {'waived' if is_waived else problem.severity}"
-                say(f"{heading}: {problem.subject}: {problem.message}")
-        if result.errors and not self.waived:
+        if misplaced := [each for each in result.errors if each.subject.startswith(f"{FILES} ")]:
+            lines = (f"{result.origin(each)}: {each.subject} {each.message}" for each in misplaced)
+            raise Failure("\n".join(lines))
+        if built or not plan.needs_docker or failed:  # else it is all said after the build
+            for each in results:
+                self._say(each, but=[] if each is result else result.problems)
+        if failed and not self.waived:
             if any(verdict.failed for verdict in result.verdicts):
                 say(report(plan.patches, result.verdicts))
-            subjects = ", ".join(problem.subject for problem in result.errors)
+            subjects = ", ".join(problem.subject for problem in failed.errors)
             raise Failure(
-                f"{plan.name} would not start on this base: {subjects} (--skip-serve-check builds "
-                "anyway)"
+                f"{failed.plan.recipe.title} would not start on this base: {subjects} "
+                "(--skip-serve-check builds anyway)"
             )
         return result
+
+    def _say(self, result: Result, but: Sequence[Problem]) -> None:
+        profile = f" (profile {name})" if (name := result.plan.recipe.profile) else ""
+        for problem in (each for each in result.problems if each not in but):
+            is_waived = self.waived and problem.severity == ERROR
+            heading = f"{result.origin(problem)}: {'waived' if is_waived else problem.severity}"
+            self.job.reporter.say(f"{heading}: {problem.subject}{profile}: {problem.message}")

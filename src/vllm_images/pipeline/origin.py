@@ -1,5 +1,7 @@
 """Tell whether an image was built from a recipe as it is now."""
 
+import dataclasses
+
 from vllm_images.containers.image import LocalImage
 from vllm_images.oci.image import Image
 from vllm_images.plan.identity import first_release_hash
@@ -7,6 +9,7 @@ from vllm_images.plan.image_config import (
     BASE_DIGEST_LABEL,
     BASE_NAME_LABEL,
     PLAN_LABEL,
+    PROFILES_LABEL,
     RECIPE_LABEL,
 )
 from vllm_images.plan.model import Plan
@@ -43,13 +46,17 @@ def _has_recipe(workspace: Workspace, plan: Plan, image: Image | LocalImage) -> 
     labels = image.labels
     if not labels.get(PLAN_LABEL):  # a plain `docker build`, which no check has passed
         return False
+    if plan.recipe.profiles and PROFILES_LABEL not in labels:
+        # Its release had no profiles, and a built-in recipe may have gained some since.
+        plain = dataclasses.replace(plan.recipe, profiles={})
+        plan = workspace.planner.plan(plain, plan.base, plan.platform)
     if RECIPE_LABEL in labels:
         return labels[RECIPE_LABEL] == plan.recipe_hash
     # The first release labelled only the plan, whose hash needs the image's own runtime.
     if any(
         labels.get(key, "") != text
         for key, text in plan.config.labels.items()
-        if key != RECIPE_LABEL
+        if key not in (RECIPE_LABEL, PROFILES_LABEL)
     ):
         return False
     modules, program = (

@@ -7,9 +7,11 @@ from typing import Any
 from vllm_images.oci.image import parse_env
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.locating.interpreter import DEFAULT_PATH, SEARCH_VARIABLES
+from vllm_images.runtime.serving.profiles import BAKED
 
 PLAN_LABEL = "vllm-images.plan"
 RECIPE_LABEL = "vllm-images.recipe"
+PROFILES_LABEL = "vllm-images.profiles"  # their names; earlier releases wrote none
 TARGET_LABEL = "vllm-images.target"
 COMMAND_LABEL = "vllm-images.command"
 BASE_NAME_LABEL = "org.opencontainers.image.base.name"
@@ -27,11 +29,14 @@ class ImageConfig:
     env: dict[str, str]
     labels: dict[str, str]
     port: int | None  # a program has neither a port nor a health check
+    # A profile sets these, and the launcher must tell the base's value from one given at start.
+    watched: tuple[str, ...] = ()
 
     def template_values(self) -> dict[str, object]:
         return {
             "search_env": {k: v for k, v in self.env.items() if k in SEARCH_VARIABLES},
             "env": {k: v for k, v in self.env.items() if k not in SEARCH_VARIABLES},
+            "base_values": {BAKED + name: name for name in self.watched},
             "labels": self.labels,
             "argument_labels": {PLAN_LABEL: "PLAN_HASH", BASE_DIGEST_LABEL: "BASE_DIGEST"},
             "port": self.port,
@@ -43,6 +48,7 @@ class ImageConfig:
         """Return the base's settings as the Dockerfile would leave them."""
         settings = {key: value for key, value in base.items() if key not in ("Cmd", "Image")}
         env = parse_env(base) | self.env
+        env |= {BAKED + name: env.get(name, "") for name in self.watched}
         env = env if "PATH" in env else {"PATH": DEFAULT_PATH} | env
         hashes = {PLAN_LABEL: plan_hash, BASE_DIGEST_LABEL: base_digest}
         settings["Env"] = [f"{name}={value}" for name, value in env.items()]

@@ -2,15 +2,17 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from vllm_images.catalog.files import AddedFile
 from vllm_images.catalog.lock import Pin
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan.image_config import ImageConfig
 from vllm_images.runtime.patching.judge import packages_needed
-from vllm_images.runtime.patching.model import Patch
+from vllm_images.runtime.patching.model import Addition, Patch
 
 LAYOUT_IMAGE = "vllm-images-layout"  # what FROM calls an oci:PATH base
 
@@ -36,6 +38,20 @@ class Plan:
     template_values: dict[str, object]  # with no pin, and no recipe's hash among the labels
     needs_docker: list[str]  # what only a container can do
     also_reads: frozenset[str] = frozenset()  # packages to find in its base, though no patch asks
+    added: dict[str, AddedFile] = field(default_factory=dict)  # the recipe's `files`, by path
+
+    @property
+    def ways(self) -> list["Plan"]:
+        """Return the plan as its image serves with no profile, and then with each."""
+        return [self, *map(self.with_profile, self.recipe.profiles)]
+
+    def with_profile(self, name: str | None) -> "Plan":
+        """Return the plan of the same image, with that profile's command, variables and `run`."""
+        if name is None:
+            return self
+        recipe = self.recipe.with_profile(name)
+        config = replace(self.config, env=dict(sorted(recipe.values.env.items())))
+        return replace(self, recipe=recipe, config=config)
 
     @property
     def name(self) -> str:
@@ -93,6 +109,19 @@ def pinned_source(base: str, pin: Pin | None) -> str:
     if pin is None or base.startswith(LAYOUT_PREFIX):
         return base
     return str(Reference.parse(pin.mirror or base).pinned(pin.digest))
+
+
+def additions(added: Mapping[str, AddedFile]) -> dict[str, Addition]:
+    """Return what an image records of its added files."""
+    return {
+        path: Addition(
+            sha256=hashlib.sha256(content).hexdigest(),
+            size=len(content),
+            mode=mode,
+            overwrite=overwrite,
+        )
+        for path, (content, mode, overwrite, _) in added.items()
+    }
 
 
 def json_file(value: object) -> bytes:

@@ -4,16 +4,18 @@ import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 
+from vllm_images.catalog.files import AddedFile, load_files
 from vllm_images.catalog.lock import Pins
 from vllm_images.catalog.patches import LoadedPatch
 from vllm_images.catalog.recipes import Catalog, Recipe
 from vllm_images.catalog.toolchain import BUILTIN_TEMPLATE, Toolchain
 from vllm_images.plan import identity, image_config, model
 from vllm_images.plan.dockerfile import Renderer, added_steps, instructions
-from vllm_images.plan.image_config import RECIPE_LABEL, ImageConfig
+from vllm_images.plan.image_config import PROFILES_LABEL, RECIPE_LABEL, ImageConfig
 from vllm_images.plan.model import ContextFile, Plan, json_file
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
+from vllm_images.runtime.patching import adding
 from vllm_images.runtime.patching.judge import patch_digest
 from vllm_images.runtime.patching.model import Patch
 from vllm_images.runtime.patching.plugins import module_name
@@ -21,8 +23,9 @@ from vllm_images.runtime.programs import program
 
 FORMAT = 1
 REVIEWED_FILES = ("Dockerfile", "image.json")
-COPIED_FOLDERS = ("runtime", "patches", "install")
+COPIED_FOLDERS = ("runtime", "patches", "install", "files")
 _MAX_COMMAND_LABEL = 16_000
+_COPY_FILES = f"COPY files/ {adding.STAGED}/"
 
 
 class Planner:
@@ -45,8 +48,12 @@ class Planner:
         )
         names = sorted(values.env, key=lambda name: (name not in SEARCH_VARIABLES, name))
         env = {name: values.env[name] for name in names}
-        config = ImageConfig(env, _labels(recipe, base), server.port if server else None)
+        watched = {name for each in recipe.ways for name in each.values.env} - env.keys()
+        port = server.port if server else None
+        config = ImageConfig(env, _labels(recipe, base), port, tuple(sorted(watched)))
+        added = load_files(recipe, self.catalog.project)
         files = _patch_files(patches) | _install_files(recipe, self.catalog.wheels(recipe))
+        files |= _staged(added)
         files |= _copied(
             {"image.json": json_file(_description(recipe, base, platform, specs, env))}
         )
@@ -56,7 +63,8 @@ class Planner:
         recipe_hash = identity.recipe_hash(
             identity.without_sections(files, specs), values.description, own_steps
         )
-        config = dataclasses.replace(config, labels=config.labels | {RECIPE_LABEL: recipe_hash})
+        later = {RECIPE_LABEL: recipe_hash, PROFILES_LABEL: ",".join(recipe.profiles)}
+        config = dataclasses.replace(config, labels=config.labels | later)
         labelled = plain | config.template_values()
         files |= self.runtime | self._dockerfile(recipe, labelled)
         plan_hash = identity.plan_hash(files)
@@ -80,11 +88,16 @@ class Planner:
             recipe_hash=recipe_hash,
             template_values=plain,
             needs_docker=needs_docker,
+            added=added,
         )
 
     def _dockerfile(self, recipe: Recipe, values: dict[str, object]) -> dict[str, ContextFile]:
         where = recipe.origin.find("template").where
         text = self.renderer.render(recipe.values.template, values, where)
+        if recipe.values.files and _COPY_FILES not in instructions(text):
+            raise where.error(
+                f"`files` needs this step in templates/{recipe.values.template}: {_COPY_FILES}"
+            )
         return {"Dockerfile": ContextFile(text.encode(), None)}
 
     def _own_steps(self, recipe: Recipe, values: dict[str, object]) -> list[str]:
@@ -109,7 +122,17 @@ def _description(
     recipe: Recipe, base: str, platform: str, specs: Sequence[Patch], env: dict[str, str]
 ) -> dict[str, object]:
     """Return image.json. It is in the recipe's hash, so leave out a new key that is unused."""
-    stated, server = (recipe.values.base, recipe.values.platform), recipe.server
+    stated = (recipe.values.base, recipe.values.platform)
+    profiles = {
+        name: {
+            "description": recipe.values.profiles[name].description,
+            "env": {
+                k: each.values.env.get(k) for k, _ in sorted(each.values.env.items() ^ env.items())
+            },
+            **_started(each),
+        }
+        for name, each in recipe.profiles.items()
+    }
     return {
         "format": FORMAT,
         "target": recipe.name,
@@ -121,6 +144,14 @@ def _description(
         "plugins": [module_name(spec["name"]) for spec in specs if "plugin" in spec],
         "env": env,
         "source": recipe.values.serve.source,
+        **_started(recipe),
+        **({"profiles": profiles} if profiles else {}),
+    }
+
+
+def _started(recipe: Recipe) -> dict[str, object]:
+    server = recipe.server
+    return {
         "model": server and server.model,
         "flags": server.flags if server else {},
         "command": recipe.process.argv,
@@ -135,6 +166,7 @@ def _template_values(recipe: Recipe, base: str, specs: Sequence[Patch]) -> dict[
         "home": IMAGE_DIR,
         "patch_command": ["python3", "-ISB", f"{IMAGE_DIR}/patch"],
         "install": recipe.values.install.packages if recipe.values.install else [],
+        "files": sorted(recipe.values.files),
         "patches": specs,
         "patch_names": [spec["name"] for spec in specs],
     }
@@ -159,6 +191,13 @@ def _patch_files(patches: Sequence[LoadedPatch]) -> dict[str, ContextFile]:
         files |= _copied({f"{stem}.json": json_file(patch.spec)})
         files |= _copied({f"{stem}/{name}": text for name, text in patch.files.items()}, 0o755)
     return files
+
+
+def _staged(added: Mapping[str, AddedFile]) -> dict[str, ContextFile]:
+    """The `apply` step puts these in their places, once it has looked at what is there."""
+    files = {f"files/root{path}": ContextFile(each.content, None) for path, each in added.items()}
+    listed = ContextFile(json_file(model.additions(added)), None)
+    return files | {f"files/{adding.LIST}": listed} if added else {}
 
 
 def _install_files(

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from vllm_images.runtime.patching.model import Record
+from vllm_images.runtime.patching.model import Addition, Record
 from vllm_images.runtime.patching.tree import Tree, package_of
 from vllm_images.sources import browsing
 from vllm_images.sources.inputs import Place
@@ -27,6 +27,8 @@ class Source:
     why_not_located: str = "this source is not an image"
     env: dict[str, str] = field(default_factory=dict)  # of an image
     address: str = ""  # what opens it again from any folder, and after its tag has moved
+    # Says why each of a recipe's files may not go into this image.
+    misplaced: Callable[[Mapping[str, Addition]], dict[str, str]] = lambda additions: {}
 
     def python_files(self, package: str) -> list[str]:
         """Return the paths of a package's modules. Those of a plugin are cheap to read in bulk."""

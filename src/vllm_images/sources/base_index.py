@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from vllm_images.oci.image import canonical_json
@@ -16,10 +16,15 @@ Index = dict[str, Any]  # JSON
 
 
 def entry(
-    search: Search, site: Site, signposts: Mapping[str, Any], places: Mapping[str, Place]
+    search: Search,
+    site: Site,
+    signposts: Mapping[str, Any],
+    places: Mapping[str, Place],
+    looked_at: Collection[str],
 ) -> Index:
     asked: Index = {"search": key(search), "packages": sorted(search.packages)}
     asked |= {"places": {path: list(places[path]) for path in sorted(places)}} if places else {}
+    asked |= {"destinations": sorted(looked_at)} if looked_at else {}
     return {**asked, "site": dataclasses.asdict(site), "signposts": signposts}
 
 
@@ -35,7 +40,13 @@ def find(index: Index | None, digest: str, search: Search) -> Index | None:
         return None
     alike = (each for each in entries if each["search"] == key(search))
     alike = (each for each in alike if search.paths <= each.get("places", {}).keys())
+    alike = (each for each in alike if _covers(each.get("destinations", []), search.destinations))
     return next((each for each in alike if search.packages <= set(each["packages"])), None)
+
+
+def _covers(looked_at: Collection[str], destinations: Iterable[str]) -> bool:
+    folders = tuple(f"{each}/" for each in looked_at)
+    return all(f"{path}/".startswith(folders) for path in destinations)
 
 
 def key(search: Search) -> str:

@@ -26,11 +26,14 @@ class Search(NamedTuple):
     env: Mapping[str, str]
     scripts: list[str]
     paths: frozenset[str] = frozenset()  # that its serve command reads
+    destinations: frozenset[str] = frozenset()  # of its `files`
 
     def joined(self, other: "Search") -> "Search":
         """Return a search for all that this one and another with the same key look for."""
         return self._replace(
-            packages=self.packages | other.packages, paths=self.paths | other.paths
+            packages=self.packages | other.packages,
+            paths=self.paths | other.paths,
+            destinations=self.destinations | other.destinations,
         )
 
     @property

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from posixpath import basename, join
+from posixpath import basename, dirname, join
 from typing import TYPE_CHECKING
 
 from vllm_images.cache import Cache
@@ -18,8 +19,9 @@ from vllm_images.progress import Reporter
 from vllm_images.runtime import GUARD_FILE, IMAGE_DIR, PLUGIN_PREFIX
 from vllm_images.runtime.locating.interpreter import home_of
 from vllm_images.runtime.locating.survey import LocateError, Site, survey
+from vllm_images.runtime.patching import adding
 from vllm_images.runtime.patching.installed import Installed
-from vllm_images.runtime.patching.model import Record
+from vllm_images.runtime.patching.model import Addition, Record
 from vllm_images.runtime.patching.record import (
     DESCRIPTION_PATH,
     RECORD_PATH,
@@ -79,7 +81,12 @@ class ImageFiles:
             self.locate,
             "the lock's index does not cover it; `vllm-images lock` mends that",
             self.env,
+            misplaced=self.misplaced,
         )
+
+    def misplaced(self, additions: Mapping[str, Addition]) -> dict[str, str]:
+        site = self.tree.site
+        return adding.misplaced(additions, self.stack, site, self.env, self.record, self.volumes)
 
     def locate(self, pattern: str) -> Place | None:
         """Look for a path. With an index only that answers, or any layer might have to be read."""
@@ -100,12 +107,21 @@ class ImageFiles:
             *filter(None, site.roots.values()),
             *(join(site.install_dir, name) for name in names),
         ]
+        # All that lies under a missing folder is missing too, so more files there need no new lock.
+        ends = {self._first_missing(path) for path in self.search.destinations}
+        places += [*ends, *(self.record or {}).get("added", {})]
         return base_index.entry(
             self.search,
             site,
             self.stack.signposts([*places, *self.volumes, RECORD_PATH, DESCRIPTION_PATH]),
             {path: locate(self.stack, self.workdir, path) for path in self.search.paths},
+            ends,
         )
+
+    def _first_missing(self, path: str) -> str:
+        while not self.stack.is_dir(dirname(path)):
+            path = dirname(path)
+        return path
 
 
 def layer_listings(image: Image | LocalImage, cache: Cache, reporter: Reporter) -> list[Listing]:

@@ -12,7 +12,8 @@ from vllm_images.errors import nearest, suggestion
 from vllm_images.runtime.serving.argv import ALIASES, SPECULATIVE
 
 _TYPO = 0.75  # this alike to a known name, and it is a slip rather than something new
-_PARSER_PLUGIN_FLAGS = {
+FROM_THE_PLUGIN = "must come from the parser plugin"
+PARSER_PLUGIN_FLAGS = {
     "tool-call-parser": "tool-parser-plugin",
     "reasoning-parser": "reasoning-parser-plugin",
 }
@@ -69,8 +70,8 @@ class Checker:
             message = f"no parser named {value}{suggestion(str(value), parsers)}"
             if not parsers:
                 yield Problem(UNCHECKED, subject, "this source's parser names could not be read")
-            elif _PARSER_PLUGIN_FLAGS[name] in flags:
-                yield Problem(UNCHECKED, subject, f"{value} must come from the parser plugin")
+            elif PARSER_PLUGIN_FLAGS[name] in flags:
+                yield Problem(UNCHECKED, subject, f"{value} {FROM_THE_PLUGIN}")
             else:
                 yield self._refusal(subject, message, str(value), True)
         elif name == SPECULATIVE and not flag.hints.configs:

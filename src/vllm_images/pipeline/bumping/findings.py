@@ -58,16 +58,16 @@ def settings(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list
     """Check the targets as they would be, and refuse if a patch of theirs still fails."""
     plans = workspace.plans(move.new.name for move in moves)
     aids, found = gather_aids(workspace, plans), []
-    results = [judge_plan(p, open_source(workspace, p, None, ())[0], aids) for p in plans]
-    for move, result in zip(moves, results, strict=True):
-        _require_patched(result)
-        source = old.source(move.old)
-        had = None
-        if result.problems and not isinstance(source, Failure):
-            had = {each[:2] for each in judge_plan(move.old, source, aids).problems}
-        for each in result.problems:
-            is_new = None if had is None else each[:2] not in had
-            found.append(Setting([result.plan.name], *each, result.origin(each), is_new))
+    for move, plan in zip(moves, plans, strict=True):
+        new, source = open_source(workspace, plan, None, ())[0], old.source(move.old)
+        for old_way, way in zip(move.old.ways, plan.ways, strict=True):
+            _require_patched(result := judge_plan(way, new, aids))
+            had = None
+            if result.problems and not isinstance(source, Failure):
+                had = {each[:2] for each in judge_plan(old_way, source, aids).problems}
+            for each in result.problems:
+                is_new = None if had is None else each[:2] not in had
+                found.append(Setting([way.recipe.title], *each, result.origin(each), is_new))
     order = ("error", "warning", "unchecked")
     return sorted(_grouped(found), key=lambda each: order.index(each.severity))
 

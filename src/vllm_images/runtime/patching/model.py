@@ -93,6 +93,15 @@ class RecordedPatch(TypedDict):
     diff: str
 
 
+class Addition(TypedDict):
+    """This is one file of a recipe's `files`."""
+
+    sha256: str
+    size: int
+    mode: int
+    overwrite: bool
+
+
 class Record(TypedDict, total=False):
     """An image remembers this of how it differs from its base."""
 
@@ -104,6 +113,7 @@ class Record(TypedDict, total=False):
     files: dict[str, str | None]  # the SHA-256 of each changed file; None if it was deleted
     command_hash: str | None
     source: list[str]  # the scripts of `serve.source` in the images that this one is built on
+    added: dict[str, Addition]  # by path in the image
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 import json
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .. import GUARD_FILE, IMAGE_DIR
 from ..locating.filesystem import Filesystem
 from ..locating.survey import Site
 from .installed import Installed
 from .judge import content_hash, patch_digest
-from .model import Patch, Record, RecordedPatch, State, Verdict
+from .model import Addition, Patch, Record, RecordedPatch, State, Verdict
 from .textdiff import file_diff
 from .tree import package_of, to_bytes
 
@@ -39,7 +39,14 @@ def base_record(record: Record | None, tree: Installed) -> tuple[Record | None, 
     warnings = [
         f"the files of the image's patch {each['name']} have been replaced" for each in lost
     ]
-    return record | {"patches": kept, "files": files, "source": source}, warnings
+    gone = lost_additions(record, tree.filesystem)
+    added = {path: each for path, each in record.get("added", {}).items() if path not in gone}
+    return record | {"patches": kept, "files": files, "source": source, "added": added}, warnings
+
+
+def lost_additions(record: Record, filesystem: Filesystem) -> list[str]:
+    added = record.get("added", {})
+    return [path for path in added if content_hash(filesystem.read(path)) != added[path]["sha256"]]
 
 
 def packages_in(record: Record | None) -> set[str]:
@@ -47,7 +54,11 @@ def packages_in(record: Record | None) -> set[str]:
 
 
 def make_record(
-    patches: Sequence[Patch], verdicts: Sequence[Verdict], site: Site, earlier: Record | None
+    patches: Sequence[Patch],
+    verdicts: Sequence[Verdict],
+    site: Site,
+    earlier: Record | None,
+    additions: Mapping[str, Addition],
 ) -> Record:
     """Make the record, on top of the `earlier` one of a base that is itself a patched image."""
     entries = (
@@ -71,7 +82,8 @@ def make_record(
             }
         hashes.update({path: content_hash(content) for path, content in changes})
     patched = {path.partition("/")[0] for path in hashes}
-    return {
+    added = {**(earlier.get("added", {}) if earlier else {}), **additions}
+    record: Record = {
         "format": FORMAT,
         "command": site.command,
         "python": site.python,
@@ -81,6 +93,7 @@ def make_record(
         "command_hash": site.command_hash,
         "source": earlier.get("source", []) if earlier else [],
     }
+    return record | {"added": added} if added else record
 
 
 def record_files(record: Record) -> dict[str, bytes]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from typing import cast
 
@@ -11,13 +12,15 @@ from ..locating.interpreter import import_paths
 from ..locating.live import origins, serving_environment, survey_container
 from ..locating.survey import LocateError, serving_python
 from ..programs import program_files
+from .adding import LIST, STAGED, misplaced
 from .install import install
 from .installed import Installed
 from .judge import content_hash, judge, judge_conditions, judge_stack, packages_needed
-from .model import Patch, Record, Verdict
+from .model import Addition, Patch, Record, Verdict
 from .record import (
     base_record,
     guard_file,
+    lost_additions,
     make_record,
     module_places,
     packages_in,
@@ -27,7 +30,7 @@ from .record import (
     report,
 )
 from .scripts import run_script
-from .writing import write_all
+from .writing import move_in, write_all
 
 
 class StepFailed(Exception):
@@ -67,6 +70,7 @@ def check(patches: list[Patch]) -> None:
 
 def apply(patches: list[Patch]) -> None:
     tree, earlier = _locate(patches)
+    additions = _add_files(tree, earlier)
     if _has_script(patches):
         verdicts = _apply_in_turn(patches, tree, earlier)
         _report(patches, verdicts)
@@ -75,7 +79,7 @@ def apply(patches: list[Patch]) -> None:
         _report(patches, verdicts)
         write_all(tree.writes(patched.changes, os.environ))
     record, programs = (
-        make_record(patches, verdicts, tree.site, earlier),
+        make_record(patches, verdicts, tree.site, earlier, additions),
         program_files(tree.site.python),
     )
     write_all({**record_files(record), **guard_file(record, tree.site), **programs})
@@ -93,6 +97,8 @@ def confirm(patches: list[Patch]) -> None:
     lost = [path for path, sha in record["files"].items() if content_hash(tree.read(path)) != sha]
     if lost:
         raise StepFailed(f"these files no longer serve as they were patched: {', '.join(lost)}")
+    if lost := lost_additions(record, Disk()):
+        raise StepFailed(f"these files are no longer as `files` added them: {', '.join(lost)}")
     places = {name: place for name, place in module_places(record).items() if "." in name}
     for name, origin in origins(places).items() if places else ():
         if origin and os.path.realpath(origin) != os.path.realpath(places[name]):
@@ -104,6 +110,17 @@ def confirm(patches: list[Patch]) -> None:
     if any(verdict.state != "present" for verdict in verdicts):
         raise StepFailed(f"not every patch is present:\n{report(patches, verdicts)}")
     print(f"confirmed: {len(patches)} of {len(patches)} patches are present")
+
+
+def _add_files(tree: Installed, earlier: Record | None) -> dict[str, Addition]:
+    additions: dict[str, Addition] = json.loads(Disk().read(f"{STAGED}/{LIST}") or "{}")
+    if reasons := misplaced(additions, Disk(), tree.site, os.environ, earlier):
+        raise StepFailed("\n".join(f"files: {path} {reasons[path]}" for path in reasons))
+    for path, addition in additions.items():
+        move_in(f"{STAGED}/root{path}", os.path.realpath(path), addition["mode"])
+    if additions:
+        shutil.rmtree(STAGED)
+    return additions
 
 
 def _apply_in_turn(patches: list[Patch], tree: Installed, record: Record | None) -> list[Verdict]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 
 from .tree import Changes
 
@@ -21,6 +22,16 @@ def write_all(writes: Changes) -> None:
         for temporary in staged.values():
             with contextlib.suppress(OSError):
                 os.unlink(temporary)
+
+
+def move_in(staged: str, path: str, mode: int) -> None:
+    """Put a file at a path as root's, as COPY would, and make the folders that it lacks."""
+    os.umask(0o022)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)  # it may be a hard link, whose other names must keep their content
+    shutil.copyfile(staged, path)
+    os.chmod(path, mode)
 
 
 def _stage(path: str, temporary: str, content: bytes) -> None:

@@ -7,7 +7,7 @@ import json
 import os
 
 from .. import PLUGIN_PREFIX
-from . import endpoint, environment
+from . import endpoint, environment, profiles
 from .argv import UsageError
 from .environment import note
 from .overrides import Command
@@ -27,8 +27,9 @@ def main(arguments: list[str]) -> int:
     print_only = "--print-command" in arguments
     try:
         scripts = list(dict.fromkeys([*record.get("source", []), *image["source"]]))
-        env = environment.prepare(dict(os.environ), scripts, plugins(image, record))
-        arguments = [each for each in arguments if each != "--print-command"]
+        env, arguments = dict(os.environ), [each for each in arguments if each != "--print-command"]
+        image, arguments = _choose_profile(image, arguments, env)
+        env = environment.prepare(env, scripts, plugins(image, record))
         command = _program(image, arguments, env) or _server(image, arguments, env, print_only)
         if print_only:
             print(json.dumps(command))
@@ -57,6 +58,21 @@ def plugins(image: Mapping[str, Any], record: Mapping[str, Any]) -> list[str]:
     packages = (path.removesuffix("/plugin.py") for path in record["files"])
     applied = [name for name in packages if name.startswith(PLUGIN_PREFIX) and "/" not in name]
     return list(dict.fromkeys([*image["plugins"], *applied]))
+
+
+def _choose_profile(
+    image: dict[str, Any], arguments: list[str], env: dict[str, str]
+) -> tuple[dict[str, Any], list[str]]:
+    """A program keeps a --profile that follows its name, as `vllm bench serve` has its own."""
+    name, rest = (
+        profiles.split(arguments, only_leading=True) if image["model"] else (None, arguments)
+    )
+    if not _program(image, rest, env):
+        name, rest = profiles.split(arguments)
+    chosen = profiles.with_profile(image, name)
+    for variable in profiles.set_variables(image, name, env):
+        note(f"{variable} was set for this container, so the profile {name} leaves it alone")
+    return chosen, rest
 
 
 def _program(image: Mapping[str, Any], arguments: list[str], env: Mapping[str, str]) -> list[str]:

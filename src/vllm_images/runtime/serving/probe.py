@@ -15,6 +15,7 @@ from typing import Any
 from .. import IMAGE_DIR
 from ..locating.filesystem import Disk
 from ..locating.survey import serving_python
+from . import profiles
 from .argv import SPECULATIVE
 from .dry.request import REQUEST_FILE, TEST
 from .environment import which
@@ -29,7 +30,8 @@ def main(arguments: list[str]) -> int:
     if sys.flags.no_site:  # start again on the serving Python, with its site-packages
         python = serving_python(Disk(), os.environ)[1]
         os.execv(python, [python, "-B", sys.argv[0], *arguments])
-    image = read_json("image.json")
+    profile, arguments = profiles.split(arguments)
+    image = profiles.with_profile(read_json("image.json"), profile)
     if arguments == [TEST]:
         return _dry_start(image)
     tests = {"patches": _patches, "plugins": _plugins, "command": _command}

@@ -1,0 +1,102 @@
+"""Read what a recipe's `files` names."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from vllm_images.catalog import text
+from vllm_images.catalog.project import ProjectFiles
+from vllm_images.catalog.recipes import Recipe
+from vllm_images.errors import Where, shown
+from vllm_images.runtime.patching.adding import forbidden
+
+MAX_BYTES = 64 << 20
+MAX_FILES = 1000
+# A byte-order mark in a chat template would become part of every prompt.
+_TEXT_SUFFIXES = (".py", ".sh", ".jinja", ".jinja2", ".j2", ".json", ".yaml", ".yml", ".toml")
+_UNWANTED = ("__pycache__", "Thumbs.db", "desktop.ini")
+
+
+class AddedFile(NamedTuple):
+    content: bytes
+    mode: int
+    overwrite: bool
+    where: Where
+
+
+def load_files(recipe: Recipe, project: ProjectFiles) -> dict[str, AddedFile]:
+    """Return each file by its path in the image."""
+    found: dict[str, AddedFile] = {}
+    room = MAX_BYTES
+    for typed, entry in recipe.values.files.items():
+        where = recipe.origin.find("files", typed, "from").where
+        for path, source in _pairs(typed, entry.source, where, project):
+            if cause := _malformed(path) or forbidden(path):
+                raise where.error(f"files: {path!r} {cause}")
+            if path in found:
+                raise where.error(f"files: {path} is also written by {found[path].where}")
+            if len(found) == MAX_FILES:
+                raise where.error(f"files: there are more than the limit of {MAX_FILES}")
+            content = _content(source, path, project)
+            if (room := room - len(content)) < 0:
+                raise where.error(f"files: they pass the limit of {MAX_BYTES >> 20} MB in all")
+            is_program = os.path.exists(source) and source.stat().st_mode & 0o100
+            found[path] = AddedFile(content, 0o755 if is_program else 0o644, entry.overwrite, where)
+    for path, file in found.items():
+        for folder in found.keys() & map(str, PurePosixPath(path).parents):
+            raise file.where.error(f"files: {found[folder].where} makes {folder} a file")
+    return dict(sorted(found.items()))
+
+
+def _pairs(
+    typed: str, name: str, where: Where, project: ProjectFiles
+) -> Iterator[tuple[str, Path]]:
+    """Yield each path in the image, with the file that goes there."""
+    if not typed.startswith("/"):
+        raise where.error(f"files: {typed} is not absolute; write /PATH/IN/IMAGE: its source")
+    root, named = project.root_of(where.file), where.file.parent / name.replace("\\", "/")
+    source, destination = text.inside(root, named, where), PurePosixPath("/" + typed.lstrip("/"))
+    if text.is_file(source, project.pending):
+        yield str(destination / named.name if typed.endswith("/") else destination), source
+        return
+    is_empty = True
+    for file in _listed(source, [], root, where):
+        yield str(destination / file.relative_to(source)), text.inside(root, file, where)
+        is_empty = False
+    if is_empty:
+        lack = "has no files" if os.path.isdir(source) else "is not a file or folder"
+        raise where.error(f"files: {shown(named)} {lack}")
+
+
+def _listed(folder: Path, above: list[Path], root: Path, where: Where) -> Iterator[Path]:
+    """Yield a folder's files but the hidden ones, so that a stray .env reaches no layer."""
+    if (real := text.inside(root, folder, where)) in above:
+        raise where.error(f"files: the link {shown(folder)} goes in a circle")
+    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        if name.startswith(".") or name.endswith("~") or name in _UNWANTED:
+            continue
+        if os.path.isdir(path := folder / name):
+            yield from _listed(path, [*above, real], root, where)
+        elif os.path.isfile(path):
+            yield path
+        else:
+            raise where.error(f"files: {shown(path)} is not a file or folder")
+
+
+def _malformed(path: str) -> str:
+    parts = path.split("/")
+    if ".." in parts or not path.isprintable():
+        return "has `..` or a character that cannot be printed"
+    if any(len(part.encode()) > 200 for part in parts) or len(path.encode()) > 1000:
+        return "is longer than the limit of 200 bytes for a name, or 1000 in all"
+    return "would delete a file, by a layer's rules" if "/.wh." in path else ""
+
+
+def _content(source: Path, path: str, project: ProjectFiles) -> bytes:
+    content = text.read_bytes(source, MAX_BYTES, project.pending)
+    is_script = (bare := content.removeprefix(codecs.BOM_UTF8)).startswith(b"#!") and bare.isascii()
+    if is_script or path.endswith(_TEXT_SUFFIXES) or source.name.endswith(_TEXT_SUFFIXES):
+        return text.read_text(source, MAX_BYTES, project.pending).encode()
+    return content

@@ -1,0 +1,58 @@
+"""Judge a recipe's `files`: where they go, and those that the serve command loads."""
+
+import ast
+from collections.abc import Iterable, Iterator
+from posixpath import normpath
+
+from vllm_images.check.flags.checker import FROM_THE_PLUGIN, PARSER_PLUGIN_FLAGS
+from vllm_images.check.patches.findings import new_findings
+from vllm_images.check.patches.flaws import jinja_flaws
+from vllm_images.check.patches.reader import Reader
+from vllm_images.check.problems import ERROR, FILES, UNCHECKED, WARNING, Problem, Severity
+from vllm_images.check.python.registered import registered
+from vllm_images.plan.model import Plan, additions
+from vllm_images.runtime.patching.tree import Overlay, Tree
+from vllm_images.sources import Source
+from vllm_images.sources.inputs import CHAT_TEMPLATE
+
+_MANAGERS = {"tool-call-parser": "ToolParserManager", "reasoning-parser": "ReasoningParserManager"}
+_AS_MODULE = "parser_plugin.py"
+
+
+def placement_problems(plan: Plan, source: Source) -> Iterator[Problem]:
+    for path, reason in source.misplaced(additions(plan.added)).items() if plan.added else ():
+        yield Problem(ERROR, f"{FILES} {path}", reason)
+
+
+def with_loaded_files(
+    problems: Iterable[Problem], plan: Plan, tree: Tree, reader: Reader, unseen: str
+) -> list[Problem]:
+    """Settle each parser that must come from a plugin file, and add the files' own faults."""
+    flags = plan.recipe.server.flags if plan.recipe.server else {}
+    found = list(problems)
+    if template := plan.added.get(normpath(str(flags.get(CHAT_TEMPLATE[2:])))):
+        for line, _, message in jinja_flaws(template.content):
+            found.append(Problem(WARNING, CHAT_TEMPLATE, f"line {line} is {message}"))
+    for flag, plugin_flag in PARSER_PLUGIN_FLAGS.items():
+        if not (plugin := plan.added.get(path := normpath(str(flags.get(plugin_flag))))):
+            continue
+        name, subject = str(flags.get(flag)), f"--{flag}"
+        is_needed = (open_one := Problem(UNCHECKED, subject, f"{name} {FROM_THE_PLUGIN}")) in found
+        found = [each for each in found if each != open_one]
+        # vLLM only logs a plugin's failure, and then misses the parser.
+        severity: Severity = UNCHECKED if unseen else ERROR if is_needed else WARNING
+        if faults := _faults(plugin.content, tree, reader):
+            found += [Problem(severity, f"--{plugin_flag}", f"{path}:{each}") for each in faults]
+        elif is_needed and name not in (known := registered(plugin.content, _MANAGERS[flag])).names:
+            cause = f"{path} registers {', '.join(known.names)}, and not {name}"
+            found.append(Problem(severity, subject, cause) if known.is_whole else open_one)
+    return found
+
+
+def _faults(source: bytes, tree: Tree, reader: Reader) -> list[str]:
+    try:
+        ast.parse(source)
+    except (SyntaxError, ValueError) as error:
+        return [f"{getattr(error, 'lineno', 1)}: {getattr(error, 'msg', error)}"]
+    findings = new_findings(tree, Overlay(tree, {_AS_MODULE: source}), [_AS_MODULE], reader)
+    return [f"{each.line}: {each.message}" for each in findings]

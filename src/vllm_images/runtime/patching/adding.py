@@ -1,0 +1,93 @@
+"""Decide whether a recipe's `files` may go where it puts them."""
+
+import re
+from collections.abc import Collection, Mapping
+from posixpath import basename, dirname, join
+
+from .. import IMAGE_DIR
+from ..locating.filesystem import Filesystem
+from ..locating.survey import Site
+from .judge import content_hash
+from .model import Addition, Record
+
+STAGED = f"{IMAGE_DIR}/files"  # where the Dockerfile leaves them for `apply`
+LIST = "list.json"
+_ENGINES = ("/proc", "/sys", "/dev", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
+_INSTALLED = re.compile(r"/(site|dist)-packages(/|$)|/lib(64)?/python3[\d.t]*/")
+_IS_A_PATCH = "a change there is a patch"
+
+
+def forbidden(path: str) -> str:
+    """Say why no image may have a file of `files` at this path. Nothing means that one may."""
+    if _INSTALLED.search(path):
+        return f"is among Python's installed packages; {_IS_A_PATCH}"
+    if _is_under(path, [IMAGE_DIR]) or _is_under(IMAGE_DIR, [path]):
+        return f"would disturb {IMAGE_DIR}, which holds the launcher"
+    return "is provided by the engine at each start" if _is_under(path, _ENGINES) else ""
+
+
+def misplaced(
+    additions: Mapping[str, Addition],
+    filesystem: Filesystem,
+    site: Site,
+    env: Mapping[str, str],
+    earlier: Record | None,
+    volumes: Collection[str] = (),
+) -> dict[str, str]:
+    """Return the reason for each file that may not go into this base."""
+    ours = set(map(filesystem.realpath, earlier.get("added", {}) if earlier else ()))
+    commands = [filesystem.realpath(each) for each in (site.command, site.python) if each]
+    seen: dict[str, str] = {}
+    reasons = {}
+    for path, addition in additions.items():
+        real = filesystem.realpath(path)
+        is_on_path = dirname(path) in env.get("PATH", "").split(":")
+        if real in commands or (is_on_path and basename(path) in ("vllm", "python3")):
+            reason = "would take the place of the program that serves the patched vLLM"
+        elif _is_under(real, volumes):
+            reason = "lies in a VOLUME of the base, which would hide or drop it"
+        elif (other := seen.setdefault(real, path)) != path:
+            reason = f"is the same file as {other}"
+        else:
+            reason = forbidden(real) or _in_package(real, filesystem, site, ours)
+            reason = reason or _in_the_way(real, addition, filesystem)
+        if reason:
+            reasons[path] = reason if real == path else f"(that is, {real}) {reason}"
+    return reasons
+
+
+def _in_package(path: str, filesystem: Filesystem, site: Site, ours: Collection[str]) -> str:
+    for name, root in site.roots.items():
+        if root and _is_under(path, [root]):
+            return f"is inside the installed package {name}; {_IS_A_PATCH}"
+    for folder in site.directories:
+        if _is_under(path, [folder]) and path != folder:
+            top = path[len(folder) :].lstrip("/").partition("/")[0]
+            name, marker = top.partition(".")[0], join(folder, top, "__init__.py")
+            if site.roots.get(name):
+                return f"could be imported in place of the installed package {name}"
+            if marker not in ours and filesystem.is_file(marker):
+                return f"is inside the installed package {name}; {_IS_A_PATCH}"
+    return ""
+
+
+def _in_the_way(path: str, addition: Addition, filesystem: Filesystem) -> str:
+    if filesystem.is_dir(path):
+        return "is a folder in the base; end the path with / to put the file into it"
+    if filesystem.is_file(path):
+        is_welcome = (
+            addition["overwrite"] or content_hash(filesystem.read(path)) == addition["sha256"]
+        )
+        return (
+            ""
+            if is_welcome
+            else "is in the base; to replace it, write {from: ..., overwrite: true}"
+        )
+    while (path := dirname(path)) != "/":
+        if filesystem.is_file(path):
+            return f"cannot be made, as {path} is a file in the base"
+    return ""
+
+
+def _is_under(path: str, folders: Collection[str]) -> bool:
+    return any(f"{path}/".startswith(f"{each.rstrip('/')}/") for each in folders)
