@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from vllm_images.catalog.mounts import checked_mount
 from vllm_images.catalog.validation import (
     Line,
     Lines,
@@ -19,7 +20,7 @@ SHORT_FORMS = {"install": "packages", "ci": "runner", "evidence": "source"}  # a
 Variable = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")]
 Variables = Annotated[list[Variable], or_single()]
 Device = Annotated[Line, matching(r"/[^:]+", "a device's absolute path")]
-Mount = Annotated[Line, matching(r"/[^:]*(:/[^:]*)?(:r[ow])?", "/PATH, /HOST:/PATH or /PATH:ro")]
+Mount = Annotated[Line, parsed_by(checked_mount)]
 Size = Annotated[str, matching(r"[1-9][0-9]*[mMgG]", "a size such as 16g or 512m")]
 Ulimit = Annotated[str, matching(r"-?[0-9]+(:-?[0-9]+)?", "a limit such as -1 or 1024:4096")]
 Package = Annotated[

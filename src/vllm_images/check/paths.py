@@ -3,6 +3,7 @@
 import glob
 from collections.abc import Iterator
 
+from vllm_images.catalog.mounts import Mount
 from vllm_images.check.problems import UNCHECKED, WARNING, Problem
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.patching.tree import Overlay
@@ -41,8 +42,7 @@ def _mounts(plan: Plan) -> list[str]:
     uses_modelscope = plan.env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
     cache = plan.env.get("HF_HOME", "/cache/huggingface")
     cache = plan.env.get("MODELSCOPE_CACHE", "/cache/modelscope") if uses_modelscope else cache
-    texts = (each.removesuffix(":ro").removesuffix(":rw") for each in plan.recipe.values.run.mounts)
-    return [cache, *(each.rpartition(":")[2] for each in texts)]
+    return [cache, *(Mount.parse(each).path for each in plan.recipe.values.run.mounts)]
 
 
 def _is_built_in(each: Input, tree: Overlay) -> bool:

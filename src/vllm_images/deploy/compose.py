@@ -17,7 +17,10 @@ def compose(service: Service, ranks: Sequence[int]) -> str:
         if len(ranks) > 1:
             services[name]["profiles"] = [f"rank{rank}"]
     heading = "# On each node: docker compose --profile rankN up\n" if len(ranks) > 1 else ""
-    return heading + dump([{"services": services}], escape=lambda text: text.replace("$", "$$"))
+    # Without its name, Compose would make another volume, with the project's name in front.
+    volumes = {each.host: {"name": each.host} for each in service.mounts if each.is_volume}
+    document = {"services": services} | ({"volumes": volumes} if volumes else {})
+    return heading + dump([document], escape=lambda text: text.replace("$", "$$"))
 
 
 def _service(service: Service, rank: int) -> dict[str, Any]:
@@ -38,7 +41,7 @@ def _service(service: Service, rank: int) -> dict[str, Any]:
         "ports": port and service.network not in ("host", "none") and [f"{port}:{port}"],
         "volumes": [
             f"{service.cache_folder}:{service.env[service.cache.variable]}",
-            *map(str, service.mounts),
+            *map(str, service.mounts),  # Compose expands ~ itself
         ],
         "environment": [f"{name}={value}" for name, value in service.env.items()] + service.passed,
         "healthcheck": not port and {"disable": True},

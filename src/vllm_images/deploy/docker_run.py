@@ -1,8 +1,10 @@
 """Write the `docker run` command, for `run` to execute or to print."""
 
+import dataclasses
 import shlex
 from collections.abc import Iterable, Sequence
 
+from vllm_images.catalog.mounts import Mount
 from vllm_images.deploy.service import Expansion, Service
 
 _MASTER = Expansion('"${MASTER_ADDR:?the address of rank 0}"')
@@ -29,10 +31,8 @@ def host_options(service: Service, rank: int, publish: bool = True) -> list[list
         ["--ipc", "host"] if run.ipc == "host" else ["--shm-size", run.shm_size],
         *each("--network", [service.network] if service.network else []),
         *each("--publish", [f"{port}:{port}"] if publishes else []),
-        *each(
-            "--volume",
-            [f"{service.cache_folder}:{service.env[service.cache.variable]}", *service.mounts],
-        ),
+        ["--volume", f"{service.cache_folder}:{service.env[service.cache.variable]}"],
+        *(["--volume", _volume(mount)] for mount in service.mounts),
         *each("--env", (f"{name}={value}" for name, value in service.env.items())),
         *each("--env", service.passed),
         *([] if port else [["--no-healthcheck"]]),
@@ -42,7 +42,8 @@ def host_options(service: Service, rank: int, publish: bool = True) -> list[list
 def arguments(
     service: Service, rank: int, own_options: Sequence[str], publish: bool = True
 ) -> list[str]:
-    options = [word for option in host_options(service, rank, publish) for word in option]
+    here = dataclasses.replace(service, mounts=[each.expanded() for each in service.mounts])
+    options = [word for option in host_options(here, rank, publish) for word in option]
     given = service.rank_arguments(rank, service.master or _MASTER)
     return ["run", *own_options, *options, service.image, *given]
 
@@ -55,6 +56,11 @@ def script(service: Service, ranks: Sequence[int]) -> str:
         text = " \\\n  ".join(" ".join(map(_quoted, line)) for line in lines)
         commands.append(f"# On the node of rank {rank}:\n{text}" if service.nodes > 1 else text)
     return "\n\n".join(commands) + "\n"
+
+
+def _volume(mount: Mount) -> str:
+    """Leave ~ to the shell of the machine on which a printed command is run."""
+    return Expansion(f'"$HOME"{shlex.quote(str(mount)[1:])}') if mount.is_in_home else str(mount)
 
 
 def _quoted(word: str) -> str:

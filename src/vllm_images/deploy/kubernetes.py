@@ -3,8 +3,10 @@
 import re
 from typing import Any
 
+from vllm_images.catalog.mounts import Mount
 from vllm_images.deploy.service import Expansion, Service
 from vllm_images.deploy.yaml_text import dump
+from vllm_images.errors import BadInput
 from vllm_images.plan.image_config import HEALTH_COMMAND, HEALTH_SECONDS
 
 _NODE_CACHE = "/var/cache/vllm-images"
@@ -61,7 +63,7 @@ def _pod(service: Service, name: str, rank: int, cache: str) -> Manifest:
         {"name": "models", "mountPath": service.env[service.cache.variable]},
     ]
     for number, mount in enumerate(service.mounts):
-        volumes.append({"name": f"host-{number}", "hostPath": {"path": Expansion(mount.host)}})
+        volumes.append({"name": f"host-{number}", **_volume(mount)})
         place = {"mountPath": Expansion(mount.path), "readOnly": mount.read_only}
         mounts.append({"name": f"host-{number}", **place})
     spec = {
@@ -75,6 +77,17 @@ def _pod(service: Service, name: str, rank: int, cache: str) -> Manifest:
     role = "worker" if rank else "server"
     labels = {"app.kubernetes.io/name": name, "app.kubernetes.io/component": role}
     return {"metadata": {"labels": labels}, "spec": spec}
+
+
+def _volume(mount: Mount) -> Manifest:
+    if mount.is_in_home:
+        raise BadInput(
+            f"a Kubernetes node has no home folder for {mount.host}; name the folder on the node "
+            f"with --mount /HOST:{mount.path}, or a claim with --mount CLAIM:{mount.path}"
+        )
+    if mount.is_volume:
+        return {"persistentVolumeClaim": {"claimName": mount.host.lower().replace("_", "-")}}
+    return {"hostPath": {"path": Expansion(mount.host)}}
 
 
 def _container(service: Service, name: str, rank: int) -> Manifest:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
+from vllm_images.catalog.mounts import Mount
 from vllm_images.catalog.recipe_schema import Run
 from vllm_images.errors import BadInput
 from vllm_images.plan.model import Plan
@@ -25,24 +26,6 @@ class RunOptions(TypedDict, total=False):
     network: str | None
     master: str | None  # the address of rank 0
     model_cache: Path | None
-
-
-class Mount(NamedTuple):
-    host: str
-    path: str
-    read_only: bool = False
-
-    @classmethod
-    def parse(cls, text: str) -> Mount:
-        paths = text.removesuffix(":ro").removesuffix(":rw").split(":")
-        if len(paths) > 2 or not all(path.startswith("/") for path in paths):
-            raise BadInput(
-                f"{text!r} is not a mount: write /PATH or /HOST:/PATH, with :ro if wanted"
-            )
-        return cls(paths[0], paths[-1], text.endswith(":ro"))
-
-    def __str__(self) -> str:
-        return f"{self.host}:{self.path}{':ro' if self.read_only else ''}"
 
 
 class Expansion(str):
@@ -144,8 +127,14 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
         network=options.get("network") or run.network,
         env={cache.variable: plan.env.get(cache.variable, cache.path)} | given,
         passed=[name for name in dict.fromkeys(passed) if name not in given],
-        mounts=[Mount.parse(each) for each in (*run.mounts, *(options.get("mounts") or ()))],
+        mounts=_mounts(run.mounts, options.get("mounts") or ()),
         cache=cache,
         cache_folder=os.path.abspath(options.get("model_cache") or usual),
         master=options.get("master"),
     )
+
+
+def _mounts(own: Sequence[str], given: Sequence[str]) -> list[Mount]:
+    """Let a given mount take the place of the recipe's at the same path."""
+    mounts = map(Mount.parse, (*own, *given))
+    return list({os.path.normpath(each.path): each for each in mounts}.values())

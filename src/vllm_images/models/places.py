@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from vllm_images.catalog.lock import ModelKey
+from vllm_images.catalog.mounts import Mount
 from vllm_images.catalog.process import Server
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.runtime.serving.argv import SPECULATIVE
@@ -57,8 +58,13 @@ def _place(name: str, key: ModelKey, recipe: Recipe, server: Server, root: Path)
         return Place(name, key, unreadable=f"{source} is in a store that only vLLM reads")
     if re.search(r"\.gguf$|^[\w./-]+:[\w-]+$", source) and not source.startswith("/"):
         return Place(name, key, unreadable=f"{source} is a GGUF model, which has no config.json")
-    path = _on_host(source, recipe.values.run.mounts)
-    folder = root / path / (key.subfolder or "")
+    mount = _mount_of(source, recipe.values.run.mounts)
+    if mount and mount.is_volume:
+        cause = f"{source} is in the volume {mount.host.partition('/')[0]}, which is not read"
+        return Place(name, key, unreadable=cause)
+    # The key keeps its ~, so that the lock is the same for every user.
+    path, here = (mount.host, mount.expanded().host) if mount else (source, source)
+    folder = root / here / (key.subfolder or "")
     if not _REPOSITORY.fullmatch(source) or os.path.isfile(folder / "config.json"):
         # Two recipes may mount different models at one path, so the host's path is the key.
         return Place(name, key._replace(name=path), folder)
@@ -69,13 +75,12 @@ def _place(name: str, key: ModelKey, recipe: Recipe, server: Server, root: Path)
     return Place(name, key, is_on_hub=True, endpoint=env.get("HF_ENDPOINT"))
 
 
-def _on_host(path: str, mounts: list[str]) -> str:
-    """Map a container's path through the deepest mount that holds it."""
+def _mount_of(path: str, mounts: list[str]) -> Mount | None:
+    """Return the deepest mount that holds a container's path, narrowed to that path."""
     inside = PurePosixPath(os.path.normpath(path))
-    pairs = (each.removesuffix(":ro").removesuffix(":rw").split(":") for each in mounts)
-    hosts = {PurePosixPath(pair[-1]): pair[0] for pair in pairs}
+    hosts = {PurePosixPath(each.path): each.host for each in map(Mount.parse, mounts)}
     point = next((each for each in (inside, *inside.parents) if each in hosts), None)
-    return str(hosts[point] / inside.relative_to(point)) if point else path
+    return Mount(str(hosts[point] / inside.relative_to(point)), path) if point else None
 
 
 def _text(value: object) -> str | None:

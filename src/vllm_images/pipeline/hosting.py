@@ -31,9 +31,8 @@ def require_host(service: Service, rank: int | None, engine: Engine) -> None:
         return
     devices = [*service.devices, *(["/dev/nvidiactl"] if service.run.gpus else [])]
     missing = [f"the device {each}" for each in devices if not os.path.exists(each)]
-    missing += [
-        f"{each.host}, to mount" for each in service.mounts if not os.path.exists(each.host)
-    ]
+    folders = (each.expanded().host for each in service.mounts if not each.is_volume)
+    missing += [f"{each}, to mount" for each in folders if not os.path.exists(each)]
     if missing:
         raise Failure(f"{service.name} needs what this machine lacks: {'; '.join(missing)}")
     os.makedirs(service.cache_folder, exist_ok=True)  # or the engine would make it, as root's
