@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from vllm_images.authoring.shell import Word
+from vllm_images.catalog.mounts import Mount
 from vllm_images.errors import BadInput
 
+MOUNT_OPTIONS = ("-v", "--volume")
 _LISTS = {"--device": "devices", "--group-add": "groups", "--cap-add": "cap_add"}
-_LISTS |= {"--security-opt": "security_opt", "-v": "mounts", "--volume": "mounts"}
+_LISTS |= {"--security-opt": "security_opt", **dict.fromkeys(MOUNT_OPTIONS, "mounts")}
 _VALUES = {"--ipc": "ipc", "--shm-size": "shm_size", "--network": "network", "--net": "network"}
 _UNNEEDED = ("--rm", "-d", "--detach", "-i", "-t", "-it", "-ti", "-itd", "-dit", "--init")
 _SWITCHES = (*_UNNEEDED, "--privileged", "--read-only", "--interactive", "--tty")
@@ -21,7 +24,7 @@ class DockerCommand:
     left_out: list[str] = field(default_factory=list)
 
 
-def read_docker_run(words: list[str]) -> DockerCommand:
+def read_docker_run(words: list[str], start: Word) -> DockerCommand:
     """Read the words that follow `docker run`."""
     command, pending = DockerCommand(), list(words)
     while pending and pending[0].startswith("-"):
@@ -30,7 +33,7 @@ def read_docker_run(words: list[str]) -> DockerCommand:
             value = pending.pop(0)
         _take(command, option, value)
     if not pending:
-        raise BadInput("--from-command: the `docker run` names no image")
+        raise start.error("the `docker run` names no image")
     command.base, *command.arguments = pending
     return command
 
@@ -39,8 +42,8 @@ def _take(command: DockerCommand, option: str, value: str) -> None:
     name, equals, rest = value.partition("=")
     if option in ("-e", "--env"):
         command.env[name] = rest if equals else None
-    elif _LISTS.get(option) == "mounts" and (value[:1] != "/" or "huggingface" in value):
-        command.left_out.append(f"{option} {value}")  # `run` mounts the model cache itself
+    elif option in MOUNT_OPTIONS and (reason := _why_not_mounted(value)):
+        command.left_out.append(f"{option} {value}, as {reason}")
     elif option in _LISTS:
         entry = value.partition(":")[0] if option == "--device" else value
         command.run.setdefault(_LISTS[option], []).append(entry)
@@ -52,3 +55,13 @@ def _take(command: DockerCommand, option: str, value: str) -> None:
         command.run |= {"gpus": True, "resource": "nvidia.com/gpu"}
     elif option not in _UNNEEDED:
         command.left_out.append(option)
+
+
+def _why_not_mounted(text: str) -> str | None:
+    if "huggingface" in text:
+        return "`run` mounts the model cache itself"
+    try:
+        Mount.parse(text)
+    except BadInput:
+        return "run.mounts takes only an absolute path, ~ or a volume, and no option but :ro"
+    return None

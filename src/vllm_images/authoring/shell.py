@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vllm_images.errors import BadInput
 
-_WORD = r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|\$\{[^}]*\}|\$\([^)]*\)|[^\s'"\\;&|<>])+"""
+USE_SCRIPT = "use `init --from-script`, which runs the script"
+HOME = "\0HOME"  # stands for the home folder, and can be in no real argument
 _TOKEN = re.compile(
-    rf"""(?:[ \t]|\\\n)+|\#[^\n]*|(?P<redirect>(?:[0-9]|&)?[<>]+&?[ \t]*{_WORD})"""
-    rf"""|(?P<end>[\n;&|]+)|(?P<word>{_WORD})""",
-    re.DOTALL,
+    r"(?P<space>(?:[ \t]|\\\n)+|\#[^\n]*)|(?P<redirect>[0-9&]?[<>]+&?[ \t]*)|(?P<end>[\n;&|]+)|"
 )
+_IN_BRACES = r"(?:\$\{[^}]*\}|[^}])*"
 _PIECE = re.compile(
-    r"""'(?P<single>[^']*)'|"(?P<double>(?:\\.|[^"\\])*)"|(?P<bare>(?:\\.|\$\{[^}]*\}|[^'"\\])+)""",
+    r"""'(?P<single>[^']*)'|"(?P<double>(?:\\.|[^"\\])*)"|"""
+    rf"""(?P<bare>(?:\\.|\$\{{{_IN_BRACES}\}}|\$'|[^'"\\])+)""",
     re.DOTALL,
 )
 _SPECIAL = re.compile(
-    r"\\(?P<escaped>.)|\$\{(?P<braced>\w+)(?::?[-=](?P<default>[^}]*))?\}|\$(?P<plain>\w+)|(?P<other>\$[({@*']|`)",
+    rf"\\(?P<escaped>.)|\$\{{(?P<braced>\w+)(?:(?P<operator>:?[-=?])(?P<rest>{_IN_BRACES}))?\}}"
+    r"|\$(?P<plain>\w+)|(?P<other>\$[({@*'$?!#]|`)",
     re.DOTALL,
 )
 _PLACEHOLDER = re.compile(r"<(?! )[^<>\n;&]+(?<! )>|< [\w -]+ >")
@@ -38,10 +41,13 @@ class Word(NamedTuple):
     def error(self, cause: str) -> BadInput:
         return BadInput(f"--from-command, line {self.line}: {cause}")
 
+    def needs_shell(self, cause: str, remedy: str = "put its value in") -> BadInput:
+        return self.error(f"only a shell can {cause}; {remedy}, or {USE_SCRIPT}")
+
     def expand(self, variables: Variables) -> list[str]:
         """Return the resulting words, as an unquoted variable splits at spaces in a shell."""
-        if bare := re.fullmatch(r"\$\{?(\w+)\}?", self.text):
-            return self._substitute(bare[0], variables, quoted=False).split()
+        if re.fullmatch(r"""\$\w+|\$\{[^'"}]*\}""", self.text):
+            return self.value(variables).split()
         return [self.value(variables)]
 
     def value(self, variables: Variables) -> str:
@@ -57,22 +63,37 @@ class Word(NamedTuple):
             if escaped := match["escaped"]:
                 is_kept = quoted and escaped not in '$`"\\\n'
                 return match[0] if is_kept else escaped.strip("\n")
-            if match["other"]:
-                raise self.error(f"only a shell can work out {self.text}; put its value in")
             name = match["braced"] or match["plain"]
-            if isinstance(doubt := variables.get(name), Word):
-                cause = f"only a shell can tell what ${name} is after line {doubt.line}"
-                raise self.error(f"{cause}; put its value in")
-            if match["default"] is not None and not variables.get(name):
-                return Word(match["default"], self.line).value(variables)
-            if name not in variables:
-                raise self.error(f"${name} has no value here; put {name}=... on a line above")
-            return str(variables[name])
+            if match["other"] or (name[0].isdigit() and not match["operator"]):
+                raise self.needs_shell(f"work out {self.text}")
+            return self._look_up(name, match["operator"] or "", match["rest"], variables)
 
         return _SPECIAL.sub(replace, text)
 
+    def _look_up(self, name: str, operator: str, rest: str, variables: Variables) -> str:
+        value = variables.values.get(name, HOME if name == "HOME" else None)
+        if isinstance(value, BadInput):
+            raise value
+        if isinstance(value, Word):
+            raise self.needs_shell(f"tell what ${name} is after line {value.line}")
+        has_default = operator.endswith(("-", "="))
+        is_open = value is None or (has_default and name not in variables.set_since)
+        if variables.sourced and is_open and value != HOME:
+            raise self.needs_shell(f"tell what ${name} is after line {variables.sourced.line}")
+        if value or (value is not None and ":" not in operator):
+            return value
+        if has_default:
+            return Word(rest, self.line).value(variables)
+        said = f" ({rest})" if rest else ""
+        raise self.error(f"${name} has no value here{said}; put {name}=... on a line above")
 
-Variables = Mapping[str, str | Word]  # a word in place of a value is where it became uncertain
+
+@dataclass
+class Variables:
+    # In place of a value is the word that made it uncertain, or the error to raise if it is used.
+    values: dict[str, str | Word | BadInput] = field(default_factory=dict)
+    sourced: Word | None = None  # the last command that may have set any variable
+    set_since: set[str] = field(default_factory=set)
 
 
 class Command(NamedTuple):
@@ -81,10 +102,10 @@ class Command(NamedTuple):
     is_nested: bool
 
 
-def commands(text: str) -> Iterator[Command]:
+def commands(text: str, first_line: int = 1) -> Iterator[Command]:
     words: list[Word] = []
     before, depth, subshells = "", 0, 0
-    for word, end in _tokens(text):
+    for word, end in _tokens(text, first_line):
         if word:
             words.append(word)
         elif words:
@@ -97,24 +118,52 @@ def commands(text: str) -> Iterator[Command]:
             words, before = [], end.strip()
 
 
-def _tokens(text: str) -> Iterator[tuple[Word | None, str]]:
+def _tokens(text: str, first_line: int) -> Iterator[tuple[Word | None, str]]:
     """Yield each word, or else the text that ends a command."""
     text = re.sub(r"\\[ \t]+\n", "\\\\\n", re.sub(r"\r\n?", "\n", text).replace("\u00a0", " "))
-    text, at = re.sub(r"(?m)^\$ ", "", text.lstrip("\ufeff")) + "\n", 0  # without a copied prompt
+    text, at = re.sub(r"(?m)^\$ ", "", text.lstrip("\ufeff")) + "\n\n", 0  # without a copied prompt
     while at < len(text):
-        token, here = _TOKEN.match(text, at), Word("", text.count("\n", 0, at) + 1)
-        if token is None:
-            raise here.error("a quote is not closed")
-        if token["word"] and token["word"][0] in "“”‘’–—":
-            raise here.error(f"{token['word']} starts with a curly quote or a long dash; retype it")
+        token, here = _TOKEN.match(text, at), Word("", text.count("\n", 0, at) + first_line)
+        assert token  # its last choice is empty
+        if token["space"] or token["end"]:
+            at = token.end()
+            yield from [(None, token["end"])] if token["end"] else []
+            continue
         if token["redirect"] and (placeholder := _PLACEHOLDER.match(text, at)):
             raise here.error(f"{placeholder[0]} is a placeholder; put its value in")
-        if token["redirect"] and re.match(r"<<(?!<)", token[0]):
-            raise here.error("only a shell can read a here-document; give just the command")
-        if token["redirect"] and re.search(r"[<>]\s*--?[A-Za-z]", token[0]):
-            raise here.error(
-                f"a shell would take `{token[0]}` for a redirection, and lose the flag"
-            )
-        if token["word"] or token["end"]:
-            yield here._replace(text=token["word"]) if token["word"] else None, token["end"] or ""
-        at = token.end()
+        if re.match(r"<<(?!<)", token[0]):
+            raise here.needs_shell("read a here-document", "give just the command")
+        end = _word_end(text, token.end(), here)
+        word, at = text[at:end], end
+        if word[0] in "“”‘’–—":
+            raise here.error(f"{word} starts with a curly quote or a long dash; retype it")
+        if not token["redirect"]:
+            yield here._replace(text=word), ""
+        elif re.search(r"[<>]\s*--?[A-Za-z]", word):
+            raise here.error(f"a shell would take `{word}` for a redirection, and lose the flag")
+
+
+def _word_end(text: str, at: int, here: Word) -> int:
+    """Return where a word ends. Quotes, substitutions and arrays may nest inside it."""
+    closers: list[str] = []
+    while at < len(text):
+        char, inside = text[at], closers[-1] if closers else ""
+        if char == inside:
+            closers.pop()
+        elif inside == "'":
+            pass
+        elif char == "\\":
+            at += 1
+        elif not inside and char in " \t\n;&|<>":
+            return at
+        elif text.startswith(("$(", "${"), at):
+            at += 1
+            closers.append(")" if text[at] == "(" else "}")
+        elif char in '`"' or (char == "'" and inside not in ('"', "}")):
+            closers.append(char)
+        elif char == "(" and (inside == ")" or (not inside and text[at - 1] == "=")):
+            closers.append(")")
+        elif char == "#" and inside == ")" and text[at - 1].isspace():
+            at = text.index("\n", at)
+        at += 1
+    raise here.error(f"a {'bracket' if closers[0] in ')}' else 'quote'} is not closed")

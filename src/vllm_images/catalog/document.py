@@ -71,7 +71,11 @@ class Node(NamedTuple):
 
 def load(path: Path, pending: Pending = NOTHING) -> Node:
     """Return the one mapping that a file holds."""
-    text = read_text(path, pending=pending)
+    return parse(read_text(path, pending=pending), path)
+
+
+def parse(text: str, path: Path) -> Node:
+    """Return the one mapping that a text holds. Errors name the path."""
     try:
         documents = _Reader(path, yaml.parse(text, Loader=LOADER)).documents()
     except yaml.YAMLError as error:
