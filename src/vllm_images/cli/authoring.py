@@ -21,7 +21,8 @@ def init(
     from_command: Annotated[
         str | None,
         typer.Option(
-            metavar="TEXT", help="A `vllm serve` command to turn into a recipe; - reads stdin."
+            metavar="TEXT",
+            help="A serve command or spark-vllm-docker recipe: text, a file, or - for stdin.",
         ),
     ] = None,
     name: Annotated[str | None, typer.Option(metavar="TARGET", help="The recipe's name.")] = None,

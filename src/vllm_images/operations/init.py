@@ -52,7 +52,7 @@ def init(
     root: Path, command: str | None, name: str | None, base: str | None, reporter: Reporter
 ) -> tuple[str, list[Path]]:
     """Start a project or add a recipe to one. Return the new target and the files written."""
-    values, notes = recipe_values(command) if command is not None else (_EXAMPLE_RECIPE, [])
+    values, notes = recipe_values(command, base) if command is not None else (_EXAMPLE_RECIPE, [])
     model = values["serve"]["model"]
     from_model = "-".join(
         re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", model.rstrip("/").rpartition("/")[2].lower())
@@ -89,6 +89,7 @@ def init(
 
 def _recipe(values: dict[str, Any], base: str) -> str:
     fragment = next((path for word, path in _FRAGMENTS.items() if word in base), None)
+    fragment = values.get("extends", fragment)
     head = {"description": f"Serves {values['serve']['model']}", "extends": fragment, "base": base}
     run = (_NVIDIA if "vllm/vllm-openai:" in base else {}) | values.get("run", {})
     recipe = {key: value for key, value in (head | values | head | {"run": run}).items() if value}
