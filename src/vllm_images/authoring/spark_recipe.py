@@ -14,7 +14,7 @@ from vllm_images.authoring.shell import Command, Word, commands
 from vllm_images.catalog import document
 from vllm_images.catalog.document import Node
 from vllm_images.errors import BadInput, shown, suggestion
-from vllm_images.oci.reference import DOCKER_HUB, Reference
+from vllm_images.oci.reference import DOCKER_HUB, Reference, normal_base
 
 _KEYS = {"recipe_version", "name", "description", "model", "container", "build_args", "mods"}
 _KEYS |= {"defaults", "env", "command", "cluster_only", "solo_only"}
@@ -132,7 +132,10 @@ class SparkRecipe:
             if container and given != container:
                 self.notes.append(f"the command was written for {named}; `check` it on this base")
             elif "/" not in given:
-                self.notes.append(f"the engine must hold {named}, as no registry has it")
+                self.notes.append(
+                    f"your engine must hold {named}; the recipe has Docker's full name for it, "
+                    f"{normal_base(given)}, and Docker Hub is asked only if the engine lacks it"
+                )
             return given
         if not container:
             raise self.error("container", "the recipe names none, so --base is needed")
@@ -160,7 +163,7 @@ class SparkRecipe:
             raise self.error("solo_only", f"the command needs {nodes} GPUs, and a Spark has one")
         if nodes > 1:
             note = f"it serves from {nodes} Sparks, which each set {', '.join(_OF_EACH_HOST)}"
-            alone = "; for one Spark, add `solo_only: true` to the original and read it again"
+            alone = "; for one Spark, remove `run` and make each parallel size 1"
             self.notes.append(note + ("" if self._is_set("cluster_only") else alone))
         elif self._is_set("cluster_only"):
             self.notes.append(
