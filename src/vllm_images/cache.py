@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import mmap
 import os
 import time
 import zlib
@@ -58,6 +59,15 @@ class Cache:
             return path.read_bytes()[:-_SEAL_BYTES] if path else None
         except FileNotFoundError:
             return None
+
+    def mapped(self, key: str) -> memoryview | None:
+        """Return a large entry, of which only the parts that are used take memory."""
+        with suppress(OSError):
+            if path := self.find(key):
+                with path.open("rb") as file:
+                    whole = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                return memoryview(whole)[:-_SEAL_BYTES]
+        return None
 
     @contextmanager
     def writing(self, key: str) -> Iterator[Path]:

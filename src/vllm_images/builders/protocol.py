@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from vllm_images.cache import Cache
 from vllm_images.oci.image import Image
+from vllm_images.oci.registry import Repository
+from vllm_images.oci.relay import Relay
 from vllm_images.plan.model import Plan
 from vllm_images.progress import Reporter
+from vllm_images.runtime.patching.judge import changed_paths
 from vllm_images.runtime.patching.model import Record, Verdict
 from vllm_images.sources import base_index
 from vllm_images.sources.copies import Search
 from vllm_images.sources.image import ImageFiles, open_files
 from vllm_images.sources.inputs import recipe_inputs
+from vllm_images.sources.summaries import Summaries
+from vllm_images.sources.summarising import SOURCE_SUFFIXES
 
 if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage
@@ -38,24 +43,36 @@ class Job:
     base: Base
     cache: Cache
     reporter: Reporter
+    summaries: Summaries
+    relay_to: Repository | None = None  # takes each layer of the base that is read
+
+    @property
+    def indexed(self) -> base_index.Index | None:
+        """Return what the lock's index says of this base, for this recipe."""
+        index = self.plan.pin.index if self.plan.pin else None
+        return base_index.find(index, self.base.digest, search_for(self.plan))
 
     def open(self, image: Image | LocalImage) -> ImageFiles:
         """Locate the plan's packages in a copy of its base, or in the image built on it."""
-        plan, search, indexed = self.plan, search_for(self.plan), None
+        plan, search, indexed, summary = self.plan, search_for(self.plan), None, None
         if plan.pin and plan.pin.index and image is self.base.remote:
-            # An index that lacks a path still serves: that path alone is left unchecked.
-            needed = search._replace(paths=frozenset())
-            indexed = base_index.find(plan.pin.index, self.base.digest, needed)
-            if indexed is None:
+            if (indexed := self.indexed) and "summary" in indexed:
+                summary = self.summaries.open(indexed["summary"])
+                search = search._replace(files=search.files.union(indexed["summary"]["files"]))
+            if not (summary or (indexed and base_index.covers_destinations(indexed, search))):
                 cause = f"the lock's index of {plan.base} does not cover this digest and recipe"
                 self.reporter.say(f"{cause}, so every layer is read; `vllm-images lock` mends it")
-        return open_files(plan.base, image, search, self.cache, self.reporter, indexed)
+        if self.relay_to and isinstance(image, Image) and image is self.base.remote:
+            image = replace(image, store=Relay(image.store, self.relay_to))
+        return open_files(plan.base, image, search, self.cache, self.reporter, indexed, summary)
 
 
 def search_for(plan: Plan) -> Search:
     paths = frozenset(each.path for way in plan.recipe.ways for each in recipe_inputs(way))
     scripts = plan.recipe.values.serve.source
-    return Search(plan.packages, plan.env, scripts, paths, frozenset(plan.added))
+    changed = (path for patch in plan.patches if "plugin" not in patch for path in changed_paths(patch))
+    files = frozenset(path for path in changed if not path.endswith(SOURCE_SUFFIXES))
+    return Search(plan.packages, plan.env, scripts, paths, frozenset(plan.added), files)
 
 
 class Builder(Protocol):

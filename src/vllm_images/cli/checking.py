@@ -8,7 +8,7 @@ import typer
 from vllm_images.check.ranges import split_title
 from vllm_images.check.report import Report
 from vllm_images.check.tables import Table
-from vllm_images.cli.options import AsJson, Targets, project_of
+from vllm_images.cli.options import AsJson, Registry, Targets, project_of
 from vllm_images.cli.output import is_too_wide, print_json, print_table
 
 _SOURCE_HELP = "vllm==0.35.0, 'vllm>=0.24', vllm==latest, a wheel, a directory or an image."
@@ -26,11 +26,12 @@ def check(
         list[str] | None,
         typer.Option("--with", metavar="SOURCE", help="A companion, such as vllm-ascend==0.18.0."),
     ] = None,
+    registry: Registry = None,
     as_json: AsJson = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
 ) -> None:
     """Judge patches and serve settings against a base or a release, with no build."""
-    project = project_of(context)
+    project = project_of(context, registry)
     report = project.check(
         *targets or (), against=against or (), companions=companions or (), patches=patches or ()
     )

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from vllm_images.cli.options import AsJson, project_of, say
+from vllm_images.cli.options import AsJson, Registry, project_of, say
 from vllm_images.cli.output import print_json
 from vllm_images.errors import shown
 
@@ -82,11 +82,12 @@ def edit(
         list[str] | None,
         typer.Option("--file", metavar="GLOB", help="Write these too, such as 'vllm/*.jinja'."),
     ] = None,
+    registry: Registry = None,
 ) -> None:
     """Write a source's Python files to a git work tree, with the patch applied if it exists."""
     from vllm_images.pipeline.editing import save_command
 
-    project = project_of(context)
+    project = project_of(context, registry)
     folder = project.edit_patch(
         name,
         against=against,

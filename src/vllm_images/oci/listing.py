@@ -10,7 +10,7 @@ from pathlib import Path
 
 from vllm_images.cache import Cache
 from vllm_images.errors import Failure
-from vllm_images.oci.table import SCHEMA, Entry, select
+from vllm_images.oci.table import SCHEMA, Entry, select, select_in
 from vllm_images.oci.tar_reader import Header
 
 _FORMAT = 2
@@ -42,11 +42,8 @@ class Listing:
     def entry(self, path: str, folders: frozenset[str]) -> Entry | None:
         return select(self.load(folders), path)
 
-    def names(self, folder: str, folders: frozenset[str]) -> list[str]:
-        rows = self.load(folders).execute(
-            "SELECT name FROM entries WHERE folder = ?", (os.fsencode(folder),)
-        )
-        return [os.fsdecode(name) for (name,) in rows if name]
+    def entries_in(self, folder: str, folders: frozenset[str]) -> dict[str, Entry]:
+        return select_in(self.load(folders), folder)
 
     def folders_with(self, ending: str, folders: frozenset[str]) -> list[str]:
         """Return each folder that holds a path's last two parts, such as vllm/__init__.py."""

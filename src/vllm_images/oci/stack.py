@@ -1,24 +1,24 @@
 """Show the filesystem that a stack of layers makes, as overlayfs would. Layers load on demand."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from posixpath import dirname, join
-from typing import Any, NamedTuple
+from posixpath import basename, dirname
+from typing import Any
 
 from vllm_images.oci.listing import Listing
 from vllm_images.oci.streams import in_parallel
-from vllm_images.oci.table import Entry, follow
+from vllm_images.oci.summary import Children, Summary
+from vllm_images.oci.table import Entry, Merged, follow
 
 _PARALLEL_LAYERS = 3
 
 
-class Merged(NamedTuple):
-    entry: Entry
-    layers: tuple[int, ...]  # a file's layer, or all that a directory merges; topmost first
-
-
 class Stack:
-    def __init__(self, listings: Sequence[Listing], folders: Iterable[str]) -> None:
-        """`folders` names the directories whose files are worth keeping while a layer is read."""
+    def __init__(self, listings: Sequence[Listing], folders: Iterable[str], summary: Summary | None = None) -> None:
+        """`folders` names what is worth keeping while a layer is read.
+
+        With a summary, a layer is read only for the content of a file that the summary lacks.
+        """
+        self.summary = summary
         self.listings = listings
         self.folders = frozenset(folders)
         self._nodes: dict[str, Merged | None] = {
@@ -33,9 +33,24 @@ class Stack:
         """Return what is at a path that has no links on the way."""
         if path not in self._nodes:
             parent = self.node(dirname(path))
-            is_inside = parent is not None and parent.entry.kind == "dir"
-            self._nodes[path] = self._merge(path, parent.layers) if parent and is_inside else None
+            if parent is None or parent.entry.kind != "dir":
+                found = None
+            elif self.summary:
+                found = self.summary.children(dirname(path)).get(basename(path))
+            else:
+                entries = ((at, self.listings[at].entry(path, self.folders)) for at in parent.layers)
+                found = self._merge(entries)
+            self._nodes[path] = found
         return self._nodes[path]
+
+    def children(self, folder: str, node: Merged) -> Children:
+        """Return what is in the directory `node`, whose path has no links on the way."""
+        if self.summary:
+            return self.summary.children(folder)
+        held = {at: self.listings[at].entries_in(folder, self.folders) for at in node.layers}
+        names = sorted({name for entries in held.values() for name in entries})
+        merged = {n: self._merge((at, each.get(n)) for at, each in held.items()) for n in names}
+        return {name: child for name, child in merged.items() if child}
 
     def signposts(self, paths: Iterable[str]) -> dict[str, Any]:
         """Return enough for a later run to reach these paths without the layers that pass by."""
@@ -67,11 +82,14 @@ class Stack:
 
     def read(self, path: str) -> bytes | None:
         node = self._of_kind(path, "file")
+        if node and (content := self._summarised(node)) is not None:
+            return content
         return node and self.listings[node.layers[0]].content(node.entry.number, self.folders)
 
     def prefetch(self, paths: Iterable[str]) -> None:
         """Get ready to read these files, in at most one pass over each layer."""
         nodes = [node for path in paths if (node := self._of_kind(path, "file"))]
+        nodes = [node for node in nodes if self._summarised(node) is None]
         for layer in {node.layers[0] for node in nodes}:
             numbers = {node.entry.number for node in nodes if node.layers[0] == layer}
             self.listings[layer].keep_too(numbers, self.folders)
@@ -89,10 +107,11 @@ class Stack:
         return sorted(folder for folder in folders if self.is_file(f"{folder}/__init__.py"))
 
     def listdir(self, path: str) -> list[str]:
-        folder, node = self.realpath(path), self._of_kind(path, "dir")
-        layers = node.layers if node else ()
-        names = {name for at in layers for name in self.listings[at].names(folder, self.folders)}
-        return sorted(name for name in names if self.node(join(folder, name)))
+        node = self._of_kind(path, "dir")
+        return sorted(self.children(self.realpath(path), node)) if node else []
+
+    def _summarised(self, file: Merged) -> bytes | None:
+        return self.summary.content(file) if self.summary else None
 
     def _of_kind(self, path: str, kind: str) -> Merged | None:
         node = self.node(self.realpath(path))
@@ -102,10 +121,10 @@ class Stack:
         node = self.node(path)
         return node.entry.link if node and node.entry.kind == "symlink" else None
 
-    def _merge(self, path: str, layers: Iterable[int]) -> Merged | None:
+    def _merge(self, entries: Iterable[tuple[int, Entry | None]]) -> Merged | None:
+        """Merge what each layer has at one path, from the top, and ask no more of them than needed."""
         found: list[tuple[int, Entry]] = []
-        for layer in layers:
-            entry = self.listings[layer].entry(path, self.folders)
+        for layer, entry in entries:
             if entry is None:
                 continue
             if entry.kind == "hardlink" and not found:

@@ -4,7 +4,7 @@ import os
 import sqlite3
 from collections.abc import Callable
 from posixpath import join, split
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 WHITEOUT_PREFIX = ".wh."
 MAX_LINK_HOPS = 40
@@ -31,6 +31,11 @@ class Entry(NamedTuple):
     opaque: bool = False
 
 
+class Merged(NamedTuple):
+    entry: Entry
+    layers: tuple[int, ...]  # a file's layer, or all that a directory merges; topmost first
+
+
 def follow(path: str, link_at: Callable[[str], str | None]) -> str:
     """Resolve symbolic links, never above the root."""
     done, pending, hops = "/", path.split("/")[::-1], 0
@@ -55,4 +60,14 @@ def select(database: sqlite3.Connection, path: str) -> Entry | None:
     row = database.execute(
         "SELECT * FROM entries WHERE folder = ? AND name = ?", row_key(path)
     ).fetchone()
-    return Entry(*row[2:])._replace(link=os.fsdecode(row[7])) if row else None
+    return _entry(row) if row else None
+
+
+def select_in(database: sqlite3.Connection, folder: str) -> dict[str, Entry]:
+    rows = database.execute("SELECT * FROM entries WHERE folder = ?", (os.fsencode(folder),))
+    return {os.fsdecode(row[1]): _entry(row) for row in rows if row[1]}
+
+
+def _entry(row: tuple[Any, ...]) -> Entry:
+    kind, mode, uid, gid, mtime, link, *rest = row[2:]
+    return Entry(kind, mode, uid, gid, mtime, os.fsdecode(link), *rest)

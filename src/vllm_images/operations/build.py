@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_images.builders.protocol import BuilderName, Job
+from vllm_images.builders.protocol import BuilderName
 from vllm_images.errors import BadInput
 from vllm_images.oci.reference import Reference
 from vllm_images.pipeline.aids import gather_aids
 from vllm_images.pipeline.choose import Choice, choose_builder, may_use_docker
 from vllm_images.pipeline.judge import Judge
 from vllm_images.pipeline.publish import Destination, move_tag
+from vllm_images.pipeline.reading import make_job, share_summary
 from vllm_images.pipeline.resolve import resolve_base
 from vllm_images.runtime.patching.model import RecordedPatch
 from vllm_images.workspace import Workspace
@@ -54,8 +55,8 @@ def build(
 
     with_docker = may_use_docker(workspace, plan, builder)
     found = resolve_base(workspace, plan, for_engine=with_docker, publishing=push)
-    job = Job(plan, found, workspace.cache, workspace.reporter)
     tags = [tag] if tag else plan.tags(workspace.repository, found.digest)[: 2 if move else 1]
+    job = make_job(workspace, plan, found, tags[0] if push else None)
     destination = Destination(workspace, tags, push, output)
     destination.require_fit_for(job)
     digest = destination.published(plan.platform) if push and not tag else None
@@ -66,6 +67,9 @@ def build(
         judge = Judge(job, chosen, gather_aids(workspace, [plan]), skip_serve_check)
         image, record = chosen.build(judge.base())
         judge.result(image)
+    if push:  # first, as the layers that it may have to read are uploaded on the way
+        share_summary(job, chosen)
+    if builds:
         delivered = destination.deliver(image, upload=push and digest is None)
         digest = digest or delivered
     assert digest

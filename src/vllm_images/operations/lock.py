@@ -117,9 +117,9 @@ def _index(workspace: Workspace, users: Sequence[Plan], image: Image) -> base_in
     plan, entries = users[0], []
     for _, search in sorted(searches.items()):
         entry = base_index.find(plan.pin.index if plan.pin else None, image.digest, search)
-        if entry is None:
+        if entry is None or not base_index.is_complete(entry, search):
             files = open_files(plan.base, image, search, workspace.cache, workspace.reporter)
-            entry = files.index_entry()
+            entry = files.index_entry(workspace.cache)
         entries.append(entry)
     return base_index.sealed(image.digest, entries)
 

@@ -53,7 +53,7 @@ class Sources:
         return opener(plan)
 
     def base(self, plan: Plan, any_platform: bool = False) -> Source:
-        from vllm_images.builders.protocol import Job
+        from vllm_images.pipeline.reading import make_job
         from vllm_images.pipeline.resolve import resolve_base
 
         workspace = self.workspace
@@ -69,7 +69,7 @@ class Sources:
             return self.base(dataclasses.replace(plan, platform=other))
         image = base.local or base.remote
         assert image
-        source = Job(plan, base, workspace.cache, workspace.reporter).open(image).source()
+        source = make_job(workspace, plan, base).open(image).source()
         if plan.base.startswith(LAYOUT_PREFIX):
             address = LAYOUT_PREFIX + str(workspace.files.root / plan.base.partition(":")[2])
         elif base.remote and not plan.pin:

@@ -10,6 +10,7 @@ from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
 from vllm_images.runtime.locating.survey import Site
 from vllm_images.sources.copies import Search
 from vllm_images.sources.inputs import Place
+from vllm_images.sources.summaries import Pinned
 
 _FORMAT = 2  # the first named no digest, so nothing shows that it describes its base
 Index = dict[str, Any]  # JSON
@@ -21,11 +22,12 @@ def entry(
     signposts: Mapping[str, Any],
     places: Mapping[str, Place],
     looked_at: Collection[str],
+    summary: Pinned,
 ) -> Index:
     asked: Index = {"search": key(search), "packages": sorted(search.packages)}
     asked |= {"places": {path: list(places[path]) for path in sorted(places)}} if places else {}
     asked |= {"destinations": sorted(looked_at)} if looked_at else {}
-    return {**asked, "site": dataclasses.asdict(site), "signposts": signposts}
+    return {**asked, "site": dataclasses.asdict(site), "signposts": signposts, "summary": summary}
 
 
 def sealed(digest: str, entries: Iterable[Index]) -> Index:
@@ -39,14 +41,22 @@ def find(index: Index | None, digest: str, search: Search) -> Index | None:
     if not isinstance(entries, list) or index != sealed(digest, entries):
         return None
     alike = (each for each in entries if each["search"] == key(search))
-    alike = (each for each in alike if search.paths <= each.get("places", {}).keys())
-    alike = (each for each in alike if _covers(each.get("destinations", []), search.destinations))
     return next((each for each in alike if search.packages <= set(each["packages"])), None)
 
 
-def _covers(looked_at: Collection[str], destinations: Iterable[str]) -> bool:
-    folders = tuple(f"{each}/" for each in looked_at)
-    return all(f"{path}/".startswith(folders) for path in destinations)
+def covers_destinations(found: Index, search: Search) -> bool:
+    folders = tuple(f"{each}/" for each in found.get("destinations", []))
+    return all(f"{path}/".startswith(folders) for path in search.destinations)
+
+
+def is_complete(found: Index, search: Search) -> bool:
+    """Tell whether an entry has all that `lock` would put into it today."""
+    return (
+        "summary" in found
+        and search.files <= set(found["summary"]["files"])
+        and search.paths <= found.get("places", {}).keys()
+        and covers_destinations(found, search)
+    )
 
 
 def key(search: Search) -> str:

@@ -27,6 +27,7 @@ class Search(NamedTuple):
     scripts: list[str]
     paths: frozenset[str] = frozenset()  # that its serve command reads
     destinations: frozenset[str] = frozenset()  # of its `files`
+    files: frozenset[str] = frozenset()  # whose content it needs, other than packages' source
 
     def joined(self, other: "Search") -> "Search":
         """Return a search for all that this one and another with the same key look for."""
@@ -34,6 +35,7 @@ class Search(NamedTuple):
             packages=self.packages | other.packages,
             paths=self.paths | other.paths,
             destinations=self.destinations | other.destinations,
+ files=self.files | other.files,
         )
 
     @property

@@ -15,6 +15,7 @@ from vllm_images.errors import BadInput, Failure
 from vllm_images.oci.image import Image, parse_env
 from vllm_images.oci.listing import Listing
 from vllm_images.oci.stack import Stack
+from vllm_images.oci.summary import Summary
 from vllm_images.progress import Reporter
 from vllm_images.runtime import GUARD_FILE, IMAGE_DIR, PLUGIN_PREFIX
 from vllm_images.runtime.locating.interpreter import home_of
@@ -32,6 +33,8 @@ from vllm_images.runtime.patching.record import FORMAT as RECORD_FORMAT
 from vllm_images.sources import Source, base_index
 from vllm_images.sources.copies import Search, dropped, vetted
 from vllm_images.sources.inputs import Place, locate
+from vllm_images.sources.summaries import Pinned, store
+from vllm_images.sources.summarising import SOURCE_SUFFIXES, summarise
 
 if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage
@@ -89,8 +92,8 @@ class ImageFiles:
         return adding.misplaced(additions, self.stack, site, self.env, self.record, self.volumes)
 
     def locate(self, pattern: str) -> Place | None:
-        """Look for a path. With an index only that answers, or any layer might have to be read."""
-        if self.indexed is None:
+        """Look for a path. With an index alone only that answers, or any layer might be read."""
+        if self.indexed is None or self.stack.summary:
             return locate(self.stack, self.workdir, pattern)
         known = self.indexed.get("places", {}).get(pattern)
         return Place(*known) if known else None
@@ -100,7 +103,12 @@ class ImageFiles:
         place = self.stack.realpath(self.tree.place(path) or "/")
         return next((each for each in self.volumes if f"{place}/".startswith(f"{each}/")), None)
 
-    def index_entry(self) -> base_index.Index:
+    def summarised(self, files: list[str], cache: Cache) -> Pinned:
+        """Put the image's summary in the cache. `files` are absolute, or start with a package."""
+        places = (each if each.startswith("/") else self.tree.place(each) for each in files)
+        return store(summarise(self.stack, self.tree.site, filter(None, places)), files, cache)
+
+    def index_entry(self, cache: Cache) -> base_index.Index:
         site = self.tree.site
         names = [GUARD_FILE, *(name for name in site.roots if name.startswith(PLUGIN_PREFIX))]
         places = [
@@ -116,6 +124,7 @@ class ImageFiles:
             self.stack.signposts([*places, *self.volumes, RECORD_PATH, DESCRIPTION_PATH]),
             {path: locate(self.stack, self.workdir, path) for path in self.search.paths},
             ends,
+            self.summarised(sorted(self.search.files), cache),
         )
 
     def _first_missing(self, path: str) -> str:
@@ -141,12 +150,16 @@ def open_files(
     cache: Cache,
     reporter: Reporter,
     indexed: base_index.Index | None = None,
+    summary: Summary | None = None,
 ) -> ImageFiles:
     """Locate the packages in an image, unless an entry of the lock's index has done so."""
     listings, settings = layer_listings(image, cache, reporter), image.settings
     env = parse_env(settings) | dict(search.env)
-    stack, workdir = Stack(listings, search.packages), settings.get("WorkingDir") or "/"
-    if indexed:
+    stack = Stack(listings, search.packages | search.files, summary)
+    workdir = settings.get("WorkingDir") or "/"
+    if indexed and summary:
+        site = Site(**indexed["site"])
+    elif indexed:
         site = Site(**indexed["site"])
         stack.use_signposts(indexed["signposts"])
         nodes = [stack.node(root) for name in search.packages if (root := site.roots[name])]
@@ -173,8 +186,7 @@ def top_files(
         return image.read_files(path)
     for listing in reversed(layer_listings(image, cache, reporter)):
         if listing.entry(path, _NONE):
-            paths = [path, *(join(path, name) for name in listing.names(path, _NONE))]
-            entries = {basename(each): listing.entry(each, _NONE) for each in paths}
+            entries = {basename(path): listing.entry(path, _NONE), **listing.entries_in(path, _NONE)}
             files = {name: each for name, each in entries.items() if each and each.kind == "file"}
             return {name: listing.content(each.number, _NONE) for name, each in files.items()}
     return {}
@@ -194,9 +206,15 @@ def _parse_record(content: bytes | None, label: str) -> Record | None:
     return record
 
 
-def _keep(path: str, packages: frozenset[str]) -> bool:
-    if path.endswith(".py"):
+def _keep(path: str, wanted: frozenset[str]) -> bool:
+    """`wanted` holds the names of packages, and the ends of other files' paths."""
+    if path.endswith(SOURCE_SUFFIXES):
         folders = path.rpartition("-packages/")[2].split("/")[:-1]
-        if any(name in packages or name.startswith("vllm_") for name in folders):
+        if any(name in wanted or name.startswith("vllm_") for name in folders):
             return True
-    return _LOCATING.search(path[-120:]) is not None
+    return path.endswith(_path_ends(wanted)) or _LOCATING.search(path[-120:]) is not None
+
+
+@functools.lru_cache(8)
+def _path_ends(wanted: frozenset[str]) -> tuple[str, ...]:
+    return tuple(each for each in wanted if "/" in each)

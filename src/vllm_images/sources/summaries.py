@@ -1,0 +1,116 @@
+"""Keep the summaries of locked bases: in the cache, and as artifacts beside the images."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import BinaryIO, TypedDict, cast
+
+from vllm_images.cache import Cache
+from vllm_images.errors import Failure, NotFound
+from vllm_images.oci.image import CHUNK, MANIFEST, Blob, Image, canonical_json, verified
+from vllm_images.oci.push import push
+from vllm_images.oci.reference import Reference
+from vllm_images.oci.registry import Repository
+from vllm_images.oci.streams import Reader
+from vllm_images.oci.summary import Summary
+from vllm_images.progress import Reporter
+
+_CONFIG = "application/vnd.vllm-images.base-summary.config.v1+json"
+_LAYER = "application/vnd.vllm-images.base-summary.v1+zstd"
+_LEVEL = 9
+
+
+class Pinned(TypedDict):
+    """The digest is of the plain bytes, as those do not depend on a compressor's version."""
+
+    digest: str
+    size: int
+    files: list[str]  # whose content it holds, besides the packages' source
+
+
+def store(pieces: Iterable[bytes], files: list[str], cache: Cache) -> Pinned:
+    """Put a new summary in the cache, and return what pins it."""
+    with tempfile.TemporaryFile() as scratch:
+        scratch.writelines(pieces)
+        size = scratch.tell()
+        scratch.seek(0)
+        digest = "sha256:" + hashlib.file_digest(scratch, "sha256").hexdigest()
+        scratch.seek(0)
+        pinned = Pinned(digest=digest, size=size, files=files)
+        _keep(iter(lambda: scratch.read(CHUNK), b""), pinned, cache)
+    return pinned
+
+
+class Summaries:
+    def __init__(self, cache: Cache, reporter: Reporter, repository: str | None = None) -> None:
+        self.cache = cache
+        self.reporter = reporter
+        self.repository = repository  # of the project's images
+        self._is_published: dict[str, bool] = {}
+
+    def open(self, pinned: Pinned) -> Summary | None:
+        """Return nothing if it is missing or wrong, as the base's layers can always be read."""
+        data = self.cache.mapped(_key(pinned))
+        if data is None and self.repository and pinned["digest"] not in self._is_published:
+            self._is_published[pinned["digest"]] = self._fetch(pinned)
+            data = self.cache.mapped(_key(pinned))
+        return Summary(data) if data else None
+
+    def is_cached(self, pinned: Pinned) -> bool:
+        return self.cache.find(_key(pinned)) is not None
+
+    def is_published(self, pinned: Pinned) -> bool:
+        if pinned["digest"] not in self._is_published:
+            with suppress(NotFound):
+                return bool(self._repository(pinned, push=True).manifest(_tag(pinned)))
+        return self._is_published.get(pinned["digest"], False)
+
+    def publish(self, pinned: Pinned, base_digest: str) -> None:
+        import zstandard
+
+        if (data := self.cache.mapped(_key(pinned))) is None:
+            raise Failure("it is not in the cache")
+        packed = zstandard.ZstdCompressor(_LEVEL).compress(data)
+        config = canonical_json({"base": base_digest, "summary": pinned["digest"]})
+        layer = Blob.of(_LAYER, packed)
+        parts = {"config": Blob.of(_CONFIG, config).descriptor(), "layers": [layer.descriptor()]}
+        manifest = canonical_json({"schemaVersion": 2, "mediaType": MANIFEST, **parts})
+        repository = self._repository(pinned, push=True)
+        push(Image(manifest, config, repository, {layer.digest: packed}), repository.reference)
+        self.reporter.say(f"published {repository.reference}, which spares reading the base again")
+
+    def _fetch(self, pinned: Pinned) -> bool:
+        import zstandard
+
+        repository = self._repository(pinned)
+        try:
+            (layer,) = Image(repository.manifest(_tag(pinned)), b"", repository).layers
+            packed = cast(BinaryIO, Reader(repository.chunks(layer)))  # it is only read
+            plain = zstandard.ZstdDecompressor().read_to_iter(packed, CHUNK >> 2, CHUNK)
+            _keep(plain, pinned, self.cache)
+        except NotFound:
+            return False
+        except (Failure, ValueError, LookupError, TypeError, zstandard.ZstdError) as error:
+            cause = f"{repository.reference} cannot be used ({error})"
+            self.reporter.say(f"note: {cause}, so the base's layers are read")
+            return False
+        return True
+
+    def _repository(self, pinned: Pinned, push: bool = False) -> Repository:
+        reference = Reference.parse(f"{self.repository}:{_tag(pinned)}")
+        return Repository(reference, self.reporter, push=push, patient=push)
+
+
+def _keep(chunks: Iterator[bytes], pinned: Pinned, cache: Cache) -> None:
+    with cache.writing(_key(pinned)) as temporary, temporary.open("wb") as file:
+        file.writelines(verified(chunks, Blob("", pinned["digest"], pinned["size"])))
+
+
+def _key(pinned: Pinned) -> str:
+    return f"summary {pinned['digest']}"
+
+
+def _tag(pinned: Pinned) -> str:
+    """No target's name starts with an underscore."""
+    return f"_base-{pinned['digest'][7:39]}"
