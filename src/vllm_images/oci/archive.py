@@ -88,15 +88,15 @@ class Saved:
             self.members[layers[-1].digest] = member
         return Image(make_manifest(config, layers), config, self)
 
-    def chunks(self, blob: Blob) -> Iterator[bytes]:
-        return self._read(self.members[blob.digest])
+    def chunks(self, blob: Blob, offset: int = 0) -> Iterator[bytes]:
+        return self._read(self.members[blob.digest], offset)
 
     def _find(self, name: str) -> tarfile.TarInfo:
         member = self.tar.getmember(name)
         return self.tar.getmember(member.linkname.removeprefix("../")) if member.issym() else member
 
-    def _read(self, member: tarfile.TarInfo) -> Iterator[bytes]:
-        for start in range(0, member.size, CHUNK):  # pread, as threads share the file
+    def _read(self, member: tarfile.TarInfo, offset: int = 0) -> Iterator[bytes]:
+        for start in range(offset, member.size, CHUNK):  # pread, as threads share the file
             yield os.pread(
                 self.descriptor, min(CHUNK, member.size - start), member.offset_data + start
             )

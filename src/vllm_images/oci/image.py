@@ -48,8 +48,8 @@ class Blob(NamedTuple):
 
 
 class Store(Protocol):
-    def chunks(self, blob: Blob) -> Iterator[bytes]:
-        """Yield the blob's bytes, not yet verified."""
+    def chunks(self, blob: Blob, offset: int = 0) -> Iterator[bytes]:
+        """Yield the blob's bytes from an offset, not yet verified."""
 
 
 @dataclass(frozen=True)
@@ -97,14 +97,18 @@ class Image:
         return Blob.parse(self.manifest["config"])
 
     def chunks(
-        self, blob: Blob, reporter: Reporter = SILENT, verb: str = "reading"
+        self, blob: Blob, reporter: Reporter = SILENT, verb: str = "reading", offset: int = 0
     ) -> Iterator[bytes]:
-        """Yield a blob's bytes. The last chunk comes only once the digest is known to be right."""
+        """Yield a blob's bytes. The last chunk comes only once the digest is known to be right.
+
+        From an offset the digest cannot be checked, so the caller must have that done.
+        """
         if blob.digest == self.config_blob.digest:
-            return iter([self.config_bytes])
+            return iter([self.config_bytes[offset:]])
         if blob.digest in self.added:
-            return iter([self.added[blob.digest]])
-        return verified(self.store.chunks(blob), blob, reporter, f"{verb} layer {blob.short}")
+            return iter([self.added[blob.digest][offset:]])
+        label = f"{verb} layer {blob.short}"
+        return verified(self.store.chunks(blob, offset), blob, reporter, label, offset)
 
 
 def parse_env(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -131,13 +135,18 @@ def make_manifest(config: bytes, layers: Iterable[Blob]) -> bytes:
 
 
 def verified(
-    chunks: Iterable[bytes], blob: Blob, reporter: Reporter = SILENT, label: str = ""
+    chunks: Iterable[bytes],
+    blob: Blob,
+    reporter: Reporter = SILENT,
+    label: str = "",
+    offset: int = 0,
 ) -> Iterator[bytes]:
-    digest, done = hashlib.sha256(), 0
+    digest, done = hashlib.sha256(), offset
     for chunk in chunks:
         digest.update(chunk)
         done += len(chunk)
-        if done > blob.size or (done == blob.size and digest.hexdigest() != blob.digest[7:]):
+        is_whole = done == blob.size and not offset
+        if done > blob.size or (is_whole and digest.hexdigest() != blob.digest[7:]):
             raise Failure(f"blob {blob.digest} is corrupt: its bytes do not match its digest")
         reporter.transfer(label, done, blob.size)
         yield chunk

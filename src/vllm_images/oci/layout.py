@@ -18,10 +18,11 @@ class Layout:
     def path(self, digest: str) -> Path:
         return self.folder / "blobs" / digest.replace(":", "/")
 
-    def chunks(self, blob: Blob) -> Iterator[bytes]:
+    def chunks(self, blob: Blob, offset: int = 0) -> Iterator[bytes]:
         if not self.path(blob.digest).is_file():
             raise Failure(f"the layout {self.folder} lacks blob {blob.digest}")
         with self.path(blob.digest).open("rb") as file:
+            file.seek(offset)
             yield from iter(lambda: file.read(CHUNK), b"")
 
     def read(self, blob: Blob) -> bytes:

@@ -17,8 +17,8 @@ def push(image: Image, destination: Reference, reporter: Reporter = SILENT) -> N
     near = origin if origin and origin.registry == destination.registry else None
 
     def send(blob: Blob) -> None:
-        def chunks() -> Iterator[bytes]:
-            return stop_if_cancelled(image.chunks(blob, reporter, "copying"))
+        def chunks(offset: int) -> Iterator[bytes]:
+            return stop_if_cancelled(image.chunks(blob, reporter, "copying", offset))
 
         is_new = blob.digest in image.added or blob == image.config_blob
         if not repository.has_blob(blob):

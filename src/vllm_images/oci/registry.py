@@ -13,7 +13,7 @@ from vllm_images.oci import image as images
 from vllm_images.oci.image import CHUNK, MAX_JSON_BYTES, Blob, Image, digest_of, verified
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.transport import Interrupted, Transport, pause, retrying, root_cause
-from vllm_images.progress import Reporter
+from vllm_images.progress import SILENT, Reporter
 
 _MANIFEST_TYPES = (
     images.MANIFEST,
@@ -45,16 +45,19 @@ class Repository:
         reporter: Reporter,
         cache: Cache | None = None,
         push: bool = False,
+        patient: bool = True,
     ) -> None:
+        """One that is not patient is for optional reads: it is silent, and soon gives up."""
+        self.patient = patient
         self.reference = reference
-        self.reporter = reporter
+        self.reporter = reporter if patient else SILENT
         self.cache = cache
         self.http = _transport(Reference(reference.registry, reference.repository))
         self.path = f"/v2/{reference.repository}"
         self.scopes = [f"repository:{reference.repository}:{'pull,push' if push else 'pull'}"]
 
     def image(self, platform: str | None) -> Image:
-        top = self._manifest(self.reference.version)
+        top = self.manifest(self.reference.version)
         return images.resolve(str(self.reference), top, platform, self._document, self)
 
     def find_image(self, platform: str | None) -> Image | None:
@@ -78,9 +81,9 @@ class Repository:
             found += listed
         return found
 
-    def chunks(self, blob: Blob) -> Iterator[bytes]:
+    def chunks(self, blob: Blob, offset: int = 0) -> Iterator[bytes]:
         """After a break in mid-stream, carry on from the same byte."""
-        done = attempt = 0
+        done, attempt = offset, 0
         while done < blob.size:
             start = done
             try:
@@ -99,9 +102,12 @@ class Repository:
         return retrying(lambda: self.http.send("HEAD", path, self.scopes), self.reporter).ok
 
     def put_blob(
-        self, blob: Blob, chunks: Callable[[], Iterator[bytes]], source: Reference | None
+        self, blob: Blob, chunks: Callable[[int], Iterator[bytes]], source: Reference | None
     ) -> None:
-        """Mount it from `source`, a repository of this registry, or else upload it."""
+        """Mount it from `source`, a repository of this registry, or else upload it.
+
+        `chunks(offset)` gives the bytes from that offset, and is called again after a fault.
+        """
         start, scopes = f"{self.path}/blobs/uploads/", self.scopes
         if source:
             start += f"?mount={blob.digest}&from={source.repository}"
@@ -117,7 +123,7 @@ class Repository:
             location += f"{'&' if '?' in location else '?'}digest={blob.digest}"
             headers = {"Content-Type": "application/octet-stream"}
             done = self.http.send(
-                "PUT", location, scopes, headers, lambda: _Sized(chunks(), blob.size)
+                "PUT", location, scopes, headers, lambda: _Sized(chunks(0), blob.size)
             )
             if not done.ok:
                 raise Interrupted(f"{self.http.registry} lost the upload of {blob.short}")
@@ -126,7 +132,7 @@ class Repository:
 
     def tag_as(self, tag: str) -> None:
         """Give another tag to what the reference names, be that one image or a whole index."""
-        self.put_manifest(self._manifest(self.reference.version), tag)
+        self.put_manifest(self.manifest(self.reference.version), tag)
 
     def put_manifest(self, content: bytes, version: str) -> None:
         document = json.loads(content)
@@ -158,10 +164,12 @@ class Repository:
 
     def _document(self, blob: Blob) -> bytes:
         if blob.media_type in _MANIFEST_TYPES:
-            return self._manifest(blob.digest)
+            return self.manifest(blob.digest)
         return self._cached(blob.digest, lambda: b"".join(verified(self.chunks(blob), blob)))
 
-    def _manifest(self, version: str) -> bytes:
+    def manifest(self, version: str) -> bytes:
+        """Return the manifest or index of a tag or digest, or raise NotFound."""
+
         def fetch() -> bytes:
             path = f"{self.path}/manifests/{version}"
             headers = {"Accept": ", ".join(_MANIFEST_TYPES)}
