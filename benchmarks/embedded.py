@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmarks import large_base
 from benchmarks.large_base import Base
 from benchmarks.measure import TOOL, Goals, Run, Usage, medians, metered, run
+from benchmarks.slow_link import SlowLink
 from vllm_images import atomic
 
 _PATCH = "recipes/patches/eagle3-inner-model/patch.yaml"
@@ -38,78 +39,108 @@ class Project:
     def embedded(self, cache: str) -> Usage:
         self.change_patch()
         build = ["build", "bench", "--builder", "embedded", "--push"]
-        build += ["--registry", f"{self.host}/{self.folder.name}-{cache}"]
+        build += ["--registry", f"{self.host}/{self.folder.name}"]
         return metered(["-C", self.folder, *build], VLLM_IMAGES_CACHE=str(self.folder / cache))
 
     def docker(self) -> Run:
         self.change_patch()
         run([*TOOL, "-C", self.folder, "render"])
         build = ["docker", "buildx", "build", "--network", "none", "--push"]
-        return run([*build, "--tag", f"{self.host}/docker:bench", self.folder / "images/bench"])
+        return run(
+            [
+                *build,
+                "--tag",
+                f"{self.host}/docker:{self.folder.name}",
+                self.folder / "images/bench",
+            ]
+        )
 
-    def lock(self) -> None:
-        run([*TOOL, "-C", self.folder, "lock"], VLLM_IMAGES_CACHE=str(self.folder / "first"))
+    def lock(self) -> Usage:
+        return metered(["-C", self.folder, "lock"], VLLM_IMAGES_CACHE=str(self.folder / "locking"))
 
     def disk(self, cache: str) -> int:
         return sum(path.stat().st_size for path in (self.folder / cache).rglob("*"))
 
 
 def main(folder: Path, host: str) -> bool:
-    base, tenth = large_base.publish_bases(folder / "making", host)
+    layered, tenth, single = bases = large_base.publish_bases(folder / "making", host)
     shutil.rmtree(folder / "making")
     os.sync()
-    for each in (base, tenth):
+    for each in bases:
         print(
             f"{each.name}: {each.packed / 1e9:.2f} GB packed, {each.unpacked / 1e9:.2f} GB unpacked"
         )
-    goals, project = Goals(), Project(folder / "large", base, host)
-    first = project.embedded("first")
-    project.lock()
-    colds = [project.embedded(f"locked{number}") for number in range(3)]
-    read = max(each.received for each in colds)
+    goals = Goals()
+    first_sight(goals, folder, host, layered, tenth)
+    run(["docker", "builder", "prune", "--all", "--force"])
+    locked(goals, folder, host, single)
+    return goals.missed
+
+
+def first_sight(goals: Goals, folder: Path, host: str, base: Base, tenth: Base) -> None:
+    project = Project(folder / "layered", base, host)
+    firsts = [project.embedded("first0")]
     small = Project(folder / "tenth", tenth, host).embedded("first")
     cold = project.docker().seconds
     os.sync()
     # On both sides of Docker's one cold run, as a machine's speed drifts.
-    colds += [project.embedded(f"locked{number}") for number in range(3, 7)]
-    locked = statistics.median(each.seconds for each in colds)
-    docker, warm, floor = medians(
-        7, project.docker, lambda: project.embedded("locked0"), lambda: _crane(folder, base, host)
-    )
+    firsts += [project.embedded(f"first{number}") for number in (1, 2)]
+    first = statistics.median(each.seconds for each in firsts)
+    peak, disk = max(each.megabytes for each in firsts), project.disk("first0")
+    detail = f"{cold:.0f} s against {first:.1f} s"
+    goals.at_least("first sight, layered: cold Docker / ours", cold / first, 7, detail)
+    goals.at_most("first sight: MB of memory", peak, 200)
+    detail = f"{peak:.0f} MB against {small.megabytes:.0f} MB"
+    goals.at_most("that memory / the same on a tenth", peak / small.megabytes, 1.15, detail)
+    detail = f"{disk / 1e6:.0f} MB"
+    goals.at_most("disk, % of the unpacked base", 100 * disk / base.unpacked, 5, detail)
 
-    goals.at_least(
-        "locked, empty cache: cold Docker / ours",
-        cold / locked,
-        50,
-        f"{cold:.0f} s against {locked:.2f} s",
+
+def locked(goals: Goals, folder: Path, host: str, base: Base) -> None:
+    project = Project(folder / "single", base, host)
+    once = [project.lock(), project.embedded("locking")]
+    cold = project.docker().seconds
+    os.sync()
+    colds: list[Usage] = []
+
+    def fresh() -> Usage:
+        colds.append(project.embedded(f"fresh{len(colds)}"))
+        return colds[-1]
+
+    ours, warm, docker, floor = medians(
+        7,
+        fresh,
+        lambda: project.embedded("fresh0"),
+        project.docker,
+        lambda: _crane(folder, base, host),
     )
-    goals.at_most(
-        "locked, empty cache: % of the base read",
-        100 * read / base.packed,
-        10,
-        f"{read / 1e6:.0f} MB",
-    )
-    goals.at_least(
-        "first sight: cold Docker / ours",
-        cold / first.seconds,
-        4,
-        f"{cold:.0f} s against {first.seconds:.1f} s",
-    )
-    goals.at_most(
-        "warm: ours / warm Docker", warm / docker, 1.5, f"{warm:.2f} s against {docker:.2f} s"
-    )
-    peak = max(each.megabytes for each in (first, *colds))
-    goals.at_most("MB of memory", peak, 200)
-    detail = f"{first.megabytes:.0f} MB against {small.megabytes:.0f} MB"
-    goals.at_most(
-        "memory, first sight: this base / a tenth", first.megabytes / small.megabytes, 1.15, detail
-    )
-    disk = project.disk("first")
-    goals.at_most(
-        "disk, % of the unpacked base", 100 * disk / base.unpacked, 5, f"{disk / 1e6:.0f} MB"
-    )
+    read = max(each.received for each in colds)
+    detail = f"{cold:.0f} s against {ours:.2f} s"
+    goals.at_least("locked, empty cache: cold Docker / ours", cold / ours, 100, detail)
+    goals.at_most("the same / our warm run", ours / warm, 2, f"{ours:.2f} s against {warm:.2f} s")
+    goals.at_most("% of the base read", 100 * read / base.packed, 0.5, f"{read / 1e6:.1f} MB")
+    detail = f"{warm:.2f} s against {docker:.2f} s"
+    goals.at_most("warm: ours / warm Docker", warm / docker, 1.5, detail)
+    goals.at_most("locked: MB of memory", max(each.megabytes for each in colds), 200)
+    detail = f"in {once[0].seconds:.1f} s and {once[1].seconds:.1f} s"
+    peak = max(each.megabytes for each in once)
+    goals.at_most("the lock and its first publish: MB of memory", peak, 200, detail)
     print(f"the floor, crane append of a ready layer: {floor:.2f} s")
-    return goals.missed
+    _over_a_slow_link(project)
+
+
+def _over_a_slow_link(project: Project) -> None:
+    link, times = SlowLink(project.host, 100e6, 0.05), []
+    for path in (project.folder / "recipes/bench.yaml", project.folder / "vllm-images.lock"):
+        path.write_text(path.read_text().replace(project.host, link.address))
+    project.host = link.address
+    for number in range(5):
+        link.reset()
+        times.append(project.embedded(f"far{number}").seconds)
+    trips = f"{link.requests} requests, {link.in_a_row} of them in a row"
+    print(
+        f"locked, empty cache, at 100 Mbit/s and 50 ms: {statistics.median(times):.2f} s; {trips}"
+    )
 
 
 def _crane(folder: Path, base: Base, host: str) -> Run:

@@ -1,4 +1,4 @@
-"""A base of real vLLM and all its dependencies, and one a tenth the size, in a real registry."""
+"""Bases of real vLLM and all its dependencies, in a real registry."""
 
 from __future__ import annotations
 
@@ -49,8 +49,11 @@ def registry(folder: Path) -> Iterator[str]:
             server.terminate()
 
 
-def publish_bases(folder: Path, host: str) -> tuple[Base, Base]:
-    """Layers, from the bottom: the system, most dependencies, vLLM, and torch above it."""
+def publish_bases(folder: Path, host: str) -> list[Base]:
+    """Return a layered base, one a tenth its size, and one that has all packages in one layer.
+
+    The layers are, from the bottom: the system, most dependencies, vLLM, and torch.
+    """
     standins = StandIns(folder)
     site = standins.system.site
     files = tree(environments.site_packages(environments.official(VERSION)), site)
@@ -68,18 +71,19 @@ def publish_bases(folder: Path, host: str) -> tuple[Base, Base]:
     few_below, few_above = _sample(below), _sample(above)
     vllm, bases = standins.layer(own), []
     for name, layers, held in (
-        ("large", [standins.layer(below), vllm, standins.layer(above)], files),
+        ("layered", [standins.layer(below), vllm, standins.layer(above)], files),
         (
             "tenth",
             [standins.layer(few_below), vllm, standins.layer(few_above)],
             few_below | own | few_above,
         ),
+        ("single", [standins.layer(files)], files),
     ):
         image = open_layout(standins.base(*layers), folder, None)
         push(image, Reference.parse(f"{host}/bases/{name}:1"))
         packed = sum(layer.size for layer in image.layers)
         bases.append(Base(f"{host}/bases/{name}:1", packed, sum(map(_size, held.values()))))
-    return bases[0], bases[1]
+    return bases
 
 
 def _sample(files: dict[str, Item]) -> dict[str, Item]:

@@ -70,7 +70,9 @@ class Job:
 def search_for(plan: Plan) -> Search:
     paths = frozenset(each.path for way in plan.recipe.ways for each in recipe_inputs(way))
     scripts = plan.recipe.values.serve.source
-    changed = (path for patch in plan.patches if "plugin" not in patch for path in changed_paths(patch))
+    changed = (
+        path for patch in plan.patches if "plugin" not in patch for path in changed_paths(patch)
+    )
     files = frozenset(path for path in changed if not path.endswith(SOURCE_SUFFIXES))
     return Search(plan.packages, plan.env, scripts, paths, frozenset(plan.added), files)
 

@@ -13,7 +13,9 @@ _PARALLEL_LAYERS = 3
 
 
 class Stack:
-    def __init__(self, listings: Sequence[Listing], folders: Iterable[str], summary: Summary | None = None) -> None:
+    def __init__(
+        self, listings: Sequence[Listing], folders: Iterable[str], summary: Summary | None = None
+    ) -> None:
         """`folders` names what is worth keeping while a layer is read.
 
         With a summary, a layer is read only for the content of a file that the summary lacks.
@@ -38,7 +40,9 @@ class Stack:
             elif self.summary:
                 found = self.summary.children(dirname(path)).get(basename(path))
             else:
-                entries = ((at, self.listings[at].entry(path, self.folders)) for at in parent.layers)
+                entries = (
+                    (at, self.listings[at].entry(path, self.folders)) for at in parent.layers
+                )
                 found = self._merge(entries)
             self._nodes[path] = found
         return self._nodes[path]
@@ -122,7 +126,7 @@ class Stack:
         return node.entry.link if node and node.entry.kind == "symlink" else None
 
     def _merge(self, entries: Iterable[tuple[int, Entry | None]]) -> Merged | None:
-        """Merge what each layer has at one path, from the top, and ask no more of them than needed."""
+        """Merge what each layer has at one path, from the top, and stop once it is known."""
         found: list[tuple[int, Entry]] = []
         for layer, entry in entries:
             if entry is None:

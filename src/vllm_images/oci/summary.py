@@ -1,7 +1,7 @@
 """Hold an image's merged directories and chosen files as one run of bytes, read piece by piece.
 
-The pieces come first, then a JSON table of where each lies, then that table's length. The same image
-and choice of files always give the same bytes, so a lock can pin them.
+The pieces come first, then a JSON table of where each lies, then that table's length. The same
+image and choice of files always give the same bytes, so a lock can pin them.
 """
 
 import json
@@ -25,7 +25,8 @@ class Summary:
         if folder not in self._folders:
             listed = json.loads(self._piece(folder) or b"{}")
             self._folders[folder] = {
-                name: Merged(Entry(*entry), tuple(layers)) for name, (entry, layers) in listed.items()
+                name: Merged(Entry(*entry), tuple(layers))
+                for name, (entry, layers) in listed.items()
             }
         return self._folders[folder]
 

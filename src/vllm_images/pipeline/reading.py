@@ -31,7 +31,9 @@ def share_summary(job: Job, builder: Builder) -> None:
             if builder.name != "embedded" or not job.base.remote:
                 return  # the engine has the layers, and this would download them again
             if builder.base_files.summarised(pinned["files"], job.cache) != pinned:
-                raise Failure("the lock pins another; `vllm-images lock --update` mends that")
+                raise Failure(
+                    "the lock pins another; delete this base's `index` there, and lock again"
+                )
         job.summaries.publish(pinned, job.base.digest)
     except Failure as error:
         job.reporter.say(f"warning: the summary of {job.plan.base} is not published: {error}")

@@ -35,7 +35,7 @@ class Search(NamedTuple):
             packages=self.packages | other.packages,
             paths=self.paths | other.paths,
             destinations=self.destinations | other.destinations,
- files=self.files | other.files,
+            files=self.files | other.files,
         )
 
     @property

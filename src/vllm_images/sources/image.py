@@ -186,7 +186,10 @@ def top_files(
         return image.read_files(path)
     for listing in reversed(layer_listings(image, cache, reporter)):
         if listing.entry(path, _NONE):
-            entries = {basename(path): listing.entry(path, _NONE), **listing.entries_in(path, _NONE)}
+            entries = {
+                basename(path): listing.entry(path, _NONE),
+                **listing.entries_in(path, _NONE),
+            }
             files = {name: each for name, each in entries.items() if each and each.kind == "file"}
             return {name: listing.content(each.number, _NONE) for name, each in files.items()}
     return {}
