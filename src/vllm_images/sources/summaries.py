@@ -69,9 +69,12 @@ class Summaries:
     def publish(self, pinned: Pinned, base_digest: str) -> None:
         import zstandard
 
-        if (data := self.cache.mapped(_key(pinned))) is None:
+        if (path := self.cache.find(_key(pinned))) is None:
             raise Failure("it is not in the cache")
-        packed = zstandard.ZstdCompressor(_LEVEL).compress(data)
+        size, packer = pinned["size"], zstandard.ZstdCompressor(_LEVEL).compressobj()
+        with path.open("rb") as file:
+            pieces = (file.read(min(CHUNK, size - at)) for at in range(0, size, CHUNK))
+            packed = b"".join([*map(packer.compress, pieces), packer.flush()])
         config = canonical_json({"base": base_digest, "summary": pinned["digest"]})
         layer = Blob.of(_LAYER, packed)
         parts = {"config": Blob.of(_CONFIG, config).descriptor(), "layers": [layer.descriptor()]}
