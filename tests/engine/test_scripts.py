@@ -35,12 +35,15 @@ def test_a_script_runs_unmodified_once_and_its_change_is_recorded(docker, projec
     script(project, "first", SCRIPT)
     script(project, "again", SCRIPT)
     project.edit("after", "'new'", "'new' + '!'")
-    project.recipe(base=small_base, patches=["first", "again", "after"])
+    append = {"path": "s.sh", "target": "vllm/b.py", "apply": ["{target}"]}
+    project.patch("unchecking", {"s.sh": 'echo "C = 2" >> "$1"'}, script=append)
+    project.recipe(base=small_base, patches=["first", "again", "after", "unchecking"])
     assert project.json("check")["results"][0]["patches"][0]["state"] == "unchecked"
     built = project.build()
-    assert [each["state"] for each in built["patches"]] == ["needed", "present", "needed"]
+    assert [each["state"] for each in built["patches"]] == ["needed", "present", "needed", "needed"]
     assert docker.python(built["tags"][0], "import vllm.a; print(vllm.a.VALUE)") == "new!"
-    assert "-VALUE = 'old'\n+VALUE = 'new'\n" in project.cli("inspect", built["tags"][0]).stdout
+    recorded = project.cli("inspect", built["tags"][0]).stdout
+    assert "-VALUE = 'old'\n+VALUE = 'new'\n" in recorded and " B = 1\n+C = 2\n" in recorded
 
 
 def test_every_failing_script_is_reported_and_no_image_is_left(docker, project, small_base):
@@ -59,10 +62,10 @@ def test_every_failing_script_is_reported_and_no_image_is_left(docker, project, 
     script(project, "slow", "import time; time.sleep(600)", timeout=1)
     eager = "import sys; open(sys.argv[1].replace('a.py', 'b.py'), 'a').write('C = 1')"
     script(project, "eager", eager, usual)
+    project.patch("quiet", {"s.sh": "echo already applied"}, script={"path": "s.sh"})
     script(project, "good", SCRIPT)
-    project.recipe(
-        base=small_base, patches=["idle", "crash", "liar", "odd", "stale", "slow", "eager", "good"]
-    )
+    names = ["idle", "crash", "liar", "odd", "stale", "slow", "eager", "quiet", "good"]
+    project.recipe(base=small_base, patches=names)
     log = project.cli("build", "t", code=1).stderr
     for expected in (
         "idle: error\n    after apply, check says `needed`",
@@ -72,6 +75,7 @@ def test_every_failing_script_is_reported_and_no_image_is_left(docker, project, 
         "stale: drifted",
         "slow: error\n    check ran past its time limit",
         "eager: error\n    check must change nothing, and it wrote /",
+        "quiet: error\n    apply exited 0 and changed no installed package. With no check",
         "good: needed",
     ):
         assert f"patch {expected}" in log

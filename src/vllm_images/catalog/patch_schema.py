@@ -102,15 +102,21 @@ class ExitCodes(Strict):
 class Script(Strict):
     path: Line = Field(description="A Python or .sh script in the patch's folder.")
     target: PackagePath | None = Field(None, description="Its installed path replaces {target}.")
-    check: list[Line] = Field(description="The arguments that make it check.")
+    check: list[Line] | None = Field(None, description="The arguments that make it check, if any.")
     apply: list[Line] = Field([], description="The arguments that make it apply.")
-    exit: ExitCodes = Field(description="What check's exit codes mean.")
+    exit: ExitCodes | None = Field(None, description="What check's exit codes mean.")
     timeout: int = Field(300, ge=1, description="Seconds allowed for each run.")
 
     @model_validator(mode="after")
     def _target_is_given(self) -> Self:
-        if not self.target and any("{target}" in each for each in self.check + self.apply):
+        if not self.target and any("{target}" in each for each in (self.check or []) + self.apply):
             raise ValueError("{target} is used, but no target is given")
+        return self
+
+    @model_validator(mode="after")
+    def _check_has_codes(self) -> Self:
+        if (self.check is None) != (self.exit is None):
+            raise ValueError("check and exit go together; a script that only applies has neither")
         return self
 
 
@@ -155,7 +161,7 @@ class PatchFile(Change):
     description: Prose = Field(description="What breaks without it, in one sentence.")
     upstream: Line | None = Field(None, description="The pull request or issue.")
     plugin: Line | None = Field(None, description="A Python file with a register() function.")
-    script: Script | None = Field(None, description="An existing check/apply script.")
+    script: Script | None = Field(None, description="An existing script that makes the change.")
     forms: list[Form] = Field([], description="The same fix, written for other bases.")
 
     @model_validator(mode="after")

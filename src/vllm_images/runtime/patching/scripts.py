@@ -1,4 +1,4 @@
-"""Run someone's own check/apply script, unmodified, and learn what it changed."""
+"""Run someone's own script, unmodified, and learn what it changed."""
 
 import contextlib
 import os
@@ -17,6 +17,10 @@ from .tree import Changes
 _LARGEST_DIFFED = 2 << 20
 _TRACEBACK = "Traceback (most recent call last):"
 _BINARY = b"\0"
+_CANNOT_TELL = (
+    "With no check, nothing tells whether the base has the fix or the script no longer fits it; "
+    "`fixed_when` can say"
+)
 
 Snapshot = dict[str, tuple[tuple[int, int, int], bytes]]
 
@@ -26,19 +30,20 @@ class _Crash(Exception):
 
 
 def run_script(patch: Patch, folder: str, tree: Installed) -> Verdict:
-    """Check, apply if needed, check again. The tree must know every installed package."""
-    name = patch["name"]
+    """Apply a script, between two checks if it has them. The tree must know every package."""
+    name, can_check = patch["name"], "check" in patch["script"]
     try:
-        state, output = _check(patch, folder, tree)
+        state, output = _check(patch, folder, tree) if can_check else ("needed", "")
         if state != "needed":
             return Verdict(name, state, output, retire=state == "present")
         old = _snapshot(tree, {})
         code, output = _run(patch, "apply", folder, tree)
         if code:
             raise _Crash(f"apply exited {code}\n{output}")
-        state, output = _check(patch, folder, tree)
-        if state != "present":
-            raise _Crash(f"after apply, check says `{state}`, not `present`\n{output}")
+        if can_check:
+            state, output = _check(patch, folder, tree)
+            if state != "present":
+                raise _Crash(f"after apply, check says `{state}`, not `present`\n{output}")
     except _Crash as crash:
         return Verdict(name, "error", str(crash).strip())
     new = _snapshot(tree, old)
@@ -50,7 +55,8 @@ def run_script(patch: Patch, folder: str, tree: Installed) -> Verdict:
             if was != now:
                 before[path], changes[path] = was, now
     if not changes:
-        return Verdict(name, "error", "apply exited 0 and changed no installed package")
+        doubt = "" if can_check else f". {_CANNOT_TELL}\n{output}".rstrip()
+        return Verdict(name, "error", f"apply exited 0 and changed no installed package{doubt}")
     error = compile_error(changes, before)
     return Verdict(name, "error", error) if error else Verdict(name, "needed", "", changes, before)
 
