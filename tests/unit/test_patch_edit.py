@@ -7,6 +7,7 @@ from tests.support import sources
 from tests.support.project import run, write_files
 from tests.support.sources import NEARBY, OLD, fixed, result, snapshot, write_fix
 from vllm_images import Failure, open_project
+from vllm_images.authoring import work_tree
 
 MANIFEST = """\
 # Ask the serving team before changing this.
@@ -51,7 +52,8 @@ def test_an_edit_is_what_git_diff_shows_and_saving_keeps_all_else(project, old, 
 
     for number in (1, 2):
         append(work / "vllm/a.py", f"MORE_{number} = 1\n")
-        project.cli("patch", "save", "fix", "--dir", work)
+        said = project.cli("patch", "save", "fix", "--dir", work).stderr
+        assert ("became a diff" in said) == (number == 1)
         assert result(project, old) == (work / "vllm/a.py").read_text()
     assert (project.root / "recipes/patches/fix/patch.yaml").read_text() == (
         MANIFEST.partition("edits:")[0]
@@ -71,6 +73,7 @@ def test_added_and_deleted_files_are_saved_whatever_git_is_told(project, old):
     assert saved.files == ["vllm/b.py", "vllm/new/__init__.py", "vllm/new/c.py"]
     assert [result(project, old, path=path) for path in saved.files] == [None, b"", "C = 1"]
     assert "description: Moves B.\n" in (saved.folder / "patch.yaml").read_text()
+    (work / "vllm/NOTES.md").unlink()
     edit(project, old)
     assert "+C = 1" in run("git", "diff", cwd=work).stdout and (work / "notes.txt").exists()
 
@@ -189,3 +192,49 @@ def test_an_edited_built_in_patch_becomes_the_projects_own(project, tmp_path):
     assert saved.folder == project.root / "recipes/patches" / name
     assert "fixed_when" in (saved.folder / "patch.yaml").read_text()
     assert "MiniMaxM2" in result(project, source, name, path).partition("MORE")[0]
+
+
+def test_what_a_save_did_not_store_stays_unsaved(project, old):
+    work = write_files(edit(project, old), {"vllm/a.py": fixed(OLD), "vllm/NOTES.md": "Mine."})
+    save(project)
+    with pytest.raises(Failure, match=r"unsaved edits in vllm/NOTES\.md"):
+        edit(project, old)
+    saving = work_tree.WorkTree(work)
+    assert saving.unsaved() == ["vllm/NOTES.md"]
+    append(work / "vllm/b.py", "LATE = 1\n")
+    saving.mark_saved("digest", [])
+    assert work_tree.WorkTree(work).unsaved() == ["vllm/b.py"]
+
+
+def test_a_folder_whose_writing_was_interrupted_is_not_saved(project, old, tmp_path, monkeypatch):
+    write_fix(project, old)
+    newer, before = sources.folder(tmp_path, "newer", NEARBY), snapshot(project.root)
+
+    def interrupt(*arguments, **_):
+        if "commit" in arguments:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(work_tree.git, "run", interrupt)
+        edit(project, newer)
+    with pytest.raises(Failure, match="half written"):
+        save(project)
+    assert snapshot(project.root) == before
+
+
+def test_a_new_description_alone_leaves_the_change_as_it_is_written(project, old):
+    project.write("recipes/patches/fix/patch.yaml", MANIFEST)
+    edit(project, old)
+    manifest = save(project, description="It gives up.").folder / "patch.yaml"
+    assert manifest.read_text() == MANIFEST.replace("It waits too little.", "It gives up.")
+
+
+def test_a_deletion_and_a_binary_file_need_two_patches(project, old):
+    (write_files(edit(project, old), {"vllm/table.bin": b"\0"}) / "vllm/b.py").unlink()
+    with pytest.raises(Failure, match=r"both delete a file and hold the binary vllm/table\.bin"):
+        save(project)
+
+
+def test_a_patchs_own_folder_is_no_work_tree(project, old):
+    with pytest.raises(Failure, match="where patches are stored"):
+        edit(project, old, directory=project.root / "recipes/patches/fix")

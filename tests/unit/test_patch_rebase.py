@@ -147,3 +147,61 @@ def test_the_first_form_that_fits_is_used_unless_a_when_rules_it_out(text, when,
     patch = edits(("one = 1\n", "one = 10\n"), forms=[second])
     verdict = judge(patch, MemoryTree({"vllm/a.py": text}))
     assert (verdict.changes.get("vllm/a.py", b"").decode() or verdict.state) == expected
+
+
+@pytest.mark.parametrize("empty", ["diff: null", "diff: ~\nroot: ~", "forms: null", "forms: []"])
+def test_a_null_key_of_a_patch_counts_as_absent(project, old, tmp_path, empty):
+    change = "edits: {file: vllm/a.py, find: wait = 60, replace: wait = 90}"
+    project.write("recipes/patches/fix/patch.yaml", f"description: Waits.\n{empty}\n{change}\n")
+    write_fix(project, old, lambda text: text.replace("90", "900"))
+    new = sources.folder(tmp_path, "new", NEARBY, "2.0")
+    assert rebase(project, old, new).outcome == "carried"
+    assert open_project(project.root).prune_patch("fix", keep=[new]) == ["form 1"]
+    assert result(project, new) == fixed(NEARBY)
+
+
+@pytest.mark.parametrize("meanwhile", ["edited", "mended elsewhere"])
+def test_a_mended_conflict_notices_that_the_patch_changed_meanwhile(
+    project, old, tmp_path, meanwhile
+):
+    write_fix(project, old)
+    new = sources.folder(tmp_path, "new", REWRITTEN, "2.0")
+    work, mended = tmp_path / "work", REWRITTEN.replace("* 2", "* 900")
+    (rebase(project, old, new, directory=work).directory / "vllm/a.py").write_text(mended)
+    write_fix(project, old if meanwhile == "edited" else new, lambda text: text + "MORE = 1\n")
+    with pytest.raises(Failure, match="has changed since the work tree"):
+        open_project(project.root).save_patch("fix", directory=work)
+    open_project(project.root).save_patch("fix", directory=work, force=True)
+    assert result(project, new) == mended
+
+
+def test_an_edit_goes_to_the_form_that_applied_though_another_has_the_same_diff(project, old):
+    write_fix(project, old)
+    whens = [{"package": "vllm", "version": wanted} for wanted in ("==0.9", "==1.0")]
+    project.patch("fix", forms=[{"diff": "fix.diff", "when": when} for when in whens])
+    write_fix(project, old, lambda text: text + "MORE = 1\n")
+    assert result(project, old) == fixed(OLD) + "MORE = 1\n"
+
+
+def test_a_source_to_keep_is_judged_after_the_patches_before_this_one(project, old, standins):
+    new = sources.image(standins, NEARBY, "2.0")
+    project.edit("first", "third = 3", "third = 33")
+    project.recipe(base=new, patches=["first"])
+    write_fix(project, old, target="t")
+    project.recipe(base=new, patches=["first", "fix"])
+    assert rebase(project, old, new, target="t").outcome == "carried"
+    assert open_project(project.root).prune_patch("fix", keep=[old]) == []
+
+
+@pytest.mark.parametrize("command", ["save", "prune"])
+def test_a_diff_that_is_linked_from_elsewhere_is_left_alone(project, old, tmp_path, command):
+    link, shared = write_fix(project, old).folder / "fix.diff", project.root / "shared.diff"
+    link.symlink_to(link.rename(shared))
+    before, new = shared.read_text(), sources.folder(tmp_path, "new", NEARBY, "2.0")
+    if command == "save":
+        write_fix(project, old, lambda text: text + "MORE = 1\n")
+        assert result(project, old) == fixed(OLD) + "MORE = 1\n"
+    else:
+        rebase(project, old, new)
+        assert open_project(project.root).prune_patch("fix", keep=[new]) == ["form 1"]
+    assert shared.read_text() == before

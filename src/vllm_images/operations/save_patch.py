@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_images import atomic
-from vllm_images.authoring.patch_folder import new_manifest, usual_description
+from vllm_images.authoring.patch_folder import PatchFolder, new_manifest, usual_description
 from vllm_images.authoring.work_tree import Origin, WorkTree
 from vllm_images.authoring.yaml_edit import YamlEditor
 from vllm_images.catalog.diff_paths import why_dropped
 from vllm_images.catalog.patches import LoadedPatch
+from vllm_images.catalog.text import Pending
 from vllm_images.check.patches.findings import new_findings
 from vllm_images.errors import BadInput, Failure, shown
 from vllm_images.pipeline.editing import folder_for
@@ -17,6 +18,7 @@ from vllm_images.pipeline.storing import form_digest, store
 from vllm_images.runtime.patching.compiling import compile_error
 from vllm_images.runtime.patching.forms import forms_of
 from vllm_images.runtime.patching.judge import judge
+from vllm_images.runtime.patching.model import Patch
 from vllm_images.runtime.patching.tree import Changes, Overlay, Tree, to_bytes
 from vllm_images.workspace import Workspace
 
@@ -44,7 +46,7 @@ def save_patch(
     if origin.patch != name:
         raise BadInput(f"{shown(work.folder)} holds the patch {origin.patch}, not {name}")
     before = _reopened(workspace, origin)
-    changes = _edits(workspace, work, before)
+    changes, left_out = _edits(workspace, work, before)
     if origin.conflicted and not (work.unsaved() or force):
         listed = ", ".join(dict.fromkeys(origin.conflicted))
         raise BadInput(f"nothing was edited since the conflict in {listed}; --force saves it so")
@@ -52,29 +54,43 @@ def save_patch(
 
     applied = judge(stored.spec, before) if stored else None
     described = {"description": description, "upstream": upstream}
-    if stored and applied and applied.changes == changes and not any(described.values()):
-        work.mark_saved(form_digest(forms_of(stored.spec)[applied.form]))
-        return Saved(stored.manifest.parent, list(changes), [])
-    number = _edited_form(stored, origin, before, force) if stored else None
-    start = stored or new_manifest(workspace.files, {"description": usual_description(changes)})
-    place = origin.form_keys if number is None else number
-    pending, form = store(workspace, name, start, before, changes, place)
+    if stored and applied and applied.changes == changes:
+        form = forms_of(stored.spec)[applied.form]
+        if not any(described.values()):
+            work.mark_saved(form_digest(form), left_out)
+            return Saved(stored.manifest.parent, list(changes), [])
+        pending: Pending = PatchFolder(workspace.files, name, stored).changes
+    else:
+        number = _edited_form(stored, origin, before, force) if stored else None
+        start = stored or new_manifest(workspace.files, {"description": usual_description(changes)})
+        place = origin.form_keys if number is None else number
+        pending, form = store(workspace, name, start, before, changes, place)
     changed = workspace.with_pending(pending)
     manifest = changed.catalog.patch(name).manifest
-    editor = YamlEditor(manifest, pending)
+    editor = YamlEditor(manifest, changed.files.pending)
     for key, value in described.items():
         if value:
             editor.put((key,), value)
     changed = changed.with_pending({manifest: editor.content})
-    count = len(forms_of(changed.catalog.patch(name).spec))
+    patch = changed.catalog.patch(name).spec
+    count = len(forms_of(patch))
     atomic.write_all(changed.files.pending, workspace.files.root)
-    work.mark_saved(form_digest(form))
+    work.mark_saved(form_digest(form), left_out)
 
     if stored and stored.manifest != manifest:
         say(f"note: the project's copy of {name} now takes the built-in one's place")
-    if count > 1 and not origin.conflicted:
+    if count > 1 and not origin.conflicted and applied and applied.changes != changes:
         say(f"warning: only one of the {count} forms of {name} has this edit")
+    if stored and _count_edits(patch) < _count_edits(stored.spec):
+        say(
+            f"warning: the `edits` of {name} became a diff, whose context may not fit the other "
+            "bases that they did; `patch rebase` adds a form for each"
+        )
     return Saved(manifest.parent, list(changes), sorted(changed.files.pending))
+
+
+def _count_edits(patch: Patch) -> int:
+    return sum("edits" in form for form in forms_of(patch))
 
 
 def _reopened(workspace: Workspace, origin: Origin) -> Tree:
@@ -85,7 +101,8 @@ def _reopened(workspace: Workspace, origin: Origin) -> Tree:
     return Overlay(source.tree, {p: new if new is None else to_bytes(new) for p, new in earlier})
 
 
-def _edits(workspace: Workspace, work: WorkTree, before: Tree) -> Changes:
+def _edits(workspace: Workspace, work: WorkTree, before: Tree) -> tuple[Changes, list[str]]:
+    """Return the edits that a patch can hold, and the paths of the others."""
     changes = work.changes(before)
     left_out = {path: reason for path in changes if (reason := why_dropped(path))}
     left_out |= dict.fromkeys(work.strays(), f"it is not in {' or '.join(work.origin.packages)}")
@@ -94,7 +111,8 @@ def _edits(workspace: Workspace, work: WorkTree, before: Tree) -> Changes:
     if not changes.keys() - left_out.keys():
         advice = "" if work.origin.is_new else "; if that has the fix, drop the patch"
         raise BadInput(f"{shown(work.folder)} does not differ from {work.origin.source}{advice}")
-    return {path: content for path, content in changes.items() if path not in left_out}
+    kept = {path: content for path, content in changes.items() if path not in left_out}
+    return kept, list(left_out)
 
 
 def _require_sound(before: Tree, changes: Changes, force: bool) -> None:
@@ -111,14 +129,17 @@ def _require_sound(before: Tree, changes: Changes, force: bool) -> None:
 def _edited_form(stored: LoadedPatch, origin: Origin, before: Tree, force: bool) -> int | None:
     """Return the number of the form that the work tree holds, if it holds one."""
     digests = [form_digest(form) for form in forms_of(stored.spec)]
-    if origin.replaces in digests:
-        return digests.index(origin.replaces)
-    if not (origin.is_new or origin.replaces):
-        return None
-    if not force:
+    verdict = judge(stored.spec, before)
+    # A form with a `when` is added in order to take the place of one that applies.
+    is_taken = verdict.state == "needed" and (origin.replaces or "when" not in origin.form_keys)
+    number = verdict.form if is_taken else None
+    if origin.replaces in digests:  # which several forms may have, under other conditions
+        is_applied = number is not None and digests[number] == origin.replaces
+        return number if is_applied else digests.index(origin.replaces)
+    is_outdated = origin.carries is not None and origin.carries not in digests
+    if (origin.is_new or origin.replaces or is_taken or is_outdated) and not force:
         raise BadInput(
             f"{shown(stored.manifest.parent)} has changed since the work tree was written; "
-            "--force overwrites that change"
+            "--force saves these edits without that change"
         )
-    verdict = judge(stored.spec, before)
-    return verdict.form if verdict.state == "needed" else None
+    return number
