@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from vllm_images.operations import (
         build,
         bump,
+        capture_patch,
         check,
         deployment,
         edit_patch,
@@ -42,6 +43,7 @@ class Project(Workspace):
     if TYPE_CHECKING:
         build = build.build
         bump = bump.bump
+        capture_patch = capture_patch.capture_patch
         check = check.check
         deployment = deployment.deployment
         edit_patch = edit_patch.edit_patch

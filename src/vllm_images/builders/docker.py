@@ -24,16 +24,18 @@ class DockerBuilder:
 
     @cached_property
     def base_files(self) -> ImageFiles:
-        return self.job.open(self._base)
+        return self.job.open(self.base_image)
 
     def build(self, verdicts: Sequence[Verdict]) -> tuple[LocalImage, Record | None]:
         job, plan = self.job, self.job.plan
         context = {name: (file.content, file.mode) for name, file in plan.files.items()}
         # By id, so that the image which was checked is the one that is built on.
-        named, by_id = (f"\nFROM {x}\n" for x in (from_image(plan.base, plan.pin), self._base.id))
+        named, by_id = (
+            f"\nFROM {x}\n" for x in (from_image(plan.base, plan.pin), self.base_image.id)
+        )
         dockerfile = ("\n" + plan.files["Dockerfile"].content.decode()).replace(named, by_id)
         context["Dockerfile"] = (dockerfile[1:].encode(), 0o644)
-        user = self._base.settings.get("User") or ""
+        user = self.base_image.settings.get("User") or ""
         arguments = {"BASE_USER": user, "BASE_DIGEST": job.base.digest, "PLAN_HASH": plan.hash}
         image = build_image(
             self.engine, context, arguments, plan.platform, self.network, job.reporter
@@ -41,7 +43,7 @@ class DockerBuilder:
         return image, image_record(plan.name, image, job.cache, job.reporter)
 
     @cached_property
-    def _base(self) -> LocalImage:
+    def base_image(self) -> LocalImage:
         plan, base, reporter = self.job.plan, self.job.base, self.job.reporter
         if base.local:
             return base.local

@@ -7,10 +7,12 @@ from typing import Annotated, Literal
 import typer
 
 from vllm_images.authoring import json_schema
+from vllm_images.cli import scripts
 from vllm_images.cli.options import REPORTER, say
 from vllm_images.cli.output import print_json
-from vllm_images.errors import shown
+from vllm_images.errors import BadInput, shown
 from vllm_images.operations.init import init as init_project
+from vllm_images.operations.init import init_from_script
 
 Kind = Literal["recipe", "patch", "settings"]
 
@@ -28,17 +30,31 @@ def init(
     base: Annotated[
         str | None, typer.Option(metavar="REF", help="The recipe's base image.")
     ] = None,
+    from_script: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A launch script to run on --base, up to `vllm serve`."),
+    ] = None,
+    arguments: scripts.Arguments = None,
+    variables: scripts.Variables = None,
+    folder: scripts.Context = None,
+    answers: scripts.Answers = None,
+    network: scripts.Network = None,
+    timeout: scripts.Timeout = None,
 ) -> None:
     """Start a project, or add a recipe to one. No file is overwritten."""
     root = (directory or context.obj or Path()).absolute()
-    command = sys.stdin.read() if from_command == "-" else from_command
-    target, written = init_project(root, command, name, base, REPORTER)
+    script = scripts.script_of(from_script, arguments, variables, folder, answers, network, timeout)
+    if script is None:
+        command = sys.stdin.read() if from_command == "-" else from_command
+        target, written = init_project(root, command, name, base, REPORTER)
+    elif base is None or from_command is not None:
+        raise BadInput("--from-script needs --base, the image to run it on, and no --from-command")
+    else:
+        target, written = init_from_script(root, script, name, base, REPORTER)
     for path in written:
         print(f"wrote {shown(path)}")
-    say(
-        f"Next: `vllm-images show {target}`, then `vllm-images check {target} --against "
-        "vllm==latest`."
-    )
+    against = "" if script else " --against vllm==latest"
+    say(f"Next: `vllm-images show {target}`, then `vllm-images check {target}{against}`.")
 
 
 def schema(kind: Annotated[Kind, typer.Argument(help="The kind of file.")] = "recipe") -> None:

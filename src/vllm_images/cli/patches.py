@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
+from vllm_images.cli import scripts
 from vllm_images.cli.options import AsJson, project_of, say
 from vllm_images.cli.output import print_json
-from vllm_images.errors import shown
+from vllm_images.errors import BadInput, shown
 
 patch = typer.Typer(help="Write, edit, rebase and prune patches.", no_args_is_help=True)
 
@@ -37,13 +38,13 @@ def new(
     context: typer.Context,
     name: Name,
     inputs: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             metavar="DIFF... | ORIGINAL EDITED",
             help="Diff files (- for stdin), pull requests' URLs or a series' folder; or a SOURCE "
             "and an edited directory.",
         ),
-    ],
+    ] = None,
     description: Description = None,
     upstream: Upstream = None,
     root: Annotated[
@@ -55,14 +56,48 @@ def new(
         str | None,
         typer.Option(metavar="SOURCE", help="Apply the diffs to this, and store the result."),
     ] = None,
+    from_script: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A script to run on --base, for its changes."),
+    ] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="REF", help="The image to run the script on.")
+    ] = None,
+    arguments: scripts.Arguments = None,
+    variables: scripts.Variables = None,
+    folder: scripts.Context = None,
+    answers: scripts.Answers = None,
+    network: scripts.Network = None,
+    timeout: scripts.Timeout = None,
 ) -> None:
-    """Store a diff as a patch of this project, less its tests and docs."""
+    """Store a diff, or what a script changes, as a patch of this project."""
     project = project_of(context)
-    folder = project.new_patch(
-        name, inputs, None, description, upstream, root, reverse=reverse, against=against
-    )
-    print(shown(folder))
-    say(f"Next: add `{name}` to a recipe's `patches`, then run `vllm-images check`.")
+    script = scripts.script_of(from_script, arguments, variables, folder, answers, network, timeout)
+    made: Path | None
+    if inputs and not (script or base):
+        made = project.new_patch(
+            name, inputs, None, description, upstream, root, reverse=reverse, against=against
+        )
+        print(shown(made))
+    elif script and base and not (inputs or root or reverse or against):
+        made, _, lines = project.capture_patch(
+            name, script, base, description=description, upstream=upstream
+        )
+        if made:
+            print(shown(made))
+        if lines:
+            cause = (
+                "No patch can hold the rest" if made else "It changes no package, so needs no patch"
+            )
+            say(f"{cause}. Add these lines to a recipe in recipes/:")
+            print(lines, end="")
+    else:
+        raise BadInput(
+            "give either diffs, or --from-script with --base; --root, --reverse and --against are "
+            "for diffs, and --arg gives a script an argument"
+        )
+    if made:
+        say(f"Next: add `{name}` to a recipe's `patches`, then run `vllm-images check`.")
 
 
 @patch.command()

@@ -4,14 +4,16 @@ import importlib.metadata
 import json
 import re
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllm_images import atomic
 from vllm_images.authoring import json_schema, yaml_file
 from vllm_images.authoring.from_command import recipe_values
+from vllm_images.capture.script import Script
 from vllm_images.catalog.project import BUILTIN, ProjectFiles
-from vllm_images.catalog.recipes import Catalog
+from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BadInput, shown
 from vllm_images.oci.reference import normal_base
 from vllm_images.operations.render import render
@@ -48,43 +50,90 @@ _NVIDIA = {"gpus": True, "resource": "nvidia.com/gpu"}
 _FRAGMENTS = {"rocm": "builtin:shared/rocm.yaml", "ascend": "builtin:shared/ascend.yaml"}
 
 
+class _New(NamedTuple):
+    target: str
+    recipe: str
+    notes: Sequence[str]
+    files: Mapping[str, bytes]  # that the recipe needs, by path in the project
+    programs: Sequence[str] = ()  # those of them that can be run
+
+
 def init(
     root: Path, command: str | None, name: str | None, base: str | None, reporter: Reporter
 ) -> tuple[str, list[Path]]:
     """Start a project or add a recipe to one. Return the new target and the files written."""
     values, notes = recipe_values(command) if command is not None else (_EXAMPLE_RECIPE, [])
-    model = values["serve"]["model"]
-    from_model = "-".join(
-        re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", model.rstrip("/").rpartition("/")[2].lower())
-    )
-    target = (name or (from_model[:100] if command else "example") or "model").lower()
+    target = _target(root, name or (None if command else "example"), values["serve"]["model"])
     base = base or values.get("base")
+    notes += [] if base else [f"the base is {_DEFAULT_BASE}; change it if you use another"]
+    files = {}
+    if command is None:
+        example = json_schema.pointer("patch", 3) + _EXAMPLE_PATCH
+        files["recipes/patches/example/patch.yaml"] = example.encode()
     recipe = _recipe(values, normal_base(base or _DEFAULT_BASE))
-    if not re.search(r"(?m)^(extends|  gpus|  devices):", recipe):
-        notes.append(
-            "the recipe passes no accelerator; add `run: {gpus: true, resource: nvidia.com/gpu}`, "
-            f"or extend {' or '.join(_FRAGMENTS.values())}"
-        )
-    _require_loadable(target, recipe)
+    return _write(root, _New(target, recipe, [f"note: {each}" for each in notes], files), reporter)
+
+
+def init_from_script(
+    root: Path, script: Script, name: str | None, base: str, reporter: Reporter
+) -> tuple[str, list[Path]]:
+    """Do as `init` does, with a recipe made from what a launch script does on the base."""
+    from vllm_images.capture.parts import launch_parts
+    from vllm_images.pipeline.capturing import captured, stored_files
+
+    workspace = Workspace(ProjectFiles(root), reporter=reporter)
+    base = workspace.image_name(base)
+    if name:
+        _target(root, name, "")  # before the script has run for minutes
+    with captured(workspace, script, base, is_mod=False) as (run, platform):
+        parts = launch_parts(run, lambda model: _target(root, name, model))
+    head = {
+        "platform": platform != "linux/amd64" and platform,
+        "patches": [parts.name] * bool(parts.edits.changes),
+    }
+    description = f"What {script.path.name} changes before it serves."
+    stored, modes = stored_files(workspace, parts, description)
+    own = workspace.files.root
+    files = {path.relative_to(own).as_posix(): new or b"" for path, new in stored.items()}
+    programs = [path.relative_to(own).as_posix() for path in modes]
+    new = _New(parts.name, _recipe(head | parts.values, base), parts.notes, files, programs)
+    return _write(root, new, reporter)
+
+
+def _target(root: Path, name: str | None, model: str) -> str:
+    """Return the new target's name, which must be free."""
+    words = re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", model.rstrip("/").rpartition("/")[2].lower())
+    target = (name or "-".join(words)[:100].rstrip("-.") or "model").lower()
+    if not re.fullmatch(NAME, target) or len(target) > 100:
+        raise BadInput(f"--name takes a target's name, not {target!r}: up to 100 {NAME_RULE}")
     if (root / "recipes").is_dir() and target in ProjectFiles(root).targets:
         raise BadInput(f"{shown(ProjectFiles(root).targets[target])} exists; choose another --name")
-    files = {f"recipes/{target}.yaml": recipe} | _project_files(root)
-    if command is None:
-        files["recipes/patches/example/patch.yaml"] = (
-            json_schema.pointer("patch", 3) + _EXAMPLE_PATCH
-        )
-    written = [root / path for path in files if not (root / path).exists()]
-    for path in written:
-        atomic.write(path, files[path.relative_to(root).as_posix()].encode())
-    if root / "ci/requirements.txt" in written and "git+" not in files["ci/requirements.txt"]:
+    return target
+
+
+def _write(root: Path, new: _New, reporter: Reporter) -> tuple[str, list[Path]]:
+    files = {f"recipes/{new.target}.yaml": new.recipe.encode(), **new.files}
+    _require_loadable(new.target, files)
+    files |= {path: text.encode() for path, text in _project_files(root).items()}
+    missing = {
+        root / path: content for path, content in files.items() if not (root / path).exists()
+    }
+    atomic.write_all(missing, root, {root / path: 0o755 for path in new.programs})
+    notes = list(new.notes)
+    if not re.search(r"(?m)^(extends|  gpus|  devices):", new.recipe):
         notes.append(
-            "before CI runs, say in ci/requirements.txt where it can install vllm-images from"
+            "note: the recipe passes no accelerator; add `run: {gpus: true, resource: "
+            f"nvidia.com/gpu}}`, or extend {' or '.join(_FRAGMENTS.values())}"
         )
-    notes += [] if base else [f"the base is {_DEFAULT_BASE}; change it if you use another"]
+    if b"git+" not in missing.get(root / "ci/requirements.txt", b"git+"):
+        notes.append(
+            "note: before CI runs, say in ci/requirements.txt where it can install vllm-images from"
+        )
     for note in notes:
-        reporter.say(f"note: {note}")
-    written += _ignore_copies(root / ".gitignore")
-    return target, written + [each.path for each in render(Workspace(ProjectFiles(root)), target)]
+        reporter.say(note)
+    written = [*missing, *_ignore_copies(root / ".gitignore")]
+    rendered = render(Workspace(ProjectFiles(root)), new.target)
+    return new.target, written + [each.path for each in rendered]
 
 
 def _recipe(values: dict[str, Any], base: str) -> str:
@@ -95,14 +144,13 @@ def _recipe(values: dict[str, Any], base: str) -> str:
     return json_schema.pointer("recipe", 1) + yaml_file.dump(recipe)
 
 
-def _require_loadable(target: str, recipe: str) -> None:
+def _require_loadable(target: str, files: Mapping[str, bytes]) -> None:
     """Load the recipe before anything is written, so that a refusal leaves no half-made project."""
-    if "/" in target or target.startswith("."):
-        raise BadInput(f"--name takes a target's name, not {target!r}")
     with tempfile.TemporaryDirectory() as scratch:
-        atomic.write(Path(scratch, "recipes", f"{target}.yaml"), recipe.encode())
+        for path, content in files.items():
+            atomic.write(Path(scratch, path), content)
         try:
-            Catalog(ProjectFiles(Path(scratch))).recipe(target)
+            Workspace(ProjectFiles(Path(scratch))).plan(target)
         except BadInput as error:
             raise BadInput(
                 re.sub(r"(?m)^\S*recipes/\S+ ", "the recipe would be refused: ", str(error))

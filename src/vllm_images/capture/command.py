@@ -1,0 +1,93 @@
+"""Turn a recorded server into a recipe's values, with no secret in them."""
+
+import json
+import posixpath
+from typing import Any
+
+import yaml
+
+from vllm_images.authoring.from_command import command_values
+from vllm_images.capture.inside.protocol import HOSTNAME, Server
+from vllm_images.capture.run import Run
+from vllm_images.capture.variables import Variables
+from vllm_images.capture.wording import listed
+from vllm_images.catalog.recipe_schema import Run as RunValues
+from vllm_images.errors import BadInput, Failure
+from vllm_images.runtime.serving.argv import UsageError, flag_name, split_arguments
+from vllm_images.runtime.serving.secrecy import is_secret_key
+
+
+def server_values(run: Run, server: Server) -> tuple[dict[str, Any], list[str]]:
+    variables, notes = Variables(run, server), list[str]()
+    if any(each.endswith("\r") for each in (*server["arguments"], *variables.kept.values())):
+        raise BadInput("the script read a file with Windows line ends; save that with Unix ones")
+    try:
+        arguments = _with_config(run, server, notes)
+        values, said = command_values(["vllm", "serve", *arguments], variables.kept)
+    except (BadInput, UsageError) as error:
+        raise Failure(f"the script's `vllm serve` cannot become a recipe: {error}") from None
+    if held := run.secrets.held_by(values["serve"]["model"]):
+        raise Failure(f"the model's name holds {held}, and a secret must not be in an image")
+    for key in values["serve"].keys() - {"model"}:
+        values["serve"][key] = _without_secrets(run, values["serve"][key], [], notes)
+    if variables.secrets:
+        usual = values.setdefault("run", {}).get("secrets", RunValues().secrets)
+        values["run"]["secrets"] = list(dict.fromkeys([*usual, *variables.secrets]))
+    if variables.of_host:
+        values.setdefault("run", {})["host_env"] = variables.of_host
+    if any(HOSTNAME in each for each in arguments):
+        notes.append(f"warning: a flag holds {HOSTNAME}, the name of the throwaway container")
+    return values, [*variables.notes, *(f"note: {each}" for each in said), *notes]
+
+
+def _without_secrets(run: Run, values: dict[str, Any], at: list[str], notes: list[str]) -> Any:
+    kept = {}
+    for key, value in values.items():
+        is_named = at and is_secret_key(key) and type(value) in (str, int, float)
+        items = value if isinstance(value, list) else [value]
+        held = next(filter(None, (run.secrets.held_by(str(each)) for each in items)), None)
+        if isinstance(value, dict):
+            kept[key] = _without_secrets(run, value, [*at, key], notes)
+        elif held or is_named:
+            notes.append(
+                f"warning: left out {'.'.join([*at, key])}, which holds {held or 'a secret'}; give "
+                "it when the image is started"
+            )
+        else:
+            kept[key] = value
+    return kept
+
+
+def _with_config(run: Run, server: Server, notes: list[str]) -> list[str]:
+    """Return the arguments with a --config file's keys among them, where `check` can see them."""
+    model, flags = split_arguments(server["arguments"])
+    names = [flag.value for flag in flags if flag.name == "config"]
+    if not names:
+        return server["arguments"]
+    try:
+        config = yaml.safe_load(run.content(posixpath.join(server["folder"], names[-1])) or b"")
+    except yaml.YAMLError:
+        config = None
+    if not isinstance(config, dict):
+        raise BadInput(f"--config {names[-1]} is missing, or is not a YAML mapping")
+    typed = {flag.name.removeprefix("no-") for flag in flags if not flag.keys}
+    typed |= {"model"} if model else set()
+    words = [model] if model else []
+    for key, value in config.items():
+        if flag_name(str(key))[0].removeprefix("no-") not in typed and value not in ([], None):
+            words += _config_words(f"--{key}", value)
+    notes.append(f"note: the keys of --config {names[-1]} are now under serve.args")
+    if off := [str(key) for key, value in config.items() if value is False]:
+        notes.append(
+            f"warning: left out {listed(off)}, as only some releases of vLLM heed `false` in a "
+            "--config file; set it under serve.args to turn it off"
+        )
+    return words + [w for flag in flags if flag.name != "config" for w in flag.words(flag.values)]
+
+
+def _config_words(flag: str, value: Any) -> list[str]:
+    if isinstance(value, bool):
+        return [flag] * value
+    if isinstance(value, dict):
+        return [flag, json.dumps(value, default=str)]
+    return [flag, *map(str, value if isinstance(value, list) else [value])]

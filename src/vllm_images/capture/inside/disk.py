@@ -1,0 +1,86 @@
+"""Look at the container's files and distributions, before the script and after it."""
+
+import base64
+import contextlib
+import csv
+import email.parser
+import glob
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ...runtime.locating.filesystem import Disk, read_text
+from .protocol import EVENTS, HOME, Call, Installed, Server
+
+_SKIPPED = ("/proc", "/sys", "/dev", HOME)
+
+
+class Identity(NamedTuple):
+    mode: int
+    size: int
+    changed_at: int
+
+
+def snapshot() -> dict[str, Identity]:
+    """Return every file and link, less bytecode."""
+    found, folders = {}, ["/"]
+    while folders:
+        with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                if not entry.is_dir(follow_symlinks=False):
+                    found[entry.path] = _identity(entry.path)
+                elif entry.name != "__pycache__" and entry.path not in _SKIPPED:
+                    folders.append(entry.path)
+    kinds = (stat.S_IFREG, stat.S_IFLNK)
+    return {path: each for path, each in found.items() if stat.S_IFMT(each.mode) in kinds}
+
+
+def distributions(sites: Iterable[str]) -> dict[str, Identity]:
+    """Return each distribution's .dist-info folder, with what changes if it is installed again."""
+    records = (glob.glob(f"{glob.escape(site)}/*.dist-info/RECORD") for site in sites)
+    return {os.path.dirname(path): _identity(path) for each in records for path in each}
+
+
+def recorded_files(info: str, record: str | None = None) -> dict[str, str]:
+    """Return the files of a distribution, each with the hash that it was installed with."""
+    rows = csv.reader((record or read_text(Disk(), f"{info}/RECORD")).splitlines())
+    site = os.path.dirname(info)
+    return {os.path.normpath(os.path.join(site, row[0])): row[1] for row in rows if len(row) > 1}
+
+
+def has_hash(path: str, recorded: str) -> bool:
+    algorithm, _, wanted = recorded.partition("=")
+    if not os.path.isfile(path):
+        return False
+    digest = hashlib.new(algorithm)
+    with open(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    encoded = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
+    return wanted.rstrip("=") in (encoded, digest.hexdigest())
+
+
+def describe(info: str) -> Installed:
+    fields = email.parser.HeaderParser().parsestr(read_text(Disk(), f"{info}/METADATA"))
+    name, _, version = os.path.basename(info).removesuffix(".dist-info").partition("-")
+    origin = read_text(Disk(), f"{info}/direct_url.json")
+    return Installed(
+        name=fields.get("Name", name), version=fields.get("Version", version), origin=origin
+    )
+
+
+def calls() -> list[Call]:
+    return [json.loads(line) for line in read_text(Disk(), f"{EVENTS}/calls").splitlines()]
+
+
+def servers() -> list[Server]:
+    """Return the recorded servers in the order in which they were started."""
+    return [json.loads(read_text(Disk(), path)) for path in sorted(glob.glob(f"{EVENTS}/*.server"))]
+
+
+def _identity(path: str) -> Identity:
+    status = os.lstat(path)
+    return Identity(status.st_mode, status.st_size, status.st_ctime_ns)

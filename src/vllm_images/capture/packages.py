@@ -1,0 +1,151 @@
+"""Turn what a script did to the installed packages into a patch's changes and `install` pins."""
+
+import json
+import posixpath
+import re
+import urllib.parse
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllm_images.authoring.edited_files import is_litter
+from vllm_images.capture.inside.protocol import AS_INSTALLED, LARGEST_FILE, Installed
+from vllm_images.capture.run import Run
+from vllm_images.capture.wording import listed
+from vllm_images.catalog.diff_paths import why_dropped
+from vllm_images.errors import Failure
+from vllm_images.runtime.locating.survey import import_name
+from vllm_images.runtime.patching.install import PROTECTED
+from vllm_images.runtime.patching.tree import Changes, package_of, to_text
+
+_BACKUP = re.compile(r".*\.py[._-](?!in$|j2$|jinja$)[\w.-]+|.*\.(log|tmp|old|backup)")
+
+
+@dataclass
+class Edits:
+    """These are changes to packages, and also the tree that they were made to."""
+
+    before: Changes = field(default_factory=dict)
+    changes: Changes = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def read(self, path: str) -> bytes | None:
+        return self.before.get(path)
+
+    def has_package(self, name: str) -> bool | None:
+        return name in map(package_of, self.changes)
+
+    def version(self, distribution: str) -> str | None:
+        return None
+
+
+@dataclass
+class Pins:
+    values: dict[str, Any] = field(default_factory=dict)  # the recipe's `install`
+    wheels: dict[str, bytes] = field(default_factory=dict)  # by path from the recipe
+    notes: list[str] = field(default_factory=list)
+
+
+def package_edits(run: Run) -> Edits:
+    outcome, edits, left_out, unheld = run.outcome, Edits(), [], []
+    for place in sorted({*outcome["changed"], *outcome["deleted"], *outcome["edited"]}):
+        path, is_installed = run.package_path(place), place in outcome["edited"]
+        if path is None:
+            unheld += [place] * is_installed
+        elif is_litter(path) or _BACKUP.fullmatch(path) or why_dropped(path):
+            left_out.append(path)
+        else:
+            old = run.after.read(AS_INSTALLED + place) if is_installed else run.before.read(place)
+            if is_installed and old is None:
+                raise Failure(
+                    f"the script changed {path} after installing it, and how is not known; it is "
+                    "known for pip and `uv pip`, in a file of up to 16 MB"
+                )
+            if (new := run.content(place)) != old:
+                _require_storable(run, path, old, new)
+                edits.before[path], edits.changes[path] = old, new
+    if left_out:
+        edits.notes.append(f"note: left out of the patch, as they never run: {listed(left_out)}")
+    if unheld:
+        edits.notes.append(
+            f"warning: left out the script's edits to {listed(unheld)}, which it had installed "
+            "outside any package"
+        )
+    return edits
+
+
+def _require_storable(run: Run, path: str, old: bytes | None, new: bytes | None) -> None:
+    if len(new or b"") > LARGEST_FILE:
+        raise Failure(f"the script wrote {path}, which is over a patch's limit of 16 MB a file")
+    if held := run.secrets.added_to(to_text(old or b""), to_text(new or b"")):
+        raise Failure(f"the script wrote {held} into {path}, and a secret must not be in an image")
+
+
+def install_pins(run: Run, folder: str) -> Pins:
+    """Pin each package that was added or changed. A local wheel is kept in `folder`."""
+    pins, packages = Pins(), []
+    for each in run.outcome["installed"]:
+        if pin := _pin(run, each, folder, pins):
+            packages.append(pin)
+    if removed := run.outcome["removed"]:
+        pins.notes.append(
+            f"warning: the script uninstalls {listed(removed)}, which a recipe cannot"
+        )
+    if packages:
+        names = (import_name(each["name"]) for each in run.outcome["installed"])
+        # The dependencies that the installer chose are among the pins.
+        pins.values = {"packages": packages, "deps": False}
+        pins.values |= (
+            {"replace": guarded} if (guarded := [n for n in names if n in PROTECTED]) else {}
+        )
+        if any("==" in each for each in packages):
+            _take_index(run, pins)
+    return pins
+
+
+def _pin(run: Run, installed: Installed, folder: str, pins: Pins) -> str | None:
+    name, version = installed["name"], installed["version"]
+    origin = json.loads(installed["origin"] or "{}")
+    url: str = origin.get("url", "")
+    local = urllib.parse.unquote(url.removeprefix("file://")) if url.startswith("file:") else None
+    wheel = local if url else _wheel_named(run, name, version)
+    if wheel and wheel.endswith(".whl") and (content := run.content(wheel)):
+        pins.wheels[kept := f"{folder}/{posixpath.basename(wheel)}"] = content
+        return kept
+    if not url:
+        return f"{name}=={version}"
+    if not (local or run.secrets.held_by(url)):
+        if origin.get("vcs_info", {}).get("vcs") == "git":
+            within = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
+            return f"{name} @ git+{url}@{origin['vcs_info']['commit_id']}{within}"
+        if url.endswith(".whl"):
+            return f"{name} @ {url}"
+    pins.notes.append(
+        f"warning: left out {name} {version}, which the script installs from {local or url}; "
+        "build a wheel of it, and list that under `install`"
+    )
+    return None
+
+
+def _wheel_named(run: Run, name: str, version: str) -> str | None:
+    """Find a wheel that --find-links may have led to, as an installer does not record that."""
+    start = import_name(f"{name}-{version}-")
+    wheels = (path for path in run.own_files if path.endswith(".whl"))
+    found = [path for path in wheels if import_name(posixpath.basename(path)).startswith(start)]
+    return found[0] if len(found) == 1 else None
+
+
+def _take_index(run: Run, pins: Pins) -> None:
+    calls = (each for each in run.outcome["calls"] if each["role"] == "installer")
+    commands = [" ".join(each["argv"]) for each in calls if not each["code"]]
+    main = [re.findall(r" (?:-i|--index-url|--default-index)[ =](\S+)", each) for each in commands]
+    extra = re.findall(
+        r" (?:-f|--find-links|--extra-index-url|--index)[ =](\S+)", "".join(commands)
+    )
+    indexes = {url for each in main for url in each}
+    if len(indexes) == 1 and all(main) and not run.secrets.held_by(*indexes):
+        pins.values["index"] = indexes.pop()
+    if others := sorted({*indexes, *extra}):
+        pins.notes.append(
+            f"warning: the script also installs from {listed(others)}; if a pin is only there, "
+            "give its wheel's URL under `install`"
+        )

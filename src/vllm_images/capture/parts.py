@@ -1,0 +1,79 @@
+"""Work out a recipe's parts from the run of a launch script or a mod. Nothing is written."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from vllm_images.capture import remarks
+from vllm_images.capture.command import server_values
+from vllm_images.capture.naming import Namer
+from vllm_images.capture.packages import Edits, install_pins, package_edits
+from vllm_images.capture.run import Run
+from vllm_images.capture.shipping import Shipment
+from vllm_images.capture.wording import listed
+from vllm_images.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Parts:
+    name: str
+    values: dict[str, Any]  # the recipe's keys, less its base and its patch
+    edits: Edits
+    contents: dict[str, bytes]  # of the files that the keys name, by path from the recipe
+    programs: set[str]  # those of them that can be run
+    notes: list[str]
+
+
+def launch_parts(run: Run, name_for: Callable[[str], str]) -> Parts:
+    """Return the parts of a launch script. `name_for` names the target, given its model."""
+    if not run.outcome["servers"]:
+        raise remarks.failure(run, f"{remarks.ending(run)} before it reached `vllm serve`")
+    server, *others = run.outcome["servers"]
+    values, notes = server_values(run, server)
+    name = name_for(values["serve"]["model"])
+    shipment = Shipment(run, f"files/{name}")
+    namer = Namer(shipment, server["folder"])
+    values |= {key: namer.value(key, values[key]) for key in ("serve", "env") if key in values}
+    shipment.add_each(shipment.loose_modules())
+    if namer.missing:
+        notes.append(
+            f"warning: the image will not have {listed(namer.missing)}; mount what the server "
+            "needs with run.mounts"
+        )
+    if others:
+        notes.append(f"warning: the script starts {1 + len(others)} servers; this is the first")
+    notes.append("note: the script was stopped at `vllm serve`, and its later lines were not run")
+    return _parts(run, name, values, shipment, notes)
+
+
+def mod_parts(run: Run, name: str) -> Parts:
+    if run.outcome["servers"]:
+        raise BadInput("the script starts a server; `vllm-images init --from-script` takes those")
+    if run.outcome["code"] != 0:
+        raise remarks.failure(run, remarks.ending(run))
+    shipment, notes = Shipment(run, f"files/{name}"), []
+    written = (path for path in run.outcome["changed"] if not run.package_path(path))
+    shipment.add_each(path for path in written if not shipment.is_temporary(path))
+    if left := run.outcome["left_running"]:
+        notes.append(f"warning: the script leaves {listed(left)} running, which no patch can")
+    parts = _parts(run, name, {}, shipment, notes)
+    if not (parts.values or parts.edits.changes):
+        said = "".join(f"{each}\n" for each in parts.notes)
+        raise remarks.failure(run, f"{said}the script changed nothing that an image can keep")
+    return parts
+
+
+def _parts(
+    run: Run, name: str, values: dict[str, Any], shipment: Shipment, notes: list[str]
+) -> Parts:
+    edits, pins = package_edits(run), install_pins(run, shipment.folder)
+    more = {"install": pins.values, "files": shipment.entries}
+    notes = [*remarks.doubts(run), *notes, *edits.notes, *pins.notes, *shipment.account()]
+    return Parts(
+        name,
+        {key: value for key, value in (more | values).items() if value},
+        edits,
+        shipment.contents | pins.wheels,
+        shipment.programs,
+        sorted(map(run.secrets.masked, notes), key=lambda note: note.startswith("warning")),
+    )

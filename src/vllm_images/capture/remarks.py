@@ -1,0 +1,107 @@
+"""Say how a run ended, and where it may have differed from a run on the real machine."""
+
+import re
+
+from vllm_images.capture.inside.placing import ACCELERATOR_TOOLS
+from vllm_images.capture.inside.protocol import Call, Role
+from vllm_images.capture.run import Run
+from vllm_images.capture.wording import listed, quoted
+from vllm_images.errors import Failure
+
+_LAST_LINES = 25
+_TOOLS = "|".join(tool for tools in ACCELERATOR_TOOLS.values() for tool in tools)
+_LOOKS_AT_MACHINE = re.compile(
+    rf"(?:command -v|which|type|hash)(?: -\w)? (?:{_TOOLS})|/dev/(?:kfd|dri|nvidia|davinci)\w*"
+    r"|/proc/(?:meminfo|cpuinfo)|/sys/class/\w+|torch\.(?:cuda|npu|xpu)\.\w+|vllm serve --help"
+    r"|(?<=[(`])(?:nproc|free|hostname|lscpu|lspci|ip|ifconfig|ibv_dev\w+|date)\b|\$RANDOM"
+)
+_TROUBLE = re.compile(
+    r"(?m)^(?!\+).*(?:command not found|No such file or directory|Permission denied|Read-only file"
+    r"|hunks? FAILED|does not apply|^\w*(?:Error|Exception): |^fatal: |^ERROR\b).*"
+)
+_HINTS = {
+    r"unbound variable|parameter (null or )?not set|(?i:not set|is required|must be set)": (
+        "The script has none of this machine's variables; give it one with --env NAME=VALUE."
+    ),
+    r"\b(docker|podman): command not found": (
+        "This script starts a container. Give the one that runs inside it, or give its `docker "
+        "run` to --from-command."
+    ),
+    r"\b(?<!docker)(?<!podman): command not found": (
+        "If a missing program does not matter, --answer PROGRAM= stands in for it."
+    ),
+    r"\$'[^']*\\r'": "A file that the script read has Windows line ends; save it with Unix ones.",
+    r"No such file or directory": "Only the --context folder is copied into the container.",
+}
+_OFFLINE = r"(?i)resolve host|name resolution|network is unreachable|no matching distribution"
+
+
+def failure(run: Run, what: str) -> Failure:
+    """Return the error for a script that gave nothing to write, with its last lines."""
+    log = run.outcome["log"]
+    lines = [f"    {line[:500]}" for line in run.secrets.masked(log).splitlines()[-_LAST_LINES:]]
+    end = "\n".join(lines)
+    hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, end)]
+    if not run.has_network and re.search(_OFFLINE, log):
+        hints.append("It had no network; --network NAME, such as host or bridge, gives it one.")
+    said = "Its last lines:" if lines else "It printed nothing."
+    parts = [f"{what}, so nothing was written. {said}", *lines, *stand_in_notes(run), *hints]
+    return Failure(run.secrets.masked("\n".join(parts)))
+
+
+def ending(run: Run) -> str:
+    if run.outcome["timed_out"]:
+        return "the script ran past its time limit (--timeout)"
+    return f"the script exited with code {run.outcome['code']}"
+
+
+def doubts(run: Run) -> list[str]:
+    """Return the notes for a script that did get to its end."""
+    notes = stand_in_notes(run)
+    if looks := _LOOKS_AT_MACHINE.findall(re.sub(r"(?m)^\s*#.*", "", run.source)):
+        notes.append(
+            f"warning: the script has {listed(f'`{each}`' for each in looks)}; what that gave here, "
+            "with no accelerator, may not hold on the real machine"
+        )
+    if trouble := list(dict.fromkeys(_TROUBLE.findall(run.secrets.masked(run.outcome["log"])))):
+        lines = "".join(f"\n    {line[:200]}" for line in trouble[:5])
+        notes.append(f"warning: the script went on after these, so a step may be missing:{lines}")
+    return notes
+
+
+def stand_in_notes(run: Run) -> list[str]:
+    def of(role: Role) -> list[Call]:
+        return [each for each in run.outcome["calls"] if each["role"] == role]
+
+    offline = "" if run.has_network else "; --network lets it through"
+    said = {
+        "warning: a stand-in answered {} with success and no output, which the script read. That "
+        "may have chosen a branch or a value; --answer PROGRAM=TEXT gives the real answer": [
+            each for each in of("accelerator") if each["is_read"]
+        ],
+        "warning: a stand-in answered {} with success, which may have chosen a branch": [
+            each for each in of("accelerator") if not each["is_read"]
+        ],
+        "note: a stand-in answered {}, and downloaded nothing": [
+            each for each in of("model") if not each["is_read"]
+        ],
+        "warning: a stand-in answered {}, and downloaded nothing. In place of a path, the script "
+        "read the model's name or its --local-dir": [c for c in of("model") if c["is_read"]],
+        "warning: a stand-in answered {} with success and fetched nothing, so whatever comes of "
+        f"that is missing{offline}": of("download"),
+        "warning: a stand-in told {} that nothing listens, which may have chosen a branch": [
+            each for each in of("wait") if each["code"]
+        ],
+        "warning: a stand-in told {} that the service is up, which may have chosen a branch": [
+            each for each in of("wait") if not each["code"]
+        ],
+        "note: --answer stood in for {}": of("answer"),
+        f"warning: {{}} failed, so its packages are missing{offline}": [
+            each for each in of("installer") if each["code"]
+        ],
+    }
+    return [
+        text.format(listed(quoted(each["argv"]) for each in calls))
+        for text, calls in said.items()
+        if calls
+    ]

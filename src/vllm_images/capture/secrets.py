@@ -1,0 +1,71 @@
+"""Learn the values of a script's secrets, so that none is stored or shown, wherever it went."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from vllm_images.capture.inside.protocol import Outcome
+from vllm_images.runtime.serving.secrecy import holds_credential, is_secret
+
+# A shorter value, such as "EMPTY", is too likely to be part of other text by chance.
+_DISTINCT = 8
+_URL_PASSWORD = r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)"
+_ASSIGNED = re.compile(r"""([\w-]+)["']?(?:=|: |:-)["']?([^\s"'$`;&|(){}]+)(?![^\s"';&|)}])""")
+
+
+@dataclass(frozen=True)
+class Secrets:
+    names: Mapping[str, str]  # by value
+
+    def held_by(self, value: str) -> str | None:
+        """Return a name for the secret in a variable's or a flag's value, if it has one."""
+        if re.search(_URL_PASSWORD, value):
+            return "a password"
+        is_whole = value in self.names and len(value) > 3 and not value.isdigit()
+        return self.names[value] if is_whole else self.added_to("", value)
+
+    def added_to(self, old: str, new: str) -> str | None:
+        """Return a name for a secret that a file has gained."""
+        for value, name in self.names.items():
+            if len(value) >= _DISTINCT and value in new and value not in old:
+                return name
+        return "a credential" if holds_credential(new) and not holds_credential(old) else None
+
+    def masked(self, text: str) -> str:
+        for value in sorted(self.names, key=len, reverse=True):
+            if len(value) > 3:
+                text = re.sub(_occurrence(value), "***", text)
+        text = re.sub(r"\S+", lambda word: "***" if holds_credential(word[0]) else word[0], text)
+        return re.sub(_URL_PASSWORD, "***", text)
+
+
+def find_secrets(outcome: Outcome, given: Mapping[str, str], source: str) -> Secrets:
+    commands = [each["arguments"] for each in outcome["servers"]]
+    commands += [each["argv"] for each in outcome["calls"]]
+    pairs = [
+        *_ASSIGNED.findall(source),
+        *_ASSIGNED.findall(outcome["log"]),  # `set -x` shows variables that were never exported
+        *re.findall(r"(?m)^\+.* (--[\w-]+) '?([^\s']+)", outcome["log"]),
+        *(pair for words in commands for pair in _flag_values(words)),
+        *(pair for each in outcome["servers"] for pair in each["env"].items()),
+        *given.items(),
+    ]
+    return Secrets({value: name for name, value in pairs if _is_secret(name, value)})
+
+
+def _is_secret(name: str, value: str) -> bool:
+    is_path = re.fullmatch(r"/.*\.(pem|key)", value)
+    return is_secret(name) and not is_path and value.lower() not in ("", "true", "false", "none")
+
+
+def _flag_values(words: Iterable[str]) -> Iterator[tuple[str, str]]:
+    flag = ""
+    for word in words:
+        if word.startswith("-"):
+            flag, _, word = word.partition("=")
+        yield flag, word
+        yield from (("AUTH_TOKEN", each) for each in re.findall(r"Bearer (\S+)", word))
+
+
+def _occurrence(value: str) -> str:
+    return re.escape(value) if len(value) >= _DISTINCT else rf"(?<![\w/.-]){re.escape(value)}\b"

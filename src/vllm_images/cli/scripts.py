@@ -1,0 +1,60 @@
+"""Define the options that `init` and `patch new` share for running a script."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vllm_images.capture.script import DEFAULT_TIMEOUT_S, Script
+from vllm_images.errors import BadInput
+
+Arguments = Annotated[
+    list[str] | None, typer.Option("--arg", metavar="WORD", help="An argument for the script.")
+]
+Variables = Annotated[
+    list[str] | None,
+    typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="A variable for the script."),
+]
+Context = Annotated[
+    Path | None,
+    typer.Option(
+        "--context", metavar="DIR", help="The folder to copy; by default the script's checkout."
+    ),
+]
+Answers = Annotated[
+    list[str] | None,
+    typer.Option("--answer", metavar="PROGRAM=TEXT", help="Stand in for it, and print this."),
+]
+Network = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A Docker network for the script, such as host.")
+]
+Timeout = Annotated[
+    int | None,
+    typer.Option(metavar="SECONDS", help=f"The script's time; {DEFAULT_TIMEOUT_S} by default."),
+]
+
+
+def script_of(
+    path: Path | None,
+    arguments: list[str] | None,
+    variables: list[str] | None,
+    context: Path | None,
+    answers: list[str] | None,
+    network: str | None,
+    timeout: int | None,
+) -> Script | None:
+    if path is None:
+        if arguments or variables or context or answers or network or timeout is not None:
+            raise BadInput(
+                "--arg, --env, --context, --answer, --network and --timeout go with --from-script"
+            )
+        return None
+    env = {}
+    for name, equals, value in (each.partition("=") for each in variables or ()):
+        if not equals and name not in os.environ:
+            raise BadInput(f"--env {name} has no value, and {name} is not set here")
+        env[name] = value if equals else os.environ[name]
+    texts = {name: text for name, _, text in (each.partition("=") for each in answers or ())}
+    seconds = DEFAULT_TIMEOUT_S if timeout is None else timeout
+    return Script(path, arguments or (), env, context, texts, network, seconds)
