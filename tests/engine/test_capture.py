@@ -32,7 +32,7 @@ source "$HERE/../lib/common.sh"
 ARGS=(--served-model-name "two words" --chat-template="$HERE/chat.jinja")
 parallel_args "${TP:?}"
 case $1 in
-    fast) ARGS+=(--speculative-config "{\\"method\\": \\"ngram\\", \\"num_speculative_tokens\\": $((TP - 1))}") ;;
+    fast) ARGS+=(-sc '{"method": "ngram", "num_speculative_tokens": '$((TP - 1))'}') ;;
     *) ARGS+=(--enforce-eager) ;;
 esac
 export PATH=$PATH:/opt/tools QUOTED='a "b" $c'

@@ -78,7 +78,7 @@ def copy_context(tar: tarfile.TarFile, context: Path, script: Path) -> Copy:
     said = {
         "ran these as UTF-8 with Unix line ends": converted,
         "did not copy these, which cannot be read or link out of the context": left_out,
-        f"the script saw only zeros in these, as each is over {_LARGEST_FILE >> 20} MB": copy.hollow,
+        f"the script saw zeros in these, as each is over {_LARGEST_FILE >> 20} MB": copy.hollow,
     }
     copy.notes = [f"note: {what}: {listed(names)}" for what, names in said.items() if names]
     return copy

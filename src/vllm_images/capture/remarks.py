@@ -60,8 +60,8 @@ def doubts(run: Run) -> list[str]:
     notes = stand_in_notes(run)
     if looks := _LOOKS_AT_MACHINE.findall(re.sub(r"(?m)^\s*#.*", "", run.source)):
         notes.append(
-            f"warning: the script has {listed(f'`{each}`' for each in looks)}; what that gave here, "
-            "with no accelerator, may not hold on the real machine"
+            f"warning: the script has {listed(f'`{each}`' for each in looks)}; what that gave "
+            "here, with no accelerator, may not hold on the real machine"
         )
     if trouble := list(dict.fromkeys(_TROUBLE.findall(run.secrets.masked(run.outcome["log"])))):
         lines = "".join(f"\n    {line[:200]}" for line in trouble[:5])

@@ -18,13 +18,13 @@ _STOP_TIMEOUT_S = 30
 
 
 @contextmanager
-def removed_after(engine: Engine, container: str) -> Iterator[str]:
+def removed_after(engine: Engine, container: str, grace: int = _STOP_TIMEOUT_S) -> Iterator[str]:
     try:
         yield container
     finally:
         with engine.talking(), suppress(docker.errors.NotFound):
             try:
-                engine.api.stop(container, timeout=_STOP_TIMEOUT_S)
+                engine.api.stop(container, timeout=grace)
             finally:
                 engine.api.remove_container(container, v=True, force=True)
 

@@ -3,7 +3,7 @@
 import io
 import tarfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import docker.errors
@@ -69,12 +69,10 @@ def finished(
             platform=image.platform,
             use_config_proxy=False,
         )
-    with container.removed_after(engine, made["Id"]) as name:
+    with container.removed_after(engine, made["Id"], grace=0) as name:
         with engine.talking("run the script"):
             api.put_archive(name, "/", archive)
             api.start(name)
-            try:
+            with suppress(requests.ReadTimeout, requests.ConnectionError):
                 api.wait(name, timeout=timeout)
-            except requests.RequestException:
-                api.kill(name)
         yield ContainerFiles(image, name), container.logs(engine, name, 20)

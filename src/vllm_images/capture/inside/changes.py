@@ -39,12 +39,12 @@ def between(before: Look, after: Look, ours: set[str], context: str, ending: End
             if os.path.isfile(path)
         }
 
-    hashed = {path: digest for path, digest in installed.items() if digest and path not in ours}
+    kept = (path for path in installed.keys() - ours if not path.endswith(".pyc"))
     return Outcome(
         roots={name: root for name, root in roots.items() if root},
         installed=[disk.describe(info) for info in new],
         removed=sorted(set(map(_name, old)) - set(map(_name, new))),
-        edited=sorted(path for path, digest in hashed.items() if not disk.has_hash(path, digest)),
+        edited=sorted(path for path in kept if not disk.is_as_installed(path, installed[path])),
         changed=entries(changed),
         deleted=sorted(before.files.keys() - after.files.keys() - ignored - uninstalled.keys()),
         copied=entries(copied),

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...runtime.locating.filesystem import Disk, read_text
-from .protocol import EVENTS, HOME, Call, Installed, Server
+from .protocol import AS_INSTALLED, EVENTS, HOME, Call, Installed, Server
 
 _SKIPPED = ("/proc", "/sys", "/dev", HOME)
 
@@ -51,10 +51,13 @@ def recorded_files(info: str, record: str | None = None) -> dict[str, str]:
     return {os.path.normpath(os.path.join(site, row[0])): row[1] for row in rows if len(row) > 1}
 
 
-def has_hash(path: str, recorded: str) -> bool:
+def is_as_installed(path: str, recorded: str) -> bool:
+    """Compare a file with the copy that was kept of it, or else with its recorded hash."""
+    if os.path.isfile(AS_INSTALLED + path):
+        return Disk().read(path) == Disk().read(AS_INSTALLED + path)
     algorithm, _, wanted = recorded.partition("=")
-    if not os.path.isfile(path):
-        return False
+    if not (wanted and os.path.isfile(path)):
+        return not wanted
     digest = hashlib.new(algorithm)
     with open(path, "rb") as file:
         while chunk := file.read(1 << 20):

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import sys
 
 from ...runtime.locating.filesystem import Disk, read_text
@@ -24,8 +23,6 @@ from .protocol import (
 
 
 def main() -> None:
-    # The first process of a container would otherwise ignore the engine's stop.
-    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     with open(REQUEST) as file:
         request: Request = json.load(file)
     try:
