@@ -7,6 +7,7 @@ from typing import Any
 from vllm_images.capture.shipping import Shipment
 
 _PATH_NAME = re.compile(r"(?i)(.*[-_])?(model|tokenizer|template|plugin|dir|folder|file)|.*path")
+_KEY_FILE = re.compile(r"(?i).*((token|secret|password|key)s?[-_]?(file|path)|credentials.*)")
 _NEVER_PATHS = ("served-model-name", "root-path", "middleware")
 # Everything that a script leaves lying about is in one of these.
 _TOO_WIDE = ("/", "/tmp", "/var/tmp", "/root", "/home", "/usr", "/opt", "/var")
@@ -56,6 +57,8 @@ class Namer:
             own = [each for each in own if name == "PYTHONPATH" and each.endswith(".py")]
         elif own == [real] and (shipment.is_litter(real) or self._is_empty_output(real)):
             return absolute
+        elif _KEY_FILE.fullmatch(name):
+            own = []
         if own:
             shipment.add(path, own)
             return absolute

@@ -88,7 +88,7 @@ def install_pins(run: Run, folder: str) -> Pins:
             packages.append(pin)
     if removed := run.outcome["removed"]:
         pins.notes.append(
-            f"warning: the script uninstalls {listed(removed)}, which a recipe cannot"
+            f"warning: the script uninstalls {listed(removed)}, which the image keeps"
         )
     if packages:
         names = (import_name(each["name"]) for each in run.outcome["installed"])

@@ -37,12 +37,11 @@ def launch_parts(run: Run, name_for: Callable[[str], str]) -> Parts:
     shipment.add_each(shipment.loose_modules())
     if namer.missing:
         notes.append(
-            f"warning: the image will not have {listed(namer.missing)}; mount what the server "
-            "needs with run.mounts"
+            f"warning: the image will not have {listed(namer.missing)}, which the command "
+            "names; mount any that the server reads with run.mounts"
         )
     if others:
         notes.append(f"warning: the script starts {1 + len(others)} servers; this is the first")
-    notes.append("note: the script was stopped at `vllm serve`, and its later lines were not run")
     return _parts(run, name, values, shipment, notes)
 
 
@@ -55,11 +54,10 @@ def mod_parts(run: Run, name: str) -> Parts:
     written = (path for path in run.outcome["changed"] if not run.package_path(path))
     shipment.add_each(path for path in written if not shipment.is_temporary(path))
     if left := run.outcome["left_running"]:
-        notes.append(f"warning: the script leaves {listed(left)} running, which no patch can")
+        notes.append(f"warning: the script leaves {listed(left)} running, which a patch cannot do")
     parts = _parts(run, name, {}, shipment, notes)
     if not (parts.values or parts.edits.changes):
-        said = "".join(f"{each}\n" for each in parts.notes)
-        raise remarks.failure(run, f"{said}the script changed nothing that an image can keep")
+        raise remarks.failure(run, "the script changed nothing that an image can keep", parts.notes)
     return parts
 
 

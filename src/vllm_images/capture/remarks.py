@@ -36,7 +36,7 @@ _HINTS = {
 _OFFLINE = r"(?i)resolve host|name resolution|network is unreachable|no matching distribution"
 
 
-def failure(run: Run, what: str) -> Failure:
+def failure(run: Run, what: str, notes: list[str] | None = None) -> Failure:
     """Return the error for a script that gave nothing to write, with its last lines."""
     log = run.outcome["log"]
     lines = [f"    {line[:500]}" for line in run.secrets.masked(log).splitlines()[-_LAST_LINES:]]
@@ -45,7 +45,12 @@ def failure(run: Run, what: str) -> Failure:
     if not run.has_network and re.search(_OFFLINE, log):
         hints.append("It had no network; --network NAME, such as host or bridge, gives it one.")
     said = "Its last lines:" if lines else "It printed nothing."
-    parts = [f"{what}, so nothing was written. {said}", *lines, *stand_in_notes(run), *hints]
+    parts = [
+        f"{what}, so nothing was written. {said}",
+        *lines,
+        *(notes or stand_in_notes(run)),
+        *hints,
+    ]
     return Failure(run.secrets.masked("\n".join(parts)))
 
 

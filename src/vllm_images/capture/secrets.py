@@ -10,7 +10,10 @@ from vllm_images.runtime.serving.secrecy import holds_credential, is_secret
 # A shorter value, such as "EMPTY", is too likely to be part of other text by chance.
 _DISTINCT = 8
 _URL_PASSWORD = r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)"
-_ASSIGNED = re.compile(r"""([\w-]+)["']?(?:=|: |:-)["']?([^\s"'$`;&|(){}]+)(?![^\s"';&|)}])""")
+# Only in capitals, as a script may hold Python, where `token=` is seldom a secret.
+_ASSIGNED = re.compile(
+    r"""\b([A-Z][A-Z0-9_]*)(?:=|:[-=])["']?([^\s"'$`;&|(){}]+)(?![^\s"';&|)}])"""
+)
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,8 @@ def find_secrets(outcome: Outcome, given: Mapping[str, str], source: str) -> Sec
 
 
 def _is_secret(name: str, value: str) -> bool:
-    is_path = re.fullmatch(r"/.*\.(pem|key)", value)
-    return is_secret(name) and not is_path and value.lower() not in ("", "true", "false", "none")
+    is_plain = re.fullmatch(r"(?i)|true|false|none|/.*\.(pem|key)|<.*>|\[.*\]", value)
+    return is_secret(name) and not is_plain
 
 
 def _flag_values(words: Iterable[str]) -> Iterator[tuple[str, str]]:
@@ -63,7 +66,9 @@ def _flag_values(words: Iterable[str]) -> Iterator[tuple[str, str]]:
     for word in words:
         if word.startswith("-"):
             flag, _, word = word.partition("=")
-        yield flag, word
+        if word:
+            yield flag, word
+            flag = flag if flag == "--api-key" else ""  # no other takes several values
         yield from (("AUTH_TOKEN", each) for each in re.findall(r"Bearer (\S+)", word))
 
 

@@ -64,7 +64,8 @@ def captured(
             )
             _add_driver(tar, request)
         archive.seek(0)
-        for line in (*copy.notes, f"running {path} on a copy of {shown(root)}"):
+        until = "" if is_mod else " as far as `vllm serve`,"
+        for line in (*copy.notes, f"running {path}{until} on a copy of {shown(root)}"):
             workspace.reporter.say(line)
         command, limit = ["python3", "-ISBc", _DRIVER], script.timeout + _LOOKING_S
         running = throwaway.finished(

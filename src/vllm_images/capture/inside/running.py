@@ -3,17 +3,21 @@
 import contextlib
 import glob
 import os
+import re
 import signal
 import subprocess
 import threading
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from ...runtime.locating.filesystem import Disk, read_text
 from . import disk
 
 _KEPT_BYTES = 256 << 10
 _BACKGROUND_S = 10  # for a server that the script leaves to start in the background
-_SETTLE_S = 0.2
+_SETTLE_S = 3
+_REPORTS_ITSELF = re.compile(r"[^\0]*python[^\0]*\0.*(vllm|-smi|/rocm)", re.DOTALL)
 
 
 class Ending(NamedTuple):
@@ -48,24 +52,43 @@ def run(
     deadline = time.monotonic() + timeout
     while script.poll() is None and not disk.servers() and time.monotonic() < deadline:
         time.sleep(0.005)
-    if (code := script.poll()) is None:
-        script.send_signal(signal.SIGSTOP)  # its later lines are no part of the server's start
-    else:
+    if (code := script.poll()) is not None:
         deadline = time.monotonic() + (_BACKGROUND_S if expects_server and not code else 1)
         while _processes() and not disk.servers() and time.monotonic() < deadline:
             time.sleep(0.02)
-    if len(_processes()) > 2:
-        time.sleep(_SETTLE_S)  # a second server may be about to say so
+    _settle()
     left = _processes()
     outputs = {os.path.realpath(f"/proc/{pid}/fd/{n}") for pid in left for n in (1, 2)}
     while running := _processes():
-        for pid in running:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        _send(running, signal.SIGKILL)
         time.sleep(0.005)
     reader.join(1)
     timed_out = code is None and not disk.servers()
     return Ending(code, timed_out, log.decode("utf-8", "replace"), list(left.values()), outputs)
+
+
+def _settle() -> None:
+    """Halt the script's later lines, and let a second server or a stand-in finish its record."""
+    spared = [pid for pid in _processes() if _REPORTS_ITSELF.match(_about(pid, "cmdline"))]
+    _send(_processes().keys() - set(spared), signal.SIGSTOP)
+    deadline = time.monotonic() + _SETTLE_S
+    while time.monotonic() < deadline and any(
+        re.search(r"\) [RD] ", _about(pid, "stat")) for pid in spared
+    ):
+        time.sleep(0.01)
+
+
+def _send(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def _about(pid: int, what: str) -> str:
+    try:
+        return read_text(Disk(), f"/proc/{pid}/{what}")
+    except OSError:  # it has just ended
+        return ""
 
 
 def _keep_end(pipe: int, log: bytearray) -> None:

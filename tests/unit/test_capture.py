@@ -1,0 +1,233 @@
+"""From what a script did to a recipe's parts, with no container."""
+
+import json
+import tarfile
+
+import pytest
+
+from tests.support.project import NO_ENGINE, write_files
+from vllm_images import BadInput, Failure
+from vllm_images.capture.context import copy_context
+from vllm_images.capture.inside.protocol import AS_INSTALLED, CONTEXT
+from vllm_images.capture.parts import launch_parts, mod_parts
+from vllm_images.capture.run import Run
+from vllm_images.capture.script import Script
+
+START = {"PATH": "/usr/bin", "HOME": "/root"}
+TOKEN = "correct-horse-battery"
+
+
+class Files(dict):
+    def read(self, path):
+        return self[path].encode() if path in self else None
+
+    def exists(self, path):
+        return any(f"{each}/".startswith(f"{path}/") for each in self)
+
+
+def ran(*arguments, env=(), base=(), context=(), wrote=(), given=(), source="", **more):
+    """Return the run of a script that started a server with these arguments, if it has any."""
+    base, wrote, given = dict(base), dict(wrote), dict(given)
+    context = {f"/workspace/{path}": text for path, text in dict(context).items()}
+
+    def entries(files):
+        return {
+            path: {"size": len(text), "is_program": text[:2] == "#!", "is_open": False}
+            for path, text in files.items()
+            if not path.startswith(AS_INSTALLED)
+        }
+
+    server = {
+        "arguments": list(arguments),
+        "env": START | given | dict(env),
+        "folder": "/workspace",
+    }
+    outcome = {key: [] for key in ("calls", "left_running", "installed", "removed", "edited")}
+    outcome |= {"code": 0, "timed_out": False, "log": "", "deleted": [], "links": {}}
+    outcome |= {"context": "/workspace", "start_env": START | given, "sites": ["/site"]}
+    outcome |= {"roots": {"vllm": "/site/vllm"}, "servers": [server] * bool(arguments)}
+    outcome |= {"changed": entries(wrote), "copied": entries(context)} | more
+    return Run(outcome, Files(base), Files(base | context | wrote), given, source)
+
+
+def parts_of(*arguments, **options):
+    return launch_parts(ran(*arguments, **options), lambda _: "t")
+
+
+def call(role, *argv, code=0, is_read=False):
+    return {"role": role, "argv": list(argv), "folder": "/", "code": code, "is_read": is_read}
+
+
+def noted(parts, *words):
+    return any(all(word in note for word in words) for note in parts.notes)
+
+
+def test_only_the_scripts_own_variables_and_those_meant_for_the_server_are_kept():
+    env = {"PATH": "/usr/bin:/x", "PWD": "/", "BASH_FUNC_f%%": "", "A": "", "LINES_OF": "a\nb"}
+    given = {"TP": "4", "PORT": "1", "VLLM_X": "1", "UNSEEN": "1", "https_proxy": "http://p"}
+    parts = parts_of("m", env=env, given=given, source="export PORT\necho $TP $VLLM_X")
+    kept = {"PATH": "/usr/bin:/x", "A": "", "PORT": "1", "VLLM_X": "1", "UNSEEN": "1"}
+    assert (parts.values["env"], parts.values["run"]) == (kept, {"host_env": ["https_proxy"]})
+    assert noted(parts, "left out TP,") and noted(parts, "left out LINES_OF")
+
+
+def test_named_files_are_shipped_and_their_paths_made_absolute():
+    context = dict.fromkeys(("t.jinja", "lora/a.json", "lora/.env", "hermes", "m/c.json"), "x")
+    parts = parts_of(
+        *("m", "--chat-template=t.jinja", "--lora-modules", "one=./lora", "--tool-call-parser"),
+        *("hermes", "--x-config", '{"deep": ["/tmp/made.json"]}', "--download-dir", "/models"),
+        env={"TUNED": "/etc/tuned:/opt/run.sh", "LOG": "/tmp/s.log", "HERE": "/workspace"},
+        base={"/etc/tuned/a": "old", "/etc/tuned/b": "kept"},
+        context=context,
+        wrote={"/tmp/made.json": "{}", "/etc/tuned/a": "new", "/opt/run.sh": "#!/bin/sh"}
+        | {"/tmp/s.log": "x", "/etc/other": "x"},
+    )
+    args = parts.values["serve"]["args"]
+    assert parts.values["serve"]["model"] == "/workspace/m"
+    assert args["chat-template"] == "/workspace/t.jinja" and args["tool-call-parser"] == "hermes"
+    assert args["lora-modules"] == "one=/workspace/lora"
+    plain = [
+        "/workspace/m",
+        "/workspace/t.jinja",
+        "/workspace/lora",
+        "/tmp/made.json",
+        "/opt/run.sh",
+    ]
+    assert parts.values["files"] == {path: f"files/t{path}" for path in plain} | {
+        "/etc/tuned/a": {"from": "files/t/etc/tuned/a", "overwrite": True}
+    }
+    assert "files/t/workspace/lora/.env" not in parts.contents
+    assert parts.programs == {"files/t/opt/run.sh"}
+    assert noted(parts, "temporary", "/tmp/s.log") and noted(parts, "warning", "/etc/other")
+    assert noted(parts, "will not have", "/models")
+
+
+def test_a_folder_over_the_limit_is_left_to_a_mount():
+    run = ran("./m", context={"m/config.json": "{}", "m/weights": ""})
+    run.outcome["copied"]["/workspace/m/weights"]["size"] = 1 << 30
+    parts = launch_parts(run, lambda _: "t")
+    assert not parts.contents and noted(parts, "/workspace/m", "run.mounts")
+
+
+def test_a_config_files_keys_join_the_flags_which_beat_them():
+    config = "model: m\nport: 1\nno-enable-prefix-caching: true\nenforce-eager: false\napi-key: k"
+    parts = parts_of("--config", "c.yaml", "--port", "2", context={"c.yaml": config})
+    args = {"enable-prefix-caching": False, "port": 2}
+    assert parts.values["serve"] == {"model": "m", "args": args}
+    assert noted(parts, "warning: left out enforce-eager")
+
+
+def test_a_secret_is_kept_out_of_wherever_its_value_went():
+    extra = json.dumps({"url": f"redis://h?p={TOKEN}", "size": 1})
+    parts = parts_of(
+        *("--hf-token", "another-secret", "org/model", "--x-config", extra, "--header", TOKEN),
+        *("--chat-template", "/opt/t.jinja"),
+        env={"AUTH": f"Bearer {TOKEN}", "DB": "pg://me:pw@h", "HF_TOKEN_PATH": "/opt/opaque"},
+        wrote={"/opt/t.jinja": TOKEN, "/opt/opaque": "unknown"},
+        source=f'MY_PASSWORD="{TOKEN}"',
+        calls=[call("model", "hf", "download", "--token", "third-secret", "org/model")],
+    )
+    assert parts.values["serve"]["args"] == {
+        "x-config": {"size": 1},
+        "chat-template": "/opt/t.jinja",
+    }
+    assert parts.values["run"]["secrets"] == ["HF_TOKEN", "VLLM_API_KEY", "AUTH", "DB"]
+    assert not parts.contents and noted(parts, "/opt/t.jinja", "MY_PASSWORD")
+    assert not any(each in repr(parts) for each in (TOKEN, "another-", "third-", "me:pw"))
+    with pytest.raises(Failure, match=r"wrote HF_TOKEN into vllm/a\.py"):
+        parts_of("m", given={"HF_TOKEN": TOKEN}, wrote={"/site/vllm/a.py": f"T = '{TOKEN}'"})
+
+
+def test_python_that_speaks_of_tokens_is_no_secret():
+    code = "f(token=sampled_ids)"
+    parts = parts_of("m", wrote={"/site/vllm/a.py": code}, source=code)
+    assert parts.edits.changes == {"vllm/a.py": code.encode()}
+
+
+def test_packages_are_pinned_by_where_they_came_from():
+    def installed(name, **origin):
+        return {"name": name, "version": "2", "origin": json.dumps(origin) if origin else ""}
+
+    git = {"vcs": "git", "commit_id": "a" * 40}
+    packages = [installed("triton"), installed("g", url="https://h/g", vcs_info=git)]
+    packages += [installed("w", url="https://h/w.whl"), installed("d", url="file:///src/d")]
+    pip = call("installer", "pip", "install", "-i", "https://h/simple", "triton")
+    parts = parts_of("m", installed=packages, calls=[pip], removed=["gone"])
+    assert parts.values["install"] == {
+        "packages": ["triton==2", f"g @ git+https://h/g@{'a' * 40}", "w @ https://h/w.whl"],
+        "deps": False,
+        "replace": ["triton"],
+        "index": "https://h/simple",
+    }
+    assert noted(parts, "left out d 2", "/src/d") and noted(parts, "uninstalls gone")
+
+
+def test_an_edit_after_installing_is_against_the_installed_file():
+    place = "/site/vllm/a.py"
+    run = ran("m", base={place: "base"}, edited=[place])
+    run.after[place] = "edited"
+    with pytest.raises(Failure, match="after installing it"):
+        launch_parts(run, lambda _: "t")
+    run.after[AS_INSTALLED + place] = "installed"
+    edits = launch_parts(run, lambda _: "t").edits
+    assert (edits.before, edits.changes) == ({"vllm/a.py": b"installed"}, {"vllm/a.py": b"edited"})
+
+
+def test_what_may_have_steered_the_script_is_said():
+    parts = parts_of(
+        "m",
+        calls=[call("accelerator", "rocm-smi", "--showfw", is_read=True)],
+        source="N=$(nproc)\n# [ -e /dev/kfd ]",
+        log="+ sed -i x\ns.sh: line 3: sed: command not found\n",
+    )
+    assert noted(parts, "warning", "`rocm-smi --showfw`", "may have chosen a branch")
+    assert noted(parts, "`nproc`") and not noted(parts, "/dev/kfd")
+    assert noted(parts, "a step may be missing", "sed: command not found")
+
+
+def test_a_mod_that_fails_or_changes_nothing_is_no_patch():
+    same = {"/site/vllm/a.py": "A = 1\n"}
+    with pytest.raises(Failure, match=r"(?s)changed nothing.*already applied"):
+        mod_parts(ran(base=same, wrote=same | {"/tmp/x": "x"}, log="already applied"), "t")
+    with pytest.raises(Failure, match=r"(?s)exited with code 1.*--env NAME=VALUE"):
+        mod_parts(ran(wrote=same, code=1, log="X: unbound variable"), "t")
+
+
+def test_the_context_is_copied_as_bash_can_read_it_and_no_further(tmp_path):
+    files = {
+        "s": "a\r\n".encode("utf-16"),
+        "lib.sh": "b\r\n",
+        "t.jinja": "c\r\n",
+        ".git/config": "x",
+    }
+    context = write_files(tmp_path / "context", files | {"venv/pyvenv.cfg": ""})
+    (context / "out").symlink_to(tmp_path)
+    with tarfile.open(tmp_path / "t.tar", "w") as tar:
+        notes = copy_context(tar, context, (context / "s").relative_to(context)).notes
+    with tarfile.open(tmp_path / "t.tar") as tar:
+        held = {each.name[len(CONTEXT) :]: tar.extractfile(each).read() for each in tar}
+    assert {name: text for name, text in held.items() if not name.startswith(".git/")} == {
+        "s": b"a\n",
+        "lib.sh": b"b\n",
+        "t.jinja": b"c\r\n",
+    }
+    assert ".git/config" not in held and notes[-1].endswith(": out")
+
+
+def test_bad_options_are_refused_before_anything_runs(project):
+    script = write_files(project.root, {"a/s.sh": "", "b/x": ""}) / "a/s.sh"
+    for make, cause in (
+        (lambda: Script(script, env={"A B": ""}), "not a variable's name"),
+        (lambda: Script(script, answers={"../x": ""}), "cannot answer"),
+        (lambda: Script(script, timeout=0), "at least 1"),
+        (lambda: Script(script, context=project.root / "b").locate(False), "must be a folder"),
+        (lambda: Script(project.root / "b").locate(False), "there is no file"),
+    ):
+        with pytest.raises(BadInput, match=cause):
+            make()
+    for words, cause in (
+        (["init", "--from-script", script], "needs --base"),
+        (["init", "--env", "A=1"], "go with --from-script"),
+        (["patch", "new", "p"], "give either diffs"),
+    ):
+        assert cause in project.cli(*words, code=2, env=NO_ENGINE).stderr
