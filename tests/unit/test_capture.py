@@ -185,6 +185,13 @@ def test_what_may_have_steered_the_script_is_said():
     assert noted(parts, "a step may be missing", "sed: command not found")
 
 
+def test_a_variable_that_was_never_given_is_pointed_at():
+    parts = parts_of("m", "--tensor-parallel-size", "--dtype=", "--enforce-eager")
+    assert noted(parts, "no value to --tensor-parallel-size, --dtype.", "--env")
+    with pytest.raises(Failure, match=r"(?s)names no model.*--env"):
+        parts_of("--port", "1")
+
+
 def test_a_mod_that_fails_or_changes_nothing_is_no_patch():
     same = {"/site/vllm/a.py": "A = 1\n"}
     with pytest.raises(Failure, match=r"(?s)changed nothing.*already applied"):

@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 from typing import Any
 
 import yaml
@@ -10,11 +11,14 @@ from vllm_images.authoring.from_command import command_values
 from vllm_images.capture.inside.protocol import HOSTNAME, Server
 from vllm_images.capture.run import Run
 from vllm_images.capture.variables import Variables
-from vllm_images.capture.wording import listed
+from vllm_images.capture.wording import listed, quoted
 from vllm_images.catalog.recipe_schema import Run as RunValues
 from vllm_images.errors import BadInput, Failure
 from vllm_images.runtime.serving.argv import UsageError, flag_name, split_arguments
 from vllm_images.runtime.serving.secrecy import is_secret_key
+
+_NUMBER = re.compile(r"port|max-.*|.*-(size|utilization)")
+_UNSET = "If a variable was empty, give it with --env NAME=VALUE."
 
 
 def server_values(run: Run, server: Server) -> tuple[dict[str, Any], list[str]]:
@@ -25,7 +29,11 @@ def server_values(run: Run, server: Server) -> tuple[dict[str, Any], list[str]]:
         arguments = _with_config(run, server, notes)
         values, said = command_values(["vllm", "serve", *arguments], variables.kept)
     except (BadInput, UsageError) as error:
-        raise Failure(f"the script's `vllm serve` cannot become a recipe: {error}") from None
+        cause = f"the script's `vllm serve` cannot become a recipe: {error}"
+        ran = quoted(["vllm", "serve", *server["arguments"]])
+        raise Failure(run.secrets.masked(f"{cause}\nIt ran {ran}. {_UNSET}")) from None
+    if empty := _lacking_values(arguments):
+        notes.append(f"warning: the script gives no value to {listed(empty)}. {_UNSET}")
     if held := run.secrets.held_by(values["serve"]["model"]):
         raise Failure(f"the model's name holds {held}, and a secret must not be in an image")
     for key in values["serve"].keys() - {"model"}:
@@ -38,6 +46,12 @@ def server_values(run: Run, server: Server) -> tuple[dict[str, Any], list[str]]:
     if any(HOSTNAME in each for each in arguments):
         notes.append(f"warning: a flag holds {HOSTNAME}, the name of the throwaway container")
     return values, [*variables.notes, *(f"note: {each}" for each in said), *notes]
+
+
+def _lacking_values(arguments: list[str]) -> list[str]:
+    flags = split_arguments(arguments)[1]
+    lacking = (f for f in flags if "" in f.values or (not f.values and _NUMBER.fullmatch(f.name)))
+    return [flag.spelling for flag in lacking]
 
 
 def _without_secrets(run: Run, values: dict[str, Any], at: list[str], notes: list[str]) -> Any:

@@ -38,7 +38,8 @@ def launch_parts(run: Run, name_for: Callable[[str], str]) -> Parts:
     if namer.missing:
         notes.append(
             f"warning: the image will not have {listed(namer.missing)}, which the command "
-            "names; mount any that the server reads with run.mounts"
+            "names; mount any that the server reads with run.mounts, or give a "
+            "model's name in place of the folder that it is downloaded to"
         )
     if others:
         notes.append(f"warning: the script starts {1 + len(others)} servers; this is the first")

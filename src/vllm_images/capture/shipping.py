@@ -87,7 +87,9 @@ class Shipment:
         context = run.outcome["context"] + "/"
         deleted = (path for path in run.outcome["deleted"] if not run.package_path(path))
         said = {
-            "note: left out as logs or temporary files": [p for p in rest if self.is_temporary(p)],
+            "note: left out as logs or temporary files": [
+                re.sub(r"(?<=/\.cache/).*", "...", p) for p in rest if self.is_temporary(p)
+            ],
             "warning: the script also wrote these, which the command does not name; add any that "
             "the server needs under `files`": [p for p in rest if not self.is_temporary(p)],
             "warning: the script deleted these, which the image keeps": [
@@ -108,6 +110,6 @@ class Shipment:
         folder = place
         while folder != "/" and folder not in self.entries:
             folder = posixpath.dirname(folder)
-        if folder == "/":
+        if folder == "/" or "/." in place[len(folder) :]:  # a folder's entry skips hidden files
             source = self.folder + place
             self.entries[place] = {"from": source, "overwrite": True} if overwrite else source
