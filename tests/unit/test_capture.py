@@ -238,3 +238,10 @@ def test_bad_options_are_refused_before_anything_runs(project):
         (["patch", "new", "p"], "give either diffs"),
     ):
         assert cause in project.cli(*words, code=2, env=NO_ENGINE).stderr
+
+
+def test_a_script_patch_has_both_check_and_exit_or_neither(project):
+    project.patch("p", {"s.sh": ""}, script={"path": "s.sh", "check": ["--check"]})
+    project.recipe(patches="p")
+    with pytest.raises(BadInput, match="check and exit go together"):
+        project.plan()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Self, cast
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -102,20 +102,23 @@ class ExitCodes(Strict):
 class Script(Strict):
     path: Line = Field(description="A Python or .sh script in the patch's folder.")
     target: PackagePath | None = Field(None, description="Its installed path replaces {target}.")
-    check: list[Line] | None = Field(None, description="The arguments that make it check, if any.")
+    check: list[Line] = Field([], description="The arguments that make it check, if any.")
     apply: list[Line] = Field([], description="The arguments that make it apply.")
-    exit: ExitCodes | None = Field(None, description="What check's exit codes mean.")
+    # With no null in its JSON Schema, which keeps the shape that it was released with.
+    exit: ExitCodes = Field(
+        default=cast(ExitCodes, None), description="What check's exit codes mean."
+    )
     timeout: int = Field(300, ge=1, description="Seconds allowed for each run.")
 
     @model_validator(mode="after")
     def _target_is_given(self) -> Self:
-        if not self.target and any("{target}" in each for each in (self.check or []) + self.apply):
+        if not self.target and any("{target}" in each for each in self.check + self.apply):
             raise ValueError("{target} is used, but no target is given")
         return self
 
     @model_validator(mode="after")
     def _check_has_codes(self) -> Self:
-        if (self.check is None) != (self.exit is None):
+        if len({"check", "exit"} & self.model_fields_set) == 1:
             raise ValueError("check and exit go together; a script that only applies has neither")
         return self
 

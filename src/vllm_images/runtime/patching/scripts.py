@@ -31,7 +31,7 @@ class _Crash(Exception):
 
 def run_script(patch: Patch, folder: str, tree: Installed) -> Verdict:
     """Apply a script, between two checks if it has them. The tree must know every package."""
-    name, can_check = patch["name"], "check" in patch["script"]
+    name, can_check = patch["name"], "exit" in patch["script"]
     try:
         state, output = _check(patch, folder, tree) if can_check else ("needed", "")
         if state != "needed":
