@@ -85,6 +85,14 @@ def test_a_bad_entry_is_refused_with_its_line(project, tmp_path, files, cause):
         added(project, files)
 
 
+def test_start_up_code_beside_a_patch_is_left_to_the_builder_that_can_run_it(project):
+    project.write("recipes/a", "import os")
+    project.edit("fix", "'old'", "'new'")
+    project.recipe(files={"/usr/lib/python3/dist-packages/a.pth": "a"}, patches="fix")
+    with pytest.raises(BadInput, match="needs Docker for the start-up code in"):
+        open_project(project.root).build("t", builder="embedded")
+
+
 def test_a_template_that_would_leave_the_files_out_is_refused(project):
     usual = (open_project(project.root).files.builtin / "templates/Dockerfile.j2").read_text()
     project.write("templates/own.j2", usual.replace("COPY files/", "# COPY files/").encode())
@@ -102,6 +110,8 @@ def base(standins):
         "/etc/other": "y",
         "/packages": Item(link=site),
         "/work/kit/__init__.py": "",
+        f"{site}/six.py": "",
+        f"{site}/nvidia/cublas/__init__.py": "",
         f"{site}/editable.pth": "/work\n",
     }
     return standins.base(files, package(site), Volumes={"/data": {}})
@@ -114,6 +124,8 @@ def base(standins):
         ("/etc/other/a", "/etc/other is a file"),
         ("/usr/local", "is a folder"),
         ("/packages/vllm/new.py", "is a patch"),
+        ("/packages/six.py", "inside the installed package six"),
+        ("/packages/nvidia/new.py", "inside the installed package nvidia"),
         ("/work/kit/new.py", "inside the installed package kit"),
         ("/work/vllm.py", "in place of the installed package vllm"),
         ("/usr/local/bin/vllm", "take the place of the program"),
@@ -122,7 +134,8 @@ def base(standins):
 )
 def test_a_place_that_the_base_forbids_stops_even_a_waived_build(project, base, path, cause):
     project.write("recipes/a", "x")
-    project.recipe(base=base, files={path: "a", "/etc/same": "a", "/work/mine.py": "a"})
+    welcome = dict.fromkeys(["/etc/same", "/work/mine.py", "/packages/mine/__init__.py"], "a")
+    project.recipe(base=base, files={path: "a"} | welcome)
     (result,) = open_project(project.root).check().results
     ((_, subject, message),) = result.errors
     assert subject == f"files {path}" and cause in message

@@ -75,6 +75,8 @@ class Planner:
         needs_docker = [f"the script patch {spec['name']}" for spec in specs if "script" in spec]
         needs_docker += ["`install`"] if values.install and values.install.packages else []
         needs_docker += [f"the steps of templates/{values.template}"] if own_steps else []
+        at_start = filter(adding.runs_at_start, added) if specs else ()
+        needs_docker += [f"the start-up code in {path}" for path in at_start]
         return Plan(
             recipe=recipe,
             base=base,

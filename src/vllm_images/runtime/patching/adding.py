@@ -7,23 +7,34 @@ from posixpath import basename, dirname, join
 from .. import IMAGE_DIR
 from ..locating.filesystem import Filesystem
 from ..locating.survey import Site
+from .install import PROTECTED
 from .judge import content_hash
 from .model import Addition, Record
 
 STAGED = f"{IMAGE_DIR}/files"  # where the Dockerfile leaves them for `apply`
 LIST = "list.json"
 _ENGINES = ("/proc", "/sys", "/dev", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
-_INSTALLED = re.compile(r"/(site|dist)-packages(/|$)|/lib(64)?/python3[\d.t]*/")
+_SITE = re.compile(r".*?/(site|dist)-packages(?=/)")
+_INSTALLED = re.compile(
+    rf"/(site|dist)-packages/(({'|'.join(PROTECTED)})[/.]|[^/]*-info/)"
+    r"|/lib(64)?/python3[\d.t]*/(?!(site|dist)-packages/)"
+)
+_AT_START = re.compile(r"-packages/[^/]*\.pth$|/(site|user)customize(/__init__)?\.py$")
 _IS_A_PATCH = "a change there is a patch"
 
 
 def forbidden(path: str) -> str:
     """Say why no image may have a file of `files` at this path. Nothing means that one may."""
     if _INSTALLED.search(path):
-        return f"is among Python's installed packages; {_IS_A_PATCH}"
+        return f"is inside an installed package; {_IS_A_PATCH}"
     if _is_under(path, [IMAGE_DIR]) or _is_under(IMAGE_DIR, [path]):
         return f"would disturb {IMAGE_DIR}, which holds the launcher"
     return "is provided by the engine at each start" if _is_under(path, _ENGINES) else ""
+
+
+def runs_at_start(path: str) -> bool:
+    """Tell whether Python would run this file before any import, and so it may redirect one."""
+    return _AT_START.search(path) is not None
 
 
 def misplaced(
@@ -60,13 +71,19 @@ def _in_package(path: str, filesystem: Filesystem, site: Site, ours: Collection[
     for name, root in site.roots.items():
         if root and _is_under(path, [root]):
             return f"is inside the installed package {name}; {_IS_A_PATCH}"
-    for folder in site.directories:
+    shared = _SITE.match(path)  # of any Python, and not only of the one that serves
+    for folder in [*site.directories, *([shared[0]] if shared else [])]:
         if _is_under(path, [folder]) and path != folder:
             top = path[len(folder) :].lstrip("/").partition("/")[0]
-            name, marker = top.partition(".")[0], join(folder, top, "__init__.py")
+            name, there = top.partition(".")[0], join(folder, top)
             if site.roots.get(name):
                 return f"could be imported in place of the installed package {name}"
-            if marker not in ours and filesystem.is_file(marker):
+            is_taken = filesystem.is_file(join(there, "__init__.py"))
+            if shared:  # where every folder and module is some package's
+                is_taken = filesystem.is_dir(there) or filesystem.is_file(
+                    join(folder, f"{name}.py")
+                )
+            if is_taken and not any(_is_under(each, [there]) for each in ours):
                 return f"is inside the installed package {name}; {_IS_A_PATCH}"
     return ""
 
