@@ -215,9 +215,11 @@ def test_rules_that_need_no_model_hold_when_it_cannot_be_read(project):
 
 
 def without_patches(project, target, **more):
-    project.write("recipes/t.yaml", f"extends: builtin:{target}\npatches: !replace []\n")
+    project.write(
+        "recipes/t.yaml", f"extends: builtin:{target}\npatches: !replace []\nprofiles: null\n"
+    )
     result = checked(project, **more)
-    project.write("recipes/t.yaml", f"extends: builtin:{target}\n")
+    project.write("recipes/t.yaml", f"extends: builtin:{target}\nprofiles: null\n")
     return result, checked(project, **more)
 
 

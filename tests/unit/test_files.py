@@ -147,6 +147,15 @@ def test_a_place_that_the_base_forbids_stops_even_a_waived_build(project, base, 
     assert not output.exists()
 
 
+def test_a_file_under_a_mount_gets_a_warning(project, base):
+    project.write("recipes/a", "x")
+    project.recipe(base=base, files={"/models/a": "a", "/models-b": "a"}, run={"mounts": "/models"})
+    (result,) = open_project(project.root).check().results
+    assert [each[:2] for each in result.problems if "hides" in each.message] == [
+        ("warning", "files /models/a")
+    ]
+
+
 def test_a_lock_covers_more_files_in_a_folder_that_the_base_lacks(project, base):
     def reads_every_layer(*paths):
         project.recipe(base=base, files=dict.fromkeys(paths, "a"))

@@ -145,7 +145,7 @@ def test_a_stack_whose_later_patch_rewrites_an_earlier_is_known_by_its_record():
     stack = [edits(("one = 1", "one = 'a'"), name="a"), edits(("one = 'a'", "one = 'b'"), name="b")]
     verdicts, patched = judge_stack(stack, MemoryTree(FILES))
     assert [each.state for each in verdicts] == ["needed", "needed"]
-    record = make_record(stack, verdicts, Site("", None, "", {}, {}, [], []), None)
+    record = make_record(stack, verdicts, Site("", None, "", {}, {}, [], []), None, {})
     again, _ = judge_stack(stack, patched, record)
     assert [(each.state, each.retire) for each in again] == [("present", False)] * 2
     tampered, _ = judge_stack(stack, Overlay(patched, {"vllm/a.py": b"one = 'c'\n"}), record)
@@ -155,7 +155,7 @@ def test_a_stack_whose_later_patch_rewrites_an_earlier_is_known_by_its_record():
 def test_a_patch_that_was_there_already_stays_present_once_a_later_one_rewrites_it():
     stack = [edits(("one = 0", "one = 1"), name="a"), edits(("one = 1", "one = 2"), name="b")]
     verdicts, patched = judge_stack(stack, MemoryTree(FILES))
-    record = make_record(stack, verdicts, Site("", None, "", {}, {}, [], []), None)
+    record = make_record(stack, verdicts, Site("", None, "", {}, {}, [], []), None, {})
     again, _ = judge_stack(stack, patched, record)
     assert [(each.state, each.retire) for each in again] == [("present", True), ("present", False)]
 

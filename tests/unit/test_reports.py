@@ -58,7 +58,15 @@ def test_a_patch_alone_shows_which_releases_need_it(project, releases):
     assert report.ok and "| patch | 1.2 to 1.4 | 1.5 to 1.6 |" in report.as_markdown()
     results = report.as_json()["results"]
     assert [each["against"] for each in results] == [f"vllm==1.{n}" for n in range(2, 7)]
-    assert list(results[0]) == ["target", "against", "ok", "patches", "problems", "notes"]
+    assert list(results[0]) == [
+        "target",
+        "profile",
+        "against",
+        "ok",
+        "patches",
+        "problems",
+        "notes",
+    ]
 
 
 @pytest.mark.parametrize(

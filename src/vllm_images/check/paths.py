@@ -4,7 +4,7 @@ import glob
 from collections.abc import Iterator
 
 from vllm_images.catalog.mounts import Mount
-from vllm_images.check.problems import UNCHECKED, WARNING, Problem
+from vllm_images.check.problems import FILES, UNCHECKED, WARNING, Problem
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.patching.tree import Overlay
 from vllm_images.sources import Source
@@ -13,6 +13,9 @@ from vllm_images.sources.inputs import CHAT_TEMPLATE, TEMPLATES, Input, is_mount
 
 def path_problems(plan: Plan, source: Source, patched: Overlay, unseen: str) -> Iterator[Problem]:
     mounts = _mounts(plan)
+    for mount in mounts:
+        for path in [each for each in plan.added if is_mounted(glob.escape(each), [mount])][:1]:
+            yield Problem(WARNING, f"{FILES} {path}", f"`run` mounts {mount}, which hides it")
     # What the build itself adds is as good as a mount.
     mounts += [file.destination for file in plan.files.values() if file.destination]
     mounts += plan.added
