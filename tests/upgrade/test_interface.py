@@ -17,7 +17,8 @@ from vllm_images.cli.app import make_app
 def describe(command, path):
     yield path
     for place, each in enumerate(command.params):
-        words = each.opts if each.param_type_name == "option" else [f"argument {place}"]
+        places = range(place, 5 if each.nargs == -1 else place + 1)  # a list takes the rest
+        words = each.opts if each.param_type_name == "option" else [f"argument {n}" for n in places]
         kind = each.type_descriptor.annotation
         is_literal = typing.get_origin(kind) is typing.Literal
         choices = kind if isinstance(kind, enum.EnumType) else is_literal and typing.get_args(kind)
