@@ -25,6 +25,11 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def little_patience():
+    os.environ["VLLM_IMAGES_RETRY_SECONDS"] = "2"
+
+
+@pytest.fixture(scope="session", autouse=True)
 def no_hub(tmp_path_factory):
     """Most tests make up their models' names, which no real hub should be asked about."""
     for name in list(os.environ):

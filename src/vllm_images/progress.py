@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -29,12 +29,18 @@ class Reporter:
 SILENT = Reporter()
 
 
+class _Shown(NamedTuple):
+    time: float
+    done: int
+    is_long: bool  # it has had a line after its first
+
+
 class StderrReporter(Reporter):
     """This reporter shows live bars on a terminal, and plain lines anywhere else."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._shown: dict[str, float] = {}
+        self._shown: dict[str, _Shown] = {}
         self._tasks: dict[str, TaskID] = {}
         self._bars: Progress | None = None
 
@@ -43,20 +49,43 @@ class StderrReporter(Reporter):
 
     def transfer(self, label: str, done: int, total: int) -> None:
         with self._lock:
-            if sys.stderr.isatty():
-                self._bars = self._bars or _start_bars()
-                if label not in self._tasks:
-                    self._tasks[label] = self._bars.add_task(label, total=total or None)
-                self._bars.update(self._tasks[label], completed=done, visible=done != total)
-            elif label not in self._shown or time.monotonic() - self._shown[label] > _PLAIN_EVERY_S:
-                share = f"{done / 1e6:.0f} of " if label in self._shown else ""
-                self.say(f"{label}: {share}{total / 1e6:.1f} MB" if total else label)
-                self._shown[label] = time.monotonic()
+            (self._draw if sys.stderr.isatty() else self._log)(label, done, total)
 
     def finish(self) -> None:
         if self._bars:
             self._bars.stop()
         self._bars, self._tasks, self._shown = None, {}, {}
+
+    def _draw(self, label: str, done: int, total: int) -> None:
+        bars = self._bars = self._bars or _start_bars()
+        if label not in self._tasks:
+            self._tasks[label] = bars.add_task(label, total=total or None, completed=done)
+        elif done < bars.tasks[self._tasks[label]].completed:  # the old rate would mislead
+            bars.reset(self._tasks[label], completed=done)
+        bars.update(self._tasks[label], completed=done, visible=done != total)
+
+    def _log(self, label: str, done: int, total: int) -> None:
+        now, last = time.monotonic(), self._shown.get(label)
+        if last is None:
+            self.say(f"{label}: {total / 1e6:.1f} MB" if total else label)
+            self._shown[label] = _Shown(now, done, False)
+        elif done == total and last.is_long:
+            self.say(f"{label}: all {total / 1e6:.0f} MB")
+            self._shown[label] = _Shown(now, done, False)
+        elif done < last.done:  # it has gone back, after a fault
+            self._shown[label] = _Shown(now, done, last.is_long)
+        elif now - last.time > _PLAIN_EVERY_S:
+            self.say(f"{label}: {_status(done, total, (done - last.done) / (now - last.time))}")
+            self._shown[label] = _Shown(now, done, done != total)
+
+
+def _status(done: int, total: int, rate: float) -> str:
+    share = f" of {total / 1e6:.0f}" if total else ""
+    status = f"{done / 1e6:.0f}{share} MB, {rate / 1e6:.1f} MB/s"
+    if not (rate and done < total):
+        return status
+    minutes, seconds = divmod(round((total - done) / rate), 60)
+    return f"{status}, {f'{minutes} min ' if minutes else ''}{seconds} s left"
 
 
 def _start_bars() -> Progress:
@@ -68,6 +97,7 @@ def _start_bars() -> Progress:
         progress.BarColumn(),
         progress.DownloadColumn(),
         progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from vllm_images.oci.image import Blob, Image
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.registry import Repository
-from vllm_images.oci.streams import in_parallel, stop_if_cancelled
+from vllm_images.oci.streams import in_parallel
 from vllm_images.progress import SILENT, Reporter
 
 _PARALLEL_UPLOADS = 4
@@ -18,11 +18,13 @@ def push(image: Image, destination: Reference, reporter: Reporter = SILENT) -> N
 
     def send(blob: Blob) -> None:
         def chunks(offset: int) -> Iterator[bytes]:
-            return stop_if_cancelled(image.chunks(blob, reporter, "copying", offset))
+            return image.chunks(blob, reporter, "copying", offset)
 
         is_new = blob.digest in image.added or blob == image.config_blob
         if not repository.has_blob(blob):
             repository.put_blob(blob, chunks, None if is_new else near)
 
-    in_parallel(send, list(dict.fromkeys([*image.layers, image.config_blob])), _PARALLEL_UPLOADS)
+    # The largest goes first: it takes longest, and is the one that a registry's limits may stop.
+    blobs = sorted(dict.fromkeys([*image.layers, image.config_blob]), key=lambda blob: -blob.size)
+    in_parallel(send, blobs, _PARALLEL_UPLOADS)
     repository.put_manifest(image.manifest_bytes, destination.version)

@@ -5,14 +5,19 @@ import json
 from collections.abc import Callable, Iterator
 
 import requests
-import urllib3
 
 from vllm_images.cache import Cache
 from vllm_images.errors import BadInput, Failure, NotFound, Unreachable
 from vllm_images.oci import image as images
-from vllm_images.oci.image import CHUNK, MAX_JSON_BYTES, Blob, Image, digest_of, verified
+from vllm_images.oci import patience, transport
+from vllm_images.oci.download import body, download
+from vllm_images.oci.endpoint import Timeout
+from vllm_images.oci.image import MAX_JSON_BYTES, Blob, Image, digest_of, verified
+from vllm_images.oci.patience import Patience
 from vllm_images.oci.reference import Reference
-from vllm_images.oci.transport import Interrupted, Transport, pause, retrying, root_cause
+from vllm_images.oci.streams import interruptibly
+from vllm_images.oci.transport import Transport
+from vllm_images.oci.upload import Chunks, Upload
 from vllm_images.progress import SILENT, Reporter
 
 _MANIFEST_TYPES = (
@@ -21,21 +26,7 @@ _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.v2+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
 )
-_transport = functools.cache(Transport)  # one login and one connection pool for each repository
-
-
-class _Sized:
-    """This stream has a length, so that requests sends Content-Length and no chunked encoding."""
-
-    def __init__(self, chunks: Iterator[bytes], size: int) -> None:
-        self.chunks = chunks
-        self.len = size
-
-    def __iter__(self) -> Iterator[bytes]:
-        return self
-
-    def __next__(self) -> bytes:
-        return next(self.chunks)
+_transport = functools.cache(Transport)  # one login for each repository
 
 
 class Repository:
@@ -70,9 +61,7 @@ class Repository:
         found: list[str] = []
         page: str | None = f"{self.path}/tags/list?n=1000"
         while page:
-            answer = retrying(
-                functools.partial(self.http.send, "GET", page, self.scopes), self.reporter
-            )
+            answer = self._patience().retrying(functools.partial(self._send, "GET", page))
             try:
                 listed = (answer.json()["tags"] or []) if answer.ok else []
             except (ValueError, LookupError, TypeError):
@@ -83,52 +72,30 @@ class Repository:
 
     def chunks(self, blob: Blob, offset: int = 0) -> Iterator[bytes]:
         """After a break in mid-stream, carry on from the same byte."""
-        done, attempt = offset, 0
-        while done < blob.size:
-            start = done
-            try:
-                for chunk in self._chunks_from(blob, done):
-                    done += len(chunk)
-                    yield chunk
-                if done < blob.size:
-                    raise Interrupted(f"{self.http.registry} sent layer {blob.short} truncated")
-            except Interrupted as fault:
-                attempt = 0 if done - start > 16 * CHUNK else attempt
-                pause(fault, attempt, self.reporter)
-                attempt += 1
+
+        def get(headers: dict[str, str]) -> requests.Response:
+            slow = (transport.CONNECT_S, transport.SLOW_ANSWER_S)
+            path = f"{self.path}/blobs/{blob.digest}"
+            response = self._send("GET", path, headers, stream=True, timeout=slow)
+            if not response.ok:
+                response.close()
+                raise NotFound(f"{self.reference.name} no longer has blob {blob.digest}")
+            return response
+
+        what = f"layer {blob.short} from {self.http.registry}"
+        return download(get, what, self._patience(), offset, blob.size)
 
     def has_blob(self, blob: Blob) -> bool:
         path = f"{self.path}/blobs/{blob.digest}"
-        return retrying(lambda: self.http.send("HEAD", path, self.scopes), self.reporter).ok
+        return self._patience().retrying(lambda: self._send("HEAD", path)).ok
 
-    def put_blob(
-        self, blob: Blob, chunks: Callable[[int], Iterator[bytes]], source: Reference | None
-    ) -> None:
+    def put_blob(self, blob: Blob, chunks: Chunks, source: Reference | None) -> None:
         """Mount it from `source`, a repository of this registry, or else upload it.
 
         `chunks(offset)` gives the bytes from that offset, and is called again after a fault.
         """
-        start, scopes = f"{self.path}/blobs/uploads/", self.scopes
-        if source:
-            start += f"?mount={blob.digest}&from={source.repository}"
-            scopes = [*scopes, f"repository:{source.repository}:pull"]
-
-        def attempt() -> None:
-            opened = self.http.send("POST", start, scopes)
-            if opened.status_code == 201:
-                return
-            if not opened.ok or "Location" not in opened.headers:
-                raise Unreachable(f"{self.reference.name} takes no uploads; does it exist?")
-            location = opened.headers["Location"]
-            location += f"{'&' if '?' in location else '?'}digest={blob.digest}"
-            headers = {"Content-Type": "application/octet-stream"}
-            done = self.http.send(
-                "PUT", location, scopes, headers, lambda: _Sized(chunks(0), blob.size)
-            )
-            if not done.ok:
-                raise Interrupted(f"{self.http.registry} lost the upload of {blob.short}")
-
-        retrying(attempt, self.reporter)
+        upload = Upload(self.http, self.scopes, blob, chunks, self.reporter)
+        interruptibly(lambda: upload.run(source))
 
     def tag_as(self, tag: str) -> None:
         """Give another tag to what the reference names, be that one image or a whole index."""
@@ -141,26 +108,22 @@ class Repository:
         )
         path, headers = f"{self.path}/manifests/{version}", {"Content-Type": kind}
         send = functools.partial(self.http.send, "PUT", path, self.scopes, headers)
-        if not retrying(lambda: send(lambda: content), self.reporter).ok:
+        if not self._patience().retrying(lambda: send(lambda: content)).ok:
             raise Unreachable(f"{self.reference.name} refused the manifest for {version}")
 
-    def _chunks_from(self, blob: Blob, offset: int) -> Iterator[bytes]:
-        headers = {"Range": f"bytes={offset}-"} if offset else {}
-        path = f"{self.path}/blobs/{blob.digest}"
-        with self.http.send("GET", path, self.scopes, headers, stream=True) as response:
-            if not response.ok:
-                raise NotFound(f"{self.reference.name} no longer has blob {blob.digest}")
-            skip = 0 if response.status_code == 206 else offset  # Range is optional
-            for chunk in self._body(response):
-                if skip < len(chunk):
-                    yield chunk[skip:]
-                skip = max(skip - len(chunk), 0)
+    def _patience(self) -> Patience:
+        return Patience(self.reporter) if self.patient else Patience(SILENT, patience.BRIEF_S, 1)
 
-    def _body(self, response: requests.Response) -> Iterator[bytes]:
-        try:
-            yield from response.raw.stream(CHUNK, decode_content=False)
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise Interrupted(f"{self.http.registry} broke off: {root_cause(error)}") from None
+    def _send(
+        self,
+        method: str,
+        path: str,
+        headers: dict[str, str] | None = None,
+        stream: bool = False,
+        timeout: Timeout | None = None,
+    ) -> requests.Response:
+        timeout = timeout if self.patient else transport.BRIEF
+        return self.http.send(method, path, self.scopes, headers, stream=stream, timeout=timeout)
 
     def _document(self, blob: Blob) -> bytes:
         if blob.media_type in _MANIFEST_TYPES:
@@ -173,11 +136,11 @@ class Repository:
         def fetch() -> bytes:
             path = f"{self.path}/manifests/{version}"
             headers = {"Accept": ", ".join(_MANIFEST_TYPES)}
-            with self.http.send("GET", path, self.scopes, headers, stream=True) as response:
+            with self._send("GET", path, headers, stream=True) as response:
                 if not response.ok:
                     raise NotFound(f"no such image: {self.reference}")
                 content = b""
-                for chunk in self._body(response):
+                for chunk in body(response, f"a manifest from {self.http.registry}"):
                     content += chunk
                     if len(content) > MAX_JSON_BYTES:
                         raise BadInput(f"the manifest of {self.reference} is over the size limit")
@@ -185,7 +148,7 @@ class Repository:
                 raise Failure(f"the manifest of {self.reference} does not match its digest")
             return content
 
-        return self._cached(version, lambda: retrying(fetch, self.reporter))
+        return self._cached(version, lambda: self._patience().retrying(fetch))
 
     def _cached(self, version: str, fetch: Callable[[], bytes]) -> bytes:
         content = self.cache.get(version) if self.cache and version.startswith("sha256:") else None

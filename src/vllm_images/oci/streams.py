@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import suppress
@@ -9,7 +10,15 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_worker = threading.local()
+_POLL_S = 0.05
+
+
+class _Worker(threading.local):
+    signals: tuple[threading.Event, ...] = ()  # any of these cancels this thread's work
+    is_awaited = False  # a pool waits for this thread, even after Ctrl-C
+
+
+_worker = _Worker()
 
 
 class Reader:
@@ -73,9 +82,9 @@ def read_ahead(chunks: Iterable[bytes], depth: int) -> Generator[bytes, None, No
         except Exception as error:
             ready.put(error)
 
-    threading.Thread(target=produce, daemon=True).start()
+    _detach(produce, abandoned)
     try:
-        while (item := ready.get()) is not None:
+        while (item := _take(ready)) is not None:
             if isinstance(item, Exception):
                 raise item
             yield item
@@ -87,11 +96,13 @@ def read_ahead(chunks: Iterable[bytes], depth: int) -> Generator[bytes, None, No
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], width: int) -> list[Result]:
-    """The first failure, or Ctrl-C, ends the others at their next stop_if_cancelled chunk."""
+    """The first failure, or Ctrl-C, ends the others at their next chunk or wait."""
     cancelled = threading.Event()
+    signals = (*_worker.signals, cancelled)
 
     def run(item: Item) -> Result:
-        _worker.cancelled = cancelled
+        _worker.signals, _worker.is_awaited = signals, True
+        raise_if_cancelled()
         return work(item)
 
     pool = ThreadPoolExecutor(width)
@@ -105,8 +116,63 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], width: in
         pool.shutdown(cancel_futures=True)
 
 
+def interruptibly(action: Callable[[], Result]) -> Result:
+    """Run what may block on a socket, so that a cancelled worker can leave it and tidy up."""
+    if not _worker.is_awaited:  # a signal wakes the main thread, and nobody waits for a daemon
+        return action()
+    outcome: queue.Queue[tuple[Result] | Exception] = queue.Queue()
+
+    def act() -> None:
+        try:
+            outcome.put((action(),))
+        except Exception as error:
+            outcome.put(error)
+
+    _detach(act)
+    if isinstance(result := _take(outcome), Exception):
+        raise result
+    return result[0]
+
+
+def interruptible(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Do for a stream what `interruptibly` does for a call."""
+    yield from read_ahead(chunks, 1) if _worker.is_awaited else chunks
+
+
 def stop_if_cancelled(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
-        if hasattr(_worker, "cancelled") and _worker.cancelled.is_set():
-            raise CancelledError
+        raise_if_cancelled()
         yield chunk
+
+
+def sleep(seconds: float) -> None:
+    """Wait, unless this thread's work is cancelled."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        time.sleep(min(left, _POLL_S))
+        raise_if_cancelled()
+
+
+def raise_if_cancelled() -> None:
+    if any(signal.is_set() for signal in _worker.signals):
+        raise CancelledError
+
+
+def _take(items: queue.Queue[Item]) -> Item:
+    while True:
+        try:
+            return items.get(timeout=_POLL_S)
+        except queue.Empty:
+            pass
+        raise_if_cancelled()
+
+
+def _detach(action: Callable[[], None], *further: threading.Event) -> None:
+    """Start a thread that is cancelled with this one, and does not hold up the process's exit."""
+    signals = (*_worker.signals, *further)
+
+    def run() -> None:
+        _worker.signals = signals
+        action()
+
+    threading.Thread(target=run, daemon=True).start()
