@@ -2,6 +2,8 @@
 
 import http.client
 import http.server
+import socket
+import struct
 import threading
 from contextlib import contextmanager, suppress
 
@@ -41,21 +43,29 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(content[:cut_at])
 
-    def ask(self, address, without=()):
-        """What the real server at `address` answers to this request."""
+    def reset(self):
+        """Drop the connection as a crash does."""
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.rfile.close()
+        self.connection.close()
+
+    def ask(self, address, without=(), body=None):
+        """What the real server at `address` answers to this request, or to it with another body."""
         dropped = ("Transfer-Encoding", "Content-Length", "Authorization", *without)
         names = (name for name in self.headers if name not in dropped)
         headers = {name: ", ".join(self.headers.get_all(name)) for name in names}
         connection = http.client.HTTPConnection(address)
-        connection.request(self.command, self.path, self.body(), headers)
+        connection.request(self.command, self.path, self.body() if body is None else body, headers)
         with connection.getresponse() as answer:
             kept = [each for each in answer.getheaders() if each[0] != "Transfer-Encoding"]
             return answer.status, answer.read(), kept
 
 
 @contextmanager
-def serving(answer):
+def serving(answer, tls=None):
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
     server.answer, server.seen, server.address = answer, [], f"127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     try:

@@ -12,6 +12,7 @@ import requests
 from vllm_images.catalog import text
 from vllm_images.errors import BadInput, NotFound, Unreachable, Where
 from vllm_images.oci.transport import root_cause
+from vllm_images.oci.trust import TrustingAdapter
 
 _PULL_REQUEST = re.compile(
     r"(.+/(?:pulls?|merge_requests)/\d+)(\.diff|\.patch|/(files|commits|diffs|changes))?/?"
@@ -77,8 +78,10 @@ def _by_number(path: Path) -> str:
 
 
 def _download(url: str, link: str) -> bytes:
+    session = requests.Session()
+    session.mount("https://", TrustingAdapter())
     try:
-        with requests.get(url, stream=True, timeout=60) as response:
+        with session, session.get(url, stream=True, timeout=60) as response:
             if not response.ok:
                 kind = NotFound if response.status_code == 404 else Unreachable
                 raise kind(

@@ -11,7 +11,9 @@ from vllm_images.check.tables import Table
 from vllm_images.cli.options import AsJson, Targets, project_of
 from vllm_images.cli.output import is_too_wide, print_json, print_table
 
-_SOURCE_HELP = "vllm==0.35.0, 'vllm>=0.24', vllm==latest, a wheel, a directory or an image."
+_SOURCE_HELP = (
+    "vllm==0.35.0, 'vllm>=0.24', vllm==latest, vllm==nightly, a wheel, a directory or an image."
+)
 
 
 def check(

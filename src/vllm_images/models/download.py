@@ -10,6 +10,7 @@ import requests
 from vllm_images.catalog.lock import ModelKey
 from vllm_images.models.config_file import MAX_BYTES, NAME, Answer, no_answer, parse
 from vllm_images.models.hub_settings import HubSettings
+from vllm_images.oci.trust import TrustingAdapter
 
 
 def download(hub: HubSettings, key: ModelKey, timeout: float) -> Answer:
@@ -21,6 +22,7 @@ def download(hub: HubSettings, key: ModelKey, timeout: float) -> Answer:
     try:
         with requests.Session() as session:
             session.auth = lambda request: request  # or requests would send ~/.netrc's login
+            session.mount("https://", TrustingAdapter())
             with session.get(url, headers=headers, timeout=timeout, stream=True) as response:
                 if response.status_code != 200:
                     is_own = not session.should_strip_auth(url, response.url)

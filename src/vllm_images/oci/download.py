@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 import requests
 import urllib3
 
-from vllm_images.oci import transport
 from vllm_images.oci.image import CHUNK
 from vllm_images.oci.patience import Interrupted, Patience, root_cause
 from vllm_images.oci.streams import interruptible, stop_if_cancelled
@@ -22,9 +21,6 @@ def download(
 
 
 def body(response: requests.Response, what: str, piece: int = CHUNK) -> Iterator[bytes]:
-    # The wait for the first byte may be long, but from here on silence is a stall.
-    if (socket := getattr(response.raw.connection, "sock", None)) and socket.gettimeout():
-        socket.settimeout(min(socket.gettimeout(), transport.STALL_S))
     try:
         yield from response.raw.stream(piece, decode_content=False)
     except (urllib3.exceptions.HTTPError, OSError) as error:

@@ -11,10 +11,10 @@ from typing import TypeVar
 
 from vllm_images.errors import BadInput, Unreachable
 from vllm_images.oci.streams import interruptibly, raise_if_cancelled, sleep
-from vllm_images.progress import Reporter
+from vllm_images.progress import SILENT, Reporter
 
 T = TypeVar("T")
-BRIEF_S = 1.0  # for a read that the job can do without
+BRIEF_S = 1.0
 FIRST_CONTACT_S = 4.0  # for an address that has never answered
 _VARIABLE = "VLLM_IMAGES_RETRY_SECONDS"
 _USUAL_S = 60
@@ -46,6 +46,11 @@ class Patience:
         self._since = 0.0
         self._said = 0
         self._said_at = 0.0
+
+    @classmethod
+    def of(cls, reporter: Reporter, patient: bool) -> "Patience":
+        """A read that the job can do without is not patient: it is silent, and soon gives up."""
+        return cls(reporter) if patient else cls(SILENT, BRIEF_S, tries=1)
 
     def wait(self, fault: Interrupted, advanced: bool = False) -> None:
         """Wait before the next try, or give up."""

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import time
 from collections.abc import Callable, Iterator
 
 import requests
@@ -9,7 +10,7 @@ import requests
 from vllm_images.cache import Cache
 from vllm_images.errors import BadInput, Failure, NotFound, Unreachable
 from vllm_images.oci import image as images
-from vllm_images.oci import patience, transport
+from vllm_images.oci import transport
 from vllm_images.oci.download import body, download
 from vllm_images.oci.endpoint import Timeout
 from vllm_images.oci.image import MAX_JSON_BYTES, Blob, Image, digest_of, verified
@@ -72,11 +73,16 @@ class Repository:
 
     def chunks(self, blob: Blob, offset: int = 0) -> Iterator[bytes]:
         """After a break in mid-stream, carry on from the same byte."""
+        path, wait = f"{self.path}/blobs/{blob.digest}", transport.STALL_S
 
         def get(headers: dict[str, str]) -> requests.Response:
-            slow = (transport.CONNECT_S, transport.SLOW_ANSWER_S)
-            path = f"{self.path}/blobs/{blob.digest}"
-            response = self._send("GET", path, headers, stream=True, timeout=slow)
+            nonlocal wait
+            timeout, started = (transport.CONNECT_S, wait), time.monotonic()
+            try:
+                response = self._send("GET", path, headers, stream=True, timeout=timeout)
+            finally:  # a cache may be silent until it has fetched the whole layer itself
+                was_silent = time.monotonic() - started >= transport.STALL_S
+                wait = transport.SLOW_ANSWER_S if was_silent else transport.STALL_S
             if not response.ok:
                 response.close()
                 raise NotFound(f"{self.reference.name} no longer has blob {blob.digest}")
@@ -112,7 +118,7 @@ class Repository:
             raise Unreachable(f"{self.reference.name} refused the manifest for {version}")
 
     def _patience(self) -> Patience:
-        return Patience(self.reporter) if self.patient else Patience(SILENT, patience.BRIEF_S, 1)
+        return Patience.of(self.reporter, self.patient)
 
     def _send(
         self,

@@ -16,7 +16,8 @@ _REGISTRY = "vllm/model_executor/models/registry.py"
 
 def gather_aids(workspace: Workspace, plans: Sequence[Plan]) -> Aids:
     served = workspace.served([plan.recipe for plan in plans])
-    newer = functools.cache(functools.partial(_first_release, Releases(workspace.cache)))
+    releases = Releases(workspace.cache, patient=False)
+    newer = functools.cache(functools.partial(_first_release, releases))
     return Aids(cached_outliner(workspace.cache), workspace.cache, served, newer)
 
 

@@ -16,21 +16,32 @@ import urllib3
 
 from vllm_images import atomic
 from vllm_images.errors import Failure, Unreachable
-from vllm_images.oci.transport import root_cause
+from vllm_images.oci.download import download as resumed
+from vllm_images.oci.patience import Interrupted, Patience, innermost, may_pass, root_cause
+from vllm_images.oci.trust import TrustingAdapter
+from vllm_images.progress import SILENT, Reporter
 from vllm_images.sources.pip_settings import PipSettings, pip_settings
 from vllm_images.sources.wheel import Listed
 
-_TIMEOUT_S = (10, 120)
+_TIMEOUT_S = (5, 120)
+_NO_SUCH_RANGE = (400, 403, 404, 405, 416, 501)
+_AS_STORED = {"Accept-Encoding": "identity"}
 _WORTH_A_REQUEST = 128 << 10  # bytes between two members
+_answered: set[str] = set()  # the hosts that are known to be reachable
 
 
-def list_wheels(project: str) -> list[Listed]:
+def list_wheels(project: str, reporter: Reporter = SILENT, patient: bool = True) -> list[Listed]:
     """Return one Linux wheel for each version. They differ only in their compiled parts."""
-    packages = []
-    for index in _indexes(pip_settings()):
+
+    def listed(index: str) -> list[pypi_simple.DistributionPackage]:
         with reaching(index), suppress(pypi_simple.NoSuchProjectError):
             client = pypi_simple.PyPISimple(index, session=_session(index))
-            packages += client.get_project_page(project, timeout=_TIMEOUT_S).packages
+            return client.get_project_page(project, timeout=_TIMEOUT_S).packages
+        return []
+
+    packages = []
+    for index in _indexes(pip_settings()):
+        packages += Patience.of(reporter, patient).retrying(functools.partial(listed, index))
     wheels = [each for each in packages if each.package_type == "wheel" and each.version]
     wheels.sort(
         key=lambda each: ("linux" in each.filename, "x86_64" in each.filename, each.filename)
@@ -51,18 +62,22 @@ def list_wheels(project: str) -> list[Listed]:
 def open_remote(url: str) -> zipfile.ZipFile | None:
     """Open the wheel, or return None if the server refuses ranges."""
     with reaching(url):
-        try:
-            archive: zipfile.ZipFile = remotezip.RemoteZip(
-                url, session=_session(url), timeout=_TIMEOUT_S, initial_buffer_size=4096
-            )
-        except remotezip.RangeNotSupported:
-            return None
-        except remotezip.RemoteIOError as error:
-            refusal = getattr(error.__context__, "response", None)
-            if refusal is not None and refusal.status_code in (400, 403, 405, 416, 501):
-                return None
-            raise
-    return archive
+        # Nexus serves ranges, but answers 404 to one that counts from the end.
+        for from_the_end in (True, False):
+            try:
+                archive: zipfile.ZipFile = remotezip.RemoteZip(
+                    url,
+                    session=_session(url),
+                    timeout=_TIMEOUT_S,
+                    initial_buffer_size=4096,
+                    support_suffix_range=from_the_end,
+                )
+                return archive
+            except remotezip.RemoteZipError as error:
+                is_network = isinstance(error, remotezip.RemoteIOError)
+                if is_network and _status(error) not in _NO_SUCH_RANGE:
+                    raise
+    return None
 
 
 def in_runs(archive: zipfile.ZipFile, names: Collection[str]) -> Iterator[str]:
@@ -83,27 +98,61 @@ def in_runs(archive: zipfile.ZipFile, names: Collection[str]) -> Iterator[str]:
         set_sizes(sizes)
 
 
-def download(wheel: Listed, path: Path) -> None:
-    url, digest = wheel["url"], hashlib.sha256()
-    with atomic.replacing(path) as temporary, temporary.open("wb") as file:
-        with reaching(url), _session(url).get(url, stream=True, timeout=_TIMEOUT_S) as response:
+def download(wheel: Listed, path: Path, reporter: Reporter = SILENT) -> None:
+    url, digest, done, total = wheel["url"], hashlib.sha256(), 0, 0
+
+    def get(headers: dict[str, str]) -> requests.Response:
+        nonlocal total
+        with reaching(url):
+            request = functools.partial(_session(url).get, url, stream=True, timeout=_TIMEOUT_S)
+            response = request(headers=_AS_STORED | headers)
+            if headers and response.status_code in _NO_SUCH_RANGE:
+                response.close()
+                response = request(headers=_AS_STORED)
             response.raise_for_status()
-            for chunk in response.iter_content(1 << 20):
-                digest.update(chunk)
-                file.write(chunk)
+        if response.status_code == 200:
+            total = response.raw.length_remaining or 0
+        return response
+
+    with atomic.replacing(path) as temporary, temporary.open("wb") as file:
+        for chunk in resumed(get, wheel["file"], Patience(reporter)):
+            digest.update(chunk)
+            done += file.write(chunk)
+            reporter.transfer(f"downloading {wheel['file']}", done, total)
         if wheel["sha256"] not in ("", digest.hexdigest()):
             raise Failure(f"{wheel['file']} does not match the hash that the index gives")
 
 
 @contextmanager
 def reaching(url: str) -> Iterator[None]:
-    faults = (requests.RequestException, urllib3.exceptions.HTTPError, remotezip.RemoteZipError)
+    """Turn a fault into Unreachable, or into Interrupted if another try may help."""
+    network = (requests.RequestException, urllib3.exceptions.HTTPError, remotezip.RemoteIOError)
+    content = (
+        remotezip.RemoteZipError,
+        zipfile.BadZipFile,
+        pypi_simple.UnsupportedContentTypeError,
+    )
     try:
         yield
-    except (*faults, zipfile.BadZipFile, pypi_simple.UnsupportedContentTypeError) as error:
+    except (*network, *content) as error:
+        host, status = urlsplit(_without_login(url)).netloc, _status(error)
         cause = root_cause(error).partition(" for url")[0]
-        host = urlsplit(_without_login(url)).netloc
-        raise Unreachable(f"cannot read from the package index at {host}: {cause}") from None
+        message = f"cannot read from the package index at {host}: {cause}"
+        if (answer := _answer(error)) is not None and may_pass(status):
+            raise Interrupted(message, answer.headers.get("Retry-After", "")) from None
+        if not status and isinstance(error, network) and host in _answered:
+            raise Interrupted(message) from None
+        raise Unreachable(message) from None
+
+
+def _answer(error: BaseException) -> requests.Response | None:
+    cause = innermost(error)
+    return cause.response if isinstance(cause, requests.HTTPError) else None
+
+
+def _status(error: BaseException) -> int:
+    answer = _answer(error)
+    return 0 if answer is None else answer.status_code
 
 
 def _indexes(settings: PipSettings) -> list[str]:
@@ -117,10 +166,12 @@ def _session(url: str) -> requests.Session:
 @functools.cache
 def _session_for(host: str, settings: PipSettings) -> requests.Session:
     session = requests.Session()
-    session.verify = settings.certificate or True
-    retry = urllib3.Retry(3, backoff_factor=0.2, status_forcelist=(429, 500, 502, 503, 504))
+    session.hooks["response"].append(lambda *_, **__: _answered.add(host))
+    adapter = TrustingAdapter([Path(settings.certificate)] if settings.certificate else [])
+    # These few quick tries are all that a host gets until it has answered once.
+    adapter.max_retries = urllib3.Retry(2, backoff_factor=0.2, respect_retry_after_header=False)
     for scheme in ("http://", "https://"):
-        session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=16, max_retries=retry))
+        session.mount(scheme, adapter)
     for index in _indexes(settings):
         if urlsplit(index).username and urlsplit(_without_login(index)).netloc == host:
             session.auth = requests.utils.get_auth_from_url(index)

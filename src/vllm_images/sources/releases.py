@@ -1,5 +1,6 @@
 """Open releases on the package index. What is read is cached, so a second run works offline."""
 
+import functools
 import json
 import threading
 import zipfile
@@ -17,13 +18,19 @@ from vllm_images.sources.wheel import Listed, Wheel, member_names, open_zip, rea
 
 
 class Releases:
-    def __init__(self, cache: Cache, reporter: Reporter = SILENT) -> None:
+    def __init__(self, cache: Cache, reporter: Reporter = SILENT, patient: bool = True) -> None:
+        self.patient = patient
         self.reporter = reporter
         self.cache = cache
         self._fresh: dict[str, list[Listed]] = {}
 
     def select(self, project: str, specifier: str) -> list[Listed]:
-        """Return the wheels in a range, oldest first. `latest` is the newest final release."""
+        """Return the wheels in a range, oldest first.
+
+        `latest` is the newest final release, and `nightly` the newest development build.
+        """
+        if specifier == "==nightly":
+            return [self._nightly(project)]
         try:
             wanted = SpecifierSet("" if specifier == "==latest" else specifier)
         except InvalidSpecifier:
@@ -53,16 +60,33 @@ class Releases:
 
     def open(self, project: str, listed: Listed) -> Source:
         label = f"{project}=={listed['version']}"
-        remote = _RemoteWheel(label, listed, self.cache, self.reporter)
+        remote = _RemoteWheel(label, listed, self.cache, self.reporter, self.patient)
         wheel = Wheel(remote.names(), remote.read, remote.prefetch)
         return Source(label, wheel, wheel.plugins(), is_release=True, address=label)
+
+    def _nightly(self, project: str) -> Listed:
+        key = _index_key(project)
+        known = json.loads(self.cache.get(key) or b"[]")
+        known = self._refreshed(project, key, known if _nightlies(known) else [])
+        if not (nightlies := _nightlies(known)):
+            raise NotFound(
+                f"no package index has a development build of {project}; add the one that does, "
+                "as in PIP_EXTRA_INDEX_URL=URL"
+            )
+        newest = _matching(known, SpecifierSet(prereleases=True), exact=False)[-1]
+        if newest is not nightlies[-1]:
+            self.reporter.say(
+                f"note: the newest nightly, {nightlies[-1]['version']}, is numbered below "
+                f"{newest['version']}"
+            )
+        return nightlies[-1]
 
     def _refreshed(self, project: str, key: str, fallback: list[Listed]) -> list[Listed]:
         from vllm_images.sources import index  # slow to import, and a warm run needs none of it
 
         if project not in self._fresh:
             try:
-                self._fresh[project] = index.list_wheels(project)
+                self._fresh[project] = index.list_wheels(project, self.reporter, self.patient)
             except Unreachable as error:
                 if not fallback:
                     raise
@@ -73,7 +97,10 @@ class Releases:
 
 
 class _RemoteWheel:
-    def __init__(self, label: str, listed: Listed, cache: Cache, reporter: Reporter) -> None:
+    def __init__(
+        self, label: str, listed: Listed, cache: Cache, reporter: Reporter, patient: bool
+    ) -> None:
+        self.patient = patient
         self.reporter = reporter
         self.label = label
         self.listed = listed
@@ -114,27 +141,47 @@ class _RemoteWheel:
         return [n for n in self._open().namelist() if n.startswith(package) and n.endswith(".py")]
 
     def _fetch(self, wanted: Collection[str]) -> None:
+        from vllm_images.oci.patience import Interrupted, Patience
+        from vllm_images.oci.streams import interruptibly
+
+        patience = Patience.of(self.reporter, self.patient)
+        while left := set(wanted) - self._members.keys():
+            try:
+                interruptibly(functools.partial(self._read_from, self._open(), left))
+            except Interrupted as fault:
+                patience.wait(fault, advanced=bool(left & self._members.keys()))
+                self._archive = None  # its buffer is in the middle of a broken answer
+
+    def _read_from(self, archive: zipfile.ZipFile, wanted: Collection[str]) -> None:
         from vllm_images.sources import index
 
-        archive = self._open()
         with index.reaching(self.listed["url"]):
             for each in index.in_runs(archive, wanted):
                 self._members[each] = read_member(self.label, archive, each)
                 self.cache.put(f"{self.key} file {each}", self._members[each])
 
     def _open(self) -> zipfile.ZipFile:
+        from vllm_images.oci.patience import Patience
         from vllm_images.sources import index
 
         if self._archive is None and not self.cache.find(self.key):
-            self._archive = index.open_remote(self.listed["url"])
+            url = self.listed["url"]
+            self._archive = Patience.of(self.reporter, self.patient).retrying(
+                lambda: index.open_remote(url)
+            )
             if self._archive is None:
                 self.reporter.say(
                     f"the index refuses range requests; downloading {self.listed['file']}"
                 )
                 with self.cache.writing(self.key) as path:
-                    index.download(self.listed, path)
+                    index.download(self.listed, path, self.reporter)
         self._archive = self._archive or open_zip(self.label, self.cache.path(self.key))
         return self._archive
+
+
+def _nightlies(wheels: list[Listed]) -> list[Listed]:
+    every = _matching(wheels, SpecifierSet(prereleases=True), exact=False)
+    return [each for each in every if Version(each["version"]).is_devrelease]
 
 
 def _index_key(project: str) -> str:
