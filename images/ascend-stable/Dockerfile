@@ -28,8 +28,16 @@ ENV \
     PYTORCH_NPU_ALLOC_CONF="expandable_segments:True" \
     TASK_QUEUE_ENABLE="1" \
     VLLM_USE_MODELSCOPE="true"
-ARG PLAN_HASH= BASE_DIGEST=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 LABEL \
+    org.opencontainers.image.authors="" \
+    org.opencontainers.image.created="" \
+    org.opencontainers.image.documentation="" \
+    org.opencontainers.image.ref.name="" \
+    org.opencontainers.image.revision="" \
+    org.opencontainers.image.url="" \
+    org.opencontainers.image.vendor="" \
+    org.opencontainers.image.version="" \
     org.opencontainers.image.title="ascend-stable" \
     org.opencontainers.image.description="MiniMax-M2.7 with EAGLE3 on Ascend A2, on a release that has the EAGLE3 fixes" \
     org.opencontainers.image.base.name="quay.io/ascend/vllm-ascend:v0.23.0" \
@@ -38,7 +46,8 @@ LABEL \
     vllm-images.recipe="dcce40dc15d8128d51dacca089fe08903cdf1c41c4ed556febf375309c378b85" \
     vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
-    org.opencontainers.image.base.digest="$BASE_DIGEST"
+    org.opencontainers.image.base.digest="$BASE_DIGEST" \
+    org.opencontainers.image.source="$VLLM_IMAGES_SOURCE"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -29,8 +29,16 @@ ENV \
     VLLM_ASCEND_BALANCE_SCHEDULING="1" \
     VLLM_ASCEND_ENABLE_FLASHCOMM1="1" \
     VLLM_USE_MODELSCOPE="true"
-ARG PLAN_HASH= BASE_DIGEST=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 LABEL \
+    org.opencontainers.image.authors="" \
+    org.opencontainers.image.created="" \
+    org.opencontainers.image.documentation="" \
+    org.opencontainers.image.ref.name="" \
+    org.opencontainers.image.revision="" \
+    org.opencontainers.image.url="" \
+    org.opencontainers.image.vendor="" \
+    org.opencontainers.image.version="" \
     org.opencontainers.image.title="ascend" \
     org.opencontainers.image.description="MiniMax-M2.5 with EAGLE3 on Ascend A3" \
     org.opencontainers.image.base.name="quay.io/ascend/vllm-ascend:v0.18.0-a3" \
@@ -39,7 +47,8 @@ LABEL \
     vllm-images.recipe="602db6fad42038313c3d05ab4950917a7a1513d4bc3950abdcf41eb7e9b57c91" \
     vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
-    org.opencontainers.image.base.digest="$BASE_DIGEST"
+    org.opencontainers.image.base.digest="$BASE_DIGEST" \
+    org.opencontainers.image.source="$VLLM_IMAGES_SOURCE"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -18,8 +18,16 @@ COPY image.json /opt/vllm-images/image.json
 ENV \
     VLLM_CPU_KVCACHE_SPACE="1" \
     VLLM_CPU_OMP_THREADS_BIND="nobind"
-ARG PLAN_HASH= BASE_DIGEST=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 LABEL \
+    org.opencontainers.image.authors="" \
+    org.opencontainers.image.created="" \
+    org.opencontainers.image.documentation="" \
+    org.opencontainers.image.ref.name="" \
+    org.opencontainers.image.revision="" \
+    org.opencontainers.image.url="" \
+    org.opencontainers.image.vendor="" \
+    org.opencontainers.image.version="" \
     org.opencontainers.image.title="cpu" \
     org.opencontainers.image.description="SmolLM2 with n-gram speculation on any x86-64 CPU" \
     org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-cpu:v0.32.0-x86_64" \
@@ -28,7 +36,8 @@ LABEL \
     vllm-images.recipe="f0aa8adfdebcf641a6a28c7c92453745347b5c99dccff580021c18a745574a66" \
     vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
-    org.opencontainers.image.base.digest="$BASE_DIGEST"
+    org.opencontainers.image.base.digest="$BASE_DIGEST" \
+    org.opencontainers.image.source="$VLLM_IMAGES_SOURCE"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -24,8 +24,16 @@ ENV \
     VLLM_ROCM_USE_AITER="1" \
     VLLM_ROCM_USE_AITER_MHA="0" \
     VLLM_USE_BREAKABLE_CUDAGRAPH="0"
-ARG PLAN_HASH= BASE_DIGEST=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 LABEL \
+    org.opencontainers.image.authors="" \
+    org.opencontainers.image.created="" \
+    org.opencontainers.image.documentation="" \
+    org.opencontainers.image.ref.name="" \
+    org.opencontainers.image.revision="" \
+    org.opencontainers.image.url="" \
+    org.opencontainers.image.vendor="" \
+    org.opencontainers.image.version="" \
     org.opencontainers.image.title="mi300x-stable" \
     org.opencontainers.image.description="MiniMax-M3 with EAGLE3 on AMD Instinct MI300X, on a vLLM release" \
     org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-rocm:v0.27.1" \
@@ -34,7 +42,8 @@ LABEL \
     vllm-images.recipe="4fdc7ccdaa1a2d2d4349f00c2f5fa1d363bd7155aefae2fdd99161a3030edc35" \
     vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
-    org.opencontainers.image.base.digest="$BASE_DIGEST"
+    org.opencontainers.image.base.digest="$BASE_DIGEST" \
+    org.opencontainers.image.source="$VLLM_IMAGES_SOURCE"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -19,8 +19,16 @@ ENV \
     VLLM_ENGINE_READY_TIMEOUT_S="3600" \
     VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS="1800" \
     VLLM_USE_BREAKABLE_CUDAGRAPH="0"
-ARG PLAN_HASH= BASE_DIGEST=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 LABEL \
+    org.opencontainers.image.authors="" \
+    org.opencontainers.image.created="" \
+    org.opencontainers.image.documentation="" \
+    org.opencontainers.image.ref.name="" \
+    org.opencontainers.image.revision="" \
+    org.opencontainers.image.url="" \
+    org.opencontainers.image.vendor="" \
+    org.opencontainers.image.version="" \
     org.opencontainers.image.title="mi325x-stable" \
     org.opencontainers.image.description="MiniMax-M3 with EAGLE3 on AMD Instinct MI325X, on a vLLM release" \
     org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-rocm:v0.27.1" \
@@ -29,7 +37,8 @@ LABEL \
     vllm-images.recipe="12a2ffbcd29e5aae32360fd7347f81f8dba41d3e449c55cf6823227384e73943" \
     vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
-    org.opencontainers.image.base.digest="$BASE_DIGEST"
+    org.opencontainers.image.base.digest="$BASE_DIGEST" \
+    org.opencontainers.image.source="$VLLM_IMAGES_SOURCE"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -26,8 +26,16 @@ ENV \
     VLLM_ROCM_USE_AITER_FUSION_SHARED_EXPERTS="1" \
     VLLM_ROCM_USE_AITER_MOE="1" \
     VLLM_USE_BREAKABLE_CUDAGRAPH="0"
-ARG PLAN_HASH= BASE_DIGEST=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 LABEL \
+    org.opencontainers.image.authors="" \
+    org.opencontainers.image.created="" \
+    org.opencontainers.image.documentation="" \
+    org.opencontainers.image.ref.name="" \
+    org.opencontainers.image.revision="" \
+    org.opencontainers.image.url="" \
+    org.opencontainers.image.vendor="" \
+    org.opencontainers.image.version="" \
     org.opencontainers.image.title="mi355x-stable" \
     org.opencontainers.image.description="MiniMax-M3 in MXFP4 with EAGLE3 on AMD Instinct MI355X, on a vLLM release" \
     org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-rocm:v0.27.1" \
@@ -36,7 +44,8 @@ LABEL \
     vllm-images.recipe="9e1478703b9e2b6e9157e27400c6d18c8aa61dbd25a9008c59e2cb67836d1898" \
     vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
-    org.opencontainers.image.base.digest="$BASE_DIGEST"
+    org.opencontainers.image.base.digest="$BASE_DIGEST" \
+    org.opencontainers.image.source="$VLLM_IMAGES_SOURCE"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

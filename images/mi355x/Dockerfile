@@ -20,8 +20,16 @@ COPY image.json /opt/vllm-images/image.json
 ENV \
     VLLM_ENGINE_READY_TIMEOUT_S="3600" \
     VLLM_USE_BREAKABLE_CUDAGRAPH="0"
-ARG PLAN_HASH= BASE_DIGEST=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 LABEL \
+    org.opencontainers.image.authors="" \
+    org.opencontainers.image.created="" \
+    org.opencontainers.image.documentation="" \
+    org.opencontainers.image.ref.name="" \
+    org.opencontainers.image.revision="" \
+    org.opencontainers.image.url="" \
+    org.opencontainers.image.vendor="" \
+    org.opencontainers.image.version="" \
     org.opencontainers.image.title="mi355x" \
     org.opencontainers.image.description="MiniMax-M3 with EAGLE3 on AMD Instinct MI355X" \
     org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-rocm:minimax-m3" \
@@ -30,7 +38,8 @@ LABEL \
     vllm-images.recipe="387aede39d3027654a030aa010612e29b99511ebbb6eb6b1e9a3154c5af5396a" \
     vllm-images.profiles="tp4" \
     vllm-images.plan="$PLAN_HASH" \
-    org.opencontainers.image.base.digest="$BASE_DIGEST"
+    org.opencontainers.image.base.digest="$BASE_DIGEST" \
+    org.opencontainers.image.source="$VLLM_IMAGES_SOURCE"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -23,8 +23,16 @@ ENV \
     TORCH_CUDA_ARCH_LIST="12.1a" \
     VLLM_ENGINE_READY_TIMEOUT_S="3600" \
     VLLM_USE_DEEP_GEMM="0"
-ARG PLAN_HASH= BASE_DIGEST=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 LABEL \
+    org.opencontainers.image.authors="" \
+    org.opencontainers.image.created="" \
+    org.opencontainers.image.documentation="" \
+    org.opencontainers.image.ref.name="" \
+    org.opencontainers.image.revision="" \
+    org.opencontainers.image.url="" \
+    org.opencontainers.image.vendor="" \
+    org.opencontainers.image.version="" \
     org.opencontainers.image.title="spark-stable" \
     org.opencontainers.image.description="MiMo-V2.6-Flash with DFlash on two DGX Sparks, on a vLLM release" \
     org.opencontainers.image.base.name="docker.io/vllm/vllm-openai:v0.35.0-aarch64" \
@@ -33,7 +41,8 @@ LABEL \
     vllm-images.recipe="8921375cec8b5707e2f8f7d72b2e8ec6d17e0625788bfcd0cdff6ba3fb8242c2" \
     vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
-    org.opencontainers.image.base.digest="$BASE_DIGEST"
+    org.opencontainers.image.base.digest="$BASE_DIGEST" \
+    org.opencontainers.image.source="$VLLM_IMAGES_SOURCE"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

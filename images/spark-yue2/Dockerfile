@@ -30,8 +30,16 @@ USER ${BASE_USER}
 COPY image.json /opt/vllm-images/image.json
 ENV \
     TORCH_CUDA_ARCH_LIST="12.1a"
-ARG PLAN_HASH= BASE_DIGEST=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 LABEL \
+    org.opencontainers.image.authors="" \
+    org.opencontainers.image.created="" \
+    org.opencontainers.image.documentation="" \
+    org.opencontainers.image.ref.name="" \
+    org.opencontainers.image.revision="" \
+    org.opencontainers.image.url="" \
+    org.opencontainers.image.vendor="" \
+    org.opencontainers.image.version="" \
     org.opencontainers.image.title="spark-yue2" \
     org.opencontainers.image.description="YuE2 music generation on DGX Spark, with a checkpoint of your choice such as NVFP4" \
     org.opencontainers.image.base.name="docker.io/vllm/vllm-openai:v0.19.0-aarch64-cu130" \
@@ -40,6 +48,7 @@ LABEL \
     vllm-images.recipe="26c74d96dbce840c5fd0eee2caa56ebab15e5f9fa74602194b943c20ff263331" \
     vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
-    org.opencontainers.image.base.digest="$BASE_DIGEST"
+    org.opencontainers.image.base.digest="$BASE_DIGEST" \
+    org.opencontainers.image.source="$VLLM_IMAGES_SOURCE"
 HEALTHCHECK NONE
 ENTRYPOINT ["/opt/vllm-images/serve"]

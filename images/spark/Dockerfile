@@ -25,8 +25,16 @@ ENV \
     TORCH_CUDA_ARCH_LIST="12.1a" \
     VLLM_ENGINE_READY_TIMEOUT_S="3600" \
     VLLM_USE_DEEP_GEMM="0"
-ARG PLAN_HASH= BASE_DIGEST=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 LABEL \
+    org.opencontainers.image.authors="" \
+    org.opencontainers.image.created="" \
+    org.opencontainers.image.documentation="" \
+    org.opencontainers.image.ref.name="" \
+    org.opencontainers.image.revision="" \
+    org.opencontainers.image.url="" \
+    org.opencontainers.image.vendor="" \
+    org.opencontainers.image.version="" \
     org.opencontainers.image.title="spark" \
     org.opencontainers.image.description="MiMo-V2.6-Flash with DFlash on two DGX Sparks" \
     org.opencontainers.image.base.name="docker.io/vllm/vllm-openai:mimo-v26-aarch64-cu130" \
@@ -35,7 +43,8 @@ LABEL \
     vllm-images.recipe="141fd36180470a79880fb18ef361eb28db391aa038285f316e61959885459d35" \
     vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
-    org.opencontainers.image.base.digest="$BASE_DIGEST"
+    org.opencontainers.image.base.digest="$BASE_DIGEST" \
+    org.opencontainers.image.source="$VLLM_IMAGES_SOURCE"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

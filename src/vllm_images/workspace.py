@@ -103,6 +103,14 @@ class Workspace:
             return normal_registry(self._typed_registry)
         return self.settings.registry or github_registry(self.files)
 
+    @cached_property
+    def source_url(self) -> str:
+        """Return the address of the project's git repository, or "" if it has none."""
+        from vllm_images.catalog.settings import remote_source
+
+        stated = self.settings.source
+        return remote_source(self.files, self.registry) if stated is None else stated
+
     @property
     def repository(self) -> str:
         """Return REGISTRY/NAME, or NAME alone where images are only local."""

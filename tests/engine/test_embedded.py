@@ -13,7 +13,7 @@ from ci.layouts import Item, describe, write_layout
 from ci.standins import PLATFORM
 from tests.fixtures.bases import package
 from tests.fixtures.registry import publish
-from tests.support.project import NO_ENGINE, TOOL
+from tests.support.project import AWKWARD, NO_ENGINE, TOOL
 from tests.support.servers import serving
 from tests.support.tars import tar_of
 from tests.unit.test_layers import stack_of
@@ -154,3 +154,21 @@ def test_parallel_cold_runs_share_a_tiny_cache_and_give_one_digest(project, stan
     assert len({json.loads(each.communicate()[0])["images"][0]["digest"] for each in builds}) == 1
     assert (project.root / "0.tar").read_bytes() == (project.root / "3.tar").read_bytes()
     assert list((tmp_path / "entries").iterdir()) == []
+
+
+def test_both_builders_write_our_labels_and_none_of_the_bases_as_ours(docker, project, standins):
+    oci = "org.opencontainers.image."
+    theirs = {oci + key: "upstream" for key in ("source", "revision", "url", "version", "licenses")}
+    base = standins.base(package(standins.system.site), Labels=theirs)
+    project.recipe(base=base, labels={"team": AWKWARD + "\\", oci + "version": "1.10"})
+    project.git("init", "-q")
+    project.git("remote", "add", "origin", "https://me:s3cret@github.com/team/images.git")
+    docker_made, embedded = (
+        docker.settings(project.build("--builder", kind)["tags"][0])["Labels"]
+        for kind in ("docker", "embedded")
+    )
+    assert docker_made == embedded
+    assert embedded["team"] == AWKWARD + "\\"
+    assert [embedded[key] for key in theirs] == [
+        *("https://github.com/team/images", "", "", "1.10", "upstream")
+    ]

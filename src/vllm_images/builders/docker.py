@@ -8,6 +8,7 @@ from vllm_images.containers.building import build_image
 from vllm_images.containers.engine import Engine
 from vllm_images.containers.image import LocalImage
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
+from vllm_images.plan.image_config import SOURCE_ARGUMENT
 from vllm_images.plan.model import from_image
 from vllm_images.runtime.patching.model import Record, Verdict
 from vllm_images.sources.image import ImageFiles, image_record
@@ -35,6 +36,7 @@ class DockerBuilder:
         context["Dockerfile"] = (dockerfile[1:].encode(), 0o644)
         user = self._base.settings.get("User") or ""
         arguments = {"BASE_USER": user, "BASE_DIGEST": job.base.digest, "PLAN_HASH": plan.hash}
+        arguments[SOURCE_ARGUMENT] = job.source_url
         image = build_image(
             self.engine, context, arguments, plan.platform, self.network, job.reporter
         )

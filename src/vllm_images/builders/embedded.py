@@ -53,7 +53,9 @@ class EmbeddedBuilder:
         writes |= {path: file[0] for path, file in placed.items()}
         writes |= guard_file(record, site)
         layer = make_layer(base.stack, writes, {path: file[1] for path, file in placed.items()})
-        settings = plan.config.over(self._base.settings, plan.hash, self.job.base.digest)
+        settings = plan.config.over(
+            self._base.settings, plan.hash, self.job.base.digest, self.job.source_url
+        )
         return append(self._base, layer, settings, f"vllm-images build {plan.name}"), record
 
     @cached_property

@@ -38,6 +38,7 @@ class Job:
     base: Base
     cache: Cache
     reporter: Reporter
+    source_url: str = ""  # of the project's repository, for the image's label
 
     def open(self, image: Image | LocalImage) -> ImageFiles:
         """Locate the plan's packages in a copy of its base, or in the image built on it."""

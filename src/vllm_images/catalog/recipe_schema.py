@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from vllm_images.catalog.mounts import checked_mount
 from vllm_images.catalog.validation import (
@@ -32,6 +32,29 @@ Package = Annotated[
         r"|https?://\S+\.whl(#\S+)?|[^:-][^:]*\.whl",
         "pinned: write NAME==VERSION, a wheel's URL or path, or NAME @ git+URL@COMMIT",
     ),
+]
+
+
+_OWN_LABELS = {
+    "org.opencontainers.image.title": "it is the target's name",
+    "org.opencontainers.image.description": "set the recipe's `description`",
+    "org.opencontainers.image.source": "set `source` in vllm-images.yaml",
+    "org.opencontainers.image.base.name": "it names the base",
+    "org.opencontainers.image.base.digest": "it names the base",
+}
+
+
+def _free_label(key: str) -> str:
+    if key in _OWN_LABELS or key.lower().startswith("vllm-images."):
+        advice = _OWN_LABELS.get(key, "choose another prefix")
+        raise ValueError(f"vllm-images writes this label itself; {advice}")
+    return key
+
+
+Label = Annotated[
+    str,
+    matching(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,254}", "a label's key: letters, digits and . _ - /"),
+    AfterValidator(_free_label),
 ]
 
 
@@ -137,6 +160,7 @@ class RecipeFile(Strict):
         {}, description="Files and folders to add, by their paths in the image."
     )
     env: dict[Variable, Line] = Field({}, description="Variables; values are the text as typed.")
+    labels: dict[Label, Line] = Field({}, description="Labels; values are the text as typed.")
     serve: Serve = Field(default_factory=Serve, description="The server's command.")
     profiles: dict[Annotated[str, matching(NAME, f"a profile's name: {NAME_RULE}")], Profile] = (
         Field({}, description="Other ways to serve the same image, chosen at start.")

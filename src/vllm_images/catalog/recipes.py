@@ -231,6 +231,8 @@ def _refuse_secrets(values: RecipeFile, merged: Node) -> None:
         is_key_file = re.fullmatch(r"/.*\.(pem|key)", value)
         if (is_secret(variable) and value and not is_key_file) or holds_credential(value):
             raise secret_error(variable, merged.find("env", variable).where, variable)
+    for key in (key for key, value in values.labels.items() if holds_credential(value)):
+        raise merged.find("labels", key).where.error(f"the label {key} holds a credential")
     for index, word in enumerate(values.command):
         flag, equals, _ = word.partition("=")
         valued = equals or not [*values.command, "-"][index + 1].startswith("-")

@@ -32,6 +32,19 @@ def upload_limits(registry: str, size: int) -> str:
     return f"note: {limits} needs {size * 8 / _GHCR_UPLOAD_S / 1e6:.0f} Mbit/s to itself"
 
 
+def unconnected(package: Reference, source_url: str) -> str:
+    """Return a warning if an image with this source would make a package that no workflow owns."""
+    owner = package.repository.partition("/")[0]
+    if package.registry != GHCR or source_url.lower().startswith(f"https://github.com/{owner}/"):
+        return ""
+    cause = f"the image's source is {source_url}" if source_url else "the image names no source"
+    return (
+        f"warning: {cause}, so if {package.name} is new, {GHCR} connects it to no repository of "
+        f"{owner}'s, and a workflow cannot push there. To connect it, set `source: "
+        f"https://github.com/{owner}/REPOSITORY` in vllm-images.yaml before the first push"
+    )
+
+
 def why_denied(repository: Reference, has_login: bool, pushes: bool) -> str:
     """Name each cause of a 401 or a 403, as registries do not tell them apart."""
     login = "the stored login is wrong or lacks access" if has_login else "no login is stored"

@@ -54,7 +54,7 @@ def build(
 
     with_docker = may_use_docker(workspace, plan, builder)
     found = resolve_base(workspace, plan, for_engine=with_docker, publishing=push)
-    job = Job(plan, found, workspace.cache, workspace.reporter)
+    job = Job(plan, found, workspace.cache, workspace.reporter, workspace.source_url)
     tags = [tag] if tag else plan.tags(workspace.repository, found.digest)[: 2 if move else 1]
     destination = Destination(workspace, tags, push, output)
     destination.require_fit_for(job)

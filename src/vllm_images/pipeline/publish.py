@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from vllm_images.builders.protocol import Job
 from vllm_images.errors import Failure, Unreachable
 from vllm_images.oci.archive import write_archive
+from vllm_images.oci.hosts import unconnected
 from vllm_images.oci.image import Image
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import Reference
@@ -43,6 +44,8 @@ class Destination:
         """Fail before the build if the image has nowhere to go, or could move a tag back."""
         if self.is_engine:
             self.workspace.require_engine(_NO_PLACE)
+        if self.pushes and (warning := unconnected(Reference.parse(self.tags[0]), job.source_url)):
+            self.workspace.reporter.say(warning)
         if self.pushes and job.base.may_be_stale:
             tagged = self._repository(self.tags[-1]).find_image(None)
             labels = tagged.labels if tagged else {}

@@ -16,6 +16,24 @@ TARGET_LABEL = "vllm-images.target"
 COMMAND_LABEL = "vllm-images.command"
 BASE_NAME_LABEL = "org.opencontainers.image.base.name"
 BASE_DIGEST_LABEL = "org.opencontainers.image.base.digest"
+SOURCE_LABEL = "org.opencontainers.image.source"
+# It differs from clone to clone, so it is passed to the build, and is in no file and no hash.
+SOURCE_ARGUMENT = "VLLM_IMAGES_SOURCE"
+# The base's values would be taken for ours. A Dockerfile can empty a label, but not remove it.
+_DISOWNED = {
+    f"org.opencontainers.image.{name}": ""
+    for name in (
+        "authors",
+        "created",
+        "documentation",
+        "ref.name",
+        "revision",
+        "url",
+        "vendor",
+        "version",
+    )
+}
+_ARGUMENT_LABELS = {PLAN_LABEL: "PLAN_HASH", BASE_DIGEST_LABEL: "BASE_DIGEST"}
 
 ENTRYPOINT = [f"{IMAGE_DIR}/serve"]
 HEALTH_COMMAND = [f"{IMAGE_DIR}/health"]
@@ -38,21 +56,30 @@ class ImageConfig:
             "env": {k: v for k, v in self.env.items() if k not in SEARCH_VARIABLES},
             "base_values": {BAKED + name: name for name in self.watched},
             "labels": self.labels,
-            "argument_labels": {PLAN_LABEL: "PLAN_HASH", BASE_DIGEST_LABEL: "BASE_DIGEST"},
+            "argument_labels": _ARGUMENT_LABELS,
             "port": self.port,
             "entrypoint": ENTRYPOINT,
             "health": {"command": HEALTH_COMMAND, "retries": HEALTH_RETRIES} | HEALTH_SECONDS,
         }
 
-    def over(self, base: Mapping[str, Any], plan_hash: str, base_digest: str) -> dict[str, Any]:
+    def all_labels(self) -> dict[str, object]:
+        """Return the template's labels in full, as the recipe's hash must not see them all."""
+        return {
+            "labels": _DISOWNED | self.labels,
+            "argument_labels": _ARGUMENT_LABELS | {SOURCE_LABEL: SOURCE_ARGUMENT},
+        }
+
+    def over(
+        self, base: Mapping[str, Any], plan_hash: str, base_digest: str, source: str = ""
+    ) -> dict[str, Any]:
         """Return the base's settings as the Dockerfile would leave them."""
         settings = {key: value for key, value in base.items() if key not in ("Cmd", "Image")}
         env = parse_env(base) | self.env
         env |= {BAKED + name: env.get(name, "") for name in self.watched}
         env = env if "PATH" in env else {"PATH": DEFAULT_PATH} | env
-        hashes = {PLAN_LABEL: plan_hash, BASE_DIGEST_LABEL: base_digest}
+        passed = {PLAN_LABEL: plan_hash, BASE_DIGEST_LABEL: base_digest, SOURCE_LABEL: source}
         settings["Env"] = [f"{name}={value}" for name, value in env.items()]
-        settings["Labels"] = (base.get("Labels") or {}) | self.labels | hashes
+        settings["Labels"] = (base.get("Labels") or {}) | _DISOWNED | self.labels | passed
         settings["Entrypoint"] = ENTRYPOINT
         settings["Healthcheck"] = {"Test": ["NONE"]}
         if self.port:

@@ -64,8 +64,9 @@ class Planner:
             identity.without_sections(files, specs), values.description, own_steps
         )
         later = {RECIPE_LABEL: recipe_hash, PROFILES_LABEL: ",".join(recipe.profiles)}
+        later |= sorted(values.labels.items())
         config = dataclasses.replace(config, labels=config.labels | later)
-        labelled = plain | config.template_values()
+        labelled = plain | config.all_labels()
         files |= self.runtime | self._dockerfile(recipe, labelled)
         plan_hash = identity.plan_hash(files)
         if pin := self.pins.get((base, platform)):
@@ -146,6 +147,7 @@ def _description(
         "source": recipe.values.serve.source,
         **_started(recipe),
         **({"profiles": profiles} if profiles else {}),
+        **({"labels": dict(sorted(labels.items()))} if (labels := recipe.values.labels) else {}),
     }
 
 
