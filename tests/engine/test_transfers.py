@@ -130,6 +130,7 @@ def test_a_cut_inside_a_part(parcel, tells):
 
     parcel.upload(answer)
     assert parcel.offsets == [0, PART + 1000 if tells else 0]
+    assert any("starts again" in each for each in parcel.said) != tells
 
 
 def test_a_lost_last_answer_costs_no_second_upload(parcel):

@@ -152,6 +152,7 @@ def test_the_limits_of_hosted_registries():
     for name in ("123456789012.dkr.ecr.us-east-1.amazonaws.com", "us-docker.pkg.dev", "eu.gcr.io"):
         assert hosts.largest_part(name) == 0
     assert hosts.largest_part("nvcr.io") is None
+    assert "10 minutes" in hosts.upload_limits("ghcr.io")
     assert "80 Mbit/s" in hosts.upload_limits("ghcr.io", 6 * 10**9)
     assert hosts.upload_limits("ghcr.io", 11 * 10**9).startswith("warning: ")
     assert not hosts.upload_limits("ghcr.io", 10**6) + hosts.upload_limits("nvcr.io", 10**11)

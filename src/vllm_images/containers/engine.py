@@ -18,6 +18,7 @@ from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure, NotFound, Unreachable
 from vllm_images.oci.archive import archive_chunks
 from vllm_images.oci.credentials import IDENTITY_TOKEN, find_login
+from vllm_images.oci.hosts import upload_limits
 from vllm_images.oci.image import Image
 from vllm_images.oci.reference import DOCKER_HUB, Reference, normal_platform
 from vllm_images.oci.transport import root_cause
@@ -124,6 +125,8 @@ class Engine:
         raise Unreachable(f"the engine did not finish pulling {reference}")
 
     def push(self, reference: Reference, reporter: Reporter) -> str:
+        if note := upload_limits(reference.registry):
+            reporter.say(note)
         with self.talking(doing := f"push {reference}"):
             events = self.api.push(reference.name, reference.tag, **_transfer_options(reference))
             done = follow(events, doing, reporter)

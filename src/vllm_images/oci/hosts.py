@@ -22,11 +22,14 @@ def largest_part(registry: str) -> int | None:
     return 4 << 20 if registry == GHCR else None
 
 
-def upload_limits(registry: str, size: int) -> str:
-    """Return what to say before a layer of this size is uploaded, if anything."""
-    if registry != GHCR or size < _LONG_COPY_BYTES:
+def upload_limits(registry: str, size: int | None = None) -> str:
+    """Return what to say, if anything, before a layer of this or an unknown size is uploaded."""
+    limits = f"{GHCR} allows 10 GB a layer and 10 minutes an upload"
+    if registry != GHCR or (size is not None and size < _LONG_COPY_BYTES):
         return ""
-    limits = f"{GHCR} allows 10 GB a layer and 10 minutes an upload; a layer of {size / 1e9:.1f} GB"
+    if size is None:
+        return f"note: {limits}"
+    limits += f"; a layer of {size / 1e9:.1f} GB"
     if size > _GHCR_LAYER_BYTES:
         return f"warning: {limits} will probably be refused, so publish to another registry"
     return f"note: {limits} needs {size * 8 / _GHCR_UPLOAD_S / 1e6:.0f} Mbit/s to itself"

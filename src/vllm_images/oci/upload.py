@@ -64,6 +64,9 @@ class Upload:
             # It may be only the last answer that was lost.
             if self.http.send("HEAD", self.path + self.blob.digest, self.scopes).ok:
                 return True
+            if self.held:
+                cause = f"{self.http.registry} did not keep the upload of layer {self.blob.short}"
+                self.reporter.say(f"{cause}, so it starts again")
         self.location, self.held = "", 0
         opened = self._mount(mount_from) if mount_from else None
         opened = opened or self.http.send("POST", f"{self.path}uploads/", self.scopes)
