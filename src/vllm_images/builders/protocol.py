@@ -45,6 +45,7 @@ class Job:
     reporter: Reporter
     summaries: Summaries
     relay_to: Repository | None = None  # takes each layer of the base that is read
+    source_url: str = ""  # of the project's repository, for the image's label
 
     @property
     def indexed(self) -> base_index.Index | None:

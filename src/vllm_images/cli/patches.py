@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from vllm_images.cli.options import AsJson, Registry, project_of, say
 from vllm_images.cli import scripts
+from vllm_images.cli.options import AsJson, Registry, project_of, say
 from vllm_images.cli.output import print_json
 from vllm_images.errors import BadInput, shown
 

@@ -1,15 +1,20 @@
 """Arrange that a base is read at most once: not twice in a run, and not again once it is locked."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from vllm_images.builders.protocol import Base, Builder, Job
 from vllm_images.errors import Failure
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.registry import Repository
 from vllm_images.plan.model import Plan
-from vllm_images.sources.summaries import Summaries
+from vllm_images.sources.summaries import Pinned, Summaries
 from vllm_images.workspace import Workspace
 
 
-def make_job(workspace: Workspace, plan: Plan, base: Base, pushed: str | None = None) -> Job:
+def make_job(
+    workspace: Workspace, plan: Plan, base: Base, pushed: str | None = None, source_url: str = ""
+) -> Job:
     """`pushed` is a tag that the image will be pushed to."""
     to = Reference.parse(pushed) if pushed else None
     beside = to.name if to else workspace.repository if plan.pin and workspace.registry else None
@@ -18,22 +23,41 @@ def make_job(workspace: Workspace, plan: Plan, base: Base, pushed: str | None = 
     is_far = to and isinstance(origin, Repository) and origin.reference.registry != to.registry
     relay_to = Repository(to, workspace.reporter, push=True) if to and is_far else None
     summaries = Summaries(workspace.cache, workspace.reporter, beside)
-    return Job(plan, base, workspace.cache, workspace.reporter, summaries, relay_to)
+    return Job(plan, base, workspace.cache, workspace.reporter, summaries, relay_to, source_url)
 
 
-def share_summary(job: Job, builder: Builder) -> None:
-    """Publish the summary that the lock pins, if it is not there. No image depends on it."""
-    pinned = (job.indexed or {}).get("summary")
+@contextmanager
+def sharing_summary(job: Job, builder: Builder) -> Iterator[None]:
+    """Publish the summary that the lock pins, around the push of an image that does not need it.
+
+    It is made first, as the layers that this may read are uploaded on the way. It is pushed last,
+    as GHCR connects a new package to the source that its first image names.
+    """
+    pinned, is_due = (job.indexed or {}).get("summary"), False
+    with _only_warning(job):
+        is_due = bool(
+            pinned and not job.summaries.is_published(pinned) and _has(job, builder, pinned)
+        )
+    yield
+    if pinned and is_due:
+        with _only_warning(job):
+            job.summaries.publish(pinned, job.base.digest)
+
+
+def _has(job: Job, builder: Builder, pinned: Pinned) -> bool:
+    """Make the summary if the cache lacks it, unless only an engine would have had the layers."""
+    if job.summaries.is_cached(pinned):
+        return True
+    if builder.name != "embedded" or not job.base.remote:
+        return False
+    if builder.base_files.summarised(pinned["files"], job.cache) != pinned:
+        raise Failure("the lock pins another; delete this base's `index` there, and lock again")
+    return True
+
+
+@contextmanager
+def _only_warning(job: Job) -> Iterator[None]:
     try:
-        if pinned is None or job.summaries.is_published(pinned):
-            return
-        if not job.summaries.is_cached(pinned):
-            if builder.name != "embedded" or not job.base.remote:
-                return  # the engine has the layers, and this would download them again
-            if builder.base_files.summarised(pinned["files"], job.cache) != pinned:
-                raise Failure(
-                    "the lock pins another; delete this base's `index` there, and lock again"
-                )
-        job.summaries.publish(pinned, job.base.digest)
+        yield
     except Failure as error:
         job.reporter.say(f"warning: the summary of {job.plan.base} is not published: {error}")
