@@ -157,9 +157,11 @@ def test_a_file_under_a_mount_gets_a_warning(project, base):
 
 
 def test_a_lock_covers_more_files_in_a_folder_that_the_base_lacks(project, base):
+    no_summary = {"VLLM_IMAGES_CACHE": str(project.root / "cache")}
+
     def reads_every_layer(*paths):
         project.recipe(base=base, files=dict.fromkeys(paths, "a"))
-        done = project.cli("build", "t", "--output", "t.tar", env=NO_ENGINE)
+        done = project.cli("build", "t", "--output", "t.tar", env=NO_ENGINE | no_summary)
         return "every layer is read" in done.stderr
 
     project.write("recipes/a", "x")
