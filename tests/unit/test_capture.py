@@ -1,6 +1,7 @@
 """From what a script did to a recipe's parts, with no container."""
 
 import json
+import stat
 import tarfile
 
 import pytest
@@ -8,10 +9,13 @@ import pytest
 from tests.support.project import NO_ENGINE, write_files
 from vllm_images import BadInput, Failure
 from vllm_images.capture.context import copy_context
+from vllm_images.capture.inside.disk import Identity
 from vllm_images.capture.inside.protocol import AS_INSTALLED, CONTEXT
+from vllm_images.capture.inside.refusals import refused
 from vllm_images.capture.parts import launch_parts, mod_parts
 from vllm_images.capture.run import Run
 from vllm_images.capture.script import Script
+from vllm_images.runtime.locating.survey import Site
 
 START = {"PATH": "/usr/bin", "HOME": "/root"}
 TOKEN = "correct-horse-battery"
@@ -19,7 +23,7 @@ TOKEN = "correct-horse-battery"
 
 class Files(dict):
     def read(self, path):
-        return self[path].encode() if path in self else None
+        return self[path].encode("latin-1") if path in self else None
 
     def exists(self, path):
         return any(f"{each}/".startswith(f"{path}/") for each in self)
@@ -44,6 +48,7 @@ def ran(*arguments, env=(), base=(), context=(), wrote=(), given=(), source="", 
     }
     outcome = {key: [] for key in ("calls", "left_running", "installed", "removed", "edited")}
     outcome |= {"code": 0, "timed_out": False, "log": "", "deleted": [], "links": {}}
+    outcome |= {"refused": {}}
     outcome |= {"context": "/workspace", "start_env": START | given, "sites": ["/site"]}
     outcome |= {"roots": {"vllm": "/site/vllm"}, "servers": [server] * bool(arguments)}
     outcome |= {"changed": entries(wrote), "copied": entries(context)} | more
@@ -107,6 +112,27 @@ def test_a_folder_over_the_limit_is_left_to_a_mount():
     run.outcome["copied"]["/workspace/m/weights"]["size"] = 1 << 30
     parts = launch_parts(run, lambda _: "t")
     assert not parts.contents and noted(parts, "/workspace/m", "run.mounts")
+
+
+def test_what_files_would_refuse_or_change_is_told_at_once():
+    wrote = {"/etc/hosts": "x", "/data/f": "x", "/opt/old.py": "# é", "/opt/t.jinja": "a\r\n"}
+    parts = mod_parts(ran(wrote=wrote, refused={"/data/f": "lies in a VOLUME"}), "t")
+    assert parts.contents == {"files/t/opt/t.jinja": b"a\n"}
+    assert list(parts.values["files"]) == ["/opt/t.jinja"]
+    for words in ("/etc/hosts engine", "/data/f VOLUME", "/opt/old.py UTF-8"):
+        assert noted(parts, "warning", *words.split())
+    assert noted(parts, "/opt/t.jinja", "line ends")
+
+
+def test_the_rules_of_files_are_held_against_the_base_as_it_was():
+    folder = "/lib/site-packages"
+    site = Site("/bin/python3", "/bin/vllm", folder, {}, {}, [], [], [folder])
+    file = Identity(stat.S_IFREG, 0, 0)
+    before = dict.fromkeys((f"{folder}/six.py", f"{folder}/ns/a/b.py", "/etc/a"), file)
+    before["/etc/link"] = Identity(stat.S_IFLNK, 0, 0)
+    bad = {f"{folder}/six.py", f"{folder}/ns/c.py", "/bin/vllm", "/data/f", "/etc/link"}
+    good = {f"{folder}/new.py", f"{folder}/new/__init__.py", "/etc/a"}
+    assert refused(bad | good, before, site, {"env": {}, "volumes": ["/data"]}).keys() == bad
 
 
 def test_a_config_files_keys_join_the_flags_which_beat_them():

@@ -3,14 +3,15 @@
 import posixpath
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from vllm_images.capture.run import Run
 from vllm_images.capture.wording import listed
+from vllm_images.catalog.files import MAX_BYTES, MAX_FILES, as_added, why_refused
+from vllm_images.errors import BadInput
 from vllm_images.runtime.patching.tree import to_text
 
-_MAX_BYTES = 64 << 20
-_MAX_FILES = 1000
 _LITTER = re.compile(r".*(\.(log|out|err|pid|lock|pyc|orig|rej|bak|tmp|swp)|~)|.*/\.git/.*")
 _TEMPORARY = re.compile(r"/(tmp|var/(tmp|log|cache)|run)/.*|.*/\.cache/.*")
 
@@ -23,6 +24,7 @@ class Shipment:
         self.contents: dict[str, bytes] = {}  # by path from the recipe
         self.programs: set[str] = set()
         self.notes: list[str] = []
+        self._converted: list[str] = []
         self._settled: set[str] = set()  # shipped, or left out with a note of their own
 
     def is_litter(self, path: str) -> bool:
@@ -54,10 +56,10 @@ class Shipment:
         self._settled.update([named, *wanted.values()])
         size = sum(run.own_files[path]["size"] for path in wanted.values())
         size += sum(map(len, self.contents.values()))
-        if size > _MAX_BYTES or len(wanted) + len(self.contents) > _MAX_FILES:
+        if size > MAX_BYTES or len(wanted) + len(self.contents) > MAX_FILES:
             self.notes.append(
-                f"warning: left out {named}, as `files` holds at most {_MAX_BYTES >> 20} MB in "
-                f"{_MAX_FILES:,} files; mount it with run.mounts"
+                f"warning: left out {named}, as `files` holds at most {MAX_BYTES >> 20} MB in "
+                f"{MAX_FILES:,} files; mount it with run.mounts"
             )
             return
         is_new = not run.before.exists(start)
@@ -68,8 +70,8 @@ class Shipment:
                 self.notes.append(
                     f"warning: left out {place}, which holds {held}; mount it with run.mounts"
                 )
-            elif content != old:
-                self._put(place, content, run.own_files[path]["is_program"])
+            elif content != old and (added := self._as_added(place, content)) is not None:
+                self._put(place, added, run.own_files[path]["is_program"])
                 is_whole = is_new and not any(each.startswith(f"{start}/") for each in self.entries)
                 self._list(start if is_whole else place, overwrite=old is not None)
 
@@ -87,6 +89,7 @@ class Shipment:
         context = run.outcome["context"] + "/"
         deleted = (path for path in run.outcome["deleted"] if not run.package_path(path))
         said = {
+            "note: the image will have these as UTF-8 with plain line ends": self._converted,
             "note: left out as logs or temporary files": [
                 re.sub(r"(?<=/\.cache/).*", "...", p) for p in rest if self.is_temporary(p)
             ],
@@ -97,6 +100,21 @@ class Shipment:
             ],
         }
         return self.notes + [f"{what}: {listed(paths)}" for what, paths in said.items() if paths]
+
+    def _as_added(self, place: str, content: bytes) -> bytes | None:
+        """Return what `files` would put there, or nothing if it would refuse, and say so."""
+        cause = why_refused(place) or self.run.outcome["refused"].get(place)
+        try:
+            added = as_added(content, Path(place), place)
+        except BadInput:
+            cause = cause or "is not UTF-8 text"
+        if cause:
+            self.notes.append(
+                f"warning: `files` cannot hold {place}, so it is left out: it {cause}"
+            )
+            return None
+        self._converted += [place] * (added != content)
+        return added
 
     def _has(self, place: str) -> bool:
         return self.folder + place in self.contents

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -33,13 +34,13 @@ def load_files(recipe: Recipe, project: ProjectFiles) -> dict[str, AddedFile]:
     for typed, entry in recipe.values.files.items():
         where = recipe.origin.find("files", typed, "from").where
         for path, source in _pairs(typed, entry.source, where, project):
-            if cause := _malformed(path) or forbidden(path):
+            if cause := why_refused(path):
                 raise where.error(f"files: {path!r} {cause}")
             if path in found:
                 raise where.error(f"files: {path} is also written by {found[path].where}")
             if len(found) == MAX_FILES:
                 raise where.error(f"files: there are more than the limit of {MAX_FILES}")
-            content = _content(source, path, project)
+            content = as_added(text.read_bytes(source, MAX_BYTES, project.pending), source, path)
             if (room := room - len(content)) < 0:
                 raise where.error(f"files: they pass the limit of {MAX_BYTES >> 20} MB in all")
             is_program = os.path.exists(source) and source.stat().st_mode & 0o100
@@ -85,18 +86,19 @@ def _listed(folder: Path, above: list[Path], root: Path, where: Where) -> Iterat
             raise where.error(f"files: {shown(path)} is not a file or folder")
 
 
-def _malformed(path: str) -> str:
+def why_refused(path: str) -> str:
+    """Say why `files` cannot have this path, whatever the base. Nothing means that it can."""
     parts = path.split("/")
     if ".." in parts or not path.isprintable():
         return "has `..` or a character that cannot be printed"
     if any(len(part.encode()) > 200 for part in parts) or len(path.encode()) > 1000:
         return "is longer than the limit of 200 bytes for a name, or 1000 in all"
-    return "would delete a file, by a layer's rules" if "/.wh." in path else ""
+    return "would delete a file, by a layer's rules" if "/.wh." in path else forbidden(path)
 
 
-def _content(source: Path, path: str, project: ProjectFiles) -> bytes:
-    content = text.read_bytes(source, MAX_BYTES, project.pending)
+def as_added(content: bytes, source: Path, path: str) -> bytes:
+    """Return a source's content as the image will have it at this path."""
     is_script = (bare := content.removeprefix(codecs.BOM_UTF8)).startswith(b"#!") and bare.isascii()
     if is_script or path.endswith(_TEXT_SUFFIXES) or source.name.endswith(_TEXT_SUFFIXES):
-        return text.read_text(source, MAX_BYTES, project.pending).encode()
+        return re.sub(r"\r\r\n|\r\n?", "\n", text.decode(content, source)).encode()
     return content

@@ -56,6 +56,7 @@ def captured(
                 env={name: value for name, _, value in pairs},
                 given=dict(script.env),
                 user=image.settings.get("User") or "",
+                volumes=volumes,
                 answers=dict(script.answers),
                 hollow=copy.hollow,
                 has_network=script.has_network,

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from ...runtime.locating.live import survey_container
 from ...runtime.locating.survey import import_name
 from . import disk
-from .protocol import Entry, Outcome
+from .protocol import Entry, Outcome, Request
+from .refusals import refused
 from .running import Ending
 
 
@@ -18,7 +19,9 @@ class Look(NamedTuple):
     packages: set[str]
 
 
-def between(before: Look, after: Look, ours: set[str], context: str, ending: Ending) -> Outcome:
+def between(
+    before: Look, after: Look, ours: set[str], context: str, ending: Ending, request: Request
+) -> Outcome:
     new, old = _only_in(after, before), _only_in(before, after)
     installed, uninstalled = _files_of(new, after), _files_of(old, before)
     ignored = ours | installed.keys()
@@ -26,7 +29,7 @@ def between(before: Look, after: Look, ours: set[str], context: str, ending: End
     copied = {path for path in after.files if path.startswith(f"{context}/")} - changed
     # A folder that was only dropped beside the packages is nothing that a patch could change.
     brought = {part for path in installed for part in path.split("/")}
-    roots = survey_container(after.packages & (before.packages | brought)).roots
+    site = survey_container(after.packages & (before.packages | brought))
 
     def entries(paths: set[str]) -> dict[str, Entry]:
         return {
@@ -41,11 +44,12 @@ def between(before: Look, after: Look, ours: set[str], context: str, ending: End
 
     kept = (path for path in installed.keys() - ours if not path.endswith(".pyc"))
     return Outcome(
-        roots={name: root for name, root in roots.items() if root},
+        roots={name: root for name, root in site.roots.items() if root},
         installed=[disk.describe(info) for info in new],
         removed=sorted(set(map(_name, old)) - set(map(_name, new))),
         edited=sorted(path for path in kept if not disk.is_as_installed(path, installed[path])),
         changed=entries(changed),
+        refused=refused(changed, before.files, site, request),
         deleted=sorted(before.files.keys() - after.files.keys() - ignored - uninstalled.keys()),
         copied=entries(copied),
         links={

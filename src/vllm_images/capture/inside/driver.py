@@ -76,7 +76,8 @@ def _capture(request: Request) -> Outcome:
         calls=disk.calls(),
     )
     ours = {*places, *map(placing.set_aside, places)}
-    return outcome | changes.between(before, _look(env, python, sites), ours, context, ending)
+    after = _look(env, python, sites)
+    return outcome | changes.between(before, after, ours, context, ending, request)
 
 
 def _look(env: dict[str, str], python: str, sites: list[str]) -> changes.Look:

@@ -23,6 +23,7 @@ class Request(TypedDict):
     env: dict[str, str]  # the base's own
     given: dict[str, str]
     user: str
+    volumes: list[str]
     answers: dict[str, str]
     hollow: dict[str, int]  # the size of each file of the context that is too large to copy
     has_network: bool
@@ -81,6 +82,7 @@ class Outcome(TypedDict, total=False):
     removed: list[str]
     edited: list[str]  # files that were installed and then changed or deleted
     changed: dict[str, Entry]  # by the script, and not by an installer
+    refused: dict[str, str]  # why `files` could not hold each of those
     deleted: list[str]
     copied: dict[str, Entry]  # the context's files that are as they were
     links: dict[str, str]  # where each symbolic link really leads
