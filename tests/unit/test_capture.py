@@ -48,7 +48,7 @@ def ran(*arguments, env=(), base=(), context=(), wrote=(), given=(), source="", 
     }
     outcome = {key: [] for key in ("calls", "left_running", "installed", "removed", "edited")}
     outcome |= {"code": 0, "timed_out": False, "log": "", "deleted": [], "links": {}}
-    outcome |= {"refused": {}}
+    outcome |= {"refused": {}, "linked": []}
     outcome |= {"context": "/workspace", "start_env": START | given, "sites": ["/site"]}
     outcome |= {"roots": {"vllm": "/site/vllm"}, "servers": [server] * bool(arguments)}
     outcome |= {"changed": entries(wrote), "copied": entries(context)} | more
@@ -133,6 +133,14 @@ def test_the_rules_of_files_are_held_against_the_base_as_it_was():
     bad = {f"{folder}/six.py", f"{folder}/ns/c.py", "/bin/vllm", "/data/f", "/etc/link"}
     good = {f"{folder}/new.py", f"{folder}/new/__init__.py", "/etc/a"}
     assert refused(bad | good, before, site, {"env": {}, "volumes": ["/data"]}).keys() == bad
+
+
+def test_a_link_that_is_not_shipped_as_a_copy_is_named():
+    links = {"/lib/x.so": "/lib/x.so.1", "/site/pkg": "/src/pkg", "/opt/t": "/workspace/t"}
+    wrote = {"/lib/x.so": "x", "/opt/t": "t"}
+    parts = mod_parts(ran(wrote=wrote, context={"t": "t"}, links=links, linked=list(links)), "t")
+    assert list(parts.values["files"]) == ["/opt/t"]
+    assert len(parts.notes) == 1 and parts.notes[0].endswith("make them: /lib/x.so, /site/pkg")
 
 
 def test_a_config_files_keys_join_the_flags_which_beat_them():

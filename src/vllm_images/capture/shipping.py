@@ -77,15 +77,15 @@ class Shipment:
 
     def add_each(self, paths: Iterable[str]) -> None:
         for path in paths:
-            self.add(
-                path, [self.run.real(path)] if self.run.real(path) in self.run.own_files else []
-            )
+            if (real := self.run.real(path)) in self.run.own_files:
+                self.add(path, [real])
 
     def account(self) -> list[str]:
         """Return the notes, with every change that neither this nor the patch holds."""
         run = self.run
+        links = self._lost_links()
         rest = [path for path in run.outcome["changed"] if not run.package_path(path)]
-        rest = [path for path in rest if path not in self._settled]
+        rest = [path for path in rest if path not in self._settled and path not in links]
         context = run.outcome["context"] + "/"
         deleted = (path for path in run.outcome["deleted"] if not run.package_path(path))
         said = {
@@ -95,11 +95,24 @@ class Shipment:
             ],
             "warning: the script also wrote these, which the command does not name; add any that "
             "the server needs under `files`": [p for p in rest if not self.is_temporary(p)],
+            "warning: the script made these links, which the image will not have; a template's "
+            "step can make them": links,
             "warning: the script deleted these, which the image keeps": [
                 p for p in deleted if not (p.startswith(context) or _TEMPORARY.fullmatch(p))
             ],
         }
         return self.notes + [f"{what}: {listed(paths)}" for what, paths in said.items() if paths]
+
+    def _lost_links(self) -> list[str]:
+        """Return the script's links, less those that are temporary or have become copies."""
+        run, context = self.run, self.run.outcome["context"] + "/"
+        return [
+            link
+            for link in run.outcome["linked"]
+            if not (link.startswith(context) or _TEMPORARY.fullmatch(link))
+            and not (run.package_path(link) and link in run.outcome["changed"])
+            and not any(f"{each}/".startswith(f"{link}/") for each in self._settled)
+        ]
 
     def _as_added(self, place: str, content: bytes) -> bytes | None:
         """Return what `files` would put there, or nothing if it would refuse, and say so."""

@@ -52,6 +52,7 @@ def between(
         refused=refused(changed, before.files, site, request),
         deleted=sorted(before.files.keys() - after.files.keys() - ignored - uninstalled.keys()),
         copied=entries(copied),
+        linked=sorted(filter(os.path.islink, changed)),
         links={
             p: os.path.realpath(p) for p, each in after.files.items() if stat.S_ISLNK(each.mode)
         },

@@ -85,4 +85,5 @@ class Outcome(TypedDict, total=False):
     refused: dict[str, str]  # why `files` could not hold each of those
     deleted: list[str]
     copied: dict[str, Entry]  # the context's files that are as they were
+    linked: list[str]  # the symbolic links that the script made
     links: dict[str, str]  # where each symbolic link really leads
