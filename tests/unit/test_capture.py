@@ -143,6 +143,12 @@ def test_a_link_that_is_not_shipped_as_a_copy_is_named():
     assert len(parts.notes) == 1 and parts.notes[0].endswith("make them: /lib/x.so, /site/pkg")
 
 
+def test_an_edit_that_matched_nothing_is_named():
+    same = {"/site/vllm/a.py": "A = 1\n"}
+    parts = parts_of("m", base=same, wrote=same)
+    assert not parts.edits.changes and noted(parts, "warning", "vllm/a.py", "matched nothing")
+
+
 def test_a_config_files_keys_join_the_flags_which_beat_them():
     config = "model: m\nport: 1\nno-enable-prefix-caching: true\nenforce-eager: false\napi-key: k"
     parts = parts_of("--config", "c.yaml", "--port", "2", context={"c.yaml": config})

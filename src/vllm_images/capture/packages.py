@@ -46,7 +46,7 @@ class Pins:
 
 
 def package_edits(run: Run) -> Edits:
-    outcome, edits, left_out, unheld = run.outcome, Edits(), [], []
+    outcome, edits, left_out, unheld, same = run.outcome, Edits(), [], [], []
     for place in sorted({*outcome["changed"], *outcome["deleted"], *outcome["edited"]}):
         path, is_installed = run.package_path(place), place in outcome["edited"]
         if path is None:
@@ -63,8 +63,15 @@ def package_edits(run: Run) -> Edits:
             if (new := run.content(place)) != old:
                 _require_storable(run, path, old, new)
                 edits.before[path], edits.changes[path] = old, new
+            elif new is not None:
+                same.append(path)
     if left_out:
         edits.notes.append(f"note: left out of the patch, as they never run: {listed(left_out)}")
+    if same:  # `sed -i` and str.replace succeed when they match nothing
+        edits.notes.append(
+            f"warning: the script rewrote {listed(same)} with no change, so an edit may have "
+            "matched nothing on this base"
+        )
     if unheld:
         edits.notes.append(
             f"warning: left out the script's edits to {listed(unheld)}, which it had installed "
