@@ -149,6 +149,13 @@ def test_an_edit_that_matched_nothing_is_named():
     assert not parts.edits.changes and noted(parts, "warning", "vllm/a.py", "matched nothing")
 
 
+def test_start_up_code_beside_a_patch_is_said_to_need_docker():
+    wrote = {"/lib/site-packages/z.pth": "import z"}
+    assert not mod_parts(ran(wrote=wrote), "t").notes
+    parts = mod_parts(ran(wrote=wrote | {"/site/vllm/a.py": "A = 1"}), "t")
+    assert noted(parts, "z.pth", "Docker builder")
+
+
 def test_a_config_files_keys_join_the_flags_which_beat_them():
     config = "model: m\nport: 1\nno-enable-prefix-caching: true\nenforce-eager: false\napi-key: k"
     parts = parts_of("--config", "c.yaml", "--port", "2", context={"c.yaml": config})

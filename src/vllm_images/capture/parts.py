@@ -12,6 +12,7 @@ from vllm_images.capture.run import Run
 from vllm_images.capture.shipping import Shipment
 from vllm_images.capture.wording import listed
 from vllm_images.errors import BadInput
+from vllm_images.runtime.patching.adding import runs_at_start
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,11 @@ def _parts(
     edits, pins = package_edits(run), install_pins(run, shipment.folder)
     more = {"install": pins.values, "files": shipment.entries}
     notes = [*remarks.doubts(run), *notes, *edits.notes, *pins.notes, *shipment.account()]
+    if edits.changes and (at_start := list(filter(runs_at_start, shipment.entries))):
+        notes.append(
+            f"note: Python runs {listed(at_start)} at start, so with the patch this needs the "
+            "Docker builder, and `check` can be less sure"
+        )
     return Parts(
         name,
         {key: value for key, value in (more | values).items() if value},
