@@ -102,6 +102,7 @@ def test_named_files_are_shipped_and_their_paths_made_absolute():
         "/etc/tuned/a": {"from": "files/t/etc/tuned/a", "overwrite": True}
     }
     assert "files/t/workspace/lora/.env" not in parts.contents
+    assert noted(parts, "left out of a folder", "`files`: /workspace/lora/.env")
     assert parts.programs == {"files/t/opt/run.sh"}
     assert noted(parts, "temporary", "/tmp/s.log") and noted(parts, "warning", "/etc/other")
     assert noted(parts, "will not have", "/models")

@@ -25,6 +25,7 @@ class Shipment:
         self.programs: set[str] = set()
         self.notes: list[str] = []
         self._converted: list[str] = []
+        self._folders: list[str] = []  # that were shipped, though perhaps not whole
         self._settled: set[str] = set()  # shipped, or left out with a note of their own
 
     def is_litter(self, path: str) -> bool:
@@ -62,6 +63,8 @@ class Shipment:
                 f"{MAX_FILES:,} files; mount it with run.mounts"
             )
             return
+        if real not in run.own_files:
+            self._folders.append(real)
         is_new = not run.before.exists(start)
         for place, path in wanted.items():
             content = run.content(path) or b""
@@ -88,7 +91,11 @@ class Shipment:
         rest = [path for path in rest if path not in self._settled and path not in links]
         context = run.outcome["context"] + "/"
         deleted = (path for path in run.outcome["deleted"] if not run.package_path(path))
+        folders = tuple(f"{each}/" for each in self._folders)
+        skipped = (p for p in run.outcome["copied"] if p.startswith(folders) and "/.git/" not in p)
         said = {
+            "note: left out of a folder that the command names; add any that the server needs "
+            "under `files`": [path for path in skipped if path not in self._settled],
             "note: the image will have these as UTF-8 with plain line ends": self._converted,
             "note: left out as logs or temporary files": [
                 re.sub(r"(?<=/\.cache/).*", "...", p) for p in rest if self.is_temporary(p)
