@@ -25,6 +25,7 @@ def test_both_builders_add_the_files_and_the_profiles(docker, project, standins)
     project.write("recipes/kit/é $x.txt", "text")
     (project.root / "recipes/kit/run").chmod(0o755)
     files = {"/linked/new/kit": "kit", "/srv/old": {"from": "kit/é $x.txt", "overwrite": True}}
+    files[f"{standins.system.site}/mine.py"] = "kit/run"
     project.recipe(base=docker.load(base), files=files, profiles=PROFILES)
     image, _ = build_both(docker, project)
 

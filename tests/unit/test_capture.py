@@ -127,7 +127,7 @@ def test_what_files_would_refuse_or_change_is_told_at_once():
 
 def test_the_rules_of_files_are_held_against_the_base_as_it_was():
     folder = "/lib/site-packages"
-    site = Site("/bin/python3", "/bin/vllm", folder, {}, {}, [], [], [folder])
+    site = Site("/bin/python3", "/bin/vllm", folder, {}, {}, [], [], ["/lib", folder])
     file = Identity(stat.S_IFREG, 0, 0)
     before = dict.fromkeys((f"{folder}/six.py", f"{folder}/ns/a/b.py", "/etc/a"), file)
     before["/etc/link"] = Identity(stat.S_IFLNK, 0, 0)

@@ -72,7 +72,10 @@ def _in_package(path: str, filesystem: Filesystem, site: Site, ours: Collection[
         if root and _is_under(path, [root]):
             return f"is inside the installed package {name}; {_IS_A_PATCH}"
     shared = _SITE.match(path)  # of any Python, and not only of the one that serves
-    for folder in [*site.directories, *([shared[0]] if shared else [])]:
+    folders = site.directories
+    if shared:  # sys.path may also have a folder above it, such as the standard library's
+        folders = [*(each for each in folders if _is_under(each, [shared[0]])), shared[0]]
+    for folder in folders:
         if _is_under(path, [folder]) and path != folder:
             top = path[len(folder) :].lstrip("/").partition("/")[0]
             name, there = top.partition(".")[0], join(folder, top)
