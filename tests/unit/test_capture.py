@@ -157,6 +157,14 @@ def test_start_up_code_beside_a_patch_is_said_to_need_docker():
     assert noted(parts, "z.pth", "Docker builder")
 
 
+@pytest.mark.parametrize(
+    "line", ["1 out of 1 hunk ignored", "patch: **** malformed patch", "error: corrupt patch"]
+)
+def test_a_diff_that_did_not_apply_is_named(line):
+    parts = parts_of("m", wrote={"/site/vllm/a.py.rej": "@@"}, log=f"{line}\n")
+    assert noted(parts, "warning", line) and noted(parts, "warning", "hunks for vllm/a.py,")
+
+
 def test_a_config_files_keys_join_the_flags_which_beat_them():
     config = "model: m\nport: 1\nno-enable-prefix-caching: true\nenforce-eager: false\napi-key: k"
     parts = parts_of("--config", "c.yaml", "--port", "2", context={"c.yaml": config})

@@ -67,6 +67,10 @@ def package_edits(run: Run) -> Edits:
                 same.append(path)
     if left_out:
         edits.notes.append(f"note: left out of the patch, as they never run: {listed(left_out)}")
+    if rejected := [path.removesuffix(".rej") for path in left_out if path.endswith(".rej")]:
+        edits.notes.append(
+            f"warning: `patch` rejected hunks for {listed(rejected)}, so the fix may be partial"
+        )
     if same:  # `sed -i` and str.replace succeed when they match nothing
         edits.notes.append(
             f"warning: the script rewrote {listed(same)} with no change, so an edit may have "

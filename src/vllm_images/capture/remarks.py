@@ -17,7 +17,8 @@ _LOOKS_AT_MACHINE = re.compile(
 )
 _TROUBLE = re.compile(
     r"(?m)^(?!\+).*(?:command not found|No such file or directory|Permission denied|Read-only file"
-    r"|hunks? FAILED|does not apply|^\w*(?:Error|Exception): |^fatal: |^ERROR\b).*"
+    r"|hunks? (?:FAILED|ignored)|does not apply|^\w*(?:Error|Exception): |^ERROR\b"
+    r"|^(?:fatal|error|sed|patch): ).*"
 )
 _HINTS = {
     r"unbound variable|parameter (null or )?not set|(?i:not set|is required|must be set)": (
