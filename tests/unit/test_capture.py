@@ -165,6 +165,14 @@ def test_a_diff_that_did_not_apply_is_named(line):
     assert noted(parts, "warning", line) and noted(parts, "warning", "hunks for vllm/a.py,")
 
 
+def test_the_folder_that_a_pth_file_names_is_shipped_with_it():
+    site, context = "/lib/site-packages", {"src/plugin.py": "", "other.py": ""}
+    options = {"wrote": {f"{site}/z.pth": "/workspace/src\nimport plugin\n"}, "sites": [site]}
+    mod = mod_parts(ran(context=context, **options), "t")
+    for parts in (mod, parts_of("org/m", context=context, **options)):
+        assert list(parts.values["files"]) == [f"{site}/z.pth", "/workspace/src"]
+
+
 def test_a_config_files_keys_join_the_flags_which_beat_them():
     config = "model: m\nport: 1\nno-enable-prefix-caching: true\nenforce-eager: false\napi-key: k"
     parts = parts_of("--config", "c.yaml", "--port", "2", context={"c.yaml": config})

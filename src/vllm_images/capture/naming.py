@@ -5,9 +5,11 @@ import re
 from typing import Any
 
 from vllm_images.capture.shipping import Shipment
+from vllm_images.runtime.patching.tree import to_text
 
 _PATH_NAME = re.compile(r"(?i)(.*[-_])?(model|tokenizer|template|plugin|dir|folder|file)|.*path")
 _KEY_FILE = re.compile(r"(?i).*((token|secret|password|key)s?[-_]?(file|path)|credentials.*)")
+_PTH = re.compile(r"-packages/[^/]*\.pth$")
 _NEVER_PATHS = ("served-model-name", "root-path", "middleware")
 # Everything that a script leaves lying about is in one of these.
 _TOO_WIDE = ("/", "/tmp", "/var/tmp", "/root", "/home", "/usr", "/opt", "/var")
@@ -37,6 +39,13 @@ class Namer:
         # These are lists such as PATH, and pairs such as a LoRA's name=path.
         parts = r"(?:(?<=file://)|(?<![^=:,\s])(?!//))[^=:,\s]+(?![^:,\s])"
         return re.sub(parts, lambda part: self._path(name, part[0]), value)
+
+    def follow_pth_files(self) -> None:
+        """Ship the folders that a shipped .pth file puts on Python's path."""
+        for path in [each for each in self.shipment.entries if _PTH.search(each)]:
+            for line in to_text(self.run.content(path) or b"").splitlines():
+                if line.startswith("/"):
+                    self._path("PYTHONPATH", line.rstrip())
 
     def _own(self, word: str) -> list[str]:
         """Return the files at this path that came with the script."""

@@ -36,6 +36,7 @@ def launch_parts(run: Run, name_for: Callable[[str], str]) -> Parts:
     namer = Namer(shipment, server["folder"])
     values |= {key: namer.value(key, values[key]) for key in ("serve", "env") if key in values}
     shipment.add_each(shipment.loose_modules())
+    namer.follow_pth_files()
     if namer.missing:
         notes.append(
             f"warning: the image will not have {listed(namer.missing)}, which the command "
@@ -55,6 +56,7 @@ def mod_parts(run: Run, name: str) -> Parts:
     shipment, notes = Shipment(run, f"files/{name}"), []
     written = (path for path in run.outcome["changed"] if not run.package_path(path))
     shipment.add_each(path for path in written if not shipment.is_temporary(path))
+    Namer(shipment, "/").follow_pth_files()
     if left := run.outcome["left_running"]:
         notes.append(f"warning: the script leaves {listed(left)} running, which a patch cannot do")
     parts = _parts(run, name, {}, shipment, notes)
