@@ -219,3 +219,8 @@ def test_a_container_is_the_base_only_if_it_can_be_a_registrys():
 )
 def test_a_wrong_spark_recipe_is_refused_at_its_line(old, new, message):
     assert message in refusal(SPARK.replace(old, new), BASE)
+
+
+def test_a_left_out_line_that_may_change_the_image_points_to_the_capture():
+    notes = recipe_values("echo hi\nsed -i s/a/b/ envs.py\nsource x\nvllm serve m", None)[1]
+    assert ["--from-script" in each for each in notes] == [False, True, True]

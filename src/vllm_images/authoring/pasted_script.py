@@ -4,12 +4,13 @@ import itertools
 import re
 
 from vllm_images.authoring.docker_command import MOUNT_OPTIONS, DockerCommand, read_docker_run
-from vllm_images.authoring.shell import HOME, Command, Variables, Word
+from vllm_images.authoring.shell import HOME, USE_SCRIPT, Command, Variables, Word
 from vllm_images.errors import BadInput
 from vllm_images.runtime.serving.secrecy import is_secret
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _BEFORE_A_PROGRAM = re.compile(r"if|elif|then|else|do|builtin|command|[!{(]|\S*\)|\w+=.*")
+_CHANGES = re.compile(r"sed|patch|git|cp|mv|uv|bash|sh|(pip|python)[\d.]*|.*\.(sh|py)")
 
 
 class PastedScript:
@@ -93,6 +94,8 @@ class PastedScript:
         if self.found is None and _may_set_anything(texts):
             self.variables.sourced, self.variables.set_since = first, set()
             note += "; the recipe lacks any variable that it sets or changes"
+        if self.found is None and (_may_set_anything(texts) or _CHANGES.fullmatch(texts[0])):
+            note += f"; to keep what it does, {USE_SCRIPT}"
         self.notes.append(note)
 
     def _environment(self) -> dict[str, str | None]:
