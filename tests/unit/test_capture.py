@@ -1,6 +1,7 @@
 """From what a script did to a recipe's parts, with no container."""
 
 import json
+import stat
 import tarfile
 
 import pytest
@@ -8,10 +9,13 @@ import pytest
 from tests.support.project import NO_ENGINE, write_files
 from vllm_images import BadInput, Failure
 from vllm_images.capture.context import copy_context
+from vllm_images.capture.inside.disk import Identity
 from vllm_images.capture.inside.protocol import AS_INSTALLED, CONTEXT
+from vllm_images.capture.inside.refusals import refused
 from vllm_images.capture.parts import launch_parts, mod_parts
 from vllm_images.capture.run import Run
 from vllm_images.capture.script import Script
+from vllm_images.runtime.locating.survey import Site
 
 START = {"PATH": "/usr/bin", "HOME": "/root"}
 TOKEN = "correct-horse-battery"
@@ -19,7 +23,7 @@ TOKEN = "correct-horse-battery"
 
 class Files(dict):
     def read(self, path):
-        return self[path].encode() if path in self else None
+        return self[path].encode("latin-1") if path in self else None
 
     def exists(self, path):
         return any(f"{each}/".startswith(f"{path}/") for each in self)
@@ -44,6 +48,7 @@ def ran(*arguments, env=(), base=(), context=(), wrote=(), given=(), source="", 
     }
     outcome = {key: [] for key in ("calls", "left_running", "installed", "removed", "edited")}
     outcome |= {"code": 0, "timed_out": False, "log": "", "deleted": [], "links": {}}
+    outcome |= {"refused": {}, "linked": []}
     outcome |= {"context": "/workspace", "start_env": START | given, "sites": ["/site"]}
     outcome |= {"roots": {"vllm": "/site/vllm"}, "servers": [server] * bool(arguments)}
     outcome |= {"changed": entries(wrote), "copied": entries(context)} | more
@@ -97,6 +102,7 @@ def test_named_files_are_shipped_and_their_paths_made_absolute():
         "/etc/tuned/a": {"from": "files/t/etc/tuned/a", "overwrite": True}
     }
     assert "files/t/workspace/lora/.env" not in parts.contents
+    assert noted(parts, "left out of a folder", "`files`: /workspace/lora/.env")
     assert parts.programs == {"files/t/opt/run.sh"}
     assert noted(parts, "temporary", "/tmp/s.log") and noted(parts, "warning", "/etc/other")
     assert noted(parts, "will not have", "/models")
@@ -107,6 +113,64 @@ def test_a_folder_over_the_limit_is_left_to_a_mount():
     run.outcome["copied"]["/workspace/m/weights"]["size"] = 1 << 30
     parts = launch_parts(run, lambda _: "t")
     assert not parts.contents and noted(parts, "/workspace/m", "run.mounts")
+
+
+def test_what_files_would_refuse_or_change_is_told_at_once():
+    wrote = {"/etc/hosts": "x", "/data/f": "x", "/opt/old.py": "# é", "/opt/t.jinja": "a\r\n"}
+    parts = mod_parts(ran(wrote=wrote, refused={"/data/f": "lies in a VOLUME"}), "t")
+    assert parts.contents == {"files/t/opt/t.jinja": b"a\n"}
+    assert list(parts.values["files"]) == ["/opt/t.jinja"]
+    for words in ("/etc/hosts engine", "/data/f VOLUME", "/opt/old.py UTF-8"):
+        assert noted(parts, "warning", *words.split())
+    assert noted(parts, "/opt/t.jinja", "line ends")
+
+
+def test_the_rules_of_files_are_held_against_the_base_as_it_was():
+    folder = "/lib/site-packages"
+    site = Site("/bin/python3", "/bin/vllm", folder, {}, {}, [], [], ["/lib", folder])
+    file = Identity(stat.S_IFREG, 0, 0)
+    before = dict.fromkeys((f"{folder}/six.py", f"{folder}/ns/a/b.py", "/etc/a"), file)
+    before["/etc/link"] = Identity(stat.S_IFLNK, 0, 0)
+    bad = {f"{folder}/six.py", f"{folder}/ns/c.py", "/bin/vllm", "/data/f", "/etc/link"}
+    good = {f"{folder}/new.py", f"{folder}/new/__init__.py", "/etc/a"}
+    assert refused(bad | good, before, site, {"env": {}, "volumes": ["/data"]}).keys() == bad
+
+
+def test_a_link_that_is_not_shipped_as_a_copy_is_named():
+    links = {"/lib/x.so": "/lib/x.so.1", "/site/pkg": "/src/pkg", "/opt/t": "/workspace/t"}
+    wrote = {"/lib/x.so": "x", "/opt/t": "t"}
+    parts = mod_parts(ran(wrote=wrote, context={"t": "t"}, links=links, linked=list(links)), "t")
+    assert list(parts.values["files"]) == ["/opt/t"]
+    assert len(parts.notes) == 1 and parts.notes[0].endswith("make them: /lib/x.so, /site/pkg")
+
+
+def test_an_edit_that_matched_nothing_is_named():
+    same = {"/site/vllm/a.py": "A = 1\n"}
+    parts = parts_of("m", base=same, wrote=same)
+    assert not parts.edits.changes and noted(parts, "warning", "vllm/a.py", "matched nothing")
+
+
+def test_start_up_code_beside_a_patch_is_said_to_need_docker():
+    wrote = {"/lib/site-packages/z.pth": "import z"}
+    assert not mod_parts(ran(wrote=wrote), "t").notes
+    parts = mod_parts(ran(wrote=wrote | {"/site/vllm/a.py": "A = 1"}), "t")
+    assert noted(parts, "z.pth", "Docker builder")
+
+
+@pytest.mark.parametrize(
+    "line", ["1 out of 1 hunk ignored", "patch: **** malformed patch", "error: corrupt patch"]
+)
+def test_a_diff_that_did_not_apply_is_named(line):
+    parts = parts_of("m", wrote={"/site/vllm/a.py.rej": "@@"}, log=f"{line}\n")
+    assert noted(parts, "warning", line) and noted(parts, "warning", "hunks for vllm/a.py,")
+
+
+def test_the_folder_that_a_pth_file_names_is_shipped_with_it():
+    site, context = "/lib/site-packages", {"src/plugin.py": "", "other.py": ""}
+    options = {"wrote": {f"{site}/z.pth": "/workspace/src\nimport plugin\n"}, "sites": [site]}
+    mod = mod_parts(ran(context=context, **options), "t")
+    for parts in (mod, parts_of("org/m", context=context, **options)):
+        assert list(parts.values["files"]) == [f"{site}/z.pth", "/workspace/src"]
 
 
 def test_a_config_files_keys_join_the_flags_which_beat_them():

@@ -12,6 +12,7 @@ from vllm_images.capture.run import Run
 from vllm_images.capture.shipping import Shipment
 from vllm_images.capture.wording import listed
 from vllm_images.errors import BadInput
+from vllm_images.runtime.patching.adding import runs_at_start
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ def launch_parts(run: Run, name_for: Callable[[str], str]) -> Parts:
     namer = Namer(shipment, server["folder"])
     values |= {key: namer.value(key, values[key]) for key in ("serve", "env") if key in values}
     shipment.add_each(shipment.loose_modules())
+    namer.follow_pth_files()
     if namer.missing:
         notes.append(
             f"warning: the image will not have {listed(namer.missing)}, which the command "
@@ -54,6 +56,7 @@ def mod_parts(run: Run, name: str) -> Parts:
     shipment, notes = Shipment(run, f"files/{name}"), []
     written = (path for path in run.outcome["changed"] if not run.package_path(path))
     shipment.add_each(path for path in written if not shipment.is_temporary(path))
+    Namer(shipment, "/").follow_pth_files()
     if left := run.outcome["left_running"]:
         notes.append(f"warning: the script leaves {listed(left)} running, which a patch cannot do")
     parts = _parts(run, name, {}, shipment, notes)
@@ -68,6 +71,11 @@ def _parts(
     edits, pins = package_edits(run), install_pins(run, shipment.folder)
     more = {"install": pins.values, "files": shipment.entries}
     notes = [*remarks.doubts(run), *notes, *edits.notes, *pins.notes, *shipment.account()]
+    if edits.changes and (at_start := list(filter(runs_at_start, shipment.entries))):
+        notes.append(
+            f"note: Python runs {listed(at_start)} at start, so with the patch this needs the "
+            "Docker builder, and `check` can be less sure"
+        )
     return Parts(
         name,
         {key: value for key, value in (more | values).items() if value},

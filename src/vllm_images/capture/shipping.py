@@ -3,14 +3,15 @@
 import posixpath
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from vllm_images.capture.run import Run
 from vllm_images.capture.wording import listed
+from vllm_images.catalog.files import MAX_BYTES, MAX_FILES, as_added, why_refused
+from vllm_images.errors import BadInput
 from vllm_images.runtime.patching.tree import to_text
 
-_MAX_BYTES = 64 << 20
-_MAX_FILES = 1000
 _LITTER = re.compile(r".*(\.(log|out|err|pid|lock|pyc|orig|rej|bak|tmp|swp)|~)|.*/\.git/.*")
 _TEMPORARY = re.compile(r"/(tmp|var/(tmp|log|cache)|run)/.*|.*/\.cache/.*")
 
@@ -23,6 +24,8 @@ class Shipment:
         self.contents: dict[str, bytes] = {}  # by path from the recipe
         self.programs: set[str] = set()
         self.notes: list[str] = []
+        self._converted: list[str] = []
+        self._folders: list[str] = []  # that were shipped, though perhaps not whole
         self._settled: set[str] = set()  # shipped, or left out with a note of their own
 
     def is_litter(self, path: str) -> bool:
@@ -54,12 +57,14 @@ class Shipment:
         self._settled.update([named, *wanted.values()])
         size = sum(run.own_files[path]["size"] for path in wanted.values())
         size += sum(map(len, self.contents.values()))
-        if size > _MAX_BYTES or len(wanted) + len(self.contents) > _MAX_FILES:
+        if size > MAX_BYTES or len(wanted) + len(self.contents) > MAX_FILES:
             self.notes.append(
-                f"warning: left out {named}, as `files` holds at most {_MAX_BYTES >> 20} MB in "
-                f"{_MAX_FILES:,} files; mount it with run.mounts"
+                f"warning: left out {named}, as `files` holds at most {MAX_BYTES >> 20} MB in "
+                f"{MAX_FILES:,} files; mount it with run.mounts"
             )
             return
+        if real not in run.own_files:
+            self._folders.append(real)
         is_new = not run.before.exists(start)
         for place, path in wanted.items():
             content = run.content(path) or b""
@@ -68,35 +73,68 @@ class Shipment:
                 self.notes.append(
                     f"warning: left out {place}, which holds {held}; mount it with run.mounts"
                 )
-            elif content != old:
-                self._put(place, content, run.own_files[path]["is_program"])
+            elif content != old and (added := self._as_added(place, content)) is not None:
+                self._put(place, added, run.own_files[path]["is_program"])
                 is_whole = is_new and not any(each.startswith(f"{start}/") for each in self.entries)
                 self._list(start if is_whole else place, overwrite=old is not None)
 
     def add_each(self, paths: Iterable[str]) -> None:
         for path in paths:
-            self.add(
-                path, [self.run.real(path)] if self.run.real(path) in self.run.own_files else []
-            )
+            if (real := self.run.real(path)) in self.run.own_files:
+                self.add(path, [real])
 
     def account(self) -> list[str]:
         """Return the notes, with every change that neither this nor the patch holds."""
         run = self.run
+        links = self._lost_links()
         rest = [path for path in run.outcome["changed"] if not run.package_path(path)]
-        rest = [path for path in rest if path not in self._settled]
+        rest = [path for path in rest if path not in self._settled and path not in links]
         context = run.outcome["context"] + "/"
         deleted = (path for path in run.outcome["deleted"] if not run.package_path(path))
+        folders = tuple(f"{each}/" for each in self._folders)
+        skipped = (p for p in run.outcome["copied"] if p.startswith(folders) and "/.git/" not in p)
         said = {
+            "note: left out of a folder that the command names; add any that the server needs "
+            "under `files`": [path for path in skipped if path not in self._settled],
+            "note: the image will have these as UTF-8 with plain line ends": self._converted,
             "note: left out as logs or temporary files": [
                 re.sub(r"(?<=/\.cache/).*", "...", p) for p in rest if self.is_temporary(p)
             ],
             "warning: the script also wrote these, which the command does not name; add any that "
             "the server needs under `files`": [p for p in rest if not self.is_temporary(p)],
+            "warning: the script made these links, which the image will not have; a template's "
+            "step can make them": links,
             "warning: the script deleted these, which the image keeps": [
                 p for p in deleted if not (p.startswith(context) or _TEMPORARY.fullmatch(p))
             ],
         }
         return self.notes + [f"{what}: {listed(paths)}" for what, paths in said.items() if paths]
+
+    def _lost_links(self) -> list[str]:
+        """Return the script's links, less those that are temporary or have become copies."""
+        run, context = self.run, self.run.outcome["context"] + "/"
+        return [
+            link
+            for link in run.outcome["linked"]
+            if not (link.startswith(context) or _TEMPORARY.fullmatch(link))
+            and not (run.package_path(link) and link in run.outcome["changed"])
+            and not any(f"{each}/".startswith(f"{link}/") for each in self._settled)
+        ]
+
+    def _as_added(self, place: str, content: bytes) -> bytes | None:
+        """Return what `files` would put there, or nothing if it would refuse, and say so."""
+        cause = why_refused(place) or self.run.outcome["refused"].get(place)
+        try:
+            added = as_added(content, Path(place), place)
+        except BadInput:
+            cause = cause or "is not UTF-8 text"
+        if cause:
+            self.notes.append(
+                f"warning: `files` cannot hold {place}, so it is left out: it {cause}"
+            )
+            return None
+        self._converted += [place] * (added != content)
+        return added
 
     def _has(self, place: str) -> bool:
         return self.folder + place in self.contents
