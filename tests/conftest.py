@@ -7,7 +7,9 @@ from hypothesis import HealthCheck, settings
 from tests.support.project import ProjectFolder
 
 pytest.register_assert_rewrite("tests.support.parity")
-pytest_plugins = [f"tests.fixtures.{name}" for name in ("bases", "engine", "registry", "release")]
+pytest_plugins = [
+    f"tests.fixtures.{name}" for name in ("bases", "engine", "packages", "registry", "release")
+]
 
 settings.register_profile(
     "seeded",

@@ -16,7 +16,7 @@ from vllm_images.errors import BadInput
 
 _DEFAULT_LIMIT_MB = 2048
 _ABANDONED_AFTER_S = 3600
-_SEAL_BYTES = 12
+SEAL_BYTES = 12
 
 
 class Cache:
@@ -44,7 +44,7 @@ class Cache:
         """Return a sound entry's path. SQLite and zip readers both ignore the seal at its end."""
         try:
             with (path := self.path(key)).open("rb") as file:
-                size = os.fstat(file.fileno()).st_size - _SEAL_BYTES
+                size = os.fstat(file.fileno()).st_size - SEAL_BYTES
                 is_sound = size >= 0 and _seal(file, size) == file.read()
         except OSError:
             return None
@@ -55,7 +55,7 @@ class Cache:
     def get(self, key: str) -> bytes | None:
         path = self.find(key)
         try:
-            return path.read_bytes()[:-_SEAL_BYTES] if path else None
+            return path.read_bytes()[:-SEAL_BYTES] if path else None
         except FileNotFoundError:
             return None
 

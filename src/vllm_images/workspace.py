@@ -22,7 +22,7 @@ from vllm_images.oci.reference import (
 from vllm_images.progress import SILENT, Reporter
 
 if TYPE_CHECKING:
-    from vllm_images.catalog.lock import Lock
+    from vllm_images.catalog.lock import Lock, Resolution
     from vllm_images.catalog.settings import Settings
     from vllm_images.catalog.text import Pending
     from vllm_images.containers.engine import Engine
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from vllm_images.plan.model import Plan
     from vllm_images.plan.planner import Planner
 
-_SHARED_PARTS = ("cache", "engine_or_absence", "models", "_lock")
+_SHARED_PARTS = ("cache", "engine_or_absence", "models", "_lock", "resolved")
 
 
 class Workspace:
@@ -43,6 +43,7 @@ class Workspace:
         self.catalog = Catalog(files)
         self.cache = Cache.default()
         self.reporter = reporter
+        self.resolved: dict[tuple[str, str], Resolution] = {}  # in memory, by base and `install`
         self._typed_registry = registry
 
     def with_pending(self, changes: Pending) -> Workspace:
@@ -50,6 +51,7 @@ class Workspace:
         changed = Workspace(self.files.with_pending(changes), self._typed_registry, self.reporter)
         vars(changed).update({k: v for k, v in vars(self).items() if k in _SHARED_PARTS})
         changed.planner.pins = self.planner.pins
+        changed.planner.installs = self.planner.installs
         return changed
 
     @property
@@ -71,7 +73,8 @@ class Workspace:
         from vllm_images.catalog.toolchain import load_toolchain
         from vllm_images.plan.planner import Planner
 
-        return Planner(self.catalog, load_toolchain(self.files), self._lock.pins)
+        lock = self._lock
+        return Planner(self.catalog, load_toolchain(self.files), lock.pins, lock.installs)
 
     def served(self, recipes: Sequence[Recipe]) -> dict[str, Served]:
         """Return what is known of each server's model and draft, by the recipe's title."""

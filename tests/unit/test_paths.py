@@ -74,7 +74,9 @@ def test_it_is_unchecked_with_no_image_or_before_install(project, base):
     project.recipe(base=base, serve={"model": "/models/m"})
     write_files(project.root, package("checkout"))
     assert problems(project, "--against", "./checkout") == [("unchecked", "serve.model")]
-    project.recipe(base=base, serve={"model": "/models/m"}, install=["x==1"])
+    project.recipe(
+        base=base, serve={"model": "/models/m"}, install=[f"http://{NOWHERE}/x-1-py3-none-any.whl"]
+    )
     assert problems(project) == [("unchecked", "serve.model")]
 
 

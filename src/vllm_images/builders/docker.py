@@ -1,16 +1,25 @@
 """Build the plan's Dockerfile on an engine."""
 
+from __future__ import annotations
+
+import tempfile
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vllm_images.builders.protocol import BuilderName, Job
-from vllm_images.containers.building import build_image
+from vllm_images.containers.building import Context, build_image
 from vllm_images.containers.engine import Engine
 from vllm_images.containers.image import LocalImage
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan.model import from_image
+from vllm_images.plan.planner import locked_files
 from vllm_images.runtime.patching.model import Record, Verdict
 from vllm_images.sources.image import ImageFiles, image_record
+
+if TYPE_CHECKING:
+    from vllm_images.installing.installation import Installation
 
 
 class DockerBuilder:
@@ -26,6 +35,13 @@ class DockerBuilder:
     def base_files(self) -> ImageFiles:
         return self.job.open(self._base)
 
+    @cached_property
+    def installation(self) -> Installation | None:
+        install = self.job.plan.install
+        if install is None or (install.suits_pip and not install.resolution):
+            return None
+        return self.job.installation(self.base_files, self._base)
+
     def build(self, verdicts: Sequence[Verdict]) -> tuple[LocalImage, Record | None]:
         job, plan = self.job, self.job.plan
         context = {name: (file.content, file.mode) for name, file in plan.files.items()}
@@ -35,10 +51,23 @@ class DockerBuilder:
         context["Dockerfile"] = (dockerfile[1:].encode(), 0o644)
         user = self._base.settings.get("User") or ""
         arguments = {"BASE_USER": user, "BASE_DIGEST": job.base.digest, "PLAN_HASH": plan.hash}
-        image = build_image(
-            self.engine, context, arguments, plan.platform, self.network, job.reporter
-        )
+        with tempfile.TemporaryDirectory() as scratch:
+            whole = {**context, **self._wheels(Path(scratch))}
+            image = build_image(
+                self.engine, whole, arguments, plan.platform, self.network, job.reporter
+            )
         return image, image_record(plan.name, image, job.cache, job.reporter)
+
+    def _wheels(self, scratch: Path) -> Context:
+        """Hand the build its wheels, so that it needs no index, login or certificate."""
+        if self.installation is None:
+            return {}
+        listed = locked_files(self.installation.resolution)
+        copies = (wheel.copy_to(scratch) for wheel in self.installation.wheels)
+        return {
+            **{name: (file.content, file.mode) for name, file in listed.items()},
+            **{f"install/{path.name}": (path, 0o644) for path in copies},
+        }
 
     @cached_property
     def _base(self) -> LocalImage:

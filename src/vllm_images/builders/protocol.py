@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from vllm_images.cache import Cache
+from vllm_images.catalog.lock import Resolution
 from vllm_images.oci.image import Image
 from vllm_images.plan.model import Plan
 from vllm_images.progress import Reporter
@@ -18,6 +19,7 @@ from vllm_images.sources.inputs import recipe_inputs
 
 if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage
+    from vllm_images.installing.installation import Installation
 
 BuilderName = Literal["docker", "embedded"]
 
@@ -51,6 +53,23 @@ class Job:
                 self.reporter.say(f"{cause}, so every layer is read; `vllm-images lock` mends it")
         return open_files(plan.base, image, search, self.cache, self.reporter, indexed)
 
+    @property
+    def resolution(self) -> Resolution | None:
+        """Return the lock's packages, if they were resolved for this very base."""
+        locked = self.plan.install and self.plan.install.resolution
+        return locked if locked and locked.base == self.base.digest else None
+
+    def installation(
+        self, base: ImageFiles, image: Image | LocalImage, earlier: Resolution | None = None
+    ) -> Installation:
+        """Return the plan's `install` on the base. With no resolution, it makes one in memory."""
+        from vllm_images.installing.installation import Installation
+
+        known, digest = earlier or self.resolution, self.base.digest
+        return Installation(
+            self.plan, base, image.settings, digest, known, self.cache, self.reporter
+        )
+
 
 def search_for(plan: Plan) -> Search:
     paths = frozenset(each.path for way in plan.recipe.ways for each in recipe_inputs(way))
@@ -65,6 +84,10 @@ class Builder(Protocol):
     @property
     def base_files(self) -> ImageFiles:
         """Read the base from the place where this builder takes it."""
+
+    @property
+    def installation(self) -> Installation | None:
+        """Return the plan's `install`, unless it has none or leaves it to the base's installer."""
 
     def build(self, verdicts: Sequence[Verdict]) -> tuple[Image | LocalImage, Record | None]:
         """Return the new image, which has no tag yet, and its record."""

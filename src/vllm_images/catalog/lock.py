@@ -1,4 +1,4 @@
-"""Read and write vllm-images.lock, which holds each base's digest and index, and model configs."""
+"""Read and write vllm-images.lock, which pins bases and packages, and holds model configs."""
 
 import json
 from typing import Annotated, Any, NamedTuple
@@ -7,6 +7,7 @@ import yaml
 from pydantic import BeforeValidator, Json
 
 from vllm_images.catalog import document
+from vllm_images.catalog.packages import WHEEL_NAME
 from vllm_images.catalog.project import ProjectFiles
 from vllm_images.catalog.validation import Strict, matching, parsed_by, validate
 from vllm_images.oci.reference import DIGEST, Reference
@@ -47,21 +48,45 @@ class LockedModel(Strict):
 Models = dict[ModelKey, LockedModel]
 
 
+Sha256 = Annotated[str, matching(r"[0-9a-f]{64}", "a SHA-256 hash")]
+
+
+class LockedWheel(Strict):
+    name: Annotated[str, matching(r"[a-z0-9][a-z0-9-]*", "a package's name")]
+    version: Annotated[str, matching(r"[\w.+!]+", "a version")]
+    file: Annotated[str, matching(WHEEL_NAME, "a wheel's file name")]
+    sha256: Sha256
+
+
+class Resolution(Strict):
+    """These are the wheels that one target's `install` adds to one base."""
+
+    base: Annotated[str, matching(DIGEST, "a sha256: digest")]
+    install: Sha256  # of what was asked for; see plan/install.py
+    needs_docker: str = ""  # why only a container can install them
+    packages: list[LockedWheel]
+
+
+Resolutions = dict[str, Resolution]  # by target
+
+
 class Lock(NamedTuple):
     pins: Pins
     models: Models
+    installs: Resolutions
 
 
 class _LockFile(Strict):
     format: int
     bases: dict[str, dict[str, Pin]] = {}
+    installs: Resolutions = {}
     models: list[LockedModel] = []
 
 
 def load_lock(project: ProjectFiles) -> Lock:
     path = project.root / FILE_NAME
     if not path.exists():
-        return Lock({}, {})
+        return Lock({}, {}, {})
     node = document.load(path)
     written = node.mapping.get("format")
     if written and written.value != str(FORMAT):
@@ -71,6 +96,7 @@ def load_lock(project: ProjectFiles) -> Lock:
     return Lock(
         {(base, name): pin for base, pins in file.bases.items() for name, pin in pins.items()},
         {ModelKey(each.name, each.revision, each.subfolder): each for each in file.models},
+        file.installs,
     )
 
 
@@ -82,6 +108,9 @@ def dump_lock(lock: Lock) -> bytes:
             entry["index"] = _one_line(pin.index)
         bases.setdefault(base, {})[platform] = entry
     body = yaml.safe_dump({"bases": bases}, sort_keys=True, width=1 << 20)
+    installs = {k: v.model_dump(exclude_defaults=True) for k, v in sorted(lock.installs.items())}
+    if installs:
+        body += yaml.safe_dump({"installs": installs}, sort_keys=False, width=1 << 20)
     models = [
         each.model_dump(exclude_defaults=True) | {"config": _one_line(each.config)}
         for _, each in sorted(lock.models.items(), key=lambda item: [p or "" for p in item[0]])

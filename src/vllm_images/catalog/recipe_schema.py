@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from vllm_images.catalog.mounts import checked_mount
+from vllm_images.catalog.packages import checked_package
 from vllm_images.catalog.validation import (
     NAME,
     NAME_RULE,
@@ -25,14 +26,9 @@ Device = Annotated[Line, matching(r"/[^:]+", "a device's absolute path")]
 Mount = Annotated[Line, parsed_by(checked_mount)]
 Size = Annotated[str, matching(r"[1-9][0-9]*[mMgG]", "a size such as 16g or 512m")]
 Ulimit = Annotated[str, matching(r"-?[0-9]+(:-?[0-9]+)?", "a limit such as -1 or 1024:4096")]
-Package = Annotated[
-    Line,
-    matching(
-        r"[\w.-]+(\[[\w,. -]+\])? *(===?[\w.+!-]+|@ *(https?://\S+\.whl\S*|git\+\S+@[0-9a-f]{40}\S*))"
-        r"|https?://\S+\.whl(#\S+)?|[^:-][^:]*\.whl",
-        "pinned: write NAME==VERSION, a wheel's URL or path, or NAME @ git+URL@COMMIT",
-    ),
-]
+Package = Annotated[Line, parsed_by(checked_package)]
+Index = Annotated[Line, matching(r"https?://\S+", "an index's URL")]
+Links = Annotated[Line, matching(r"https?://\S+|[^:]+", "a page's URL or a folder's path")]
 
 
 def _shorthand(key: str, written: object) -> BeforeValidator:
@@ -63,9 +59,15 @@ class Serve(_Served):
 
 class Install(Strict):
     packages: Annotated[list[Package], or_single()] = Field(
-        [], description="Pinned packages or wheels."
+        [], description="Packages or wheels. A range or a bare name needs the lock."
     )
-    index: Line | None = Field(None, description="The package index, if not the base's default.")
+    index: Line | None = Field(None, description="The package index, if not pip's own.")
+    extra_indexes: Annotated[list[Index], or_single()] = Field(
+        [], description="Indexes to ask first. A package comes only from the first that has it."
+    )
+    find_links: Annotated[list[Links], or_single()] = Field(
+        [], description="Pages or folders of wheels, which come before every index."
+    )
     deps: bool = Field(True, description="Whether to install their dependencies too.")
     replace: Lines = Field(
         [], description="Packages that may change, though they are protected or required."

@@ -13,6 +13,7 @@ from vllm_images.catalog import document, text
 from vllm_images.catalog.document import Node
 from vllm_images.catalog.flags import normalise_serve, secret_error, typed_flags
 from vllm_images.catalog.merge import merge
+from vllm_images.catalog.packages import is_path
 from vllm_images.catalog.process import Program, Server
 from vllm_images.catalog.profiles import PROFILES, profile_trees
 from vllm_images.catalog.project import ProjectFiles, yaml_file
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 MAX_EXTENDS_DEPTH = 16
 MAX_EXTENDED_FILES = 256
-_MAX_WHEEL_BYTES = 256 << 20
+MAX_WHEEL_BYTES = 256 << 20
 _BUILTIN_PREFIX = "builtin:"
 
 
@@ -137,12 +138,25 @@ class Catalog:
         wheels = {}
         packages = recipe.values.install.packages if recipe.values.install else []
         for index, package in enumerate(packages):
-            if package.endswith(".whl") and "://" not in package:
+            if is_path(package):
                 where = recipe.origin.find("install", "packages", index).where
                 root = self.project.root_of(where.file)
                 path = text.inside(root, where.file.parent / package, where)
-                wheels[package] = (path.name, text.read_bytes(path, _MAX_WHEEL_BYTES))
+                wheels[package] = (path.name, text.read_bytes(path, MAX_WHEEL_BYTES))
         return wheels
+
+    def wheel_folders(self, recipe: Recipe) -> dict[str, Path]:
+        """Return each folder of `install.find_links`, by its text there."""
+        folders = {}
+        links = recipe.values.install.find_links if recipe.values.install else []
+        for index, link in enumerate(links):
+            if "://" not in link:
+                where = recipe.origin.find("install", "find_links", index).where
+                root = self.project.root_of(where.file)
+                folders[link] = text.inside(root, where.file.parent / link, where)
+                if not folders[link].is_dir():
+                    raise where.error(f"install.find_links: there is no folder {link}")
+        return folders
 
     def _collect(self, path: Path, chain: list[Path], layers: list[Node]) -> None:
         node, parents = self._file(path)

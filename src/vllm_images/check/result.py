@@ -11,6 +11,9 @@ from vllm_images.check.patches.stack import with_findings
 from vllm_images.check.paths import path_problems
 from vllm_images.check.problems import ERROR, FILES, UNCHECKED, WARNING, Problem
 from vllm_images.check.server import Aids, server_problems
+from vllm_images.errors import Unreachable
+from vllm_images.installing import NeedsDocker
+from vllm_images.plan.install import INSTALL
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.patching.judge import judge_stack
 from vllm_images.runtime.patching.model import Verdict
@@ -57,7 +60,7 @@ class Result:
             return str(self.plan.recipe.origin.find("base").where)
         if problem.subject.startswith(f"{FILES} "):
             return str(self.plan.added[problem.subject.partition(" ")[2]].where)
-        if problem.subject.startswith("serve"):
+        if problem.subject.startswith(("serve", "install")):
             return str(self.plan.recipe.origin.find(*re.split("[. ]", problem.subject)).where)
         name, *keys = problem.subject.removeprefix("--").split(".")
         path = ["serve", "speculative"] if name == SPECULATIVE else ["serve", "args", name]
@@ -74,8 +77,9 @@ class _BeforeInstall(Overlay):
 
 def judge_plan(plan: Plan, source: Source, aids: Aids, built: bool = False) -> Result:
     """Judge the plan. With `built`, the source is its own image, with every step done."""
-    install = plan.recipe.values.install
-    installs = install and install.packages and not built
+    installs = plan.install and not (built or source.has_install)
+    steps = [each for each in plan.needs_docker if not each.startswith(INSTALL)]
+    plan = replace(plan, needs_docker=[*steps, INSTALL] if installs else steps)
     tree = _BeforeInstall(source.tree) if installs else source.tree
     applied, patched = judge_stack(plan.patches, tree, source.record)
     reader = Reader(aids.outliner, aids.cache)
@@ -92,7 +96,11 @@ def judge_plan(plan: Plan, source: Source, aids: Aids, built: bool = False) -> R
         f"{' or '.join(plan.needs_docker)} may add it" if plan.needs_docker and not built else ""
     )
     unseen = "another copy may serve" if source.doubt else unseen
-    problems = [*unexpanded(plan.env), *placement_problems(plan, source)]
+    problems = [
+        *unexpanded(plan.env),
+        *placement_problems(plan, source),
+        *_install_problems(plan, source),
+    ]
     if server := plan.recipe.server:
         settings = server_problems(plan, server, source, patched, aids, unseen)
         problems += with_loaded_files(settings, plan, patched, reader, unseen)
@@ -105,6 +113,17 @@ def judge_plan(plan: Plan, source: Source, aids: Aids, built: bool = False) -> R
         new.failed and not old.failed for old, new in zip(applied, verdicts, strict=True)
     )
     return Result(plan, source, verdicts, problems, is_final or any(volumes.values()))
+
+
+def _install_problems(plan: Plan, source: Source) -> list[Problem]:
+    if not (plan.install and (failure := source.install_failure)):
+        return []
+    cause = str(failure).removeprefix(f"{plan.install.where}: ")
+    if isinstance(failure, NeedsDocker | Unreachable):
+        return [Problem(UNCHECKED, "install", f"its packages cannot be seen: {cause}")]
+    # With no lock, Docker leaves it to the base's installer, which may have an index that we lack.
+    is_left = plan.install.suits_pip and not plan.install.resolution
+    return [Problem(WARNING if is_left else ERROR, "install", cause)]
 
 
 def _volume_under(verdict: Verdict, source: Source) -> Verdict | None:

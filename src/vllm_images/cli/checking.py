@@ -47,7 +47,10 @@ def lock(
     context: typer.Context,
     targets: Targets = None,
     update: Annotated[
-        bool, typer.Option("--update", help="Take what each tag is now, and check what moved.")
+        bool,
+        typer.Option(
+            "--update", help="Take what each tag and index has now, and check what moved."
+        ),
     ] = False,
     mirror: Annotated[
         str | None,
@@ -58,16 +61,21 @@ def lock(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Pin each base by digest, and record each model's config, in vllm-images.lock."""
+    """Pin each base and each `install`, and record each model's config, in vllm-images.lock."""
     locked = project_of(context).lock(
         *targets or (), update=update, mirror=mirror, index=not no_index
     )
     if as_json:
-        print_json({"bases": [each._asdict() for each in locked.bases]} | locked.report.as_json())
+        bases = [each._asdict() for each in locked.bases]
+        installs = {name: list(map(dict, wheels)) for name, wheels in locked.installs.items()}
+        print_json({"bases": bases, "installs": installs} | locked.report.as_json())
     else:
         for each in locked.bases:
             was = f"{each.previous} -> " if each.state == "moved" else ""
             print(f"{each.state} {each.base} ({each.platform}) {was}{each.digest}")
+        for name, wheels in locked.installs.items():
+            listed = ", ".join(f"{each.name} {each.version}" for each in wheels)
+            print(f"{name} installs {listed or 'nothing, as its base has all that it lists'}")
         if locked.report.results:
             print()
             _print_report(locked.report)

@@ -4,8 +4,10 @@ import io
 import json
 import re
 import tarfile
+import tempfile
 from collections.abc import Iterable, Mapping
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from typing import IO
 
 from vllm_images.containers.engine import Engine
 from vllm_images.containers.events import Event, failure_in
@@ -14,7 +16,7 @@ from vllm_images.errors import Failure, Unreachable
 from vllm_images.oci.image import MANIFEST, Image
 from vllm_images.progress import SILENT, Reporter
 
-Context = Mapping[str, tuple[bytes, int]]  # content and mode, by path
+Context = Mapping[str, tuple[bytes | Path, int]]  # content and mode, by path
 _HEALTH = (
     ("Interval", "interval", "ns"),
     ("Timeout", "timeout", "ns"),
@@ -38,9 +40,9 @@ def build_image(
     if network == "none":  # the SDK would ask every credential helper, though nothing is pulled
         vars(engine.api)["_set_auth_headers"] = lambda headers: None
     try:
-        with engine.talking():
+        with _tar(context) as packed, engine.talking():
             events = engine.api.build(
-                fileobj=_tar(context),
+                fileobj=packed,
                 custom_context=True,
                 buildargs=arguments,
                 network_mode=network or (None if engine.has_bridge() else "host"),
@@ -100,14 +102,16 @@ def _failure(platform: str, step: str, output: str, message: str) -> Failure:
     return Failure(f"the build failed at {step}: {ours[-1] if ours else message}")
 
 
-def _tar(files: Context) -> io.BytesIO:
-    buffer = io.BytesIO()
+def _tar(files: Context) -> IO[bytes]:
+    buffer = tempfile.TemporaryFile()  # noqa: SIM115
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         folders = {str(parent) for name in files for parent in PurePosixPath(name).parents[:-1]}
         for name in sorted({*folders, *files}):
             info, (content, mode) = tarfile.TarInfo(name), files.get(name, (b"", 0o755))
             info.type = tarfile.REGTYPE if name in files else tarfile.DIRTYPE
-            info.mode, info.size = mode, len(content)
-            tar.addfile(info, io.BytesIO(content))
+            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+                info.mode, info.size = mode, file.seek(0, io.SEEK_END)
+                file.seek(0)
+                tar.addfile(info, file)
     buffer.seek(0)
     return buffer

@@ -45,7 +45,7 @@ def _bake_target(plan: Plan, repository: str, root: Path) -> dict[str, Any]:
         "tags": plan.locked_tags(repository),
         "args": {"PLAN_HASH": plan.hash},
     }
-    if not plan.needs_docker:
+    if not (plan.needs_docker or plan.install):
         target["network"] = "none"
     if plan.base.startswith(LAYOUT_PREFIX):
         pin = f"@{plan.pin.digest}" if plan.pin else ""

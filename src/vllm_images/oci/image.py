@@ -52,12 +52,18 @@ class Store(Protocol):
         """Yield the blob's bytes, not yet verified."""
 
 
+class Spooled(Protocol):
+    """This is a new blob that is too large to hold in memory."""
+
+    def chunks(self, offset: int = 0) -> Iterator[bytes]: ...
+
+
 @dataclass(frozen=True)
 class Image:
     manifest_bytes: bytes
     config_bytes: bytes
     store: Store
-    added: Mapping[str, bytes] = field(default_factory=dict)  # new blobs, by digest
+    added: Mapping[str, bytes | Spooled] = field(default_factory=dict)  # new blobs, by digest
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
@@ -102,8 +108,8 @@ class Image:
         """Yield a blob's bytes. The last chunk comes only once the digest is known to be right."""
         if blob.digest == self.config_blob.digest:
             return iter([self.config_bytes])
-        if blob.digest in self.added:
-            return iter([self.added[blob.digest]])
+        if (new := self.added.get(blob.digest)) is not None:
+            return iter([new]) if isinstance(new, bytes) else new.chunks()
         return verified(self.store.chunks(blob), blob, reporter, f"{verb} layer {blob.short}")
 
 

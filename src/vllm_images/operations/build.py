@@ -42,6 +42,7 @@ def build(
 ) -> Built:
     """Resolve the base, judge the recipe on it, build the image, and publish it."""
     plan, tag = workspace.plan(target, base, platform), tag and _whole_tag(tag)
+    plan.require_locked()
     output = Path(output) if output else None
     if output and output.is_dir():
         raise BadInput(f"--output takes a file's name, and {output} is a folder")

@@ -67,13 +67,15 @@ def _write(
 ) -> list[str]:
     """Lock and render, write all that differs, and return the paths that a review will show."""
     root, pending = workspace.files.root, dict(changed.files.pending)
-    if pinned := [each.new.name for each in moves if each.new.pin]:
+    pinned = [each.new.name for each in moves if each.new.pin]
+    if pinned or any(each.new.name in changed.planner.installs for each in moves):
         # A mirrored base stays mirrored, but a dry run pushes nothing.
         copies = (each.old.pin.mirror for each in moves if each.old.pin and not dry_run)
         copy = next(filter(None, copies), None)
         mirror = copy and Reference.parse(copy).name.rpartition("/")[0]
-        lock = relocked(changed, changed.plans(pinned), mirror=mirror)
-        changed.planner.pins, pending[root / FILE_NAME] = lock.pins, dump_lock(lock)
+        lock = relocked(changed, list(map(changed.plan, pinned)), mirror=mirror)
+        changed.planner.pins, changed.planner.installs = lock.pins, lock.installs
+        pending[root / FILE_NAME] = dump_lock(lock)
     rendered = sync(root / "images", changed.plans(), write=not dry_run, along=pending)
     paths = [*pending, *(each.path for each in rendered if each.path.name in REVIEWED_FILES)]
     return sorted(os.path.relpath(path, root) for path in paths)

@@ -38,10 +38,12 @@ def check(
     if patches and not against:
         raise BadInput("a patch has no base of its own, so add one such as --against 'vllm>=0.24'")
     plans = [bare_plan(workspace, patches)] if patches else workspace.plans(targets)
+    for plan in plans:
+        plan.require_locked()
     sources = Sources(workspace)
     openers = (opener for typed in against for opener in sources.openers(typed))
     columns = dict(enumerate(openers)) or {0: sources.base}
-    beside = [sources.one(typed, plan) for typed in companions for plan in plans[:1]]
+    beside = [sources.companion(typed, plan) for typed in companions for plan in plans[:1]]
 
     aids = gather_aids(workspace, plans)
     packages = {name for plan in plans for name in plan.packages}
@@ -74,7 +76,8 @@ def _opened(
     for plan in sorted(
         plans, key=lambda plan: ([each["name"] for each in plan.patches], plan.base)
     ):
-        if last and (last[1].is_release or _sees_alike(last[0], plan)):
+        is_alike = last and last[0].install == plan.install
+        if last and is_alike and (last[1].is_release or _sees_alike(last[0], plan)):
             last = plan, last[1]
         else:
             last = plan, opener(plan).with_companions(companions)

@@ -1,13 +1,13 @@
-"""Pin each base by digest, and record each model's config."""
+"""Pin each base by digest and each `install` by hash, and record each model's config."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from vllm_images import atomic
 from vllm_images.builders.protocol import search_for
-from vllm_images.catalog.lock import FILE_NAME, Lock, Pin, dump_lock
+from vllm_images.catalog.lock import FILE_NAME, Lock, LockedWheel, Pin, dump_lock
 from vllm_images.catalog.settings import normal_registry
 from vllm_images.check.report import Report
 from vllm_images.errors import NotFound, Unreachable
@@ -15,6 +15,7 @@ from vllm_images.oci.image import Image
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.operations.check import check
+from vllm_images.pipeline.installs import relocked_installs
 from vllm_images.pipeline.resolve import base_failure
 from vllm_images.plan.model import Plan
 from vllm_images.sources import base_index
@@ -37,7 +38,8 @@ class LockedBase(NamedTuple):
 @dataclass(frozen=True)
 class Locked:
     bases: list[LockedBase]
-    report: Report  # of the targets whose base has moved
+    report: Report  # of the targets whose base or packages have moved
+    installs: dict[str, list[LockedWheel]] = field(default_factory=dict)  # by target
 
 
 def lock(
@@ -50,17 +52,27 @@ def lock(
     """Pin the bases of the named targets, or of all, and check the targets whose base moved."""
     path, named = workspace.files.own(FILE_NAME), workspace.plans(targets)
     old, old_models = workspace.planner.pins, workspace.models.locked
-    pins, models = locked = relocked(workspace, named, update, mirror, index)
+    had = workspace.planner.installs
+    workspace.resolved.clear()  # an earlier operation's may be older than the index
+    pins, models, installs = locked = relocked(workspace, named, update, mirror, index)
     atomic.write(path, dump_lock(locked))
-    workspace.planner.pins = pins
-    if pins != old:
+    workspace.planner.pins, workspace.planner.installs = pins, installs
+    if (pins, installs) != (old, had):
         workspace.reporter.say("the lock changed; run `vllm-images render`, and commit both")
     elif models != old_models:
         workspace.reporter.say("the lock's model configs changed; run `vllm-images check`")
     bases = [_change(key, old.get(key), pins[key]) for key in _by_base(named)]
     users = _by_base(workspace.plans())
     moved = [plan.name for each in bases if each.state == "moved" for plan in users[each[:2]]]
-    return Locked(bases, check(workspace, *moved) if moved else Report([]))
+    moved += [name for name in had if update and installs.get(name, had[name]) != had[name]]
+    # A target that was not named may still lack its entry, and could not be checked.
+    moved = [name for name in moved if not _lacks_entry(workspace.plan(name))]
+    wheels = {plan.name: installs[plan.name].packages for plan in named if plan.name in installs}
+    return Locked(bases, check(workspace, *moved) if moved else Report([]), wheels)
+
+
+def _lacks_entry(plan: Plan) -> bool:
+    return bool(plan.install and plan.install.lack)
 
 
 def relocked(
@@ -70,13 +82,14 @@ def relocked(
     mirror: str | None = None,
     index: bool = True,
 ) -> Lock:
-    """Return the lock with these plans' bases and models in it, and nothing that is unused."""
+    """Return the lock with these plans' bases, packages and models, and nothing unused."""
     plans, mirror = workspace.plans(), mirror and normal_registry(mirror)
     users = _by_base(plans)
     pins = {key: pin for key, pin in workspace.planner.pins.items() if key in users}
     pins |= {key: _pin(workspace, users[key], update, mirror, index) for key in _by_base(named)}
     recipes, chosen = ([plan.recipe for plan in each] for each in (plans, named))
-    return Lock(pins, workspace.models.relock(recipes, chosen, update, workspace.reporter))
+    models = workspace.models.relock(recipes, chosen, update, workspace.reporter)
+    return Lock(pins, models, relocked_installs(workspace, named, pins, update))
 
 
 def _by_base(plans: Sequence[Plan]) -> dict[tuple[str, str], list[Plan]]:

@@ -35,6 +35,8 @@ def sync(
 
     The files of `along` are written with them, or else none is.
     """
+    for plan in plans:
+        plan.require_locked()
     found, contents, modes = [], dict(along), {}
     wanted = {images / plan.name: plan.files for plan in plans}
     wanted |= {each: {} for each in orphans}

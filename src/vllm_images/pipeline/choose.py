@@ -6,6 +6,7 @@ from vllm_images.builders.embedded import EmbeddedBuilder
 from vllm_images.builders.protocol import Builder, Job
 from vllm_images.errors import BadInput
 from vllm_images.pipeline.publish import Destination
+from vllm_images.plan.install import INSTALL
 from vllm_images.plan.model import Plan
 from vllm_images.workspace import Workspace
 
@@ -16,7 +17,8 @@ def may_use_docker(workspace: Workspace, plan: Plan, choice: Choice) -> bool:
     """Tell whether the Docker builder can be chosen, and fail if it is needed but cannot."""
     if choice not in get_args(Choice):
         raise BadInput(f"there is no builder {choice!r}; there are {', '.join(get_args(Choice))}")
-    steps = " and ".join(plan.needs_docker)
+    # An `install` with no resolution is Docker's if an engine can run it, and else is resolved.
+    steps = " and ".join(each for each in plan.needs_docker if each != INSTALL)
     needs = steps and f"{plan.name} needs Docker for {steps}"
     if choice == "embedded":
         if needs:

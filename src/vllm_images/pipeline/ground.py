@@ -65,8 +65,10 @@ def open_source(
     """Open a source, or else the plan's base. Return the addresses of its companions too."""
     sources = Sources(workspace)
     source = sources.one(typed, plan) if typed else sources.base(plan)
-    beside = [sources.one(each, plan) for each in companions]
+    beside = [sources.companion(each, plan) for each in companions]
     source = source.with_companions(beside)
+    if failure := source.install_failure:
+        workspace.reporter.say(f"warning: {source.label} is read without `install`: {failure}")
     if not any(map(source.tree.has_package, plan.packages)):
         raise BadInput(f"{source.label} holds no {' or '.join(sorted(plan.packages))}")
     return source, [each.address for each in beside]

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from vllm_images.builders.protocol import Builder, Job
 from vllm_images.check.patches.reader import Reader
 from vllm_images.check.patches.recorded import recorded_errors
 from vllm_images.check.problems import ERROR, FILES, Problem
-from vllm_images.check.requirements import disturbed
 from vllm_images.check.result import Result, judge_plan
 from vllm_images.check.server import Aids
 from vllm_images.errors import Failure
+from vllm_images.installing import NeedsDocker
 from vllm_images.oci.image import Image
 from vllm_images.runtime.patching.installed import Installed
 from vllm_images.runtime.patching.model import Verdict
 from vllm_images.runtime.patching.record import read_record, refusal, report
+from vllm_images.sources import Source
 from vllm_images.sources.image import ImageFiles
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ class Judge:
 
     def base(self) -> Sequence[Verdict]:
         """Return each patch's verdict on the base."""
-        result = self._judge(self.builder.base_files, built=False)
+        result = self._judge(self._ground(), built=False)
         is_ours = result.is_final or not self.builder.judges_patches
         if is_ours and (refused := refusal(result.verdicts)):
             raise Failure(f"{refused}\n{report(self.job.plan.patches, result.verdicts)}")
@@ -44,7 +46,7 @@ class Judge:
         if isinstance(image, Image):
             return
         try:
-            if self.job.plan.needs_docker:
+            if self._has_steps:
                 self._judge_steps(image)
             elif self.job.plan.patches and self.builder.base_files.tree.site.doubts:
                 self._require_resolved(self.job.open(image))
@@ -52,8 +54,27 @@ class Judge:
             image.discard()
             raise
 
+    @property
+    def _has_steps(self) -> bool:
+        """Tell whether a container runs more than the patches."""
+        plan = self.job.plan
+        return self.builder.name == "docker" and bool(plan.needs_docker or plan.install)
+
+    def _ground(self) -> Source:
+        """Return what the patches meet: the base, with the recipe's wheels if they can be seen."""
+        install, installation = self.job.plan.install, self.builder.installation
+        if install and installation:
+            try:
+                _ = installation.resolution
+            except NeedsDocker as error:
+                raise install.unresolvable(str(error)) from None
+            with suppress(NeedsDocker):
+                return installation.source()
+        return self.builder.base_files.source()
+
     def _judge_steps(self, image: LocalImage) -> None:
         from vllm_images.containers.probe import probe_image
+        from vllm_images.installing.guards import disturbed
 
         (finding,) = probe_image(image, "patches")
         if not finding.ok:
@@ -63,7 +84,7 @@ class Judge:
         if broken := disturbed(self.builder.base_files.tree, files.tree, allowed, plan.platform):
             raise Failure("\n".join([f"the steps of {plan.name} disturb the base:", *broken]))
         self._require_resolved(files)
-        self._judge(files, built=True)
+        self._judge(files.source(), built=True)
 
     def _require_resolved(self, built: ImageFiles) -> None:
         """Refuse what this build's patches added, if it does not resolve in the finished image."""
@@ -79,8 +100,8 @@ class Judge:
             failed = [patches[each.name] for each in errors]
             raise Failure(f"{refusal(errors)}\n{report(failed, errors)}")
 
-    def _judge(self, files: ImageFiles, built: bool) -> Result:
-        plan, source, say = self.job.plan, files.source(), self.job.reporter.say
+    def _judge(self, source: Source, built: bool) -> Result:
+        plan, say = self.job.plan, self.job.reporter.say
         result, *_ = results = [judge_plan(way, source, self.aids, built) for way in plan.ways]
         failed = next((each for each in results if each.errors), None)
         for note in [] if built else source.notes:
@@ -88,7 +109,7 @@ class Judge:
         if misplaced := [each for each in result.errors if each.subject.startswith(f"{FILES} ")]:
             lines = (f"{result.origin(each)}: {each.subject} {each.message}" for each in misplaced)
             raise Failure("\n".join(lines))
-        if built or not plan.needs_docker or failed:  # else it is all said after the build
+        if built or not self._has_steps or failed:  # else it is all said after the build
             for each in results:
                 self._say(each, but=[] if each is result else result.problems)
         if failed and not self.waived:

@@ -25,7 +25,9 @@ def accept(workspace: Workspace, plan: Plan, image: Image | LocalImage) -> bool:
         as_built, matches = plan, is_of_recipe(workspace, plan, image)
     else:  # it was built with --base or --platform
         as_built = workspace.planner.plan(plan.recipe, base, platform)
-        if matches := _has_recipe(workspace, as_built, image):
+        # The lock's packages are for the recipe's own base, so such an image has others.
+        has_others = plan.install and plan.install.resolution
+        if matches := not has_others and _has_recipe(workspace, as_built, image):
             other = f"it was built on {base} ({platform}), not on the recipe's {plan.base}"
             workspace.reporter.say(f"warning: another plan: {other}")
     if matches and image.labels[PLAN_LABEL] != as_built.hash:

@@ -30,11 +30,13 @@ class Sources:
         path = Path(typed).expanduser()
         if os.path.exists(path) and not (path / "oci-layout").is_file():
             read, address = open_directory if path.is_dir() else open_wheel, str(path.resolve())
-            return [_once(lambda: dataclasses.replace(read(typed, path), address=address))]
+            return [self._once(lambda: dataclasses.replace(read(typed, path), address=address))]
         if release := _RELEASE.fullmatch(typed.strip()):
             project = release[1].lower().replace("_", "-")
             listed = self.releases.select(project, release[2])
-            return [_once(functools.partial(self.releases.open, project, each)) for each in listed]
+            return [
+                self._once(functools.partial(self.releases.open, project, each)) for each in listed
+            ]
         if os.path.isdir(path):
             typed = LAYOUT_PREFIX + str(path)
         elif typed.startswith((".", "/", "~")) or typed.endswith(".whl"):
@@ -52,8 +54,12 @@ class Sources:
             raise BadInput(f"one release is needed here, and {typed} matches several")
         return opener(plan)
 
+    def companion(self, typed: str, plan: Plan) -> Source:
+        return self.one(typed, dataclasses.replace(plan, install=None))
+
     def base(self, plan: Plan, any_platform: bool = False) -> Source:
         from vllm_images.builders.protocol import Job
+        from vllm_images.pipeline.installs import installed_source
         from vllm_images.pipeline.resolve import resolve_base
 
         workspace = self.workspace
@@ -69,7 +75,8 @@ class Sources:
             return self.base(dataclasses.replace(plan, platform=other))
         image = base.local or base.remote
         assert image
-        source = Job(plan, base, workspace.cache, workspace.reporter).open(image).source()
+        job = Job(plan, base, workspace.cache, workspace.reporter)
+        source = installed_source(workspace, job, image)
         if plan.base.startswith(LAYOUT_PREFIX):
             address = LAYOUT_PREFIX + str(workspace.files.root / plan.base.partition(":")[2])
         elif base.remote and not plan.pin:
@@ -86,7 +93,14 @@ class Sources:
                 return dataclasses.replace(plan, base=base, pin=pin)
         return dataclasses.replace(plan, base=name, pin=None)
 
+    def _once(self, open_source: Callable[[], Source]) -> Opener:
+        cached = functools.cache(open_source)
 
-def _once(open_source: Callable[[], Source]) -> Opener:
-    cached = functools.cache(open_source)
-    return lambda _: cached()
+        def opener(plan: Plan) -> Source:
+            if plan.install is None:
+                return cached()
+            from vllm_images.pipeline.installs import beside_source
+
+            return beside_source(self.workspace, plan, cached())
+
+        return opener

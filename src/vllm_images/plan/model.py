@@ -9,8 +9,10 @@ from typing import NamedTuple
 from vllm_images.catalog.files import AddedFile
 from vllm_images.catalog.lock import Pin
 from vllm_images.catalog.recipes import Recipe
+from vllm_images.errors import BadInput
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan.image_config import ImageConfig
+from vllm_images.plan.install import PlannedInstall
 from vllm_images.runtime.patching.judge import packages_needed
 from vllm_images.runtime.patching.model import Addition, Patch
 
@@ -39,6 +41,7 @@ class Plan:
     needs_docker: list[str]  # what only a container can do
     also_reads: frozenset[str] = frozenset()  # packages to find in its base, though no patch asks
     added: dict[str, AddedFile] = field(default_factory=dict)  # the recipe's `files`, by path
+    install: PlannedInstall | None = None  # none if the recipe adds no package
 
     @property
     def ways(self) -> list["Plan"]:
@@ -83,8 +86,14 @@ class Plan:
         """Tell whether the base's name could mean an image that only an engine has."""
         return self.pin is None and not self.base.startswith(LAYOUT_PREFIX)
 
+    def require_locked(self) -> None:
+        """Fail if only the lock can say which packages the image has, and it does not."""
+        if self.install and self.install.lack:
+            raise BadInput(self.install.lack)
+
     def tags(self, repository: str, base_digest: str | None) -> list[str]:
         """Return the immutable tag, where the base's digest is known, then the moving one."""
+        self.require_locked()
         moving = f"{repository}:{self.name}"
         if base_digest is None:
             return [moving]

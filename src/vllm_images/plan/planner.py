@@ -5,13 +5,14 @@ import json
 from collections.abc import Mapping, Sequence
 
 from vllm_images.catalog.files import AddedFile, load_files
-from vllm_images.catalog.lock import Pins
+from vllm_images.catalog.lock import Pins, Resolution, Resolutions
 from vllm_images.catalog.patches import LoadedPatch
 from vllm_images.catalog.recipes import Catalog, Recipe
 from vllm_images.catalog.toolchain import BUILTIN_TEMPLATE, Toolchain
 from vllm_images.plan import identity, image_config, model
 from vllm_images.plan.dockerfile import Renderer, added_steps, instructions
 from vllm_images.plan.image_config import PROFILES_LABEL, RECIPE_LABEL, ImageConfig
+from vllm_images.plan.install import PlannedInstall, described, plan_install
 from vllm_images.plan.model import ContextFile, Plan, json_file
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
@@ -25,14 +26,18 @@ FORMAT = 1
 REVIEWED_FILES = ("Dockerfile", "image.json")
 COPIED_FOLDERS = ("runtime", "patches", "install", "files")
 _MAX_COMMAND_LABEL = 16_000
+_WANTED = "install/install.json"
 _COPY_FILES = f"COPY files/ {adding.STAGED}/"
 
 
 class Planner:
-    def __init__(self, catalog: Catalog, toolchain: Toolchain, pins: Pins) -> None:
+    def __init__(
+        self, catalog: Catalog, toolchain: Toolchain, pins: Pins, installs: Resolutions
+    ) -> None:
         self.catalog = catalog
         self.toolchain = toolchain
         self.pins = pins
+        self.installs = installs
         self.renderer = Renderer(toolchain.templates)
         modules = {f"vllm_images_runtime/{path}": text for path, text in toolchain.runtime.items()}
         self.runtime = _copied(modules, within="runtime/")
@@ -52,7 +57,11 @@ class Planner:
         port = server.port if server else None
         config = ImageConfig(env, _labels(recipe, base), port, tuple(sorted(watched)))
         added = load_files(recipe, self.catalog.project)
-        files = _patch_files(patches) | _install_files(recipe, self.catalog.wheels(recipe))
+        pin = self.pins.get((base, platform))
+        is_own_base = (base, platform) == (values.base, values.platform)
+        locked = self.installs.get(recipe.name)
+        install = plan_install(self.catalog, recipe, pin, locked, is_own_base)
+        files = _patch_files(patches) | _install_files(recipe, install)
         files |= _staged(added)
         files |= _copied(
             {"image.json": json_file(_description(recipe, base, platform, specs, env))}
@@ -68,12 +77,14 @@ class Planner:
         labelled = plain | config.template_values()
         files |= self.runtime | self._dockerfile(recipe, labelled)
         plan_hash = identity.plan_hash(files)
-        if pin := self.pins.get((base, platform)):
+        if install:  # the lock's hashes stand for these, so a checkout may lack them
+            files |= {f"install/{k}": ContextFile(v, None) for k, v in install.linked().items()}
+        if pin:
             pinned = {"base": model.from_image(base, pin), "base_digest": pin.digest}
             files |= self._dockerfile(recipe, labelled | pinned)
 
         needs_docker = [f"the script patch {spec['name']}" for spec in specs if "script" in spec]
-        needs_docker += ["`install`"] if values.install and values.install.packages else []
+        needs_docker += install.needs_docker if install else []
         needs_docker += [f"the steps of templates/{values.template}"] if own_steps else []
         return Plan(
             recipe=recipe,
@@ -89,6 +100,7 @@ class Planner:
             template_values=plain,
             needs_docker=needs_docker,
             added=added,
+            install=install,
         )
 
     def _dockerfile(self, recipe: Recipe, values: dict[str, object]) -> dict[str, ContextFile]:
@@ -200,19 +212,19 @@ def _staged(added: Mapping[str, AddedFile]) -> dict[str, ContextFile]:
     return files | {f"files/{adding.LIST}": listed} if added else {}
 
 
-def _install_files(
-    recipe: Recipe, wheels: Mapping[str, tuple[str, bytes]]
-) -> dict[str, ContextFile]:
-    install = recipe.values.install
+def _install_files(recipe: Recipe, install: PlannedInstall | None) -> dict[str, ContextFile]:
     if install is None:
-        return {}
-    packages = [f"./{wheels[each][0]}" if each in wheels else each for each in install.packages]
-    files = dict(wheels.values())
-    files["install.json"] = json_file(install.model_dump() | {"packages": packages})
-    copied = _copied({f"install/{name}": content for name, content in files.items()})
-    return (
-        copied if packages else {name: f._replace(destination=None) for name, f in copied.items()}
-    )
+        values = recipe.values.install  # which may still have `replace`
+        return {_WANTED: ContextFile(json_file(described(values, {})), None)} if values else {}
+    files = _copied({_WANTED: json_file(described(install.values, install.local))})
+    files |= {f"install/{name}": ContextFile(wheel, None) for name, wheel in install.local.values()}
+    return files | (locked_files(install.resolution) if install.resolution else {})
+
+
+def locked_files(resolution: Resolution) -> dict[str, ContextFile]:
+    """Return the file that has the Dockerfile install exactly these wheels."""
+    wheels = [each.model_dump() for each in resolution.packages]
+    return _copied({"install/lock.json": json_file(wheels)})
 
 
 def _copied(

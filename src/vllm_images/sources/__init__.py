@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from vllm_images.errors import Failure
 from vllm_images.runtime.patching.model import Addition, Record
 from vllm_images.runtime.patching.tree import Tree, package_of
 from vllm_images.sources import browsing
@@ -27,6 +28,8 @@ class Source:
     why_not_located: str = "this source is not an image"
     env: dict[str, str] = field(default_factory=dict)  # of an image
     address: str = ""  # what opens it again from any folder, and after its tag has moved
+    has_install: bool = False  # the wheels of the recipe's `install` are in the tree
+    install_failure: Failure | None = None  # why they are not
     # Says why each of a recipe's files may not go into this image.
     misplaced: Callable[[Mapping[str, Addition]], dict[str, str]] = lambda additions: {}
 

@@ -43,6 +43,11 @@ _LOCATING = re.compile(
     r"|-packages/[^/]+(/__init__)?\.py|customize\.py|/vllm[^/]*-info/(METADATA|PKG-INFO)"
     rf"|{re.escape(IMAGE_DIR)}/(record|image)\.json)$"
 )
+# What `install` reads to resolve its packages and to remove their old versions.
+_INSTALLING = re.compile(
+    r"(-info/(METADATA|RECORD|PKG-INFO)|/libc(\.so\.6|-2\.\d+\.so)|/patchlevel\.h|/pip\.conf"
+    r"|constraints?\.txt)$"
+)
 
 
 @dataclass(frozen=True)
@@ -199,4 +204,4 @@ def _keep(path: str, packages: frozenset[str]) -> bool:
         folders = path.rpartition("-packages/")[2].split("/")[:-1]
         if any(name in packages or name.startswith("vllm_") for name in folders):
             return True
-    return _LOCATING.search(path[-120:]) is not None
+    return bool(_LOCATING.search(path[-120:]) or _INSTALLING.search(path[-24:]))

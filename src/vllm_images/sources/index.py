@@ -29,7 +29,7 @@ def list_wheels(project: str) -> list[Listed]:
     packages = []
     for index in _indexes(pip_settings()):
         with reaching(index), suppress(pypi_simple.NoSuchProjectError):
-            client = pypi_simple.PyPISimple(index, session=_session(index))
+            client = pypi_simple.PyPISimple(index, session=session(index))
             packages += client.get_project_page(project, timeout=_TIMEOUT_S).packages
     wheels = [each for each in packages if each.package_type == "wheel" and each.version]
     wheels.sort(
@@ -53,7 +53,7 @@ def open_remote(url: str) -> zipfile.ZipFile | None:
     with reaching(url):
         try:
             archive: zipfile.ZipFile = remotezip.RemoteZip(
-                url, session=_session(url), timeout=_TIMEOUT_S, initial_buffer_size=4096
+                url, session=session(url), timeout=_TIMEOUT_S, initial_buffer_size=4096
             )
         except remotezip.RangeNotSupported:
             return None
@@ -86,7 +86,7 @@ def in_runs(archive: zipfile.ZipFile, names: Collection[str]) -> Iterator[str]:
 def download(wheel: Listed, path: Path) -> None:
     url, digest = wheel["url"], hashlib.sha256()
     with atomic.replacing(path) as temporary, temporary.open("wb") as file:
-        with reaching(url), _session(url).get(url, stream=True, timeout=_TIMEOUT_S) as response:
+        with reaching(url), session(url).get(url, stream=True, timeout=_TIMEOUT_S) as response:
             response.raise_for_status()
             for chunk in response.iter_content(1 << 20):
                 digest.update(chunk)
@@ -110,7 +110,7 @@ def _indexes(settings: PipSettings) -> list[str]:
     return [settings.main_index or pypi_simple.PYPI_SIMPLE_ENDPOINT, *settings.extra_indexes]
 
 
-def _session(url: str) -> requests.Session:
+def session(url: str) -> requests.Session:
     return _session_for(urlsplit(_without_login(url)).netloc, pip_settings())
 
 

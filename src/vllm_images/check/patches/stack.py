@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from vllm_images.check.patches.findings import Finding, new_findings
 from vllm_images.check.patches.reader import Reader
+from vllm_images.plan.install import INSTALL
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.patching.judge import changed_paths
 from vllm_images.runtime.patching.model import Patch, Verdict
@@ -55,7 +56,7 @@ def with_findings(plan: Plan, verdicts: list[Verdict], base: Tree, reader: Reade
 def _menders(finding: Finding, plan: Plan, verdicts: Sequence[Verdict]) -> list[str]:
     """Name what could not be applied here, and may yet put a finding right."""
     # `install` comes before the patches, so it can bring a module, but cannot mend their text.
-    steps = [each for each in plan.needs_docker if finding.package or each != "`install`"]
+    steps = [each for each in plan.needs_docker if finding.package or each != INSTALL]
     return steps + [
         f"the patch {verdict.name}"
         for patch, verdict in zip(plan.patches, verdicts, strict=True)

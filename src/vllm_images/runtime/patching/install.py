@@ -6,6 +6,8 @@ import re
 import shutil
 import subprocess
 import tempfile
+from typing import Any
+from urllib.parse import quote, unquote
 
 from ..locating.filesystem import Disk, read_text
 from ..locating.interpreter import import_paths
@@ -13,7 +15,7 @@ from ..locating.survey import distributions, import_name
 
 # The index has only CUDA or CPU builds of these, which would quietly replace the base's.
 PROTECTED = ("torch", "torch_npu", "torchaudio", "torchvision", "triton", "vllm", "vllm_ascend")
-_CONSTRAINT_VARIABLES = ("PIP_CONSTRAINT", "UV_CONSTRAINT")
+CONSTRAINT_VARIABLES = ("PIP_CONSTRAINT", "UV_CONSTRAINT")
 
 
 def install(folder: str, python: str, env: dict[str, str]) -> str | None:
@@ -24,22 +26,22 @@ def install(folder: str, python: str, env: dict[str, str]) -> str | None:
         return f"{python} has no pip, and the base has no uv"
     replaced = set(map(import_name, wanted["replace"]))
     before = _versions(python, env, set(PROTECTED) - replaced)
-    inherited = [each for each in _base_constraints(python) if _named(each[1]) not in replaced]
-    lines = [f"{name}=={version}" for name, version in before.items()] + [
-        line for _, line in inherited
-    ]
-    with tempfile.NamedTemporaryFile("w", suffix=".txt") as constraints:
-        constraints.write("\n".join(lines))
-        constraints.flush()
-        command = [*installer, "--no-cache-dir"]
-        command += ["--index-url", wanted["index"]] if wanted.get("index") else []
-        command += [] if wanted["deps"] else ["--no-deps"]
-        # As variables, so that these take the place of the base's own constraints.
-        settings = dict.fromkeys(_CONSTRAINT_VARIABLES, constraints.name)
-        settings |= {"PIP_BREAK_SYSTEM_PACKAGES": "1", "UV_BREAK_SYSTEM_PACKAGES": "1"}
-        code, output = _run([*command, *wanted["packages"]], folder, os.environ | settings)
     kept = ", ".join(f"{name} {version}" for name, version in before.items())
     hint = f"the base's {kept} must stay, unless named under install.replace"
+    command = [*installer, "--no-cache-dir"]
+    command += ["--index-url", wanted["index"]] if wanted.get("index") else []
+    if locked := Disk().read(os.path.join(folder, "lock.json")):
+        if not _install_locked(command, folder, wanted, json.loads(locked)):
+            return "the locked packages could not be installed"
+        return hint if _versions(python, env, set(before)) != before else None
+    if wanted.get("extra_indexes") or wanted.get("find_links"):
+        # pip would take the highest version from any of them, whoever had published it.
+        return "extra_indexes and find_links need `vllm-images lock`, and then `render`"
+    inherited = [each for each in _base_constraints(python) if _named(each[1]) not in replaced]
+    lines = [f"{name}=={version}" for name, version in before.items()]
+    command += [] if wanted["deps"] else ["--no-deps"]
+    constraints = [*lines, *(line for _, line in inherited)]
+    code, output = _run([*command, *wanted["packages"]], folder, constraints)
     if not code:
         return hint if _versions(python, env, set(before)) != before else None
     complaint = import_name(re.split(r"(?m)^(?=ERROR|\s*×)", output, maxsplit=1)[-1])
@@ -52,15 +54,50 @@ def install(folder: str, python: str, env: dict[str, str]) -> str | None:
     return "the packages could not be installed" + (f"; note that {hint}" if kept else "")
 
 
-def _run(command: list[str], folder: str, env: dict[str, str]) -> tuple[int, str]:
+def file_in(package: str) -> str:
+    """Return the name of the file that a URL leads to."""
+    return unquote(re.split("[?#]", package)[0].rpartition("/")[2])
+
+
+def _install_locked(
+    command: list[str], folder: str, wanted: dict[str, Any], wheels: list[dict[str, str]]
+) -> bool:
+    """Install just these files. Their hashes make it safe to take them from any source."""
+    here = {name: f"file://{folder}/{quote(name)}" for name in os.listdir(folder)}
+    if all(each["file"] in here for each in wheels):
+        urls, sources = {}, ["--no-index", "--find-links", folder]
+    else:
+        found = (re.search(r"https?://[^#]+", each) for each in wanted["packages"])
+        urls = {file_in(each[0]): each[0] for each in found if each} | here
+        sources = [f"--extra-index-url={each}" for each in wanted.get("extra_indexes", [])]
+        sources += [f"--find-links={url}" for url in wanted.get("find_links", []) if "://" in url]
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as listed:
+        for each in wheels:
+            which = f" @ {urls[each['file']]}" if each["file"] in urls else f"=={each['version']}"
+            print(f"{each['name']}{which} --hash=sha256:{each['sha256']}", file=listed, flush=True)
+        # The embedded builder cannot write bytecode, and both must give the same files.
+        exactly = ["--require-hashes", "--no-deps", "--force-reinstall", "--no-compile"]
+        failed = wheels and _run([*command, *sources, *exactly, "-r", listed.name], folder, [])[0]
+    for name in here:
+        if name.endswith(".whl"):
+            os.unlink(os.path.join(folder, name))
+    return not failed
+
+
+def _run(command: list[str], folder: str, constraints: list[str]) -> tuple[int, str]:
     """Return the exit code and the output, which is also shown as it comes."""
     output = ""
-    with subprocess.Popen(
-        command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    ) as process:
-        for line in process.stdout or ():
-            print(text := line.decode("utf-8", "replace"), end="", flush=True)
-            output += text
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
+        print(*constraints, sep="\n", file=file, flush=True)
+        # As variables, so that these take the place of the base's own constraints.
+        env = os.environ | dict.fromkeys(CONSTRAINT_VARIABLES, file.name)
+        env |= {"PIP_BREAK_SYSTEM_PACKAGES": "1", "UV_BREAK_SYSTEM_PACKAGES": "1"}
+        with subprocess.Popen(
+            command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ) as process:
+            for line in process.stdout or ():
+                print(text := line.decode("utf-8", "replace"), end="", flush=True)
+                output += text
     return process.returncode, output
 
 
@@ -70,7 +107,7 @@ def _base_constraints(python: str) -> list[tuple[str, str]]:
         [python, "-m", "pip", "config", "list"], capture_output=True, text=True, check=False
     )
     configured = re.findall(r"(?m)^(?:global|install)\.constraint='(.*)'", listed.stdout)
-    named = [os.environ[name] for name in _CONSTRAINT_VARIABLES if name in os.environ] or configured
+    named = [os.environ[name] for name in CONSTRAINT_VARIABLES if name in os.environ] or configured
     found = []
     for file in dict.fromkeys(" ".join(named).replace("\\n", " ").split()):
         lines = [line.strip() for line in read_text(Disk(), file).splitlines()]

@@ -1,0 +1,119 @@
+"""Lay wheels over a base's files, and find out anew which packages would then serve."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from posixpath import basename, dirname, join
+from typing import Any
+
+from vllm_images.catalog.lock import LockedWheel
+from vllm_images.errors import Failure
+from vllm_images.installing import NeedsDocker
+from vllm_images.installing.fetching import Fetched
+from vllm_images.installing.guards import disturbed
+from vllm_images.installing.interpreter import scheme
+from vllm_images.installing.inventory import Distribution, installed, parse_version
+from vllm_images.installing.layered import Layered
+from vllm_images.installing.removing import record_path, stale_bytecode, uninstall
+from vllm_images.installing.unpacking import unpack
+from vllm_images.plan.model import Plan
+from vllm_images.runtime.locating.interpreter import home_of
+from vllm_images.runtime.locating.survey import LocateError, Site, import_name, survey
+from vllm_images.runtime.patching.install import PROTECTED
+from vllm_images.runtime.patching.installed import Installed
+from vllm_images.sources.copies import vetted
+from vllm_images.sources.image import ImageFiles
+
+# Python runs or reads these before any import, so they can change which copy of a package serves.
+START_UP = re.compile(
+    r"\.pth$|(^|/)(site|user)customize(\.py|/)|/pyvenv\.cfg$|/bin/(vllm|python.*)$"
+)
+
+
+def apply(
+    plan: Plan,
+    base: ImageFiles,
+    settings: Mapping[str, Any],
+    stack: Layered,
+    wheels: Sequence[tuple[LockedWheel, Fetched]],
+) -> ImageFiles:
+    """Write the wheels to `stack`, which lies over the base, and return the image as it then is."""
+    assert plan.install
+    site, has = base.tree.site, installed(base.tree)
+    old = [has[name] for wheel, _ in wheels if (name := import_name(wheel.name)) in has]
+    old = [each for each in old if not _is_only_hidden(each, stack, site)]
+    stack.prefetch(map(record_path, old))
+    for distribution in old:
+        uninstall(stack, distribution, base.env)
+    for wheel, fetched in wheels:
+        files = unpack(fetched, scheme(stack, site, wheel.name), site.python)
+        for path in stale_bytecode(stack, files, base.env):
+            stack.remove(path)
+        for path, file in files.items():
+            stack.write(path, file)
+    for volume in base.volumes:
+        if hidden := next((each for each in stack.files if each.startswith(f"{volume}/")), None):
+            cause = f"{hidden} lies in the base's VOLUME {volume}, which would hide or drop it"
+            raise Failure(f"{plan.install.where}: {cause}")
+
+    tops = {_top(path, site) for path in stack.changes}
+    if _may_move_packages(stack, site, tops):
+        site = _surveyed(base, settings, stack)
+    tree = Installed(stack, site)
+    touched = [name for name in PROTECTED if name in tops and _has(base, name)]
+    if broken := disturbed(base.tree, tree, plan.install.values.replace, plan.platform, touched):
+        raise Failure("\n".join([f"{plan.install.where}: `install` disturbs the base:", *broken]))
+    _require_found(tree, [wheel for wheel, _ in wheels])
+    return dataclasses.replace(base, stack=stack, tree=tree, indexed=None)
+
+
+def _is_only_hidden(old: Distribution, stack: Layered, site: Site) -> bool:
+    """Tell whether it belongs to the system or an outer environment, where pip leaves it."""
+    folders = [stack.realpath(each) for each in site.directories]
+    later = folders[folders.index(site.install_dir) + 1 :] if site.install_dir in folders else []
+    is_outside = not old.info.startswith(join(scheme(stack, site, "")["data"], ""))
+    return is_outside and dirname(old.info) in later and dirname(old.info).endswith("-packages")
+
+
+def _top(path: str, site: Site) -> str:
+    """Return the name of the package or module that a path belongs to, if any."""
+    for folder in (site.install_dir, *site.directories):
+        if path.startswith(f"{folder}/"):
+            return re.split("[/.]", path[len(folder) + 1 :])[0]
+    return ""
+
+
+def _has(base: ImageFiles, package: str) -> bool:
+    site = base.tree.site
+    in_a_folder = any(base.stack.is_dir(join(each, package)) for each in site.directories)
+    return bool(site.roots.get(package)) or in_a_folder or package in installed(base.tree)
+
+
+def _may_move_packages(stack: Layered, site: Site, tops: set[str]) -> bool:
+    """Tell whether the base's own survey may no longer hold. A new one reads many small files."""
+    if site.unknown_code or site.doubts or site.warnings or tops & site.roots.keys():
+        return True
+    markers = tuple(f"/{name}/__init__.py" for name in site.roots)
+    if any(START_UP.search(path) or path.endswith(markers) for path in stack.changes):
+        return True
+    declared = (new for path, new in stack.files.items() if basename(path) == "entry_points.txt")
+    return any(b"[vllm." in each.read() for each in declared)
+
+
+def _surveyed(base: ImageFiles, settings: Mapping[str, Any], stack: Layered) -> Site:
+    site, home = base.tree.site, home_of(stack, base.env, settings.get("User") or "")
+    started = base.env | {"HOME": home, "PWD": base.workdir}
+    packages = base.search.packages | (site.roots.keys() - set(site.plugins))
+    try:
+        return vetted(stack, survey(stack, started, packages), settings, started, base.search)
+    except LocateError as error:
+        raise Failure(f"{base.label}, after `install`: {error}") from None
+
+
+def _require_found(tree: Installed, wheels: Sequence[LockedWheel]) -> None:
+    has = installed(tree)
+    for wheel in wheels:
+        found = has.get(import_name(wheel.name))
+        if found is None or parse_version(found.version) != parse_version(wheel.version):
+            other = found.info if found else "nothing"
+            raise NeedsDocker(f"Python would find {other} in place of {wheel.file}")

@@ -1,0 +1,82 @@
+"""List the wheels that a recipe's sources offer, in the order in which they are trusted."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import pypi_simple
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import InvalidVersion
+
+from vllm_images.plan.install import PlannedInstall
+from vllm_images.runtime.patching.install import file_in
+from vllm_images.sources import index
+from vllm_images.sources.pip_settings import pip_settings
+
+_TIMEOUT_S = (10, 120)
+
+
+class Origin(NamedTuple):
+    address: str | Path
+    is_flat: bool = False  # it is one page or folder of files, not a page for each project
+
+
+class Offer(NamedTuple):
+    file: str
+    address: str | Path
+    sha256: str = ""  # if its source says
+    is_yanked: bool = False
+
+
+def origins(install: PlannedInstall) -> list[Origin]:
+    """Return the sources. A package comes only from the first that has it, so the main is last."""
+    values, settings = install.values, pip_settings()
+    usual = [*settings.extra_indexes, settings.main_index or pypi_simple.PYPI_SIMPLE_ENDPOINT]
+    links = [Origin(install.folders.get(each, each), True) for each in values.find_links]
+    indexes = [*values.extra_indexes, *([values.index] if values.index else usual)]
+    return [*links, *map(Origin, indexes)]
+
+
+def with_login(url: str) -> str:
+    """Add the login that pip's settings have for this host, as a recipe may hold none."""
+    settings, parts = pip_settings(), urlsplit(url)
+    for known in map(urlsplit, filter(None, [settings.main_index, *settings.extra_indexes])):
+        if (known.scheme, known.netloc.rpartition("@")[2]) == (parts.scheme, parts.netloc):
+            return parts._replace(netloc=known.netloc).geturl()
+    return url
+
+
+def offers(install: PlannedInstall, project: str) -> Iterator[list[Offer]]:
+    """Yield each source's wheels of a project. A source is asked only when its turn comes."""
+    for origin in origins(install):
+        yield [each for each in _files(origin, project) if project_of(each.file) == project]
+
+
+def project_of(file: str) -> str | None:
+    with suppress(InvalidWheelFilename, InvalidVersion):
+        return parse_wheel_filename(file)[0]
+    return None
+
+
+def offer_at(url: str) -> Offer:
+    address, _, fragment = url.partition("#")
+    return Offer(file_in(address), address, fragment.partition("sha256=")[2][:64].lower())
+
+
+def _files(origin: Origin, project: str) -> list[Offer]:
+    if isinstance(url := origin.address, Path):
+        return [Offer(each.name, each) for each in sorted(url.iterdir())]
+    with index.reaching(url), suppress(pypi_simple.NoSuchProjectError):
+        if origin.is_flat:
+            response = index.session(url).get(url, timeout=_TIMEOUT_S)
+            response.raise_for_status()
+            page = pypi_simple.RepositoryPage.from_html(response.content, response.url)
+            return [offer_at(link.url) for link in page.links]
+        client = pypi_simple.PyPISimple(url, session=index.session(url))
+        return [
+            Offer(each.filename, each.url, each.digests.get("sha256", ""), each.is_yanked)
+            for each in client.get_project_page(project, timeout=_TIMEOUT_S).packages
+        ]
+    return []

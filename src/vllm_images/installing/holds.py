@@ -1,0 +1,86 @@
+"""Work out what a resolution must leave as it is in a base, and why."""
+
+import configparser
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from posixpath import dirname, join
+from typing import NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from vllm_images.installing import NeedsDocker
+from vllm_images.installing.guards import guarded_requirements
+from vllm_images.installing.inventory import Distribution, fits, parse_version
+from vllm_images.oci.stack import Stack
+from vllm_images.runtime.locating.filesystem import read_text
+from vllm_images.runtime.locating.survey import import_name
+from vllm_images.runtime.patching.install import CONSTRAINT_VARIABLES, PROTECTED
+from vllm_images.runtime.patching.installed import Installed
+from vllm_images.sources.image import ImageFiles
+
+_PIP_SETTINGS = ("/etc/xdg/pip", "/etc", "/root/.pip", "/root/.config/pip")  # a later one wins
+
+
+class Hold(NamedTuple):
+    name: str
+    constraint: str
+    reason: str
+
+
+def holds(
+    base: ImageFiles,
+    env: Mapping[str, str],
+    has: Mapping[str, Distribution],
+    platform: str,
+    listed: Collection[str],
+    replace: Collection[str],
+) -> list[Hold]:
+    """Return the constraints. `env` is the base's own, and the names are normalised."""
+    found = [
+        Hold(name, f"{name}=={each.version}", f"the base's {name} {each.version} must stay")
+        for name, each in has.items()
+        if name in PROTECTED or (name not in listed and _is_own_build(base.stack, each))
+    ]
+    for owner, wanted in guarded_requirements(base.tree, platform):
+        name, text = import_name(wanted.name), f"{wanted.name}{wanted.specifier}"
+        # An owner that is replaced brings requirements of its own.
+        if owner not in listed and name in has and fits(wanted, has[name].version):
+            found += [Hold(name, text, f"{owner} requires {text}")] if wanted.specifier else []
+    for file in _constraint_files(base.tree, env):
+        found += _constraints(base.stack, join(base.workdir, file), ())
+    return [each for each in found if each.name not in replace]
+
+
+def _is_own_build(stack: Stack, distribution: Distribution) -> bool:
+    """Tell whether it has a local version, or came from a checkout, a file or a URL."""
+    version = parse_version(distribution.version)
+    is_in_checkout = not dirname(distribution.info).endswith("-packages")
+    has_origin = stack.is_file(join(distribution.info, "direct_url.json"))
+    return bool(version and version.local) or is_in_checkout or has_origin
+
+
+def _constraint_files(tree: Installed, env: Mapping[str, str]) -> list[str]:
+    named = [env[name] for name in CONSTRAINT_VARIABLES if name in env]
+    folders = [*_PIP_SETTINGS, dirname(dirname(tree.site.python))]
+    files = [*(join(each, "pip.conf") for each in folders), env.get("PIP_CONFIG_FILE", "/")]
+    parser = configparser.RawConfigParser(strict=False)
+    for file in [] if named else files:
+        with suppress(configparser.Error):
+            parser.read_string(read_text(tree.filesystem, file))
+    configured = [parser.get(each, "constraint", fallback="") for each in ("global", "install")]
+    return list(dict.fromkeys(" ".join(named or configured).split()))
+
+
+def _constraints(stack: Stack, file: str, within: tuple[str, ...]) -> Iterator[Hold]:
+    if not stack.is_file(file) or file in within:
+        raise NeedsDocker(f"the base's pip constraints in {file} cannot be read from its files")
+    for line in read_text(stack, file).replace("\\\n", " ").splitlines():
+        line = re.split(r"(^|\s)(#|--hash)", line)[0].strip()
+        if other := re.fullmatch(r"(?:-[cr]|--constraint|--requirement)[ =]*(\S+)", line):
+            inner = stack.realpath(join(dirname(file), other[1]))
+            yield from _constraints(stack, inner, (*within, file))
+        with suppress(InvalidRequirement):
+            wanted = Requirement(line)
+            if wanted.specifier:
+                yield Hold(import_name(wanted.name), line, f"the base's {file} holds `{line}`")
