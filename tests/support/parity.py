@@ -17,6 +17,26 @@ for top in set(os.listdir("/")) - {"dev", "proc", "sys", "etc", "run"}:
             found[path] = [s.st_mode, s.st_uid, s.st_gid, content]
 print(json.dumps(found))
 """
+# Each installer writes its own launchers and its own account of itself.
+_PACKAGES = """
+import hashlib, importlib.metadata, json, os, sys
+found = {}
+for each in importlib.metadata.distributions():
+    found[each.name] = [each.version]
+    if each.name.lower().replace("_", "-") in sys.argv[1:]:
+        own = {"INSTALLER", "REQUESTED", "RECORD", "direct_url.json", "uv_cache.json"}
+        launchers = set(each.entry_points.select(group="console_scripts").names)
+        for file in sorted(each.files):
+            if file.name not in own:
+                digest = hashlib.sha256(file.read_binary()).hexdigest()
+                is_program = os.access(file.locate(), os.X_OK)
+                found[each.name].append([str(file), is_program, file.name in launchers or digest])
+        tops = {file.parts[0] for file in each.files if not file.parts[0].endswith(("..", "-info"))}
+        for top in sorted(tops):
+            walked = os.walk(each.locate_file(top))
+            found[each.name].append(sorted([at, sorted(names)] for at, _, names in walked))
+print(json.dumps(found))
+"""
 _SETTINGS = (
     "Env",
     "User",
@@ -27,6 +47,13 @@ _SETTINGS = (
     "Healthcheck",
     "WorkingDir",
 )
+
+
+def packages_in(docker, image, plan):
+    """Return each distribution's version, and for those of the lock every file too."""
+    names = [each.name for each in plan.install.resolution.packages]
+    done = docker.run(image, "-IB", "-c", _PACKAGES, *names, options=["--entrypoint", "python3"])
+    return json.loads(done.stdout)
 
 
 def build_both(docker, project):

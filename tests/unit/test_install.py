@@ -15,6 +15,7 @@ from vllm_images.builders.embedded import EmbeddedBuilder
 from vllm_images.builders.protocol import Job
 from vllm_images.errors import BadInput, Failure, Unreachable
 from vllm_images.pipeline.installs import files_read
+from vllm_images.pipeline.origin import accept
 from vllm_images.pipeline.resolve import resolve_base
 from vllm_images.progress import SILENT, Reporter
 
@@ -50,9 +51,9 @@ def lock(project, reporter=SILENT, **options):
     return {each.name: each.version for each in locked.installs.get("t", [])}
 
 
-def job_of(project):
+def job_of(project, base=None):
     workspace = open_project(project.root)
-    plan = workspace.plan("t")
+    plan = workspace.plan("t", base)
     return Job(plan, resolve_base(workspace, plan), workspace.cache, SILENT)
 
 
@@ -77,7 +78,7 @@ def build(project, **options):
 def test_the_lock_has_what_pip_would_add_and_no_address(project, base, packages):
     project.recipe(base=base, install=["lib>1", "kept", "vllm"], **PROGRAM)
     assert lock(project, said := Said()) == {"dep": "1", "lib": "2"}  # vLLM requires lib<3
-    assert "warning: the base's kept requires lib<2, not 2" in said.text
+    assert "warning: the base's user requires lib<2, not 2" in said.text
     text = (project.root / "vllm-images.lock").read_text()
     assert packages.address not in text
     assert [list(each) for each in yaml.safe_load(text)["installs"]["t"]["packages"]] == [
@@ -104,6 +105,24 @@ def test_a_resolution_stays_until_update_and_then_changes_the_tag(project, base,
     assert workspace.render() and not packages.seen
     project.recipe(base=base, **PROGRAM)
     assert lock(project) == {} and "installs" not in (project.root / "vllm-images.lock").read_text()
+
+
+def test_an_image_with_other_packages_than_the_locks_is_not_the_recipes(
+    project, base, stocked, packages
+):
+    def accepted(*images):
+        return [accept(open_project(project.root), project.plan(), each) for each in images]
+
+    project.recipe(base=base, install=["lib==2"], **PROGRAM)
+    unlocked = embedded(project)[0]
+    elsewhere, _ = EmbeddedBuilder(job_of(project, stocked())).build([])
+    assert accepted(unlocked, elsewhere) == [True, True]
+    lock(project)
+    locked = embedded(project)[0]
+    assert accepted(unlocked, elsewhere, locked) == [False, False, True]
+    packages.files |= wheel("dep", "2")
+    lock(project, update=True)
+    assert accepted(locked) == [False]
 
 
 def test_a_range_needs_the_lock_and_a_stale_entry_is_refused(project, base, stocked):
@@ -204,7 +223,7 @@ def test_source_builds_and_git_urls_need_docker(project, base, packages):
             ("unchecked", True)
         ]
     project.recipe(base=base, install=["source"], **PROGRAM)
-    with pytest.raises(BadInput, match="no wheel.*if every package is pinned"):
+    with pytest.raises(BadInput, match=r"no wheel.*if every package is pinned"):
         lock(project)
 
 
@@ -306,14 +325,12 @@ def test_a_wheel_that_moves_vllm_is_followed_or_left_to_docker(project, stocked,
     base = stocked()
     project.edit("fix", "'old'", "'new'")
     fork = {"vllm/a.py": "VALUE = 'old' + 'fork'\n"}
-    assert installing(fork, replace="vllm").changes == {}  # a report keeps no files
+    assert installing(fork, replace="vllm").state == "needed"
     assert build(project).patches[0]["diff"].endswith("+VALUE = 'new' + 'fork'\n")
-    hook = f"import sys; sys.path.insert(0, '{standins.system.site}/odd')\n"
-    copy = {"odd.pth": hook, **{path[1:]: text for path, text in package("/odd").items()}}
-    copy["odd.pth"] = "import odd_hook\n"
-    copy["odd_hook.py"] = hook + "import vllm\n"
+    copy = {path[1:]: text for path, text in package("/odd").items()}
+    copy["odd.pth"] = f"import sys; sys.path.insert(0, '{standins.system.site}/odd')\n"
     assert installing(copy).state == "unchecked"
-    with pytest.raises(BadInput, match="odd.pth runs code.*--builder docker"):
+    with pytest.raises(BadInput, match=r"odd.pth runs code.*--builder docker"):
         build(project)
     lock(project)
     assert open_project(project.root).matrix()["include"][0]["builder"] == "docker"

@@ -7,7 +7,7 @@ import pytest
 
 from ci.layouts import Item
 from tests.fixtures.bases import package
-from tests.support.project import NO_ENGINE, write_files
+from tests.support.project import NO_ENGINE, NOWHERE, write_files
 
 UNREAD = re.compile("cannot be read from this source|is in no cache|is not on this machine")
 
@@ -77,7 +77,7 @@ def test_it_is_unchecked_with_no_image_or_before_install(project, base):
     project.recipe(
         base=base, serve={"model": "/models/m"}, install=[f"http://{NOWHERE}/x-1-py3-none-any.whl"]
     )
-    assert problems(project) == [("unchecked", "serve.model")]
+    assert problems(project) == [("unchecked", "install"), ("unchecked", "serve.model")]
 
 
 def test_a_locks_index_answers_without_the_layers_that_hold_the_paths(project, standins, tmp_path):

@@ -105,9 +105,17 @@ def _surveyed(base: ImageFiles, settings: Mapping[str, Any], stack: Layered) -> 
     started = base.env | {"HOME": home, "PWD": base.workdir}
     packages = base.search.packages | (site.roots.keys() - set(site.plugins))
     try:
-        return vetted(stack, survey(stack, started, packages), settings, started, base.search)
+        site = vetted(stack, survey(stack, started, packages), settings, started, base.search)
     except LocateError as error:
         raise Failure(f"{base.label}, after `install`: {error}") from None
+    # A base's vendored copies are taken to be idle, but nothing vouches for what a wheel brings.
+    copies = {each for name in base.search.packages for each in stack.packages_named(name)}
+    copies -= set(site.roots.values())
+    new = [*site.unknown_code, *(f"{each}/__init__.py" for each in copies)] & stack.files.keys()
+    if site.unknown_code and copies and new and not site.doubts:
+        code, others = ", ".join(site.unknown_code), ", ".join(sorted(copies))
+        return dataclasses.replace(site, doubts=[f"{code} runs code that may bring in {others}"])
+    return site
 
 
 def _require_found(tree: Installed, wheels: Sequence[LockedWheel]) -> None:
