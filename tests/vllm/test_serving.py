@@ -7,10 +7,12 @@ import pytest
 
 from ci import environments, wheels
 from ci.standins import StandIns
+from tests.support.parity import packages_in
 from tests.support.project import run
 
 pytestmark = pytest.mark.vllm
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+OLD_TRANSFORMERS = "5.18.0"
 LOOPBACK_ONLY = [
     "VLLM_HOST_IP=127.0.0.1",
     "GLOO_SOCKET_IFNAME=lo",
@@ -28,10 +30,12 @@ def register():
 
 @pytest.fixture(scope="module")
 def base(docker, tmp_path_factory):
+    """Return a layout, as only that can be locked. The Docker builder finds the engine's copy."""
     folder = tmp_path_factory.mktemp("cpu")
-    image = docker.load(environments.cpu_base(StandIns(folder)))
+    layout = environments.cpu_base(StandIns(folder), OLD_TRANSFORMERS)
+    image = docker.load(layout)
+    yield layout
     shutil.rmtree(folder)
-    yield image
     docker("rmi", "--force", image)
 
 
@@ -62,9 +66,23 @@ def serve():
     return verify
 
 
-def test_the_cpu_recipe_verifies_and_speculates(project, base, serve):
-    project.recipe(extends="builtin:cpu", base=base, serve=None)
-    project.build("--builder", "docker")
+def upgrade_transformers(docker, project, base):
+    """Build with each builder, and leave the embedded one's image as the target's."""
+    install = [f"transformers>{OLD_TRANSFORMERS},<5.20"]  # which this vLLM's build requires
+    project.recipe(extends="builtin:cpu", base=base, serve=None, install=install)
+    locked = {each["name"]: each["version"] for each in project.json("lock")["installs"]["t"]}
+    assert not locked.keys() & {"torch", "vllm"}
+    by_docker = project.build("--builder", "docker", "--tag", f"{project.name}:docker")
+    images = [each["tags"][0] for each in (by_docker, project.build("--builder", "embedded"))]
+    first, second = (packages_in(docker, image, project.plan()) for image in images)
+    assert first == second
+    assert second["transformers"][0] == locked["transformers"] != OLD_TRANSFORMERS
+
+
+def test_the_cpu_recipe_with_a_newer_transformers_verifies_and_speculates(
+    docker, project, base, serve
+):
+    upgrade_transformers(docker, project, base)
     found = project.json("verify", "t", env={"HF_HOME": str(wheels.CACHE / "huggingface")})
     assert [each["name"] for each in found["checks"][3:]] == ["config", "model"], found
     assert "135M parameters" in found["checks"][-1]["detail"]
