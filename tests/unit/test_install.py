@@ -210,6 +210,22 @@ def test_a_private_package_is_never_taken_from_the_main_index(project, base, pac
     assert "install/filed-1-py3-none-any.whl" in project.plan().files  # for a plain `docker build`
 
 
+def test_an_extra_index_that_refuses_stops_a_lock_but_not_a_locked_build(
+    project, base, empty_cache
+):
+    with index({}) as extra:
+        project.recipe(
+            base=base, install={"packages": "dep", "extra_indexes": extra.url}, **PROGRAM
+        )
+        assert lock(project) == {"dep": "1"}
+        extra.answer = lambda request: request.reply(403)
+        with pytest.raises(Unreachable, match="403"):
+            lock(project, update=True)
+        empty_cache()
+        builder = EmbeddedBuilder(job_of(project))
+        assert [each.file for each in builder.installation.wheels] == ["dep-1-py3-none-any.whl"]
+
+
 def test_source_builds_and_git_urls_need_docker(project, base, packages):
     packages.files["source-1.tar.gz"] = b""
     git = f"x @ git+http://{NOWHERE}/x@{'a' * 40}"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import pypi_simple
+import requests
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion
 
@@ -50,8 +51,10 @@ def with_login(url: str) -> str:
 
 def offers(install: PlannedInstall, project: str) -> Iterator[list[Offer]]:
     """Yield each source's wheels of a project. A source is asked only when its turn comes."""
-    for origin in origins(install):
-        yield [each for each in _files(origin, project) if project_of(each.file) == project]
+    *first, main = origins(install)
+    for origin in (*first, main):
+        files = _files(origin, project, origin is main)
+        yield [each for each in files if project_of(each.file) == project]
 
 
 def project_of(file: str) -> str | None:
@@ -65,18 +68,24 @@ def offer_at(url: str) -> Offer:
     return Offer(file_in(address), address, fragment.partition("sha256=")[2][:64].lower())
 
 
-def _files(origin: Origin, project: str) -> list[Offer]:
+def _files(origin: Origin, project: str, is_main: bool) -> list[Offer]:
     if isinstance(url := origin.address, Path):
         return [Offer(each.name, each) for each in sorted(url.iterdir())]
-    with index.reaching(url), suppress(pypi_simple.NoSuchProjectError):
+    with index.reaching(url):
         if origin.is_flat:
             response = index.session(url).get(url, timeout=_TIMEOUT_S)
             response.raise_for_status()
             page = pypi_simple.RepositoryPage.from_html(response.content, response.url)
             return [offer_at(link.url) for link in page.links]
         client = pypi_simple.PyPISimple(url, session=index.session(url))
-        return [
-            Offer(each.filename, each.url, each.digests.get("sha256", ""), each.is_yanked)
-            for each in client.get_project_page(project, timeout=_TIMEOUT_S).packages
-        ]
-    return []
+        try:
+            listed = client.get_project_page(project, timeout=_TIMEOUT_S).packages
+        except pypi_simple.NoSuchProjectError:
+            return []
+        except requests.HTTPError as error:
+            # An index in a bucket, such as PyTorch's, says this of each project that it lacks.
+            # Going on is safe, as uv has chosen the version or the lock has the hash.
+            if is_main or getattr(error.response, "status_code", None) != 403:
+                raise
+            return []
+    return [Offer(e.filename, e.url, e.digests.get("sha256", ""), e.is_yanked) for e in listed]
