@@ -104,7 +104,7 @@ def test_each_target_builds_alike_with_both_builders_and_starts(
         assert (started["env"]["ATB_HOME_PATH"], started["env"]["NPU_IR"]) == ("/kit/atb", "1")
 
 
-def test_spark_yue2_installs_patches_and_runs_its_command(docker, project, standins):
+def test_spark_yue2_installs_patches_and_runs_its_command(docker, project, standins, pip_layer):
     info = "yue2_infer-0.1.6.dist-info"
     metadata = {
         f"{info}/METADATA": "Metadata-Version: 2.1\nName: yue2-infer\nVersion: 0.1.6\n",
@@ -114,8 +114,10 @@ def test_spark_yue2_installs_patches_and_runs_its_command(docker, project, stand
     }
     wheel = "yue2_infer-0.1.6-py3-none-any.whl"
     project.write(f"recipes/{wheel}", wheel_of(YUE2 | metadata))
-    project.recipe(extends="builtin:spark-yue2", base=standins.base(), serve=None, install=[wheel])
-    image = project.build("--builder", "embedded")["tags"][-1]
+    project.recipe(
+        extends="builtin:spark-yue2", base=standins.base(pip_layer), serve=None, install=[wheel]
+    )
+    image = project.build()["tags"][-1]
     assert "yue2: serving the checkpoint model/derived" in docker.run(image).stderr
     assert docker.settings(image)["Healthcheck"] == {"Test": ["NONE"]}
     assert "yue2 is on PATH" in project.cli("verify", "t").stdout
