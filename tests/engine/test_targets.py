@@ -117,10 +117,6 @@ def test_spark_yue2_installs_patches_and_runs_its_command(docker, project, stand
     project.recipe(
         extends="builtin:spark-yue2", base=standins.base(pip_layer), serve=None, install=[wheel]
     )
-    assert (
-        "needs Docker for `install`"
-        in project.cli("build", "t", "--builder", "embedded", code=2).stderr
-    )
     image = project.build()["tags"][-1]
     assert "yue2: serving the checkpoint model/derived" in docker.run(image).stderr
     assert docker.settings(image)["Healthcheck"] == {"Test": ["NONE"]}

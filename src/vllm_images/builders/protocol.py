@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from vllm_images.cache import Cache
+from vllm_images.catalog.lock import Resolution
 from vllm_images.oci.image import Image
 from vllm_images.oci.registry import Repository
 from vllm_images.oci.relay import Relay
@@ -23,6 +24,7 @@ from vllm_images.sources.summarising import SOURCE_SUFFIXES
 
 if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage
+    from vllm_images.installing.installation import Installation
 
 BuilderName = Literal["docker", "embedded"]
 
@@ -67,6 +69,23 @@ class Job:
             image = replace(image, store=Relay(image.store, self.relay_to))
         return open_files(plan.base, image, search, self.cache, self.reporter, indexed, summary)
 
+    @property
+    def resolution(self) -> Resolution | None:
+        """Return the lock's packages, if they were resolved for this very base."""
+        locked = self.plan.install and self.plan.install.resolution
+        return locked if locked and locked.base == self.base.digest else None
+
+    def installation(
+        self, base: ImageFiles, image: Image | LocalImage, earlier: Resolution | None = None
+    ) -> Installation:
+        """Return the plan's `install` on the base. With no resolution, it makes one in memory."""
+        from vllm_images.installing.installation import Installation
+
+        known, digest = earlier or self.resolution, self.base.digest
+        return Installation(
+            self.plan, base, image.settings, digest, known, self.cache, self.reporter
+        )
+
 
 def search_for(plan: Plan) -> Search:
     paths = frozenset(each.path for way in plan.recipe.ways for each in recipe_inputs(way))
@@ -75,6 +94,8 @@ def search_for(plan: Plan) -> Search:
         path for patch in plan.patches if "plugin" not in patch for path in changed_paths(patch)
     )
     files = frozenset(path for path in changed if not path.endswith(SOURCE_SUFFIXES))
+    if plan.install and plan.install.resolution:
+        files = files.union(plan.install.resolution.reads)
     return Search(plan.packages, plan.env, scripts, paths, frozenset(plan.added), files)
 
 
@@ -85,6 +106,10 @@ class Builder(Protocol):
     @property
     def base_files(self) -> ImageFiles:
         """Read the base from the place where this builder takes it."""
+
+    @property
+    def installation(self) -> Installation | None:
+        """Return the plan's `install`, unless it has none or leaves it to the base's installer."""
 
     def build(self, verdicts: Sequence[Verdict]) -> tuple[Image | LocalImage, Record | None]:
         """Return the new image, which has no tag yet, and its record."""

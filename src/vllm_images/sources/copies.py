@@ -83,9 +83,14 @@ def _entrypoint(stack: Stack, settings: Mapping[str, Any], env: dict[str, str]) 
 def _other_copies(stack: Stack, site: Site) -> str:
     found = (folder for name in site.roots for folder in stack.packages_named(name))
     # A folder inside another package, as ray has for vllm, is never imported under its own name.
-    tops = (each for each in found if "/" not in each.partition("-packages/")[2])
-    tops = (each for each in tops if not stack.is_file(f"{dirname(each)}/__init__.py"))
+    tops = (each for each in found if not _is_in_package(stack, each))
     return ", ".join(each for each in tops if each not in site.roots.values())
+
+
+def _is_in_package(stack: Stack, folder: str) -> bool:
+    site, mark, rest = folder.partition("-packages/")
+    outermost = [site + mark + rest.partition("/")[0]] if "/" in rest else []
+    return any(stack.is_file(f"{each}/__init__.py") for each in [dirname(folder), *outermost])
 
 
 def _require_same_copies(

@@ -46,6 +46,11 @@ _LOCATING = re.compile(
     r"|-packages/[^/]+(/__init__)?\.py|customize\.py|/vllm[^/]*-info/(METADATA|PKG-INFO)"
     rf"|{re.escape(IMAGE_DIR)}/(record|image)\.json)$"
 )
+# What `install` reads to resolve its packages and to remove their old versions.
+_INSTALLING = re.compile(
+    r"(-info/(METADATA|RECORD|PKG-INFO)|/libc(\.so\.6|-2\.\d+\.so)|/patchlevel\.h|/pip\.conf"
+    r"|constraints?\.txt)$"
+)
 
 
 @dataclass(frozen=True)
@@ -215,7 +220,8 @@ def _keep(path: str, wanted: frozenset[str]) -> bool:
         folders = path.rpartition("-packages/")[2].split("/")[:-1]
         if any(name in wanted or name.startswith("vllm_") for name in folders):
             return True
-    return path.endswith(_path_ends(wanted)) or _LOCATING.search(path[-120:]) is not None
+    is_needed = _LOCATING.search(path[-120:]) or _INSTALLING.search(path[-24:])
+    return bool(is_needed) or path.endswith(_path_ends(wanted))
 
 
 @functools.lru_cache(8)

@@ -35,7 +35,7 @@ def list_wheels(project: str, reporter: Reporter = SILENT, patient: bool = True)
 
     def listed(index: str) -> list[pypi_simple.DistributionPackage]:
         with reaching(index), suppress(pypi_simple.NoSuchProjectError):
-            client = pypi_simple.PyPISimple(index, session=_session(index))
+            client = pypi_simple.PyPISimple(index, session=session(index))
             return client.get_project_page(project, timeout=_TIMEOUT_S).packages
         return []
 
@@ -67,7 +67,7 @@ def open_remote(url: str) -> zipfile.ZipFile | None:
             try:
                 archive: zipfile.ZipFile = remotezip.RemoteZip(
                     url,
-                    session=_session(url),
+                    session=session(url),
                     timeout=_TIMEOUT_S,
                     initial_buffer_size=4096,
                     support_suffix_range=from_the_end,
@@ -104,7 +104,7 @@ def download(wheel: Listed, path: Path, reporter: Reporter = SILENT) -> None:
     def get(headers: dict[str, str]) -> requests.Response:
         nonlocal total
         with reaching(url):
-            request = functools.partial(_session(url).get, url, stream=True, timeout=_TIMEOUT_S)
+            request = functools.partial(session(url).get, url, stream=True, timeout=_TIMEOUT_S)
             response = request(headers=_AS_STORED | headers)
             if headers and response.status_code in _NO_SUCH_RANGE:
                 response.close()
@@ -159,7 +159,7 @@ def _indexes(settings: PipSettings) -> list[str]:
     return [settings.main_index or pypi_simple.PYPI_SIMPLE_ENDPOINT, *settings.extra_indexes]
 
 
-def _session(url: str) -> requests.Session:
+def session(url: str) -> requests.Session:
     return _session_for(urlsplit(_without_login(url)).netloc, pip_settings())
 
 
