@@ -286,7 +286,8 @@ def test_a_locked_install_reads_no_layer_of_the_base(project, base, monkeypatch)
     project.recipe(base=base, install="lib==2", **PROGRAM)
     lock(project)
     monkeypatch.setattr(Listing, "load", lambda *_: pytest.fail("a layer was read"))
-    assert len(embedded(project)[0].layers) == len(job_of(project).base.remote.layers) + 2
+    built = open_project(project.root).build("t", output=project.root / "t.tar")
+    assert (built.builder, built.built) == ("embedded", True)
 
 
 def test_a_pin_that_only_the_bases_own_index_may_have_is_left_to_docker(project, base, stocked):

@@ -99,3 +99,16 @@ def test_a_locks_index_answers_without_the_layers_that_hold_the_paths(project, s
     assert problems(project, env=cold) == [("unchecked", "serve.model")]
     project.cli("lock")
     assert problems(project, env=cold) == []
+
+
+@pytest.mark.parametrize(("holder", "state"), [({}, "unchecked"), ({"__init__.py": ""}, "needed")])
+def test_a_copy_nested_in_site_packages_counts_unless_a_package_holds_it(
+    project, standins, holder, state
+):
+    site = standins.system.site
+    files = package(site) | package(f"{site}/kit/deep") | {f"{site}/kit/{n}": "" for n in holder}
+    files[f"{site}/start.pth"] = "import start\n"
+    files[f"{site}/start.py"] = "import os\nos.getcwd()\n"
+    project.edit("fix", "'old'", "'new'")
+    project.recipe(base=standins.base(files), patches="fix")
+    assert project.json("check")["results"][0]["patches"][0]["state"] == state
