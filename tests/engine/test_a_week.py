@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import zipfile
 
@@ -108,6 +109,28 @@ def test_an_install_lists_and_builds_and_writes_nothing_into_itself(
     run(tool, "init", "new", **options)
     assert ("git+file" in (tmp_path / "new/ci/requirements.txt").read_text()) == (origin == "git")
     assert sorted(tmp_path.glob("env/**/*")) == before
+
+
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.vllm)])
+def test_the_tutorial(request, docker, registry, checkout, standins, project, tmp_path, origin):
+    requirement = (
+        request.getfixturevalue("wheel") if origin == "wheel" else f"git+file://{checkout}"
+    )
+    tool = install(tmp_path / "env", requirement)
+    names, *steps = re.findall(r"(?s)```sh\n(.*?)```", (REPO / "docs/tutorial.md").read_text())
+    env = {"REGISTRY": f"{registry}/{project.name}", "PATH": f"{tool.parent}:{os.environ['PATH']}"}
+    for name, version in re.findall(r"(\w+)=.*:v([\d.]+)", names):
+        env[name] = f"{registry}/{project.name}/base:{version}"
+        publish(standins.release(version), env[name])
+    for role in ("AUTHOR", "COMMITTER"):
+        env |= {f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@example.invalid"}
+    printed = run("bash", "-ec", "".join(steps), cwd=tmp_path, env=env).stdout
+    assert re.search(r"(?m)^qwen \(one-gpu\)", printed) and "| qwen | qwen | rebased" in printed
+    image = run(tool, "pull", "qwen", cwd=tmp_path / "my-images").stdout.strip()
+    argv = docker.started(image, "--profile", "one-gpu")["argv"]
+    assert (after(argv, "--tensor-parallel-size"), after(argv, "--max-num-seqs")) == ("1", "64")
+    envs = docker.python(image, f"print(open('{standins.system.site}/vllm/envs.py').read())")
+    assert "VLLM_XGRAMMAR_CACHE_MB: int = 2048" in envs
 
 
 def test_a_week(docker, registry, wheel, day_zero, standins, project, tmp_path):
