@@ -12,7 +12,7 @@ target = $(if $(TARGET),"$$TARGET")
 registry = $(call option,REGISTRY,--registry)
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo image render check verify pull run test test-vllm lint bench dist
+.PHONY: help setup demo image render check verify pull download run test test-vllm lint bench dist
 
 help: ## this list
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | awk -F '\t' '{printf "make %-10s %s\n", $$1, $$2}'
@@ -38,6 +38,9 @@ verify: setup ## ask TARGET's image itself; ARGS=--serve starts it and generates
 
 pull: setup ## fetch TARGET's published image; also REGISTRY
 	@$(CLI) pull $(target) $(registry) $(ARGS)
+
+download: setup ## fetch TARGET's model and draft into the cache that run mounts
+	@$(CLI) download $(target) $(ARGS)
 
 run: setup ## start TARGET with its devices; ARGS='-- --max-model-len 4096' overrides a flag
 	@$(CLI) run $(target) $(registry) $(call option,TAG,--image) $(ARGS)

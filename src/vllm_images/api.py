@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         capture_patch,
         check,
         deployment,
+        download,
         edit_patch,
         inspect,
         lock,
@@ -46,6 +47,7 @@ class Project(Workspace):
         capture_patch = capture_patch.capture_patch
         check = check.check
         deployment = deployment.deployment
+        download = download.download
         edit_patch = edit_patch.edit_patch
         inspect = inspect.inspect
         lock = lock.lock

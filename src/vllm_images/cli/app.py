@@ -21,6 +21,7 @@ _COMMANDS = {
     "promote": "published.promote",
     "pull": "published.pull",
     "inspect": "published.inspect",
+    "download": "download.download",
     "run": "run.run",
     "matrix": "build.matrix",
     "init": "authoring.init",

@@ -1,1 +1,1 @@
-"""Learn what a served model and its draft are, from their config.json alone."""
+"""Learn what a served model and its draft are, from their config.json, and fetch their weights."""

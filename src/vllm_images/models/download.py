@@ -24,7 +24,7 @@ def download(hub: HubSettings, key: ModelKey, timeout: float) -> Answer:
             with session.get(url, headers=headers, timeout=timeout, stream=True) as response:
                 if response.status_code != 200:
                     is_own = not session.should_strip_auth(url, response.url)
-                    return _refusal(hub, key, response, is_own)
+                    return refusal(hub, key, response, is_own)
                 content = _limited(response)
     except (OSError, ValueError) as error:  # only the kind, as its text may quote the token
         return no_answer(f"{hub.host} could not be asked for {key.name} ({type(error).__name__})")
@@ -42,7 +42,7 @@ def _limited(response: requests.Response) -> bytes:
     return bytes(content)
 
 
-def _refusal(hub: HubSettings, key: ModelKey, response: requests.Response, is_own: bool) -> Answer:
+def refusal(hub: HubSettings, key: ModelKey, response: requests.Response, is_own: bool) -> Answer:
     """Only the hub's own codes are definite, as a proxy or a mirror may answer 403 or 404 too."""
     code, status, name = response.headers.get("X-Error-Code"), response.status_code, key.name
     if code == "GatedRepo":

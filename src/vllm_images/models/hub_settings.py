@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +17,7 @@ class HubSettings:
     is_offline: bool
     cache: Path
     token: str = field(repr=False)
+    is_token_withheld: bool = False
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -30,6 +31,12 @@ class HubSettings:
             token="" if _is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN") else token,
         )
 
+    def at(self, endpoint: str | None) -> Self:
+        """Return the settings for a recipe's own hub, which does not get this machine's token."""
+        if not endpoint or endpoint.rstrip("/") == self.endpoint:
+            return self
+        return replace(self, endpoint=endpoint.rstrip("/"), token="", is_token_withheld=True)
+
     @property
     def host(self) -> str:
         """Return the endpoint for a message, without any login that it holds."""
@@ -37,11 +44,19 @@ class HubSettings:
 
     def snapshot(self, key: ModelKey) -> Path | None:
         """Return the folder that a download of this model would have filled."""
-        repository = self.cache / f"models--{key.name.replace('/', '--')}"
-        revision = key.revision or "main"
-        commit = _content(repository / "refs" / revision) or revision
-        folder = repository / "snapshots" / commit / (key.subfolder or "")
-        return folder if COMMIT.fullmatch(commit) else None
+        return snapshot_in(self.cache, key)
+
+
+def repository_in(cache: Path, name: str) -> Path:
+    return cache / f"models--{name.replace('/', '--')}"
+
+
+def snapshot_in(cache: Path, key: ModelKey) -> Path | None:
+    """Return the folder in which an offline vLLM looks for this model."""
+    repository, revision = repository_in(cache, key.name), key.revision or "main"
+    commit = _content(repository / "refs" / revision) or revision
+    folder = repository / "snapshots" / commit / (key.subfolder or "")
+    return folder if COMMIT.fullmatch(commit) else None
 
 
 def _variable(*names: str) -> str:

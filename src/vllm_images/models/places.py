@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -11,10 +12,10 @@ from vllm_images.catalog.process import Server
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.runtime.serving.argv import SPECULATIVE
 
-_REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _NOT_CHECKPOINTS = ("ngram", "[ngram]", "ngram_gpu", "suffix", "extract_hidden_states")
 # With no `model`, vLLM looks for these in the target's subfolder of the method's name.
-_BUNDLED = ("eagle", "eagle3", "dflash", "dspark", "medusa", "mlp_speculator", "draft_model")
+BUNDLED = ("eagle", "eagle3", "dflash", "dspark", "medusa", "mlp_speculator", "draft_model")
 
 
 class Place(NamedTuple):
@@ -28,26 +29,37 @@ class Place(NamedTuple):
 
 
 def model_place(recipe: Recipe, server: Server, root: Path) -> Place:
-    source = _text(server.flags.get("hf-config-path")) or server.model
-    key = ModelKey(source, _text(server.flags.get("revision")))
+    source = flag_text(server.flags.get("hf-config-path")) or server.model
+    key = ModelKey(source, flag_text(server.flags.get("revision")))
     return _place(server.model, key, recipe, server, root)
 
 
 def draft_place(recipe: Recipe, server: Server, root: Path) -> Place | None:
     """Return None where the draft has no config.json of its own."""
+    if (key := draft_key(server)) is None:
+        return None
+    if not key.subfolder:
+        return _place(key.name, key, recipe, server, root)
+    place = _place(f"{key.name}/{key.subfolder}", key, recipe, server, root)
+    return place._replace(is_optional=not flag_text(server.flags[SPECULATIVE].get("subfolder")))
+
+
+def draft_key(server: Server) -> ModelKey | None:
+    """Return the draft's checkpoint, if the method has one."""
     settings = server.flags.get(SPECULATIVE)
     if not isinstance(settings, dict) or settings.get("method") == "custom_class":
         return None
-    if name := _text(settings.get("model")):
-        key = ModelKey(name, _text(settings.get("revision")))
-        return None if name in _NOT_CHECKPOINTS else _place(name, key, recipe, server, root)
-    named, method = _text(settings.get("subfolder")), settings.get("method")
-    if not named and method not in _BUNDLED:
+    if name := flag_text(settings.get("model")):
+        return (
+            None
+            if name in _NOT_CHECKPOINTS
+            else ModelKey(name, flag_text(settings.get("revision")))
+        )
+    named, method = flag_text(settings.get("subfolder")), settings.get("method")
+    if not named and method not in BUNDLED:
         return None
     subfolder = str(PurePosixPath(named or str(method)))
-    key = ModelKey(server.model, _text(server.flags.get("revision")), subfolder)
-    place = _place(f"{server.model}/{subfolder}", key, recipe, server, root)
-    return place._replace(is_optional=not named)
+    return ModelKey(server.model, flag_text(server.flags.get("revision")), subfolder)
 
 
 def _place(name: str, key: ModelKey, recipe: Recipe, server: Server, root: Path) -> Place:
@@ -58,14 +70,14 @@ def _place(name: str, key: ModelKey, recipe: Recipe, server: Server, root: Path)
         return Place(name, key, unreadable=f"{source} is in a store that only vLLM reads")
     if re.search(r"\.gguf$|^[\w./-]+:[\w-]+$", source) and not source.startswith("/"):
         return Place(name, key, unreadable=f"{source} is a GGUF model, which has no config.json")
-    mount = _mount_of(source, recipe.values.run.mounts)
+    mount = mount_of(source, map(Mount.parse, recipe.values.run.mounts))
     if mount and mount.is_volume:
         cause = f"{source} is in the volume {mount.host.partition('/')[0]}, which is not read"
         return Place(name, key, unreadable=cause)
     # The key keeps its ~, so that the lock is the same for every user.
     path, here = (mount.host, mount.expanded().host) if mount else (source, source)
     folder = root / here / (key.subfolder or "")
-    if not _REPOSITORY.fullmatch(source) or os.path.isfile(folder / "config.json"):
+    if not REPOSITORY.fullmatch(source) or os.path.isfile(folder / "config.json"):
         # Two recipes may mount different models at one path, so the host's path is the key.
         return Place(name, key._replace(name=path), folder)
     if env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"):
@@ -75,13 +87,13 @@ def _place(name: str, key: ModelKey, recipe: Recipe, server: Server, root: Path)
     return Place(name, key, is_on_hub=True, endpoint=env.get("HF_ENDPOINT"))
 
 
-def _mount_of(path: str, mounts: list[str]) -> Mount | None:
+def mount_of(path: str, mounts: Iterable[Mount]) -> Mount | None:
     """Return the deepest mount that holds a container's path, narrowed to that path."""
     inside = PurePosixPath(os.path.normpath(path))
-    hosts = {PurePosixPath(each.path): each.host for each in map(Mount.parse, mounts)}
+    hosts = {PurePosixPath(each.path): each.host for each in mounts}
     point = next((each for each in (inside, *inside.parents) if each in hosts), None)
     return Mount(str(hosts[point] / inside.relative_to(point)), path) if point else None
 
 
-def _text(value: object) -> str | None:
+def flag_text(value: object) -> str | None:
     return None if value is None or value == "" else str(value)

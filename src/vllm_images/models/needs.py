@@ -1,0 +1,165 @@
+"""Work out which checkpoints a server reads, and where on this machine it looks for each."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
+
+from vllm_images.catalog.lock import ModelKey
+from vllm_images.catalog.mounts import Mount
+from vllm_images.catalog.process import Server
+from vllm_images.models.places import REPOSITORY, draft_key, flag_text, mount_of
+from vllm_images.runtime.serving.argv import SPECULATIVE
+
+Role = Literal["model", "draft", "tokenizer", "config", "code"]
+_GGUF = re.compile(r"(\w[\w.-]*/[\w.-]+)(?::([\w-]+)|/(.+\.gguf))")
+
+
+class Need(NamedTuple):
+    role: Role
+    key: ModelKey
+    load_format: str | None = None  # None where no weights are read
+    is_optional: bool = False  # vLLM looks here, but the recipe does not say that it exists
+
+    @property
+    def name(self) -> str:
+        return "/".join(filter(None, (self.key.name, self.key.subfolder)))
+
+
+class OnHub(NamedTuple):
+    cache: Path  # which holds a folder for each repository
+
+
+class Elsewhere(NamedTuple):
+    """This tool does not fetch such a checkpoint."""
+
+    cause: str
+    folder: Path | None = None  # where it would be on this machine
+    command: str | None = None  # that would fetch it
+    is_fetched_at_start: bool = False
+
+
+@dataclass(frozen=True)
+class Container:
+    """This is what a server sees when it starts."""
+
+    server: Server
+    env: Mapping[str, str]
+    mounts: Sequence[Mount]  # with the model cache
+
+    def needs(self) -> list[Need]:
+        return list(dict.fromkeys(self._needs()))
+
+    def _needs(self) -> Iterator[Need]:
+        model, flags = self.server.model, self.server.flags
+        revision, form = flag_text(flags.get("revision")), str(flags.get("load-format", "auto"))
+        key = ModelKey(model, revision)
+        if self._download_dir and isinstance(self.source(Need("config", key)), OnHub):
+            yield Need("config", key)  # as that flag moves only the weights
+        yield Need("model", key, None if form == "dummy" else form)
+        if draft := draft_key(self.server):
+            settings = flags[SPECULATIVE]
+            loading = settings.get("draft_load_config")
+            form = str(loading.get("load_format", "auto")) if isinstance(loading, dict) else form
+            is_optional = bool(draft.subfolder and not settings.get("subfolder"))
+            yield Need("draft", draft, None if form == "dummy" else form, is_optional)
+            if code := flag_text(settings.get("code_revision")):
+                yield Need("code", ModelKey(draft.name, code))
+        tokenizer = ModelKey(
+            flag_text(flags.get("tokenizer")) or model,
+            flag_text(flags.get("tokenizer-revision")) or revision,
+        )
+        if tokenizer != key:
+            yield Need("tokenizer", tokenizer)
+        if flags.get("tokenizer") and revision and not flags.get("tokenizer-revision"):
+            yield Need("tokenizer", ModelKey(tokenizer.name))  # offline, vLLM looks at main
+        if config := flag_text(flags.get("hf-config-path")):
+            yield Need("config", ModelKey(config, revision))
+        if code := flag_text(flags.get("code-revision")):
+            yield Need("code", ModelKey(model, code))
+
+    def named_in(self, folder: Path, role: Role) -> Iterator[Need]:
+        """Yield the other repositories that a checkpoint's own files send vLLM to."""
+        flags = self.server.flags
+        for path in sorted(folder.glob("*config.json")):
+            try:
+                config = json.loads(path.read_bytes())
+            except (OSError, ValueError, RecursionError):
+                continue
+            match config:
+                case {"speculators_config": {"verifier": {"name_or_path": str(name)}}} if (
+                    role == "model"  # vLLM serves the verifier, with this checkpoint as its draft
+                ):
+                    key = ModelKey(name, flag_text(flags.get("revision")))
+                    yield Need("model", key, str(flags.get("load-format", "auto")))
+            if isinstance(config, dict) and flags.get("trust-remote-code"):
+                # Transformers writes a class of another repository as ORG/NAME--module.Class.
+                for name in re.findall(r'"([\w.-]+/[\w.-]+)--', json.dumps(config.get("auto_map"))):
+                    yield Need("code", ModelKey(name, flag_text(flags.get("code-revision"))))
+
+    def source(self, need: Need) -> OnHub | Elsewhere:
+        name = need.key.name
+        if "://" in name:
+            return Elsewhere("it is in a store that only vLLM reads")
+        if not REPOSITORY.fullmatch(name) and not _GGUF.fullmatch(name):
+            return self._at_path(need)
+        if self.env.get("VLLM_MODEL_REDIRECT_PATH"):
+            return Elsewhere("VLLM_MODEL_REDIRECT_PATH may send vLLM to another place for it")
+        if self.env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"):
+            return self._on_modelscope(need)
+        inside = self._download_dir if need.load_format and not need.key.subfolder else None
+        inside = inside or self.env.get("HF_HUB_CACHE") or self.env.get("HUGGINGFACE_HUB_CACHE")
+        inside = inside or f"{self.env.get('HF_HOME')}/hub"
+        if (cache := self._on_host(inside)) is None:
+            return _out_of_reach(inside)
+        if gguf := _GGUF.fullmatch(name):
+            words = ["hf", "download", gguf[1], "--include", gguf[3] or f"*{gguf[2]}*.gguf"]
+            command = shlex.join([*words, *_revision(need), "--cache-dir", str(cache)])
+            return Elsewhere("it is a GGUF model", None, command, is_fetched_at_start=True)
+        return OnHub(cache)
+
+    @property
+    def _download_dir(self) -> str | None:
+        return flag_text(self.server.flags.get("download-dir"))
+
+    def _on_host(self, path: str) -> Path | None:
+        mount = mount_of(path, self.mounts)
+        return Path(mount.expanded().host) if mount and not mount.is_volume else None
+
+    def _at_path(self, need: Need) -> Elsewhere:
+        path, model = PurePosixPath(need.name), PurePosixPath(self.server.model)
+        if (folder := self._on_host(str(path))) is None:
+            return Elsewhere("it is in no folder that is mounted from this machine")
+        cause = f"{folder} does not hold all of it"
+        top = model if path.is_relative_to(model) else path  # a bundled draft comes with its model
+        served = self.server.flags.get("served-model-name") if top == model else None
+        # A served name may be any word, so it counts only where the path bears it out.
+        is_named = isinstance(served, str) and "/" in served and served.endswith(f"/{top.name}")
+        repository = str(served) if is_named else "ORG/NAME"
+        words = ["hf", "download", repository, *_revision(need)]
+        place = self._on_host(str(top)) or folder
+        place = place.parent if place.suffix == ".gguf" else place
+        return Elsewhere(cause, folder, shlex.join([*words, "--local-dir", str(place)]))
+
+    def _on_modelscope(self, need: Need) -> Elsewhere:
+        inside = self._download_dir or self.env.get("MODELSCOPE_CACHE", "")
+        if (cache := self._on_host(inside)) is None:
+            return _out_of_reach(inside)
+        words = shlex.join(["modelscope", "download", "--model", need.key.name, *_revision(need)])
+        quoted = shlex.quote(str(cache))
+        command = f"MODELSCOPE_CACHE={quoted} {words}"
+        command = f"{words} --cache_dir {quoted}" if self._download_dir else command
+        folder = (cache if self._download_dir else cache / "models") / need.name
+        return Elsewhere("it comes from ModelScope", folder, command, is_fetched_at_start=True)
+
+
+def _out_of_reach(inside: str) -> Elsewhere:
+    cause = f"vLLM keeps it in {inside}, which is no folder that is mounted from this machine"
+    return Elsewhere(cause)
+
+
+def _revision(need: Need) -> list[str]:
+    return ["--revision", need.key.revision] if need.key.revision else []

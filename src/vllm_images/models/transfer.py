@@ -1,0 +1,172 @@
+"""Fetch an order's files with huggingface_hub, which owns the cache's layout and its locks."""
+
+import errno
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+from huggingface_hub import hf_hub_download
+
+from vllm_images import atomic
+from vllm_images.errors import Failure, Unreachable, shown
+from vllm_images.models.hub_settings import HubSettings
+from vllm_images.models.listing import File
+from vllm_images.models.order import Order
+from vllm_images.models.selection import WEIGHTS
+from vllm_images.progress import Reporter
+
+_AT_ONCE = 8
+_ABANDONED_AFTER_S = 600
+_TIME_TO_STOP_S = 2
+_AGAIN = "run this again to go on; the finished files are kept"
+
+
+class _Stopped(Exception):
+    """The user has interrupted the download."""
+
+
+def fetch(hub: HubSettings, order: Order, reporter: Reporter) -> None:
+    total, lock, stop = sum(each.size for each in order.files), threading.Lock(), threading.Event()
+    # The weights go last, as whole weights are taken for a whole checkpoint.
+    waiting = deque(sorted(order.unlinked(), key=lambda file: file.path.endswith(WEIGHTS)))
+    done = total - sum(each.size for each in waiting)
+    failures: list[Failure] = []
+
+    def advance(count: int) -> None:
+        nonlocal done
+        if stop.is_set():
+            raise _Stopped
+        with lock:
+            done += count
+            reporter.transfer(order.need.name, done, total)
+
+    def work() -> None:
+        with suppress(IndexError):  # none is left
+            while not failures and not stop.is_set():
+                file = waiting.popleft()
+                try:
+                    _fetch_file(hub, order, file, advance)
+                except Exception as error:
+                    failures.append(_failure(hub, order, file, error))
+
+    if waiting:
+        advance(0)
+        with _quiet():
+            _in_threads(work, min(len(waiting), _AT_ONCE), stop)
+    if failures:
+        raise failures[0]
+    sweep(order)
+
+
+def point_at(order: Order) -> None:
+    """Make the revision's name lead to the fetched commit, so that an offline vLLM finds it."""
+    revision = order.need.key.revision or "main"
+    ref = order.repository / "refs" / revision
+    if revision != order.commit and not (ref.is_file() and ref.read_text() == order.commit):
+        atomic.write(ref, order.commit.encode())
+
+
+def sweep(order: Order) -> None:
+    """Remove the parts that a killed download left, which huggingface_hub never uses again."""
+    for part in order.repository.glob("blobs/*.*.incomplete"):
+        with suppress(OSError):
+            is_finished = part.with_name(part.name.partition(".")[0]).exists()
+            if is_finished or time.time() - part.stat().st_mtime > _ABANDONED_AFTER_S:
+                part.unlink()
+
+
+def _fetch_file(hub: HubSettings, order: Order, file: File, advance: Callable[[int], None]) -> None:
+    counted = 0
+
+    class Bar:
+        """This stands in for tqdm."""
+
+        def __init__(self, **_: object) -> None:
+            self.total = file.size
+
+        def __enter__(self) -> Self:
+            return self
+
+        def __exit__(self, *_: object) -> None:
+            pass
+
+        def update(self, count: int) -> None:
+            nonlocal counted
+            counted += count
+            advance(count)
+
+        def close(self, *_: object, **__: object) -> None:
+            pass
+
+        # With update_transfer, Xet makes no second bar for the bytes on the wire.
+        update_transfer = set_postfix_str = set_transfer_postfix_str = refresh = close
+
+    bar: Any = Bar
+    copies = (order.snapshot / file.path, order.blob(file))
+    hf_hub_download(
+        order.need.key.name,
+        file.path,
+        revision=order.commit,  # so that a branch which moves cannot mix two checkpoints
+        cache_dir=order.cache,
+        endpoint=hub.endpoint,
+        token=hub.token or False,  # with None it would find this machine's token by itself
+        force_download=any(each.exists() and each.stat().st_size != file.size for each in copies),
+        tqdm_class=bar,
+    )
+    advance(file.size - counted)
+
+
+def _in_threads(work: Callable[[], None], count: int, stop: threading.Event) -> None:
+    """A pool would hold up an interrupted command until each of its files had arrived."""
+    ended = threading.Semaphore(0)
+
+    def run() -> None:
+        try:
+            work()
+        finally:
+            ended.release()
+
+    for _ in range(count):
+        threading.Thread(target=run, daemon=True).start()
+    try:
+        while count:
+            ended.acquire()
+            count -= 1
+    finally:
+        stop.set()
+        deadline = time.monotonic() + _TIME_TO_STOP_S
+        for _ in range(count):  # each removes its unfinished file
+            ended.acquire(timeout=max(deadline - time.monotonic(), 0))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Its warnings go straight to stderr, and quote signed addresses."""
+    logger = logging.getLogger("huggingface_hub")
+    level = logger.level
+    logger.setLevel(logging.ERROR if level == logging.WARNING else level)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _failure(hub: HubSettings, order: Order, file: File, error: Exception) -> Failure:
+    cache, number = shown(order.cache), getattr(error, "errno", None)
+    if number in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return Failure(
+            f"{cache} cannot be written ({os.strerror(number)}); a container may have left files "
+            "there as root. Change their owner, or name another folder with --model-cache"
+        )
+    if number in (errno.ENOSPC, errno.EDQUOT):
+        return Failure(f"{cache} is full ({os.strerror(number)}); make room, and {_AGAIN}")
+    status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+    # Only the kind, as its text may quote a signed address.
+    cause = f"HTTP {status}" if status else type(error).__name__
+    name = order.need.key.name
+    return Unreachable(f"{file.path} of {name} did not arrive from {hub.host} ({cause}); {_AGAIN}")
