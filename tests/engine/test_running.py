@@ -48,6 +48,7 @@ def test_every_format_keeps_text_passes_secrets_and_gives_shared_memory(
     assert "VLLM_PORT" not in got["env"] and "/dev/shm" not in done.stderr
     assert got["env"]["HF_TOKEN"] == "s3cret" and "s3cret" not in done.stderr
     assert (tmp_path / "my $cache").is_dir()
+    assert ("will first download org/model" in done.stderr) == (how == "run")
 
 
 @pytest.mark.parametrize("target", ["mi355x", "spark", "ascend"])

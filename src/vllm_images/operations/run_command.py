@@ -3,6 +3,7 @@
 from typing import Unpack
 
 from vllm_images.deploy.service import RunOptions, make_service
+from vllm_images.pipeline.download_notice import announce_download
 from vllm_images.pipeline.hosting import require_host, start_command
 from vllm_images.pipeline.matching import image_to_run
 from vllm_images.workspace import Workspace
@@ -22,6 +23,7 @@ def run_command(
     (own_rank, *_), engine = service.ranks(rank), workspace.require_engine()
     require_host(service, rank, engine)
     name, image = image_to_run(workspace, plan, options.get("image"))
+    announce_download(plan, service, engine, workspace.reporter)
     workspace.reporter.say(f"starting {name}")
     own = ["--rm", "--interactive", "--tty"] if terminal else ["--rm"]
     return start_command(service, image, own_rank, own)

@@ -19,6 +19,7 @@ from vllm_images.errors import BadInput
 from vllm_images.models.config_file import USELESS
 from vllm_images.models.facts import Served
 from vllm_images.models.places import draft_place
+from vllm_images.pipeline.download_notice import announce_download
 from vllm_images.pipeline.hosting import require_host, require_profile, start_command
 from vllm_images.pipeline.matching import image_to_run
 from vllm_images.plan.image_config import HEALTH_SECONDS
@@ -77,6 +78,7 @@ def verify(
     elif serve:
         container = f"vllm-images-verify-{os.urandom(4).hex()}"
         command = start_command(service, image, 0, ["--detach", "--name", container], publish=False)
+        announce_download(plan, service, engine, reporter)
         checks = probe_server(engine, container, command, timeout, reporter)
     else:
         checks = probe_image(image, profile=service.profile)
