@@ -7,6 +7,7 @@ from typing import Any
 from vllm_images.oci.image import parse_env
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.locating.interpreter import DEFAULT_PATH, SEARCH_VARIABLES
+from vllm_images.runtime.serving.caches import IMAGE_ID
 from vllm_images.runtime.serving.profiles import BAKED
 
 PLAN_LABEL = "vllm-images.plan"
@@ -39,6 +40,7 @@ class ImageConfig:
             "base_values": {BAKED + name: name for name in self.watched},
             "labels": self.labels,
             "argument_labels": {PLAN_LABEL: "PLAN_HASH", BASE_DIGEST_LABEL: "BASE_DIGEST"},
+            "image_id": IMAGE_ID,
             "port": self.port,
             "entrypoint": ENTRYPOINT,
             "health": {"command": HEALTH_COMMAND, "retries": HEALTH_RETRIES} | HEALTH_SECONDS,
@@ -49,6 +51,7 @@ class ImageConfig:
         settings = {key: value for key, value in base.items() if key not in ("Cmd", "Image")}
         env = parse_env(base) | self.env
         env |= {BAKED + name: env.get(name, "") for name in self.watched}
+        env[IMAGE_ID] = f"{plan_hash}/{base_digest}"
         env = env if "PATH" in env else {"PATH": DEFAULT_PATH} | env
         hashes = {PLAN_LABEL: plan_hash, BASE_DIGEST_LABEL: base_digest}
         settings["Env"] = [f"{name}={value}" for name, value in env.items()]

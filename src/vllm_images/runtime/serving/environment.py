@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 SCRATCH_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+MORE_LIBRARIES = "LD_LIBRARY_PATH_APPEND"  # as `env` can only replace a variable of the base
 _SMALL_SHM = 1 << 30
 # Script names arrive as arguments, never as shell text. The scripts' output goes to stderr.
 _SOURCE = """
@@ -37,10 +38,15 @@ def which(name: str, env: Mapping[str, str]) -> str | None:
     return None
 
 
-def prepare(env: dict[str, str], scripts: list[str], plugins: list[str]) -> dict[str, str]:
-    _give_identity(env)
+def prepare(
+    env: dict[str, str], scripts: list[str], plugins: list[str], caches: str | None = None
+) -> dict[str, str]:
+    _give_identity(env, caches)
     if scripts:
         env = _sourced(env, scripts)
+    if env.get(MORE_LIBRARIES):
+        folders = f"{env.get('LD_LIBRARY_PATH', '')}:{env[MORE_LIBRARIES]}".split(":")
+        env["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, folders)))
     if "://" in env.get("VLLM_PORT", ""):
         note(f"dropped VLLM_PORT={env.pop('VLLM_PORT')}, which a Kubernetes Service set")
     if "VLLM_PLUGINS" in env:
@@ -94,14 +100,18 @@ def replaced(record: Mapping[str, Any]) -> list[str]:
     return found
 
 
-def _sha256(path: str) -> str | None:
+def sha256(content: bytes) -> str:
     try:  # hashlib would load OpenSSL, which takes longer than all the hashing
         module = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256")
     except ImportError:
         module = __import__("hashlib")
+    return str(module.sha256(content).hexdigest())
+
+
+def _sha256(path: str) -> str | None:
     try:
         with open(path, "rb") as file:
-            return str(module.sha256(file.read()).hexdigest())
+            return sha256(file.read())
     except OSError:
         return None
 
@@ -110,7 +120,7 @@ def _same(one: str, other: str) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def _give_identity(env: dict[str, str]) -> None:
+def _give_identity(env: dict[str, str], caches: str | None) -> None:
     """Provide the user name that torch asks for, and a HOME that can hold caches."""
     try:
         pwd.getpwuid(os.getuid())
@@ -127,7 +137,8 @@ def _give_identity(env: dict[str, str]) -> None:
     for variable, kept in (("HF_HOME", ".cache/huggingface"), ("PYTHONUSERBASE", ".local")):
         if os.path.isdir(os.path.join(home, kept)):  # mounted weights, or packages that serve
             env.setdefault(variable, os.path.join(home, kept))
-    env["HOME"] = f"{scratch}/vllm-home-{os.getuid()}"
+    # Under Apptainer /tmp is the host's, where a cache in HOME would meet the next image.
+    env["HOME"] = f"{caches}/home" if caches else f"{scratch}/vllm-home-{os.getuid()}"
     os.makedirs(env["HOME"], mode=0o700, exist_ok=True)
     if scratch != "/tmp":
         env.setdefault("TMPDIR", scratch)

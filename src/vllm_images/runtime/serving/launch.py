@@ -7,7 +7,7 @@ import json
 import os
 
 from .. import PLUGIN_PREFIX
-from . import endpoint, environment, profiles
+from . import caches, endpoint, environment, profiles
 from .argv import UsageError
 from .environment import note
 from .overrides import Command
@@ -28,8 +28,11 @@ def main(arguments: list[str]) -> int:
     try:
         scripts = list(dict.fromkeys([*record.get("source", []), *image["source"]]))
         env, arguments = dict(os.environ), [each for each in arguments if each != "--print-command"]
-        image, arguments = _choose_profile(image, arguments, env)
-        env = environment.prepare(env, scripts, plugins(image, record))
+        baked, (image, arguments) = image, _choose_profile(image, arguments, env)
+        kept = None if print_only else caches.make_folder(env, baked, record, _rank(arguments))
+        env = environment.prepare(env, scripts, plugins(image, record), kept)
+        if kept:
+            caches.point_at(kept, env)
         command = _program(image, arguments, env) or _server(image, arguments, env, print_only)
         if print_only:
             print(json.dumps(command))
@@ -73,6 +76,12 @@ def _choose_profile(
     for variable in profiles.set_variables(image, name, env):
         note(f"{variable} was set for this container, so the profile {name} leaves it alone")
     return chosen, rest
+
+
+def _rank(arguments: list[str]) -> str:
+    words = [part.replace("_", "-") for each in arguments for part in each.split("=", 1)]
+    given = [words[at] for at in range(1, len(words)) if words[at - 1] == "--node-rank"]
+    return given[-1] if given and given[-1].isdecimal() else "0"
 
 
 def _program(image: Mapping[str, Any], arguments: list[str], env: Mapping[str, str]) -> list[str]:
