@@ -11,6 +11,7 @@ MOUNT_OPTIONS = ("-v", "--volume")
 _LISTS = {"--device": "devices", "--group-add": "groups", "--cap-add": "cap_add"}
 _LISTS |= {"--security-opt": "security_opt", **dict.fromkeys(MOUNT_OPTIONS, "mounts")}
 _VALUES = {"--ipc": "ipc", "--shm-size": "shm_size", "--network": "network", "--net": "network"}
+_ALSO_NVIDIA = (("--runtime", "nvidia"), ("--device", "nvidia.com/gpu"))
 _UNNEEDED = ("--rm", "-d", "--detach", "-i", "-t", "-it", "-ti", "-itd", "-dit", "--init")
 _SWITCHES = (*_UNNEEDED, "--privileged", "--read-only", "--interactive", "--tty")
 
@@ -44,6 +45,8 @@ def _take(command: DockerCommand, option: str, value: str) -> None:
         command.env[name] = rest if equals else None
     elif option in MOUNT_OPTIONS and (reason := _why_not_mounted(value)):
         command.left_out.append(f"{option} {value}, as {reason}")
+    elif option == "--gpus" or (option, name) in _ALSO_NVIDIA:
+        command.run |= {"gpus": True, "resource": "nvidia.com/gpu"}
     elif option in _LISTS:
         entry = value.partition(":")[0] if option == "--device" else value
         command.run.setdefault(_LISTS[option], []).append(entry)
@@ -51,8 +54,6 @@ def _take(command: DockerCommand, option: str, value: str) -> None:
         command.run[_VALUES[option]] = value.lower().removesuffix("b") if "shm" in option else value
     elif option == "--ulimit":
         command.run.setdefault("ulimits", {})[name] = rest
-    elif option == "--gpus":
-        command.run |= {"gpus": True, "resource": "nvidia.com/gpu"}
     elif option not in _UNNEEDED:
         command.left_out.append(option)
 

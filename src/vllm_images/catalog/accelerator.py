@@ -1,6 +1,7 @@
 """Tell which kind of accelerator a recipe is written for."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 from vllm_images.catalog.recipes import Recipe
@@ -28,14 +29,18 @@ def accelerator(recipe: Recipe, base: str) -> Accelerator | None:
         return kind
     if run.gpus:
         return "cuda"
-    for prefix, kind in _DEVICES.items():
-        if any(device.startswith(prefix) for device in run.devices):
-            return kind
+    if kind := of_devices(run.devices):
+        return kind
     # Another vendor's resource rules out whatever the name suggests.
-    return None if run.resource else _named_by(base)
+    return None if run.resource else named_by(base)
 
 
-def _named_by(base: str) -> Accelerator | None:
+def of_devices(devices: Sequence[str]) -> Accelerator | None:
+    found = (kind for start, kind in _DEVICES.items() for each in devices if each.startswith(start))
+    return next(found, None)
+
+
+def named_by(base: str) -> Accelerator | None:
     # A registry's host and the folders above a layout say nothing of the image.
     path = base.lower().partition("@")[0].split("/")
     name = "/".join(path[-1:] if base.startswith(LAYOUT_PREFIX) else path[1:] or path)

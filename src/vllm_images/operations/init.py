@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vllm_images import atomic
-from vllm_images.authoring import json_schema, yaml_file
+from vllm_images.authoring import hardware, json_schema, yaml_file
 from vllm_images.authoring.from_command import recipe_values
 from vllm_images.capture.script import Script
+from vllm_images.catalog.accelerator import Accelerator
 from vllm_images.catalog.project import BUILTIN, ProjectFiles
 from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BadInput, shown
@@ -20,7 +21,6 @@ from vllm_images.operations.render import render
 from vllm_images.progress import Reporter
 from vllm_images.workspace import Workspace
 
-_DEFAULT_BASE = "docker.io/vllm/vllm-openai:v0.35.0"
 _COPIED = (
     "ci/github.py",
     *(f".github/workflows/{name}.yml" for name in ("recipes", "publish", "drift")),
@@ -46,8 +46,6 @@ edits:
     find: "# SPDX-License-Identifier: Apache-2.0\\n"
     replace: "# SPDX-License-Identifier: Apache-2.0\\n# Patched by vllm-images.\\n"
 """
-_NVIDIA = {"gpus": True, "resource": "nvidia.com/gpu"}
-_FRAGMENTS = {"rocm": "builtin:shared/rocm.yaml", "ascend": "builtin:shared/ascend.yaml"}
 
 
 class _New(NamedTuple):
@@ -65,12 +63,17 @@ def init(
     values, notes = recipe_values(command, base) if command is not None else (_EXAMPLE_RECIPE, [])
     target = _target(root, name or (None if command else "example"), values["serve"]["model"])
     base = base or values.get("base")
-    notes += [] if base else [f"the base is {_DEFAULT_BASE}; change it if you use another"]
+    kind, reasons = hardware.guess(values, base and normal_base(base))
+    notes += reasons
+    if not base:
+        kind = kind or "cuda"
+        base = hardware.BASES[kind]
+        notes.append(f"the base is {base}; change it if you use another")
     files = {}
     if command is None:
         example = json_schema.pointer("patch", 3) + _EXAMPLE_PATCH
         files["recipes/patches/example/patch.yaml"] = example.encode()
-    recipe = _recipe(values, normal_base(base or _DEFAULT_BASE))
+    recipe = _recipe(values, normal_base(base), kind)
     return _write(root, _New(target, recipe, [f"note: {each}" for each in notes], files), reporter)
 
 
@@ -87,8 +90,9 @@ def init_from_script(
         _target(root, name, "")  # before the script has run for minutes
     with captured(workspace, script, base, is_mod=False) as (run, platform):
         parts = launch_parts(run, lambda model: _target(root, name, model))
+    kind, reasons = hardware.guess(parts.values, base)
     head = {
-        "platform": platform != "linux/amd64" and platform,
+        "platform": (platform != "linux/amd64" or kind == "npu") and platform,  # Ascend's is arm64
         "patches": [parts.name] * bool(parts.edits.changes),
     }
     description = f"What {script.path.name} changes before it serves."
@@ -96,7 +100,8 @@ def init_from_script(
     own = workspace.files.root
     files = {path.relative_to(own).as_posix(): new or b"" for path, new in stored.items()}
     programs = [path.relative_to(own).as_posix() for path in modes]
-    new = _New(parts.name, _recipe(head | parts.values, base), parts.notes, files, programs)
+    notes = [*parts.notes, *(f"note: {each}" for each in reasons)]
+    new = _New(parts.name, _recipe(head | parts.values, base, kind), notes, files, programs)
     return _write(root, new, reporter)
 
 
@@ -123,7 +128,7 @@ def _write(root: Path, new: _New, reporter: Reporter) -> tuple[str, list[Path]]:
     if not re.search(r"(?m)^(extends|  gpus|  devices):", new.recipe):
         notes.append(
             "note: the recipe passes no accelerator; add `run: {gpus: true, resource: "
-            f"nvidia.com/gpu}}`, or extend {' or '.join(_FRAGMENTS.values())}"
+            f"nvidia.com/gpu}}`, or extend {' or '.join(hardware.FRAGMENTS.values())}"
         )
     if b"git+" not in missing.get(root / "ci/requirements.txt", b"git+"):
         notes.append(
@@ -136,11 +141,9 @@ def _write(root: Path, new: _New, reporter: Reporter) -> tuple[str, list[Path]]:
     return new.target, written + [each.path for each in rendered]
 
 
-def _recipe(values: dict[str, Any], base: str) -> str:
-    fragment = next((path for word, path in _FRAGMENTS.items() if word in base), None)
-    fragment = values.get("extends", fragment)
+def _recipe(values: dict[str, Any], base: str, kind: Accelerator | None) -> str:
+    fragment, run = hardware.host_keys(values, kind)
     head = {"description": f"Serves {values['serve']['model']}", "extends": fragment, "base": base}
-    run = (_NVIDIA if "vllm/vllm-openai:" in base else {}) | values.get("run", {})
     recipe = {key: value for key, value in (head | values | head | {"run": run}).items() if value}
     return json_schema.pointer("recipe", 1) + yaml_file.dump(recipe)
 
