@@ -92,6 +92,7 @@ class Run(Strict):
     ulimits: dict[Variable, Ulimit] = Field({}, description="Limits by name.")
     secrets: Variables = Field(["HF_TOKEN", "VLLM_API_KEY"], description="Secrets passed by name.")
     host_env: Variables = Field([], description="Variables that each host sets for itself.")
+    pull_secrets: Lines = Field([], description="Kubernetes Secrets that hold a registry's login.")
 
 
 class Profile(_Served):

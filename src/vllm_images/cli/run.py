@@ -30,11 +30,16 @@ def run(
     env: options.Variables = None,
     mounts: options.Mounts = None,
     model_cache: options.ModelCache = None,
+    pull_secrets: Annotated[
+        list[str] | None,
+        typer.Option("--pull-secret", metavar="NAME", help="A registry's login, for Kubernetes."),
+    ] = None,
 ) -> None:
     """Start a target with its devices, shared memory, model cache, port and secrets."""
     project = options.project_of(context, registry)
     given = RunOptions(image=image, profile=profile, arguments=overrides, env=env, mounts=mounts)
     given |= {"network": network, "master": master, "model_cache": model_cache}
+    given["pull_secrets"] = pull_secrets
     if form:
         print(project.deployment(target, form, rank=rank, **given), end="")
         return

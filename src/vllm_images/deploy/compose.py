@@ -39,10 +39,7 @@ def _service(service: Service, rank: int) -> dict[str, Any]:
         **({"ipc": "host"} if run.ipc == "host" else {"shm_size": run.shm_size}),
         "network_mode": service.network,
         "ports": port and service.network not in ("host", "none") and [f"{port}:{port}"],
-        "volumes": [
-            f"{service.cache_folder}:{service.env[service.cache.variable]}",
-            *map(str, service.mounts),  # Compose expands ~ itself
-        ],
+        "volumes": list(map(str, service.all_mounts)),  # Compose expands ~ itself
         "environment": [f"{name}={value}" for name, value in service.env.items()] + service.passed,
         "healthcheck": not port and {"disable": True},
     }

@@ -1,13 +1,11 @@
 """Write the `docker run` command, for `run` to execute or to print."""
 
 import dataclasses
-import shlex
 from collections.abc import Iterable, Sequence
 
 from vllm_images.catalog.mounts import Mount
-from vllm_images.deploy.service import Expansion, Service
-
-_MASTER = Expansion('"${MASTER_ADDR:?the address of rank 0}"')
+from vllm_images.deploy.service import Service
+from vllm_images.deploy.shell_text import MASTER, command, in_home
 
 
 def host_options(service: Service, rank: int, publish: bool = True) -> list[list[str]]:
@@ -31,8 +29,7 @@ def host_options(service: Service, rank: int, publish: bool = True) -> list[list
         ["--ipc", "host"] if run.ipc == "host" else ["--shm-size", run.shm_size],
         *each("--network", [service.network] if service.network else []),
         *each("--publish", [f"{port}:{port}"] if publishes else []),
-        ["--volume", f"{service.cache_folder}:{service.env[service.cache.variable]}"],
-        *(["--volume", _volume(mount)] for mount in service.mounts),
+        *(["--volume", _volume(mount)] for mount in service.all_mounts),
         *each("--env", (f"{name}={value}" for name, value in service.env.items())),
         *each("--env", service.passed),
         *([] if port else [["--no-healthcheck"]]),
@@ -44,24 +41,19 @@ def arguments(
 ) -> list[str]:
     here = dataclasses.replace(service, mounts=[each.expanded() for each in service.mounts])
     options = [word for option in host_options(here, rank, publish) for word in option]
-    given = service.rank_arguments(rank, service.master or _MASTER)
+    given = service.rank_arguments(rank, service.master or MASTER)
     return ["run", *own_options, *options, service.image, *given]
 
 
 def script(service: Service, ranks: Sequence[int]) -> str:
     commands = []
     for rank in ranks:
-        last = [service.image, *service.rank_arguments(rank, service.master or _MASTER)]
+        last = [service.image, *service.rank_arguments(rank, service.master or MASTER)]
         lines = [["docker", "run", "--rm"], *host_options(service, rank), last]
-        text = " \\\n  ".join(" ".join(map(_quoted, line)) for line in lines)
+        text = command(lines)
         commands.append(f"# On the node of rank {rank}:\n{text}" if service.nodes > 1 else text)
     return "\n\n".join(commands) + "\n"
 
 
 def _volume(mount: Mount) -> str:
-    """Leave ~ to the shell of the machine on which a printed command is run."""
-    return Expansion(f'"$HOME"{shlex.quote(str(mount)[1:])}') if mount.is_in_home else str(mount)
-
-
-def _quoted(word: str) -> str:
-    return word if isinstance(word, Expansion) else shlex.quote(word)
+    return in_home(str(mount)) if mount.is_in_home else str(mount)

@@ -11,12 +11,14 @@ from vllm_images.plan.image_config import HEALTH_COMMAND, HEALTH_SECONDS
 
 _NODE_CACHE = "/var/cache/vllm-images"
 _PROBE_PERIOD_S = 10
+_PULL_S = 1800  # for scheduling a pod and pulling its image
+_RESOURCES = {"cuda": "nvidia.com/gpu", "rocm": "amd.com/gpu"}  # Ascend's depends on the chip
 Manifest = dict[str, Any]
 
 
-def manifests(service: Service, cache_folder: str | None) -> str:
+def manifests(service: Service) -> str:
     name = re.sub(r"^(?=\d)", "x", re.sub(r"[._]", "-", service.name))[:50].rstrip("-")
-    cache = cache_folder or f"{_NODE_CACHE}/{service.cache.name}"
+    cache = service.cache_folder if service.names_cache else f"{_NODE_CACHE}/{service.cache.name}"
     leader = _pod(service, name, 0, cache)
     if not service.is_server:
         leader["spec"]["restartPolicy"] = "Never"
@@ -24,6 +26,7 @@ def manifests(service: Service, cache_folder: str | None) -> str:
     elif service.nodes == 1:
         spec = {
             "replicas": 1,
+            "progressDeadlineSeconds": _PULL_S + _loading_seconds(service),
             "strategy": {"type": "Recreate"},  # a second pod would wait for the accelerators
             "selector": {"matchLabels": leader["metadata"]["labels"]},
             "template": leader,
@@ -48,6 +51,13 @@ def manifests(service: Service, cache_folder: str | None) -> str:
     return dump(documents, escape=lambda text: re.sub(r"\$(?=[$(])", "$$", text))
 
 
+def notes(service: Service) -> list[str]:
+    # Naming one unasked would keep the service account's own pull secrets from the pod.
+    if service.never_pull or service.run.pull_secrets:
+        return []
+    return ["note: if the registry is private, name its login's Secret with --pull-secret"]
+
+
 def _object(version: str, kind: str, name: str, spec: Manifest) -> Manifest:
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
 
@@ -56,12 +66,12 @@ def _pod(service: Service, name: str, rank: int, cache: str) -> Manifest:
     size = f"{service.run.shm_size.upper()}i"
     volumes: list[Manifest] = [
         {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": size}},
-        {"name": "models", "hostPath": {"path": Expansion(cache), "type": "DirectoryOrCreate"}},
     ]
-    mounts: list[Manifest] = [
-        {"name": "shm", "mountPath": "/dev/shm"},
-        {"name": "models", "mountPath": service.env[service.cache.variable]},
-    ]
+    mounts: list[Manifest] = [{"name": "shm", "mountPath": "/dev/shm"}]
+    if service.cache_mount:
+        folder = {"path": Expansion(cache), "type": "DirectoryOrCreate"}
+        volumes.append({"name": "models", "hostPath": folder})
+        mounts.append({"name": "models", "mountPath": service.cache_mount.path})
     for number, mount in enumerate(service.mounts):
         volumes.append({"name": f"host-{number}", **_volume(mount)})
         place = {"mountPath": Expansion(mount.path), "readOnly": mount.read_only}
@@ -72,6 +82,8 @@ def _pod(service: Service, name: str, rank: int, cache: str) -> Manifest:
         "containers": [_container(service, name, rank) | {"volumeMounts": mounts}],
         "volumes": volumes,
     }
+    if service.run.pull_secrets:
+        spec["imagePullSecrets"] = [{"name": each} for each in service.run.pull_secrets]
     if service.network == "host" and service.nodes > 1:
         spec |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
     role = "worker" if rank else "server"
@@ -106,18 +118,32 @@ def _container(service: Service, name: str, rank: int) -> Manifest:
         security["seccompProfile"] = {"type": "Unconfined"}
     # A node would keep serving whatever a moving tag meant when it first saw it.
     is_moving = "/" in service.image and service.image.endswith(f":{service.name}")
-    limits = {run.resource: run.accelerators} if run.resource and run.accelerators else None
     container = {
         "name": "vllm",
         "image": service.image,
         "imagePullPolicy": "Never" if service.never_pull else is_moving and "Always",
         "args": service.rank_arguments(rank, Expansion("$(LWS_LEADER_ADDRESS)"), index),
         "env": env,
-        "resources": {"limits": limits} if limits else None,
+        "resources": run.accelerators and {"limits": {_resource(service): run.accelerators}},
         "securityContext": security,
         **(_probes(service, port) if port else {}),
     }
     return {key: value for key, value in container.items() if value}
+
+
+def _resource(service: Service) -> str:
+    if resource := service.run.resource or _RESOURCES.get(service.kind or ""):
+        return resource
+    raise BadInput(
+        f"{service.name} needs {service.run.accelerators} accelerator(s), and Kubernetes needs "
+        "their name: set run.resource, such as nvidia.com/gpu, or `run.accelerators: 0` for none"
+    )
+
+
+def _loading_seconds(service: Service) -> int:
+    """Wait for the model at least as long as vLLM itself is told to."""
+    told = {**service.image_env, **service.env}.get("VLLM_ENGINE_READY_TIMEOUT_S", "")
+    return max(HEALTH_SECONDS["start"], int(told) if told.isdecimal() else 0)
 
 
 def _probes(service: Service, port: int) -> Manifest:
@@ -127,7 +153,7 @@ def _probes(service: Service, port: int) -> Manifest:
     probe = ask | {"periodSeconds": _PROBE_PERIOD_S, "timeoutSeconds": HEALTH_SECONDS["timeout"]}
     return {
         "ports": [{"name": "http", "containerPort": port}],
-        "startupProbe": probe | {"failureThreshold": HEALTH_SECONDS["start"] // _PROBE_PERIOD_S},
+        "startupProbe": probe | {"failureThreshold": _loading_seconds(service) // _PROBE_PERIOD_S},
         "readinessProbe": probe,
         "livenessProbe": probe | {"failureThreshold": 6},
     }

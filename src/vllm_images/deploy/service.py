@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
+from vllm_images.catalog.accelerator import Accelerator, accelerator
 from vllm_images.catalog.mounts import Mount
+from vllm_images.catalog.parallelism import needed_on_each_node
 from vllm_images.catalog.recipe_schema import Run
+from vllm_images.deploy import accelerators
 from vllm_images.errors import BadInput
 from vllm_images.plan.model import Plan
-from vllm_images.runtime.serving import argv, profiles
+from vllm_images.runtime.serving import argv, caches, profiles
 from vllm_images.runtime.serving.endpoint import DEFAULT_PORT
 from vllm_images.runtime.serving.overrides import Command
 from vllm_images.runtime.serving.secrecy import is_secret, masked
@@ -27,6 +30,7 @@ class RunOptions(TypedDict, total=False):
     network: str | None
     master: str | None  # the address of rank 0
     model_cache: Path | None
+    pull_secrets: Sequence[str] | None  # Kubernetes Secrets, in place of the recipe's
 
 
 class Expansion(str):
@@ -47,17 +51,20 @@ class Service:
     name: str
     image: str
     platform: str
-    run: Run
+    run: Run  # with the accelerators that the flags need
+    kind: Accelerator | None
     arguments: list[str]
     flags: Mapping[str, Any]  # the baked ones with the overrides
     is_server: bool
     nodes: int
     network: str | None
     env: dict[str, str]
+    image_env: Mapping[str, str]
     passed: list[str]  # variables that go by name
     mounts: list[Mount]
     cache: ModelCache
     cache_folder: str  # on the host
+    names_cache: bool  # whether the user chose that folder, or it is only this machine's usual one
     master: str | None
     profile: str | None = None
     never_pull: bool = False  # the image is in the engine, or in no registry
@@ -74,6 +81,26 @@ class Service:
         found = (each.replace("{n}", str(n)) for each in self.run.devices for n in numbers)
         return list(dict.fromkeys(found))
 
+    @property
+    def cache_mount(self) -> Mount | None:
+        """Return None if one of the user's mounts takes the model cache's place."""
+        path = self.env[self.cache.variable]
+        is_taken = any(
+            os.path.normpath(each.path) == os.path.normpath(path) for each in self.mounts
+        )
+        return None if is_taken else Mount(self.cache_folder, path)
+
+    @property
+    def all_mounts(self) -> list[Mount]:
+        return [self.cache_mount, *self.mounts] if self.cache_mount else self.mounts
+
+    @property
+    def shared_arguments(self) -> list[str]:
+        """Return the launcher's arguments that are the same on every node."""
+        profile = [profiles.OPTION, self.profile] if self.profile else []
+        is_said = self.nodes == 1 or "nnodes" in self.flags
+        return [*profile, *self.arguments, *([] if is_said else ["--nnodes", str(self.nodes)])]
+
     def port(self, rank: int = 0) -> int | None:
         """Return None for a program or a headless rank, which have no HTTP server."""
         has_http = self.is_server and rank == 0 and not self.flags.get("headless")
@@ -81,14 +108,24 @@ class Service:
 
     def rank_arguments(self, rank: int, master: str, index: str | None = None) -> list[str]:
         """Add vLLM's multi-node flags. `index` stands in for a rank that is known only later."""
-        arguments = [profiles.OPTION, self.profile] if self.profile else []
-        arguments += self.arguments
+        arguments = self.shared_arguments
         if self.nodes == 1:
             return arguments
-        added = [] if "nnodes" in self.flags else ["--nnodes", str(self.nodes)]
-        added += ["--node-rank", index or str(rank)]
+        added = ["--node-rank", index or str(rank)]
         added += [] if "master-addr" in self.flags else ["--master-addr", master]
         return [*arguments, *added, *(["--headless"] if rank else [])]
+
+    def doubts(self) -> list[str]:
+        """Say why the accelerators that are asked for may not be those that the server needs."""
+        count, needed = self.run.accelerators, needed_on_each_node(self.flags, self.nodes) or 1
+        if count and "config" in self.flags:
+            return [f"warning: the count of {count} accelerator(s) ignores the --config file"]
+        if count is None and self.kind != "cpu" and (self.kind or needed > 1):
+            return [
+                f"warning: {self.name} passes no accelerator; give it `run.gpus` or `run.devices`, "
+                "or `run.accelerators: 0` if it needs none"
+            ]
+        return []
 
     def holds_secret(self) -> bool:
         """Tell whether an override or a variable carries a secret's value."""
@@ -100,7 +137,7 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
     if unknown := sorted(options.keys() - RunOptions.__annotations__.keys()):
         raise TypeError(f"there is no option {', '.join(unknown)}")
     profile, arguments = _profile_and_arguments(plan, options)
-    plan, env = plan.with_profile(profile), options.get("env") or ()
+    recipe, plan, env = plan.recipe, plan.with_profile(profile), options.get("env") or ()
     server, run = plan.recipe.server, plan.recipe.values.run
     flags: Mapping[str, Any] = {}
     if server:
@@ -120,21 +157,35 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
         cache = ModelCache("modelscope", "MODELSCOPE_CACHE")
     usual = os.environ.get(cache.variable) or Path.home() / ".cache" / cache.name
     passed = [*run.secrets, *run.host_env, *(each for each in env if "=" not in each)]
+    own = {cache.variable: plan.env.get(cache.variable, cache.path)}
+    if caches.ROOT not in (*plan.env, *passed):  # inside the one mount that every format has
+        own[caches.ROOT] = f"{(own | given)[cache.variable]}/compiled"
+    nodes = int(flags.get("nnodes", run.nodes))
+    # A program's flags are not the server's, and a variable may choose the later devices.
+    picks = any(name.endswith("_VISIBLE_DEVICES") for name in (*plan.env, *given, *passed))
+    may_shrink = not picks and not may_be_program(arguments)
+    changed = {
+        "accelerators": accelerators.count(recipe, profile, flags, nodes, may_shrink),
+        "pull_secrets": list(options.get("pull_secrets") or run.pull_secrets),
+    }
     return Service(
         name=plan.name,
         image=options.get("image") or plan.locked_tags(repository)[0],
         platform=plan.platform,
-        run=run,
+        run=run.model_copy(update=changed),
+        kind=accelerator(plan.recipe, plan.base),
         arguments=list(arguments),
         flags=flags,
         is_server=server is not None,
-        nodes=int(flags.get("nnodes", run.nodes)),
+        nodes=nodes,
         network=options.get("network") or run.network,
-        env={cache.variable: plan.env.get(cache.variable, cache.path)} | given,
+        env=own | given,
+        image_env=plan.env,
         passed=[name for name in dict.fromkeys(passed) if name not in given],
         mounts=_mounts(run.mounts, options.get("mounts") or ()),
         cache=cache,
         cache_folder=os.path.abspath(options.get("model_cache") or usual),
+        names_cache=bool(options.get("model_cache")),
         master=options.get("master"),
         profile=profile,
     )
