@@ -18,6 +18,9 @@ from vllm_images.runtime.serving.overrides import Command
 from vllm_images.runtime.serving.profiles import with_profile
 from vllm_images.sources.inputs import CHAT_TEMPLATE, SCRIPTS, Input, inputs, is_mounted
 
+# WSL2 has only /dev/dxg, and a headless machine makes its devices when a GPU is first used.
+_NVIDIA_SIGNS = ("/dev/nvidiactl", "/dev/dxg", "/proc/driver/nvidia/version")
+
 
 def require_host(service: Service, rank: int | None, engine: Engine) -> None:
     """Name all that is missing before anything is pulled or started."""
@@ -31,13 +34,15 @@ def require_host(service: Service, rank: int | None, engine: Engine) -> None:
     engine.client()
     if not engine.is_local:
         return
-    devices = [*service.devices, *(["/dev/nvidiactl"] if service.run.gpus else [])]
-    missing = [f"the device {each}" for each in devices if not os.path.exists(each)]
+    missing = [f"the device {each}" for each in service.devices if not os.path.exists(each)]
+    if service.run.gpus and not any(map(os.path.exists, _NVIDIA_SIGNS)):
+        missing.append("the device /dev/nvidiactl, or /dev/dxg under WSL2")
     folders = (each.expanded().host for each in service.mounts if not each.is_volume)
     missing += [f"{each}, to mount" for each in folders if not os.path.exists(each)]
     if missing:
         raise Failure(f"{service.name} needs what this machine lacks: {'; '.join(missing)}")
-    os.makedirs(service.cache_folder, exist_ok=True)  # or the engine would make it, as root's
+    if service.cache_mount:
+        os.makedirs(service.cache_folder, exist_ok=True)  # or the engine would make it, as root's
 
 
 def start_command(
