@@ -22,6 +22,7 @@ ENV \
     HCCL_INTRA_PCIE_ENABLE="1" \
     HCCL_INTRA_ROCE_ENABLE="0" \
     HCCL_OP_EXPANSION_MODE="AIV" \
+    LD_LIBRARY_PATH_APPEND="/usr/local/lib" \
     LD_PRELOAD="/usr/lib/aarch64-linux-gnu/libjemalloc.so.2" \
     OMP_NUM_THREADS="1" \
     OMP_PROC_BIND="false" \
@@ -29,13 +30,15 @@ ENV \
     TASK_QUEUE_ENABLE="1" \
     VLLM_USE_MODELSCOPE="true"
 ARG PLAN_HASH= BASE_DIGEST=
+# The launcher keeps compile caches apart by this.
+ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="ascend-stable" \
     org.opencontainers.image.description="MiniMax-M2.7 with EAGLE3 on Ascend A2, on a release that has the EAGLE3 fixes" \
     org.opencontainers.image.base.name="quay.io/ascend/vllm-ascend:v0.23.0" \
     vllm-images.target="ascend-stable" \
     vllm-images.command="[\"vllm\", \"serve\", \"vllm-ascend/MiniMax-M2.7-w8a8-QuaRot\", \"--additional-config\", \"{\\\"enable_cpu_binding\\\":true,\\\"enable_flashcomm1\\\":true}\", \"--compilation-config\", \"{\\\"cudagraph_mode\\\":\\\"FULL_DECODE_ONLY\\\"}\", \"--enable-auto-tool-choice\", \"--enable-expert-parallel\", \"--gpu-memory-utilization\", \"0.85\", \"--max-num-batched-tokens\", \"32768\", \"--max-num-seqs\", \"32\", \"--quantization\", \"ascend\", \"--reasoning-parser\", \"minimax_m2_append_think\", \"--speculative-config\", \"{\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"Eco-Tech/MiniMax-M2.7-eagle-model-short\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"8\", \"--tool-call-parser\", \"minimax_m2\", \"--trust-remote-code\"]" \
-    vllm-images.recipe="dcce40dc15d8128d51dacca089fe08903cdf1c41c4ed556febf375309c378b85" \
+    vllm-images.recipe="2e88bcc026914f0970d82eccd327f280d85c786e0c3d5ec99fa099e9602cc603" \
     vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"

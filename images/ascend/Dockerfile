@@ -22,6 +22,7 @@ COPY image.json /opt/vllm-images/image.json
 ENV \
     HCCL_BUFFSIZE="1024" \
     HCCL_OP_EXPANSION_MODE="AIV" \
+    LD_LIBRARY_PATH_APPEND="/usr/local/lib" \
     LD_PRELOAD="/usr/lib/aarch64-linux-gnu/libjemalloc.so.2" \
     OMP_NUM_THREADS="1" \
     PYTORCH_NPU_ALLOC_CONF="expandable_segments:True" \
@@ -30,13 +31,15 @@ ENV \
     VLLM_ASCEND_ENABLE_FLASHCOMM1="1" \
     VLLM_USE_MODELSCOPE="true"
 ARG PLAN_HASH= BASE_DIGEST=
+# The launcher keeps compile caches apart by this.
+ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="ascend" \
     org.opencontainers.image.description="MiniMax-M2.5 with EAGLE3 on Ascend A3" \
     org.opencontainers.image.base.name="quay.io/ascend/vllm-ascend:v0.18.0-a3" \
     vllm-images.target="ascend" \
     vllm-images.command="[\"vllm\", \"serve\", \"Eco-Tech/MiniMax-M2.5-w8a8-QuaRot\", \"--additional-config\", \"{\\\"enable_cpu_binding\\\":true}\", \"--async-scheduling\", \"--compilation-config\", \"{\\\"cudagraph_mode\\\":\\\"FULL_DECODE_ONLY\\\"}\", \"--data-parallel-size\", \"4\", \"--enable-auto-tool-choice\", \"--enable-expert-parallel\", \"--gpu-memory-utilization\", \"0.85\", \"--max-model-len\", \"40690\", \"--max-num-batched-tokens\", \"16384\", \"--max-num-seqs\", \"48\", \"--quantization\", \"ascend\", \"--reasoning-parser\", \"minimax_m2_append_think\", \"--speculative-config\", \"{\\\"enforce_eager\\\":true,\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"vllm-ascend/MiniMax-M2.5-eagel-model-0318\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"4\", \"--tool-call-parser\", \"minimax_m2\", \"--trust-remote-code\"]" \
-    vllm-images.recipe="602db6fad42038313c3d05ab4950917a7a1513d4bc3950abdcf41eb7e9b57c91" \
+    vllm-images.recipe="fd7c844608fb07b0750d60cd69bcade482d532502a5e4cbce8a6db68500994a7" \
     vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"

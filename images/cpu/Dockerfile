@@ -19,6 +19,8 @@ ENV \
     VLLM_CPU_KVCACHE_SPACE="1" \
     VLLM_CPU_OMP_THREADS_BIND="nobind"
 ARG PLAN_HASH= BASE_DIGEST=
+# The launcher keeps compile caches apart by this.
+ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="cpu" \
     org.opencontainers.image.description="SmolLM2 with n-gram speculation on any x86-64 CPU" \

@@ -25,6 +25,8 @@ ENV \
     VLLM_ROCM_USE_AITER_MHA="0" \
     VLLM_USE_BREAKABLE_CUDAGRAPH="0"
 ARG PLAN_HASH= BASE_DIGEST=
+# The launcher keeps compile caches apart by this.
+ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="mi300x-stable" \
     org.opencontainers.image.description="MiniMax-M3 with EAGLE3 on AMD Instinct MI300X, on a vLLM release" \

@@ -20,6 +20,8 @@ ENV \
     VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS="1800" \
     VLLM_USE_BREAKABLE_CUDAGRAPH="0"
 ARG PLAN_HASH= BASE_DIGEST=
+# The launcher keeps compile caches apart by this.
+ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="mi325x-stable" \
     org.opencontainers.image.description="MiniMax-M3 with EAGLE3 on AMD Instinct MI325X, on a vLLM release" \

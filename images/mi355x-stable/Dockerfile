@@ -27,6 +27,8 @@ ENV \
     VLLM_ROCM_USE_AITER_MOE="1" \
     VLLM_USE_BREAKABLE_CUDAGRAPH="0"
 ARG PLAN_HASH= BASE_DIGEST=
+# The launcher keeps compile caches apart by this.
+ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="mi355x-stable" \
     org.opencontainers.image.description="MiniMax-M3 in MXFP4 with EAGLE3 on AMD Instinct MI355X, on a vLLM release" \

@@ -26,6 +26,8 @@ ENV \
     VLLM_ENGINE_READY_TIMEOUT_S="3600" \
     VLLM_USE_DEEP_GEMM="0"
 ARG PLAN_HASH= BASE_DIGEST=
+# The launcher keeps compile caches apart by this.
+ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="spark" \
     org.opencontainers.image.description="MiMo-V2.6-Flash with DFlash on two DGX Sparks" \

@@ -3,6 +3,7 @@
 platform: linux/arm64 # the bases also exist for linux/amd64
 env:
   LD_PRELOAD: /usr/lib/aarch64-linux-gnu/libjemalloc.so.2
+  LD_LIBRARY_PATH_APPEND: /usr/local/lib
 serve:
   source: # as read in the A2 Ubuntu base; A3 is presumed alike
     - /usr/local/Ascend/ascend-toolkit/set_env.sh

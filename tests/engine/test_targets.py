@@ -102,6 +102,7 @@ def test_each_target_builds_alike_with_both_builders_and_starts(
     assert [(each["name"], each["state"]) for each in built["patches"]] == expected
     if target.startswith("ascend"):
         assert (started["env"]["ATB_HOME_PATH"], started["env"]["NPU_IR"]) == ("/kit/atb", "1")
+        assert started["env"]["LD_LIBRARY_PATH"].endswith("/usr/local/lib")
 
 
 def test_spark_yue2_installs_patches_and_runs_its_command(docker, project, standins, pip_layer):

@@ -21,10 +21,12 @@ def entry(
     signposts: Mapping[str, Any],
     places: Mapping[str, Place],
     looked_at: Collection[str],
+    for_a_shell: Mapping[str, list[str]],
 ) -> Index:
     asked: Index = {"search": key(search), "packages": sorted(search.packages)}
     asked |= {"places": {path: list(places[path]) for path in sorted(places)}} if places else {}
     asked |= {"destinations": sorted(looked_at)} if looked_at else {}
+    asked |= {"bashrc": for_a_shell} if for_a_shell else {}
     return {**asked, "site": dataclasses.asdict(site), "signposts": signposts}
 
 

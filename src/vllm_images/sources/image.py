@@ -29,7 +29,7 @@ from vllm_images.runtime.patching.record import (
     packages_in,
 )
 from vllm_images.runtime.patching.record import FORMAT as RECORD_FORMAT
-from vllm_images.sources import Source, base_index
+from vllm_images.sources import Source, base_index, bashrc
 from vllm_images.sources.copies import Search, dropped, vetted
 from vllm_images.sources.inputs import Place, locate
 
@@ -41,7 +41,7 @@ _NONE: frozenset[str] = frozenset()  # of the packages whose files a listing kee
 _LOCATING = re.compile(
     r"(\.pth|/pyvenv\.cfg|/entry_points\.txt|/bin/vllm|/etc/passwd|/python3[\d.t]+/site\.py"
     r"|-packages/[^/]+(/__init__)?\.py|customize\.py|/vllm[^/]*-info/(METADATA|PKG-INFO)"
-    rf"|{re.escape(IMAGE_DIR)}/(record|image)\.json)$"
+    rf"|{re.escape(IMAGE_DIR)}/(record|image)\.json|\.bashrc)$"
 )
 
 
@@ -55,6 +55,7 @@ class ImageFiles:
     search: Search
     workdir: str
     indexed: base_index.Index | None
+    for_a_shell: bashrc.Settings
 
     @functools.cached_property
     def _checked_record(self) -> tuple[Record | None, list[str]]:
@@ -67,13 +68,14 @@ class ImageFiles:
     def source(self) -> Source:
         site, (record, lost) = self.tree.site, self._checked_record
         doubt = " and ".join(site.doubts)
+        hints = bashrc.hints(self.for_a_shell, self.search.env, self.search.scripts)
         return Source(
             self.label,
             self.tree,
             site.plugins,
             record,
             False,
-            site.warnings + dropped(site, self.search) + lost,
+            site.warnings + dropped(site, self.search) + hints + lost,
             doubt,
             site.is_only_copy,
             self.volume_over,
@@ -116,6 +118,7 @@ class ImageFiles:
             self.stack.signposts([*places, *self.volumes, RECORD_PATH, DESCRIPTION_PATH]),
             {path: locate(self.stack, self.workdir, path) for path in self.search.paths},
             ends,
+            self.for_a_shell,
         )
 
     def _first_missing(self, path: str) -> str:
@@ -147,7 +150,7 @@ def open_files(
     env = parse_env(settings) | dict(search.env)
     stack, workdir = Stack(listings, search.packages), settings.get("WorkingDir") or "/"
     if indexed:
-        site = Site(**indexed["site"])
+        site, for_a_shell = Site(**indexed["site"]), indexed.get("bashrc", {})
         stack.use_signposts(indexed["signposts"])
         nodes = [stack.node(root) for name in search.packages if (root := site.roots[name])]
         stack.load(layer for node in nodes if node for layer in node.layers)
@@ -155,6 +158,7 @@ def open_files(
         stack.load(range(len(listings)))
         home = home_of(stack, env, settings.get("User") or "")
         started = env | {"HOME": home, "PWD": workdir}
+        for_a_shell = bashrc.shell_settings(stack, parse_env(settings) | {"HOME": home})
         packages = search.packages | packages_in(_parse_record(stack.read(RECORD_PATH), label))
         try:
             site = vetted(stack, survey(stack, started, packages), settings, started, search)
@@ -162,7 +166,8 @@ def open_files(
             raise Failure(f"{label}: {error}") from None
     stack.folders |= set(site.plugins)  # or each of a plugin's files could cost a pass of its own
     volumes = [stack.realpath(each).rstrip("/") for each in settings.get("Volumes") or ()]
-    return ImageFiles(label, stack, Installed(stack, site), env, volumes, search, workdir, indexed)
+    tree = Installed(stack, site)
+    return ImageFiles(label, stack, tree, env, volumes, search, workdir, indexed, for_a_shell)
 
 
 def top_files(
