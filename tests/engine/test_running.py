@@ -5,9 +5,11 @@ import subprocess
 
 import pytest
 
+from tests.fixtures.bases import package
 from tests.fixtures.engine import eventually
 from tests.fixtures.registry import free_port
 from tests.support.project import AWKWARD, TOOL, ProjectFolder, after, cli, run
+from vllm_images import open_project
 
 SERVE = {"model": "org/model", "args": {"x-config": {"a": AWKWARD}, "tensor-parallel-size": 2}}
 GIVEN = ["--y-config", json.dumps({"b": AWKWARD}, ensure_ascii=False), "--word", "no"]
@@ -205,3 +207,26 @@ def test_verify_fails_an_image_that_lacks_the_recipes_patch(built, project):
 def test_the_launcher_starts_by_name_whatever_path_a_scheduler_sets(docker, built):
     options = ["--entrypoint", "/opt/vllm-images/serve", "--env", "PATH=/usr/local/bin"]
     assert docker.started(built.image, options=options)["argv"][2] == "org/model"
+
+
+def test_compile_caches_survive_a_restart_but_not_a_moved_base(docker, project, standins, tmp_path):
+    (cache := tmp_path / "cache").mkdir()
+    cache.chmod(0o777)
+    count = ["sh", "-c", 'echo x >> "$TRITON_CACHE_DIR/runs"; cat "$TRITON_CACHE_DIR/runs"']
+
+    def runs(*options):
+        given = {"model_cache": cache, "arguments": count}
+        text = open_project(project.root).deployment("t", "docker", **given)
+        return run("sh", "-c", text.replace("--rm", " ".join(["--rm", *options]))).stdout.count("x")
+
+    def build_on(files):
+        docker.load(standins.base(package(standins.system.site) | files), base)
+        project.build("--builder", "embedded")
+
+    base = f"standin.invalid/{project.name}:moving"
+    project.recipe(base=base, run={"network": "none"})
+    build_on({})
+    assert [runs(), runs("--read-only")] == [1, 2]
+    assert [runs("--read-only", "--user=4321") for _ in range(2)] == [1, 2]
+    build_on({"/moved": ""})
+    assert runs() == 1

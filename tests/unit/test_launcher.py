@@ -292,3 +292,24 @@ def test_a_profiles_variables_beat_the_images_and_lose_to_the_containers(launch)
 def test_a_program_gets_a_profiles_variables_and_keeps_its_own_option(launch):
     done = launch("--profile", "long", "vllm", "bench", "serve", "--profile", **PROFILED)
     assert done.argv == ["vllm", "bench", "serve", "--profile"] and done.env["BASES"] == "2"
+
+
+def test_compile_caches_are_kept_apart_by_base_and_node_and_yield_to_the_users(launch, tmp_path):
+    def started(*arguments, **env):
+        usual = {"COMPILE_CACHE_ROOT": str(tmp_path / "kept"), "_IMAGE_ID": "plan/sha256:1"}
+        return launch(*arguments, env=usual | env)
+
+    first = started().env["VLLM_CACHE_ROOT"]
+    again = started("--seed", "1", TRITON_CACHE_DIR="/mine").env
+    assert (again["VLLM_CACHE_ROOT"], again["TRITON_CACHE_DIR"]) == (first, "/mine")
+    assert started(_IMAGE_ID="plan/sha256:2").env["VLLM_CACHE_ROOT"] != first
+    assert started("--node-rank=1").env["VLLM_CACHE_ROOT"] != first
+    for env in ({"_IMAGE_ID": "/"}, {"COMPILE_CACHE_ROOT": "/proc/none"}):
+        done = started(**env)
+        assert "caches are not kept" in done.stderr and "VLLM_CACHE_ROOT" not in done.env
+
+
+def test_the_library_path_is_added_to(launch):
+    more = {"LD_LIBRARY_PATH_APPEND": "/b"}
+    for before, expected in (("", "/b"), ("/a", "/a:/b")):
+        assert launch(env=more | {"LD_LIBRARY_PATH": before}).env["LD_LIBRARY_PATH"] == expected

@@ -188,3 +188,16 @@ def test_an_edited_copy_of_its_template_still_builds(
     project.write("templates/Dockerfile.j2", f"{copy}\nENV OWN=1\n")
     env = docker.started(project.build()["tags"][0])["env"]
     assert (env["A"], env["OWN"]) == ("1", "1")
+
+
+def test_its_ascend_image_counts_though_the_built_in_recipe_has_gained_a_library_path(
+    docker, release, project, registry, published_base
+):
+    more = {"extends": "builtin:shared/ascend.yaml", "profiles": None}
+    write_project(project, published_base, registry, **more)
+    release.cli(project, "build", "t", "--builder", "embedded", "--push")
+    more["profiles"] = {"p": {"env": {"A": "1"}}}
+    write_project(project, published_base, registry, **more)
+    assert "older than the recipe's /usr/local/lib" in project.cli("pull", "t").stderr
+    write_project(project, published_base, registry, env={"LD_LIBRARY_PATH_APPEND": "/a"}, **more)
+    assert "another plan" in project.cli("pull", "t", code=1).stderr

@@ -1,0 +1,112 @@
+"""How many accelerators a service asks for, and of which kind."""
+
+import os
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from vllm_images import open_project
+from vllm_images.deploy.service import make_service
+from vllm_images.errors import BadInput, Failure
+from vllm_images.operations.init import init
+from vllm_images.pipeline.hosting import require_host
+from vllm_images.progress import SILENT
+
+SERVE = {"model": "org/model", "args": {"tensor-parallel-size": 4}}
+RUN = {"accelerators": 4, "resource": "amd.com/gpu", "devices": ["/dev/card{n}"]}
+
+
+def pod(root, **options):
+    spec = next(yaml.safe_load_all(open_project(root).deployment("t", "k8s", **options)))["spec"]
+    return spec.get("template") or spec["leaderWorkerTemplate"]["leaderTemplate"]
+
+
+def limits(root, **options):
+    return pod(root, **options)["spec"]["containers"][0].get("resources", {}).get("limits")
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        ({"arguments": ["-tp", "8"]}, 8),
+        ({"arguments": ["--unset", "tensor-parallel-size"]}, 1),
+        ({"arguments": ["-pp", "2", "-dp", "2", "--nnodes", "2"]}, 8),
+        ({"arguments": ["-dp", "8", "--data-parallel-size-local", "2"]}, 8),
+        ({"arguments": ["-tp", "2"], "env": ["HIP_VISIBLE_DEVICES=2,3"]}, 4),
+        ({"arguments": ["vllm", "bench", "latency", "-tp", "1"]}, 4),
+        ({"profile": "half"}, 2),
+        ({"profile": "stated"}, 3),
+        ({"profile": "stated", "arguments": ["-tp", "8"]}, 8),
+    ],
+)
+def test_every_format_follows_the_parallel_sizes(project, options, count):
+    half = {"args": {"tensor-parallel-size": 2}}
+    profiles = {"half": half, "stated": half | {"run": {"accelerators": 3}}}
+    project.recipe(serve=SERVE, run=RUN, profiles=profiles)
+    opened = open_project(project.root)
+    assert limits(project.root, **options) == {"amd.com/gpu": count}
+    assert f"#SBATCH --gpus-per-node={count}\n" in opened.deployment("t", "slurm", **options)
+    for form in ("docker", "compose", "apptainer"):
+        text = opened.deployment("t", form, **options)
+        assert f"/dev/card{count - 1}" in text and f"/dev/card{count}" not in text
+
+
+@pytest.mark.parametrize(
+    ("command", "base", "wanted"),
+    [
+        ("vllm serve m -tp 8", "vllm-openai:", {"nvidia.com/gpu": 8}),
+        ("vllm serve m", "vllm-openai:", {"nvidia.com/gpu": 1}),
+        ("VLLM_ROCM_USE_AITER=1 vllm serve m -tp 2", "-rocm:", {"amd.com/gpu": 2}),
+        ("vllm serve m --attention-backend ROCM_ATTN", "-rocm:", {"amd.com/gpu": 1}),
+        ("HCCL_BUFFSIZE=1 vllm serve m -tp 4 -dp 4", "-ascend:", {"huawei.com/Ascend910": 16}),
+        ("VLLM_CPU_KVCACHE_SPACE=1 vllm serve m -tp 2", "-cpu:", None),
+        ("docker run --device /dev/kfd a.invalid/b m -tp 4", "a.invalid", {"amd.com/gpu": 4}),
+        ("docker run --gpus all a.invalid/rocm m", "a.invalid", {"amd.com/gpu": 1}),
+        ("docker run --runtime nvidia a.invalid/b m -tp 2", "a.invalid", {"nvidia.com/gpu": 2}),
+        ("docker run --device nvidia.com/gpu=all a.invalid/b m", "a.inv", {"nvidia.com/gpu": 1}),
+    ],
+)
+def test_a_new_recipe_asks_for_the_commands_accelerators(tmp_path, command, base, wanted):
+    init(tmp_path, command, "t", None, SILENT)
+    assert base in open_project(tmp_path).plan("t").base
+    assert limits(tmp_path) == wanted
+
+
+def test_kubernetes_is_refused_if_the_accelerator_has_no_name(tmp_path):
+    init(tmp_path, "vllm serve m -tp 8", "t", "a.invalid/b", SILENT)
+    with pytest.raises(BadInput, match=r"needs 8 accelerator.*run\.resource"):
+        limits(tmp_path)
+
+
+def test_kubernetes_gets_a_registrys_login_and_time_to_load(project):
+    project.recipe(env={"VLLM_ENGINE_READY_TIMEOUT_S": 7200}, run={"pull_secrets": "team"})
+    spec = next(yaml.safe_load_all(open_project(project.root).deployment("t", "k8s")))["spec"]
+    probe = spec["template"]["spec"]["containers"][0]["startupProbe"]
+    assert (
+        spec["progressDeadlineSeconds"] > probe["failureThreshold"] * probe["periodSeconds"] >= 7200
+    )
+    assert spec["template"]["spec"]["imagePullSecrets"] == [{"name": "team"}]
+    assert pod(project.root, pull_secrets=["mine"])["spec"]["imagePullSecrets"] == [
+        {"name": "mine"}
+    ]
+
+
+def test_a_claim_may_take_the_place_of_the_nodes_model_cache(project):
+    project.recipe(run={"mounts": ["models:/cache/huggingface"]})
+    assert pod(project.root)["spec"]["volumes"][1:] == [
+        {"name": "host-0", "persistentVolumeClaim": {"claimName": "models"}}
+    ]
+    assert open_project(project.root).deployment("t", "docker").count(":/cache/huggingface") == 1
+
+
+def test_an_nvidia_gpu_under_wsl2_is_accepted(project, monkeypatch, tmp_path):
+    project.recipe(run={"gpus": True})
+    service = make_service(project.plan(), "images", {"model_cache": tmp_path / "cache"})
+    engine, present = SimpleNamespace(client=list, is_local=True), [str(tmp_path)]
+    monkeypatch.setattr(os.path, "exists", present.__contains__)
+    with pytest.raises(Failure, match="/dev/nvidiactl"):
+        require_host(service, None, engine)
+    present.append("/dev/dxg")
+    require_host(service, None, engine)
+    assert (tmp_path / "cache").is_dir()
