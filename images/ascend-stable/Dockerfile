@@ -17,6 +17,7 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
+ARG PLAN_HASH= BASE_DIGEST=
 ENV \
     HCCL_BUFFSIZE="512" \
     HCCL_INTRA_PCIE_ENABLE="1" \
@@ -28,10 +29,8 @@ ENV \
     OMP_PROC_BIND="false" \
     PYTORCH_NPU_ALLOC_CONF="expandable_segments:True" \
     TASK_QUEUE_ENABLE="1" \
-    VLLM_USE_MODELSCOPE="true"
-ARG PLAN_HASH= BASE_DIGEST=
-# The launcher keeps compile caches apart by this.
-ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+    VLLM_USE_MODELSCOPE="true" \
+    _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="ascend-stable" \
     org.opencontainers.image.description="MiniMax-M2.7 with EAGLE3 on Ascend A2, on a release that has the EAGLE3 fixes" \

@@ -19,6 +19,7 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
+ARG PLAN_HASH= BASE_DIGEST=
 ENV \
     HCCL_BUFFSIZE="1024" \
     HCCL_OP_EXPANSION_MODE="AIV" \
@@ -29,10 +30,8 @@ ENV \
     TASK_QUEUE_ENABLE="1" \
     VLLM_ASCEND_BALANCE_SCHEDULING="1" \
     VLLM_ASCEND_ENABLE_FLASHCOMM1="1" \
-    VLLM_USE_MODELSCOPE="true"
-ARG PLAN_HASH= BASE_DIGEST=
-# The launcher keeps compile caches apart by this.
-ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+    VLLM_USE_MODELSCOPE="true" \
+    _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="ascend" \
     org.opencontainers.image.description="MiniMax-M2.5 with EAGLE3 on Ascend A3" \

@@ -15,12 +15,11 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
+ARG PLAN_HASH= BASE_DIGEST=
 ENV \
     VLLM_CPU_KVCACHE_SPACE="1" \
-    VLLM_CPU_OMP_THREADS_BIND="nobind"
-ARG PLAN_HASH= BASE_DIGEST=
-# The launcher keeps compile caches apart by this.
-ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+    VLLM_CPU_OMP_THREADS_BIND="nobind" \
+    _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="cpu" \
     org.opencontainers.image.description="SmolLM2 with n-gram speculation on any x86-64 CPU" \

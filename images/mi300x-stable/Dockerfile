@@ -15,6 +15,7 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
+ARG PLAN_HASH= BASE_DIGEST=
 ENV \
     GPU_MAX_HW_QUEUES="2" \
     NCCL_MIN_NCHANNELS="112" \
@@ -23,10 +24,8 @@ ENV \
     VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS="1800" \
     VLLM_ROCM_USE_AITER="1" \
     VLLM_ROCM_USE_AITER_MHA="0" \
-    VLLM_USE_BREAKABLE_CUDAGRAPH="0"
-ARG PLAN_HASH= BASE_DIGEST=
-# The launcher keeps compile caches apart by this.
-ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+    VLLM_USE_BREAKABLE_CUDAGRAPH="0" \
+    _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="mi300x-stable" \
     org.opencontainers.image.description="MiniMax-M3 with EAGLE3 on AMD Instinct MI300X, on a vLLM release" \

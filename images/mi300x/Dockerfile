@@ -17,12 +17,11 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
+ARG PLAN_HASH= BASE_DIGEST=
 ENV \
     VLLM_ENGINE_READY_TIMEOUT_S="3600" \
-    VLLM_USE_BREAKABLE_CUDAGRAPH="0"
-ARG PLAN_HASH= BASE_DIGEST=
-# The launcher keeps compile caches apart by this.
-ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+    VLLM_USE_BREAKABLE_CUDAGRAPH="0" \
+    _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="mi300x" \
     org.opencontainers.image.description="MiniMax-M3 with EAGLE3 on AMD Instinct MI300X" \

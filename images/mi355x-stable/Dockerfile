@@ -15,6 +15,7 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
+ARG PLAN_HASH= BASE_DIGEST=
 ENV \
     VLLM_ENGINE_READY_TIMEOUT_S="3600" \
     VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS="1800" \
@@ -25,10 +26,8 @@ ENV \
     VLLM_ROCM_USE_AITER="1" \
     VLLM_ROCM_USE_AITER_FUSION_SHARED_EXPERTS="1" \
     VLLM_ROCM_USE_AITER_MOE="1" \
-    VLLM_USE_BREAKABLE_CUDAGRAPH="0"
-ARG PLAN_HASH= BASE_DIGEST=
-# The launcher keeps compile caches apart by this.
-ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+    VLLM_USE_BREAKABLE_CUDAGRAPH="0" \
+    _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="mi355x-stable" \
     org.opencontainers.image.description="MiniMax-M3 in MXFP4 with EAGLE3 on AMD Instinct MI355X, on a vLLM release" \

@@ -28,11 +28,10 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
-ENV \
-    TORCH_CUDA_ARCH_LIST="12.1a"
 ARG PLAN_HASH= BASE_DIGEST=
-# The launcher keeps compile caches apart by this.
-ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+ENV \
+    TORCH_CUDA_ARCH_LIST="12.1a" \
+    _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="spark-yue2" \
     org.opencontainers.image.description="YuE2 music generation on DGX Spark, with a checkpoint of your choice such as NVFP4" \

@@ -17,6 +17,7 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
+ARG PLAN_HASH= BASE_DIGEST=
 ENV \
     NCCL_CUMEM_ENABLE="0" \
     NCCL_IGNORE_CPU_AFFINITY="1" \
@@ -24,10 +25,8 @@ ENV \
     PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True" \
     TORCH_CUDA_ARCH_LIST="12.1a" \
     VLLM_ENGINE_READY_TIMEOUT_S="3600" \
-    VLLM_USE_DEEP_GEMM="0"
-ARG PLAN_HASH= BASE_DIGEST=
-# The launcher keeps compile caches apart by this.
-ENV _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+    VLLM_USE_DEEP_GEMM="0" \
+    _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.title="spark" \
     org.opencontainers.image.description="MiMo-V2.6-Flash with DFlash on two DGX Sparks" \

@@ -2,6 +2,8 @@
 
 import pytest
 
+from vllm_images.plan.identity import first_release_template
+
 SERVE = {"model": "org/model", "args": {"max-model-len": 4096}}
 OWN = '{%% extends "Dockerfile.j2" %%}{%% block %s %%}\n%s\n{%% endblock %%}'
 
@@ -48,3 +50,11 @@ def test_all_that_reaches_the_image_changes_it(hash_of):
 def test_comments_and_host_settings_do_not(hash_of):
     assert hash_of(step="# only a comment") == hash_of(template=None)
     assert hash_of(run={"shm_size": "1g"}, ci="other") == hash_of()
+
+
+def test_an_edited_copy_of_an_earlier_template_keeps_its_hash(project):
+    project.write("templates/b.j2", f"{first_release_template()[0]}ENV OWN=1\n".encode())
+    project.recipe(
+        "b6", base="a.invalid/b", platform=None, serve={"model": "m"}, template="b.j2", env={"A": 1}
+    )
+    assert project.plan("b6").recipe_hash.startswith("8faa8")

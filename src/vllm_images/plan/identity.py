@@ -7,6 +7,7 @@ The recipe's hash must come out the same in every later release, or published im
 import functools
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from vllm_images.plan.dockerfile import Renderer
 from vllm_images.plan.model import ContextFile, Plan, json_file
 from vllm_images.runtime.patching.judge import essence
 from vllm_images.runtime.patching.model import Patch
+from vllm_images.runtime.serving.caches import IMAGE_ID
 
 
 @functools.cache
@@ -40,6 +42,18 @@ def without_sections(
         name: file._replace(content=contents.get(name, file.content))
         for name, file in files.items()
     }
+
+
+def without_image_id(steps: Sequence[str]) -> list[str]:
+    """Return a template's steps as they stood before images held their id, so that hashes stay."""
+    earlier: list[str] = []
+    for step in steps:
+        rest = re.sub(rf'[\s\\]+{IMAGE_ID}="[^"]*"$', "", step)
+        if rest == step:
+            earlier.append(step)
+        elif rest != "ENV":
+            earlier.insert(-1, rest)  # it came before the ARG that the id needs
+    return earlier
 
 
 def recipe_hash(

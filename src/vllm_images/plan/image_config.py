@@ -40,7 +40,7 @@ class ImageConfig:
             "base_values": {BAKED + name: name for name in self.watched},
             "labels": self.labels,
             "argument_labels": {PLAN_LABEL: "PLAN_HASH", BASE_DIGEST_LABEL: "BASE_DIGEST"},
-            "image_id": IMAGE_ID,
+            "image_id": {IMAGE_ID: "PLAN_HASH/$BASE_DIGEST"},
             "port": self.port,
             "entrypoint": ENTRYPOINT,
             "health": {"command": HEALTH_COMMAND, "retries": HEALTH_RETRIES} | HEALTH_SECONDS,

@@ -20,7 +20,6 @@ from vllm_images.runtime.patching.judge import patch_digest
 from vllm_images.runtime.patching.model import Patch
 from vllm_images.runtime.patching.plugins import module_name
 from vllm_images.runtime.programs import program
-from vllm_images.runtime.serving.caches import IMAGE_ID
 
 FORMAT = 1
 REVIEWED_FILES = ("Dockerfile", "image.json")
@@ -118,10 +117,7 @@ class Planner:
         for step in usual:
             if step.startswith(("FROM", "RUN", "ENTRYPOINT")) and step not in own:
                 raise where.error(f"templates/{name} must keep this built-in step: {step}")
-        # A copy of an earlier template lacks this step, and must keep its recipe's hash.
-        later = f"ENV {IMAGE_ID}="
-        own, usual = ([s for s in each if not s.startswith(later)] for each in (own, usual))
-        return added_steps(own, usual)
+        return added_steps(identity.without_image_id(own), identity.without_image_id(usual))
 
 
 def _description(
