@@ -1,4 +1,5 @@
 from tests.fixtures.bases import package
+from vllm_images import open_project
 
 BASHRC = """\
 [ -z "$PS1" ] && return
@@ -17,11 +18,9 @@ def test_check_names_what_only_the_bases_shell_gets_until_the_recipe_has_it(proj
     files = {"/root/.bashrc": BASHRC, "/opt/kit/set_env.sh": ""}
     base = standins.base(package(standins.system.site) | files)
     project.recipe(base=base)
-    project.cli("lock")  # so that the hint comes from the index
-    done = project.cli("check")
-    said = " ".join((done.stdout + done.stderr).split())
+    open_project(project.root).lock()  # so that the hint comes from the index
+    said = str(open_project(project.root).check().as_json())
     assert "/root/.bashrc sets up LD_PRELOAD, LD_LIBRARY_PATH, /opt/kit/set_env.sh, but" in said
     env = {"LD_PRELOAD": "/a.so", "LD_LIBRARY_PATH_APPEND": "/usr/local/lib"}
     project.recipe(base=base, env=env, serve={"model": "m", "source": "/opt/*/set_env.sh"})
-    done = project.cli("check")
-    assert ".bashrc" not in done.stdout + done.stderr
+    assert ".bashrc" not in str(open_project(project.root).check().as_json())

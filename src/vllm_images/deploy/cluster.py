@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from vllm_images.catalog.mounts import Mount
 from vllm_images.deploy.service import Expansion, Service
-from vllm_images.deploy.shell_text import command, in_home, quoted
+from vllm_images.deploy.shell_text import in_home, quoted
 from vllm_images.errors import BadInput
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan.image_config import ENTRYPOINT
@@ -71,7 +71,8 @@ def preparation(service: Service) -> list[str]:
     for name in sorted(service.run.ulimits.keys() & _LIMITS):
         (option, unit), soft = _LIMITS[name], int(service.run.ulimits[name].partition(":")[0])
         limit = "unlimited" if soft < 0 else str(soft // unit)
-        lines.append(f"{command([['ulimit', '-S', option, limit]])} || true")
+        warning = f"warning: this node does not allow {name}={limit}"
+        lines.append(f"ulimit -S {option} {limit} 2>/dev/null || echo '{warning}' >&2")
     return lines
 
 
