@@ -39,6 +39,8 @@ def main(arguments: list[str]) -> int:
             return 0
         if command is not arguments or os.path.basename(command[0]) == "vllm":  # not for a shell
             _mind_other_copies(env, record)
+        if command is not arguments:  # a shell may call this launcher again, and needs it then
+            env.pop(caches.IMAGE_ID, None)
         for name in ("SIGPIPE", "SIGXFSZ"):  # Python ignores these, and exec would pass that on
             _signal.signal(getattr(_signal, name), _signal.SIG_DFL)
         program = environment.which(command[0], env)
