@@ -19,17 +19,19 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 ENV \
     HCCL_BUFFSIZE="1024" \
     HCCL_OP_EXPANSION_MODE="AIV" \
+    LD_LIBRARY_PATH_APPEND="/usr/local/lib" \
     LD_PRELOAD="/usr/lib/aarch64-linux-gnu/libjemalloc.so.2" \
     OMP_NUM_THREADS="1" \
     PYTORCH_NPU_ALLOC_CONF="expandable_segments:True" \
     TASK_QUEUE_ENABLE="1" \
     VLLM_ASCEND_BALANCE_SCHEDULING="1" \
     VLLM_ASCEND_ENABLE_FLASHCOMM1="1" \
-    VLLM_USE_MODELSCOPE="true"
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
+    VLLM_USE_MODELSCOPE="true" \
+    _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.created="" \
@@ -44,7 +46,7 @@ LABEL \
     org.opencontainers.image.base.name="quay.io/ascend/vllm-ascend:v0.18.0-a3" \
     vllm-images.target="ascend" \
     vllm-images.command="[\"vllm\", \"serve\", \"Eco-Tech/MiniMax-M2.5-w8a8-QuaRot\", \"--additional-config\", \"{\\\"enable_cpu_binding\\\":true}\", \"--async-scheduling\", \"--compilation-config\", \"{\\\"cudagraph_mode\\\":\\\"FULL_DECODE_ONLY\\\"}\", \"--data-parallel-size\", \"4\", \"--enable-auto-tool-choice\", \"--enable-expert-parallel\", \"--gpu-memory-utilization\", \"0.85\", \"--max-model-len\", \"40690\", \"--max-num-batched-tokens\", \"16384\", \"--max-num-seqs\", \"48\", \"--quantization\", \"ascend\", \"--reasoning-parser\", \"minimax_m2_append_think\", \"--speculative-config\", \"{\\\"enforce_eager\\\":true,\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"vllm-ascend/MiniMax-M2.5-eagel-model-0318\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"4\", \"--tool-call-parser\", \"minimax_m2\", \"--trust-remote-code\"]" \
-    vllm-images.recipe="602db6fad42038313c3d05ab4950917a7a1513d4bc3950abdcf41eb7e9b57c91" \
+    vllm-images.recipe="fd7c844608fb07b0750d60cd69bcade482d532502a5e4cbce8a6db68500994a7" \
     vllm-images.profiles="" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST" \

@@ -15,10 +15,11 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 ENV \
     VLLM_CPU_KVCACHE_SPACE="1" \
-    VLLM_CPU_OMP_THREADS_BIND="nobind"
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
+    VLLM_CPU_OMP_THREADS_BIND="nobind" \
+    _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.created="" \

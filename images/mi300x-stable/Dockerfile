@@ -15,6 +15,7 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 ENV \
     GPU_MAX_HW_QUEUES="2" \
     NCCL_MIN_NCHANNELS="112" \
@@ -23,8 +24,8 @@ ENV \
     VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS="1800" \
     VLLM_ROCM_USE_AITER="1" \
     VLLM_ROCM_USE_AITER_MHA="0" \
-    VLLM_USE_BREAKABLE_CUDAGRAPH="0"
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
+    VLLM_USE_BREAKABLE_CUDAGRAPH="0" \
+    _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.created="" \

@@ -15,11 +15,12 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
 ENV \
     VLLM_ENGINE_READY_TIMEOUT_S="3600" \
     VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS="1800" \
-    VLLM_USE_BREAKABLE_CUDAGRAPH="0"
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
+    VLLM_USE_BREAKABLE_CUDAGRAPH="0" \
+    _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.created="" \

@@ -28,9 +28,10 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
-ENV \
-    TORCH_CUDA_ARCH_LIST="12.1a"
 ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE=
+ENV \
+    TORCH_CUDA_ARCH_LIST="12.1a" \
+    _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.created="" \

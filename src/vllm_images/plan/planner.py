@@ -130,7 +130,7 @@ class Planner:
         for step in usual:
             if step.startswith(("FROM", "RUN", "ENTRYPOINT")) and step not in own:
                 raise where.error(f"templates/{name} must keep this built-in step: {step}")
-        return added_steps(own, usual)
+        return added_steps(identity.without_image_id(own), identity.without_image_id(usual))
 
 
 def _description(
