@@ -2,7 +2,6 @@
 
 import os
 
-from vllm_images.catalog.mounts import Mount
 from vllm_images.catalog.process import Server
 from vllm_images.deploy.service import Service, may_be_program
 from vllm_images.errors import BadInput
@@ -25,9 +24,8 @@ def container_of(plan: Plan, service: Service) -> Container | None:
     except UsageError as error:
         raise BadInput(str(error)) from None
     passed = {name: os.environ[name] for name in service.passed if name in os.environ}
-    cache = Mount(service.cache_folder, service.env[service.cache.variable])
     return Container(
         Server(command.model or server.model, command.flags),
         plan.env | passed | service.env,
-        [cache, *service.mounts],
+        service.all_mounts,
     )
