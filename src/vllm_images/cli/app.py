@@ -15,7 +15,7 @@ _COMMANDS = {
     "render": "build.render",
     "check": "checking.check",
     "build": "build.build",
-    "verify": "run.verify",
+    "verify": "verify.verify",
     "lock": "checking.lock",
     "bump": "bump.bump",
     "promote": "published.promote",
