@@ -14,6 +14,10 @@ serve:
     enforce-eager: true
     dtype: float32
   speculative: {method: ngram, num_speculative_tokens: 3, prompt_lookup_max: 3}
+profiles: # to compare with `verify --serve`
+  no-draft: {description: No speculation, speculative: null}
+  draft-2: {description: Two draft tokens, speculative: {num_speculative_tokens: 2}}
+  draft-6: {description: Six draft tokens, speculative: {num_speculative_tokens: 6}}
 run:
   shm_size: 2g
 evidence:

@@ -25,8 +25,8 @@ LABEL \
     org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-cpu:v0.32.0-x86_64" \
     vllm-images.target="cpu" \
     vllm-images.command="[\"vllm\", \"serve\", \"HuggingFaceTB/SmolLM2-135M-Instruct\", \"--dtype\", \"float32\", \"--enforce-eager\", \"--max-model-len\", \"512\", \"--speculative-config\", \"{\\\"method\\\":\\\"ngram\\\",\\\"num_speculative_tokens\\\":3,\\\"prompt_lookup_max\\\":3}\"]" \
-    vllm-images.recipe="f0aa8adfdebcf641a6a28c7c92453745347b5c99dccff580021c18a745574a66" \
-    vllm-images.profiles="" \
+    vllm-images.recipe="4cd9c66ef6e4ca7dc4a86fe3a8f6a2aa408ad47412fa22303fdd6eafdca9cf7d" \
+    vllm-images.profiles="draft-2,draft-6,no-draft" \
     vllm-images.plan="$PLAN_HASH" \
     org.opencontainers.image.base.digest="$BASE_DIGEST"
 EXPOSE 8000

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         bump,
         capture_patch,
         check,
+        compare,
         deployment,
         edit_patch,
         inspect,
@@ -45,6 +46,7 @@ class Project(Workspace):
         bump = bump.bump
         capture_patch = capture_patch.capture_patch
         check = check.check
+        compare = compare.compare
         deployment = deployment.deployment
         edit_patch = edit_patch.edit_patch
         inspect = inspect.inspect

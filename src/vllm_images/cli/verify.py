@@ -1,27 +1,54 @@
 """Define `verify`."""
 
+import textwrap
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from vllm_images.cli import options
-from vllm_images.cli.output import print_json
+from vllm_images.cli.output import print_json, print_table
 from vllm_images.deploy.service import RunOptions
+from vllm_images.measuring.prompts import BUILT_IN, read_prompts
+from vllm_images.measuring.workload import Workload
+from vllm_images.operations.compare import Comparison
+from vllm_images.operations.verify import Verified
 from vllm_images.plan.image_config import HEALTH_SECONDS
+
+NO_PROFILE = "-"  # no profile can have this name
+_HEADER = ["profile", "tokens/s", "speed-up", "tokens", "drafts", "accepted length", "by position"]
 
 
 def verify(
     context: typer.Context,
     target: options.Target,
     overrides: options.Overrides = None,
-    profile: options.Profile = None,
+    profiles: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--profile", metavar="NAME", help="A profile, or - for none. Repeat it to compare."
+        ),
+    ] = None,
     image: options.Image = None,
     serve: Annotated[
-        bool, typer.Option("--serve", help="Start it on its devices, and generate.")
+        bool, typer.Option("--serve", help="Start it on its devices, generate, and measure.")
     ] = False,
     timeout: Annotated[
         int, typer.Option(min=1, help="Seconds allowed for loading.")
     ] = HEALTH_SECONDS["start"],
+    prompts: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Prompts to measure: plain lines, or JSON lines."),
+    ] = None,
+    max_tokens: Annotated[
+        int, typer.Option(min=1, help="The most tokens in a measured answer.")
+    ] = Workload.max_tokens,
+    concurrency: Annotated[
+        int, typer.Option(min=1, help="Measured requests at a time.")
+    ] = Workload.concurrency,
+    temperature: Annotated[
+        float, typer.Option(min=0, help="The measured requests' temperature.")
+    ] = Workload.temperature,
     registry: options.Registry = None,
     master: options.MasterAddress = None,
     network: options.Network = None,
@@ -31,21 +58,60 @@ def verify(
     as_json: options.AsJson = False,
 ) -> None:
     """Ask the built image itself: patches, plugins, its own vLLM's parser, and a dry start."""
-    given = RunOptions(image=image, profile=profile, arguments=overrides, env=env, mounts=mounts)
+    given = RunOptions(image=image, arguments=overrides, env=env, mounts=mounts)
     given |= {"network": network, "master": master, "model_cache": model_cache}
-    found = options.project_of(context, registry).verify(
-        target, serve=serve, timeout=timeout, **given
+    asked = Workload(
+        read_prompts(prompts) if prompts else BUILT_IN, max_tokens, concurrency, temperature
     )
-    if as_json:
-        checks = [
-            {k: v for k, v in each._asdict().items() if v is not None} for each in found.checks
-        ]
-        summary = {"target": found.target, "image": found.image, "ok": found.ok, "checks": checks}
-        not_tried = [each._asdict() for each in found.not_tried]
-        print_json(summary | {"not_tried": not_tried, "profile": found.profile})
+    workload = None if asked == Workload() else asked
+    names = [None if name == NO_PROFILE else name for name in profiles or [NO_PROFILE]]
+    project = options.project_of(context, registry)
+    found: Verified | Comparison
+    if len(names) > 1:
+        found = project.compare(
+            target, names, serve=serve, timeout=timeout, workload=workload, **given
+        )
     else:
-        for each in found.checks:
-            print(f"{'ok  ' if each.ok else 'FAIL'} {each.name}: {each.detail}")
-        for name, reason in found.not_tried:
-            print(f"--   {name}: not tried: {reason}")
+        given["profile"] = names[0]
+        found = project.verify(target, serve=serve, timeout=timeout, workload=workload, **given)
+    if as_json:
+        print_json(found.as_json())
+    else:
+        _print(found if isinstance(found, Comparison) else Comparison(found.target, [found]))
     raise typer.Exit(0 if found.ok else 1)
+
+
+def _print(found: Comparison) -> None:
+    for result in found.results:
+        if len(found.results) > 1:
+            print(f"{_label(result)}:")
+        for each in result.checks:
+            print(f"{'ok  ' if each.ok else 'FAIL'} {each.name}: {each.detail}")
+        for name, reason in result.not_tried:
+            print(f"--   {name}: not tried: {reason}")
+    if measured := [each.figures for each in found.results if each.figures]:
+        print()
+        rows = map(_row, found.results, found.speedups)
+        print_table([row[:2] + row[2 + (len(found.results) == 1) :] for row in (_HEADER, *rows)])
+        print()
+        for method in dict.fromkeys(each.method for each in measured):
+            print(textwrap.fill(method, 100))
+
+
+def _label(result: Verified) -> str:
+    return result.profile or "(no profile)"
+
+
+def _row(result: Verified, speedup: float | None) -> list[str]:
+    figures, label = result.figures, _label(result) + ("" if result.ok else " (failed)")
+    if figures is None:
+        return [label, *["-"] * (len(_HEADER) - 1)]
+    return [
+        label,
+        f"{figures.tokens_per_second:.1f}",
+        "-" if speedup is None else f"{speedup:.2f}x",
+        str(figures.tokens),
+        "-" if figures.drafts is None else str(figures.drafts),
+        "-" if figures.mean_accepted_length is None else f"{figures.mean_accepted_length:.2f}",
+        " ".join(f"{share:.0%}" for share in figures.acceptance_by_position or ()) or "-",
+    ]

@@ -46,10 +46,15 @@ def run(image: LocalImage, command: Sequence[str], files: Mapping[str, bytes] | 
     """Run a command in a new container that holds these files, and return all that it printed."""
     with created(image, command) as container:
         if files:
-            image.engine.api.put_archive(container, "/", _archive(files))
+            put(image.engine, container, files)
         image.engine.api.start(container)
         image.engine.api.wait(container)
         return logs(image.engine, container, "all")
+
+
+def put(engine: Engine, container: str, files: Mapping[str, bytes]) -> None:
+    with engine.talking():
+        engine.api.put_archive(container, "/", _archive(files))
 
 
 def _archive(files: Mapping[str, bytes]) -> bytes:

@@ -1,23 +1,26 @@
-"""Ask an image, or a server that was started from it, whether it is sound."""
+"""Ask an image's own probe whether the image is sound."""
 
 import json
-import subprocess
-import time
+import re
 from typing import NamedTuple
 
 from vllm_images.containers import container
 from vllm_images.containers.engine import Engine
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure
-from vllm_images.progress import Reporter
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.serving.dry.request import REQUEST_FILE, TEST, Request
 from vllm_images.runtime.serving.probe import RESULT_MARK
 from vllm_images.runtime.serving.profiles import OPTION
 
 _LAST_LINES = 40
-_PROGRESS_EVERY_S = 15
-_SERVE, _HEALTH, _PROBE = (f"{IMAGE_DIR}/{name}" for name in ("serve", "health", "probe"))
+_SERVE, _PROBE = f"{IMAGE_DIR}/serve", f"{IMAGE_DIR}/probe"
+# These libraries come from the host. A missing one of the image's own is the image's fault.
+_NO_DRIVER = (
+    r"\blib(ascend_hal|drvdsmi_host|dcmi|cuda|nvidia-ml)\.so[.\d]*: cannot open"
+    r"|Failed to load the backend extension: torch_npu|call acl api failed"
+    r"|Found no NVIDIA driver|No (HIP|CUDA) GPUs are available"
+)
 
 
 class Finding(NamedTuple):
@@ -62,21 +65,16 @@ def _probe(profile: str | None) -> list[str]:
     return [*chosen, _PROBE, *chosen]
 
 
-def probe_server(
-    engine: Engine, name: str, command: list[str], timeout: int, reporter: Reporter
-) -> list[Finding]:
-    """Start the container of this name with the command, test its server, and remove it."""
-    with container.removed_after(engine, name):
-        started = subprocess.run(command, capture_output=True, text=True, check=False)
-        if started.returncode:
-            raise Failure(f"the container did not start: {started.stderr.strip()}")
-        findings = [Finding("health", *_wait_for_health(engine, name, timeout, reporter))]
-        if findings[0].ok:
-            findings += _probed(container.execute(engine, name, [_SERVE, _PROBE, "patches"])[1])
-            findings += _generate(engine, name)
-        if not all(each.ok for each in findings):
-            reporter.say(f"The server's last lines:\n{container.logs(engine, name, _LAST_LINES)}")
-        return findings
+def probe_running(engine: Engine, name: str, *tests: str) -> list[Finding]:
+    return _probed(container.execute(engine, name, [_SERVE, _PROBE, *tests])[1])
+
+
+def without_driver(findings: list[Finding]) -> tuple[list[Finding], list[Untried]]:
+    """Set aside the failures that only show that the container had no accelerator's driver."""
+    lacking = [each for each in findings if not each.ok and re.search(_NO_DRIVER, each.detail)]
+    reason = "it needs the accelerator's driver, so use --serve on the hardware"
+    untried = [Untried(each.name, f"{reason} ({each.detail})") for each in lacking]
+    return [each for each in findings if each not in lacking], untried
 
 
 def _probed(output: str) -> list[Finding]:
@@ -85,35 +83,3 @@ def _probed(output: str) -> list[Finding]:
         last_lines = "\n".join(output.splitlines()[-_LAST_LINES:])
         raise Failure(f"the image's probe did not finish:\n{last_lines}")
     return [Finding(**each) for each in json.loads(rest.partition("\n")[0])]
-
-
-def _wait_for_health(
-    engine: Engine, name: str, timeout: int, reporter: Reporter
-) -> tuple[bool, str]:
-    start = reported = time.monotonic()
-    while not container.execute(engine, name, [_HEALTH])[0]:
-        waited = time.monotonic() - start
-        if (code := container.exit_code(engine, name)) is not None:
-            return False, f"the server exited with code {code} after {waited:.0f} s"
-        if waited > timeout:
-            return False, f"not healthy after {timeout} s; --timeout allows more"
-        if time.monotonic() - reported > _PROGRESS_EVERY_S:
-            last_line = container.logs(engine, name, 1).strip()[-160:]
-            reporter.say(f"waiting for health, {waited:.0f} s: {last_line}")
-            reported = time.monotonic()
-        time.sleep(min(0.2 + waited / 20, 3))
-    return True, f"healthy after {time.monotonic() - start:.0f} s"
-
-
-def _generate(engine: Engine, name: str) -> list[Finding]:
-    answered, output = container.execute(engine, name, [_HEALTH, "generate"])
-    if not answered:
-        return [Finding("completion", False, output.strip())]
-    got = json.loads(output)
-    drafted, accepted = got["drafted"], got["accepted"]
-    detail = f"{'' if got['speculates'] else 'off; '}{drafted} tokens drafted, {accepted} accepted"
-    as_expected = accepted > 0 if got["speculates"] else drafted == 0
-    return [
-        Finding("completion", bool(got["text"].strip()), repr(got["text"])),
-        Finding("speculation", as_expected, detail, drafted, accepted),
-    ]

@@ -1,9 +1,8 @@
 """Ask a built image itself whether it is sound."""
 
 import dataclasses
-import os
 import socket
-from typing import Unpack
+from typing import Any, Unpack
 
 from vllm_images.catalog.accelerator import accelerator
 from vllm_images.containers.image import LocalImage
@@ -12,15 +11,19 @@ from vllm_images.containers.probe import (
     Untried,
     probe_dry_start,
     probe_image,
-    probe_server,
+    without_driver,
 )
 from vllm_images.deploy.service import RunOptions, make_service
 from vllm_images.errors import BadInput
+from vllm_images.measuring.figures import Figures
+from vllm_images.measuring.workload import Workload
 from vllm_images.models.config_file import USELESS
 from vllm_images.models.facts import Served
 from vllm_images.models.places import draft_place
-from vllm_images.pipeline.hosting import require_host, require_profile, start_command
+from vllm_images.pipeline.hosting import require_host, require_profile
 from vllm_images.pipeline.matching import image_to_run
+from vllm_images.pipeline.secrets import secrets_by_name
+from vllm_images.pipeline.trial import try_server
 from vllm_images.plan.image_config import HEALTH_SECONDS
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.patching.judge import patch_digest
@@ -36,10 +39,23 @@ class Verified:
     checks: list[Finding]
     not_tried: list[Untried] = dataclasses.field(default_factory=list)
     profile: str | None = None
+    figures: Figures | None = None
 
     @property
     def ok(self) -> bool:
         return all(each.ok for each in self.checks)
+
+    def as_json(self) -> dict[str, Any]:
+        checks = [each._asdict().items() for each in self.checks]
+        return {
+            "target": self.target,
+            "image": self.image,
+            "ok": self.ok,
+            "checks": [{key: v for key, v in each if v is not None} for each in checks],
+            "not_tried": [each._asdict() for each in self.not_tried],
+            "profile": self.profile,
+            "figures": self.figures and dataclasses.asdict(self.figures),
+        }
 
 
 def verify(
@@ -48,15 +64,19 @@ def verify(
     *,
     serve: bool = False,
     timeout: int = HEALTH_SECONDS["start"],
+    workload: Workload | None = None,
     **options: Unpack[RunOptions],
 ) -> Verified:
-    """Test the image's patches, plugins, command and dry start. With `serve`, start it."""
+    """Test the image's patches, plugins, command and dry start, or serve it and measure that."""
     plan, reporter = workspace.plan(target), workspace.reporter
-    arguments = options.get("arguments") or []
     if serve and not plan.recipe.server:
         raise BadInput(f"{plan.name} runs a command, not a server; leave out --serve")
-    if arguments and not serve:
+    if options.get("arguments") and not serve:
         raise BadInput("flags after -- are for the server; add --serve")
+    if workload and not serve:
+        raise BadInput("only a running server can be measured; add --serve")
+    options, secrets = secrets_by_name(options)
+    arguments = options.get("arguments") or []
     shares_ports = serve and make_service(plan, workspace.repository, options).network == "host"
     if shares_ports and not any(each.startswith("--port") for each in arguments):
         # Or another server on the usual port could answer for this one.
@@ -73,16 +93,16 @@ def verify(
     if missing := ", ".join(
         each["name"] for each in plan.patches if patch_digest(each) not in held
     ):
-        checks = [Finding("recipe", False, f"the image was not built with today's {missing}")]
-    elif serve:
-        container = f"vllm-images-verify-{os.urandom(4).hex()}"
-        command = start_command(service, image, 0, ["--detach", "--name", container], publish=False)
-        checks = probe_server(engine, container, command, timeout, reporter)
-    else:
-        checks = probe_image(image, profile=service.profile)
-        tried, not_tried = _dry_start(workspace, plan.with_profile(service.profile), image, checks)
-        return Verified(plan.name, name, checks + tried, not_tried, service.profile)
-    return Verified(plan.name, name, checks, profile=service.profile)
+        stale = Finding("recipe", False, f"the image was not built with today's {missing}")
+        return Verified(plan.name, name, [stale], profile=service.profile)
+    if serve:
+        checks, not_tried, figures = try_server(
+            service, image, secrets, workload or Workload(), timeout, reporter
+        )
+        return Verified(plan.name, name, checks, not_tried, service.profile, figures)
+    checks, skipped = without_driver(probe_image(image, profile=service.profile))
+    tried, not_tried = _dry_start(workspace, plan.with_profile(service.profile), image, checks)
+    return Verified(plan.name, name, checks + tried, skipped + not_tried, service.profile)
 
 
 def _dry_start(

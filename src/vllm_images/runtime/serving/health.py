@@ -12,7 +12,7 @@ from . import endpoint
 from .launch import read_json
 
 # Repetitive, so that even an n-gram drafter has something to get right.
-_PROMPT = "Repeat the line.\n" + "one two three four five six seven eight nine ten\n" * 6
+REPETITIVE = "Repeat the line.\n" + "one two three four five six seven eight nine ten\n" * 6
 _COUNTERS = {"drafted": "num_draft_tokens", "accepted": "num_accepted_tokens"}
 
 
@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> int:
     """Exit 0 if healthy. With `generate`, also complete a prompt and print the outcome as JSON."""
     where = endpoint.load() or read_json("image.json")["flags"]
     try:
-        if arguments == ["generate"]:
+        if arguments == ["generate"]:  # as the first release's `verify` asks
             print(json.dumps(_generate(where)))
         elif not where.get("headless"):  # a headless rank has no HTTP server
             _request(where, "/health", timeout=8)
@@ -32,7 +32,7 @@ def main(arguments: list[str]) -> int:
 
 def _generate(where: dict[str, Any]) -> dict[str, Any]:
     model = json.loads(_request(where, "/v1/models"))["data"][0]["id"]
-    body = {"model": model, "prompt": _PROMPT, "max_tokens": 48, "temperature": 0}
+    body = {"model": model, "prompt": REPETITIVE, "max_tokens": 48, "temperature": 0}
     text = json.loads(_request(where, "/v1/completions", body))["choices"][0]["text"]
     metrics = _request(where, "/metrics")
     outcome = {"text": text, "speculates": where.get("speculates", False)}
@@ -43,6 +43,16 @@ def _generate(where: dict[str, Any]) -> dict[str, Any]:
 
 
 def _request(where: dict[str, Any], path: str, body: object = None, timeout: int = 600) -> str:
+    status, text = ask(where, path, body, os.environ.get("VLLM_API_KEY"), timeout)
+    if status != 200:
+        raise OSError(f"{path} answered {status}: {text[:500]}")
+    return text
+
+
+def ask(
+    where: dict[str, Any], path: str, body: object, key: str | None, timeout: int
+) -> tuple[int, str]:
+    """Return the status and the text of the server's answer."""
     host = where.get("host") or "0.0.0.0"
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     port = int(where.get("port", endpoint.DEFAULT_PORT))
@@ -57,11 +67,12 @@ def _request(where: dict[str, Any], path: str, body: object = None, timeout: int
         context = ssl._create_unverified_context()  # the certificate names the public host
         connection = http.client.HTTPSConnection(host, port, timeout=timeout, context=context)
     headers = {"Content-Type": "application/json"}
-    if os.environ.get("VLLM_API_KEY"):
-        headers["Authorization"] = f"Bearer {os.environ['VLLM_API_KEY']}"
-    connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
-    response = connection.getresponse()
-    text = response.read().decode("utf-8", "replace")
-    if response.status != 200:
-        raise OSError(f"{path} answered {response.status}: {text[:500]}")
-    return text
+    if key:
+        headers["Authorization"] = f"Bearer {key}"
+    try:
+        content = json.dumps(body) if body else None
+        connection.request("POST" if body else "GET", path, content, headers)
+        response = connection.getresponse()
+        return response.status, response.read().decode("utf-8", "replace")
+    finally:
+        connection.close()

@@ -23,13 +23,14 @@ from .launch import plugins, read_json
 
 RESULT_MARK = "vllm-images-probe: "
 _DRY_START_S = 600
+_ASCEND_TOOLKIT = "/usr/local/Ascend/ascend-toolkit/latest"
 
 
 def main(arguments: list[str]) -> int:
     """Run the named tests, or all, and print their results as one line of JSON."""
     if sys.flags.no_site:  # start again on the serving Python, with its site-packages
         python = serving_python(Disk(), os.environ)[1]
-        os.execv(python, [python, "-B", sys.argv[0], *arguments])
+        os.execve(python, [python, "-B", sys.argv[0], *arguments], _driverless(dict(os.environ)))
     profile, arguments = profiles.split(arguments)
     image = profiles.with_profile(read_json("image.json"), profile)
     if arguments == [TEST]:
@@ -45,6 +46,17 @@ def main(arguments: list[str]) -> int:
             )
     _report(results)
     return 0
+
+
+def _driverless(env: dict[str, str]) -> dict[str, str]:
+    """Let torch_npu load with no driver, as vllm-ascend's own tests on a CPU do."""
+    toolkits = filter(None, (env.get("ASCEND_HOME_PATH"), _ASCEND_TOOLKIT))
+    stubs = (f"{toolkit}/{os.uname().machine}-linux/devlib" for toolkit in toolkits)
+    if folder := next(filter(os.path.isdir, stubs), None):
+        # They go last, so that a real driver's libraries are found first.
+        env["LD_LIBRARY_PATH"] = ":".join(filter(None, (env.get("LD_LIBRARY_PATH"), folder)))
+        env.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+    return env
 
 
 def _report(results: list[dict[str, Any]]) -> None:

@@ -1,0 +1,1 @@
+"""Measure a running server: how fast it answers, and how much of its draft it accepts."""

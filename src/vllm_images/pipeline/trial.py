@@ -1,0 +1,92 @@
+"""Start an image's server, test it, measure it and remove it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from vllm_images.containers import container
+from vllm_images.containers.image import LocalImage
+from vllm_images.containers.probe import Finding, Untried, probe_running
+from vllm_images.containers.server import ServerContainer
+from vllm_images.deploy.service import Service
+from vllm_images.errors import Failure
+from vllm_images.measuring.client import NO_COUNTERS, Client
+from vllm_images.measuring.figures import BrokenChat, Figures, measure
+from vllm_images.measuring.workload import Workload
+from vllm_images.pipeline.hosting import start_command
+from vllm_images.progress import Reporter
+from vllm_images.runtime.serving.argv import SPECULATIVE
+from vllm_images.runtime.serving.health import REPETITIVE
+
+_LAST_LINES = 40
+
+
+class Trial(NamedTuple):
+    checks: list[Finding]
+    not_tried: list[Untried]
+    figures: Figures | None = None
+
+
+def try_server(
+    service: Service,
+    image: LocalImage,
+    secrets: Mapping[str, str],
+    workload: Workload,
+    timeout: int,
+    reporter: Reporter,
+) -> Trial:
+    server = ServerContainer(image, secrets)
+    command = start_command(service, image, 0, ["--detach", "--name", server.name], publish=False)
+    with container.removed_after(image.engine, server.name):
+        server.start(command)
+        checks = [Finding("health", *server.wait_for_health(timeout, reporter))]
+        trial = Trial([], [])
+        if checks[0].ok:
+            checks += probe_running(image.engine, server.name, "patches")
+            client = Client(server.relay, service.flags.get("config"))
+            is_synthetic = "synthetic" in str(service.flags.get(SPECULATIVE))
+            trial = exercise(client, workload, reporter, is_synthetic)
+            checks += trial.checks
+        # Figures that are lacking fail nothing, so a server that died of the prompts is found here.
+        if all(each.ok for each in checks) and not server.is_healthy():
+            checks.append(
+                Finding("load", False, "the server was no longer healthy after the prompts")
+            )
+        if not all(each.ok for each in checks):
+            reporter.say(f"The server's last lines:\n{server.logs(_LAST_LINES)}")
+        return trial._replace(checks=checks)
+
+
+def exercise(
+    client: Client, workload: Workload, reporter: Reporter, is_synthetic: bool = False
+) -> Trial:
+    """Complete one prompt, see that the draft is used, and then measure."""
+    try:
+        model = client.model()
+        checks, not_tried, _ = _complete(client, model)
+    except Failure as error:
+        return Trial([Finding("completion", False, str(error))], [])
+    reporter.say(f"measuring with {len(workload.prompts)} prompt(s)")
+    try:
+        figures, lacks = measure(client, model, workload, is_synthetic)
+    except BrokenChat as error:
+        return Trial([*checks, Finding("chat", False, str(error))], not_tried)
+    except Failure as error:
+        return Trial(checks, [*not_tried, Untried("figures", str(error))])
+    return Trial(checks, [*not_tried, *(Untried(*each) for each in lacks.items())], figures)
+
+
+def _complete(client: Client, model: str) -> Trial:
+    body = {"model": model, "prompt": REPETITIVE, "max_tokens": 48, "temperature": 0}
+    batch = client.send("/v1/completions", [body])
+    text = batch.replies[0].pick("choices", 0, "text")
+    completion = Finding("completion", bool(text.strip()), repr(text))
+    if (counted := client.counters()) is None:
+        if batch.speculates:
+            return Trial([completion], [Untried("speculation", NO_COUNTERS)])
+        return Trial([completion, Finding("speculation", True, "off")], [])
+    drafted, accepted = counted.drafted, counted.accepted
+    # A checkpoint may bring its own draft, with no flag.
+    speculates = batch.speculates or drafted > 0
+    detail = f"{'' if speculates else 'off; '}{drafted} tokens drafted, {accepted} accepted"
+    is_sound = accepted > 0 or not speculates
+    return Trial([completion, Finding("speculation", is_sound, detail, drafted, accepted)], [])
