@@ -103,6 +103,7 @@ def test_verify_serve_reaches_the_server_and_removes_it(engine, project, fix, sm
     more = ["--image", by_id, "--model-cache", tmp_path, "-e", "STANDIN_LISTEN=1"]
     checks = project.json("verify", "t", "--serve", *more, env=engine.no_hub, code=1)["checks"]
     assert [each["ok"] for each in checks] == [True, True, False]  # a stand-in cannot generate
+    assert "/v1/models answered 404" in checks[-1]["detail"]
     assert project.name not in engine("ps", "--all").stdout
 
 

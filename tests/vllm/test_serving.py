@@ -44,7 +44,7 @@ def serve():
     )
     run(environments.cpu(), "-c", fetch, env={"HF_HOME": str(cache), "HF_HUB_OFFLINE": "0"})
 
-    def verify(project, *flags, code=0):
+    def verify(project, *more, code=0):
         options = [
             "--serve",
             "--network",
@@ -53,13 +53,15 @@ def serve():
             cache,
             *(f"--env={each}" for each in LOOPBACK_ONLY),
         ]
-        done = project.cli(
-            "verify", "t", "--json", "--timeout", 900, *options, "--", *flags, code=code
-        )
+        done = project.cli("verify", "t", "--json", "--timeout", 900, *options, *more, code=code)
         print(done.stdout)
-        return {each["name"]: each for each in json.loads(done.stdout)["checks"]}, done.stderr
+        return json.loads(done.stdout), done.stderr
 
     return verify
+
+
+def named(result):
+    return {each["name"]: each for each in result["checks"]}
 
 
 def test_the_cpu_recipe_verifies_and_speculates(project, base, serve):
@@ -68,9 +70,13 @@ def test_the_cpu_recipe_verifies_and_speculates(project, base, serve):
     found = project.json("verify", "t", env={"HF_HOME": str(wheels.CACHE / "huggingface")})
     assert [each["name"] for each in found["checks"][3:]] == ["config", "model"], found
     assert "135M parameters" in found["checks"][-1]["detail"]
-    checks, _ = serve(project)
-    assert "three" in checks["completion"]["detail"]
-    assert checks["speculation"]["accepted"] > 0
+    found, _ = serve(project, "--profile=draft-2", "--profile=draft-6", "--max-tokens=32")
+    for result, length in zip(found["results"], (2, 6), strict=True):
+        assert "three" in named(result)["completion"]["detail"]
+        figures, shares = result["figures"], result["figures"]["acceptance_by_position"]
+        assert not result["not_tried"] and result["speedup"] > 0
+        assert len(shares) == length and shares == sorted(shares, reverse=True)
+        assert 1 < figures["mean_accepted_length"] == pytest.approx(1 + sum(shares))
 
 
 def test_a_source_patch_and_a_plugin_act_in_the_live_server(project, base, serve):
@@ -84,7 +90,9 @@ def test_a_source_patch_and_a_plugin_act_in_the_live_server(project, base, serve
     project.recipe(extends="builtin:cpu", base=base, serve=None, patches=["edit", "plugin"])
     project.build("--builder", "docker")
     assert "loaded vllm_images_plugin_plugin" in project.cli("verify", "t").stdout
-    checks, _ = serve(project, "--unset", "speculative-config")
+    found, _ = serve(project, "--profile=no-draft", "--max-tokens=8", "--", "--api-key", "a-key")
+    checks = named(found)
+    assert found["figures"]["tokens"] > 0 and found["figures"]["drafts"] is None
     assert "[edit][plugin]" in checks["completion"]["detail"]
     assert checks["speculation"]["drafted"] == 0
 
@@ -93,8 +101,8 @@ def test_a_broken_plugin_stops_the_server_and_verify_catches_a_waived_flag(proje
     project.patch("bad", {"p.py": "import missing_module\ndef register(): pass\n"}, plugin="p.py")
     project.recipe(extends="builtin:cpu", base=base, serve=None, patches="bad")
     project.build("--builder", "docker")
-    checks, log = serve(project, code=1)
-    assert "exited with code" in checks["health"]["detail"] and "missing_module" in log
+    found, log = serve(project, code=1)
+    assert "exited with code" in named(found)["health"]["detail"] and "missing_module" in log
     project.recipe(extends="builtin:cpu", base=base, serve={"args": {"disable-log-requests": True}})
     project.build("--builder", "docker", "--skip-serve-check")
     assert (
