@@ -274,10 +274,8 @@ def test_the_table_says_ok_only_of_what_was_checked(project):
 
 @pytest.mark.parametrize("target", ["cpu", "mi355x-stable", "spark-stable"])
 def test_a_built_in_recipe_is_followed_to_its_end_on_the_newest_release(target):
-    (result,) = (
-        open_project(REPO).check(target, against=[str(wheels.source("vllm", "0.35.0"))]).results
-    )
-    assert {each.subject for each in result.problems} <= {
+    report = open_project(REPO).check(target, against=[str(wheels.source("vllm", "0.35.0"))])
+    assert {each.subject for result in report.results for each in result.problems} <= {
         "serve.model",
         "--speculative-config.model",
     }

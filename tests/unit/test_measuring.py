@@ -46,6 +46,7 @@ def test_every_form_of_a_file_gives_the_same_prompts(tmp_path, content):
         ("My prompts\n" + LINES, "p:2: this is JSON"),
         (LINES + '\n\n{"text": "a"}', "p:4: expected a list"),
         ('[\n{"messages": [{"role": "user"}]}\n]', "p:2: message 1 needs"),
+        (LINES.replace("user", "User"), "p:1: message 1 has the role 'User'"),
         (json.dumps({"messages": [ANSWER]}), "p:1: there is no message to answer"),
     ],
 )

@@ -92,6 +92,9 @@ def _from_json(where: Where, value: Any) -> Prompt:
         has_role = isinstance(message, dict) and isinstance(message.get("role"), str)
         if not has_role or not message.keys() & {"content", "tool_calls"}:
             raise where.error(f'message {number} needs a "role" and a "content"')
+        # A chat template would write "User" into the prompt as it is, or skip the message.
+        if not re.fullmatch(r"[a-z_]+", role := message["role"]):
+            raise where.error(f'message {number} has the role {role!r}; write it as in "user"')
     while messages and messages[-1]["role"] == "assistant":  # a saved chat ends with its answer
         messages.pop()
     if not messages:
