@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         bump,
         capture_patch,
         check,
+        compare,
         deployment,
         download,
         edit_patch,
@@ -46,6 +47,7 @@ class Project(Workspace):
         bump = bump.bump
         capture_patch = capture_patch.capture_patch
         check = check.check
+        compare = compare.compare
         deployment = deployment.deployment
         download = download.download
         edit_patch = edit_patch.edit_patch
