@@ -8,10 +8,9 @@ import pytest
 from ci import environments, wheels
 from ci.standins import StandIns
 from tests.support.parity import packages_in
-from tests.support.project import run
+from tests.support.project import cli
 
 pytestmark = pytest.mark.vllm
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 OLD_TRANSFORMERS = "5.18.0"
 LOOPBACK_ONLY = [
     "VLLM_HOST_IP=127.0.0.1",
@@ -42,11 +41,7 @@ def base(docker, tmp_path_factory):
 @pytest.fixture(scope="module")
 def serve():
     cache = wheels.CACHE / "huggingface"
-    fetch = (
-        f"import huggingface_hub as h; h.snapshot_download({MODEL!r}, "
-        "allow_patterns=['*.json', '*.txt', '*.safetensors'])"
-    )
-    run(environments.cpu(), "-c", fetch, env={"HF_HOME": str(cache), "HF_HUB_OFFLINE": "0"})
+    cli("download", "cpu", "--model-cache", cache, env={"HF_HUB_OFFLINE": "0"})
 
     def verify(project, *more, code=0):
         options = [
@@ -88,8 +83,10 @@ def test_the_cpu_recipe_with_a_newer_transformers_verifies_and_speculates(
     found = project.json("verify", "t", env={"HF_HOME": str(wheels.CACHE / "huggingface")})
     assert [each["name"] for each in found["checks"][3:]] == ["config", "model"], found
     assert "135M parameters" in found["checks"][-1]["detail"]
-    found, _ = serve(project, "--profile=draft-2", "--profile=draft-6", "--max-tokens=32")
-    for result, length in zip(found["results"], (2, 6), strict=True):
+    profiles = [f"--profile={name}" for name in ("no-draft", "draft-2", "draft-6")]
+    plain, *drafting = serve(project, *profiles, "--max-tokens=64")[0]["results"]
+    assert plain["figures"]["drafts"] is None and plain["speedup"] == 1
+    for result, length in zip(drafting, (2, 6), strict=True):
         assert "three" in named(result)["completion"]["detail"]
         figures, shares = result["figures"], result["figures"]["acceptance_by_position"]
         assert not result["not_tried"] and result["speedup"] > 0
