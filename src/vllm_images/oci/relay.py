@@ -19,6 +19,7 @@ class Relay:
     def __init__(self, source: Store, destination: Repository) -> None:
         self.source = source
         self.destination = destination
+        self.has_failed = False  # after which no other layer waits for the destination in turn
 
     def chunks(self, blob: Blob, offset: int = 0) -> Iterator[bytes]:
         if offset or not self._is_wanted(blob):
@@ -36,8 +37,9 @@ class Relay:
 
     def _is_wanted(self, blob: Blob) -> bool:
         try:
-            return not self.destination.has_blob(blob)
+            return not (self.has_failed or self.destination.has_blob(blob))
         except Failure:
+            self.has_failed = True
             return False
 
 
@@ -59,8 +61,9 @@ class _Upload:
 
     def _send(self) -> None:
         try:
-            with suppress(Failure):
-                self.relay.destination.put_blob(self.blob, self._chunks, None)
+            self.relay.destination.put_blob(self.blob, self._chunks, None)
+        except Failure:
+            self.relay.has_failed = True
         finally:
             self._is_listening = False
 
