@@ -290,6 +290,19 @@ def test_a_locked_install_reads_no_layer_of_the_base(project, base, monkeypatch)
     assert (built.builder, built.built) == ("embedded", True)
 
 
+def test_nor_does_one_whose_package_is_patched_later(project, stocked, standins, monkeypatch):
+    base = stocked({f"{standins.system.site}/hook.pth": "import os; os.getpid()\n"})
+    for each in (stocked(), base):
+        project.recipe(base=each, install="lib==2", **PROGRAM)
+        lock(project)
+        project.edit("fix", "VERSION = '2'", "VERSION = 'patched'", file="lib/__init__.py")
+        project.recipe(base=each, install="lib==2", patches="fix", **PROGRAM)
+        lock(project)
+        with monkeypatch.context() as patched:
+            patched.setattr(Listing, "load", lambda *_: pytest.fail("a layer was read"))
+            assert "+VERSION = 'patched'" in build(project).patches[0]["diff"]
+
+
 def test_a_pin_that_only_the_bases_own_index_may_have_is_left_to_docker(project, base, stocked):
     project.recipe(base=base, install="private==1")
     with pytest.raises(Failure, match="cannot be resolved"):

@@ -23,6 +23,8 @@ class Stack:
         self.summary = summary
         self.listings = listings
         self.folders = frozenset(folders)
+        self.were_read: set[str] = set()  # by a path with no links, as are the binaries
+        self.binaries: set[str] = set()  # known to be no scripts
         self._nodes: dict[str, Merged | None] = {
             "/": Merged(Entry("dir"), tuple(reversed(range(len(listings)))))
         }
@@ -85,10 +87,12 @@ class Stack:
         return self._of_kind(path, "dir") is not None
 
     def read(self, path: str) -> bytes | None:
-        node = self._of_kind(path, "file")
-        if node and (content := self._summarised(node)) is not None:
+        if not (node := self._of_kind(path, "file")):
+            return None
+        self.were_read.add(self.realpath(path))
+        if (content := self._summarised(node)) is not None:
             return content
-        return node and self.listings[node.layers[0]].content(node.entry.number, self.folders)
+        return self.listings[node.layers[0]].content(node.entry.number, self.folders)
 
     def prefetch(self, paths: Iterable[str]) -> None:
         """Get ready to read these files, in at most one pass over each layer."""
@@ -100,14 +104,25 @@ class Stack:
 
     def script(self, path: str) -> str:
         """Return a script's text. A listing keeps every small program, so any other is a binary."""
-        node = self._of_kind(path, "file")
-        content = node and self.listings[node.layers[0]].kept(node.entry.number, self.folders)
-        return content.decode("utf-8", "replace") if content and content[:2] == b"#!" else ""
+        node = self._of_kind(path := self.realpath(path), "file")
+        if not node or path in self.binaries:
+            return ""
+        if (content := self._summarised(node)) is None:
+            content = self.listings[node.layers[0]].kept(node.entry.number, self.folders) or b""
+        if content[:2] != b"#!":
+            self.binaries.add(path)
+            return ""
+        self.were_read.add(path)
+        return content.decode("utf-8", "replace")
 
     def packages_named(self, name: str) -> list[str]:
         """Return every folder of this name that has an __init__.py, wherever it is."""
-        found = (each.folders_with(f"{name}/__init__.py", self.folders) for each in self.listings)
-        folders = {self.realpath(folder) for listed in found for folder in listed}
+        if self.summary:
+            folders = set(self.summary.folders_named(name))
+        else:
+            marker = f"{name}/__init__.py"
+            found = (each.folders_with(marker, self.folders) for each in self.listings)
+            folders = {self.realpath(folder) for listed in found for folder in listed}
         return sorted(folder for folder in folders if self.is_file(f"{folder}/__init__.py"))
 
     def listdir(self, path: str) -> list[str]:

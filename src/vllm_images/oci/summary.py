@@ -33,6 +33,9 @@ class Summary:
     def content(self, file: Merged) -> bytes | None:
         return self._piece(_key(file))
 
+    def folders_named(self, name: str) -> list[str]:
+        return [key for key in self._table if key.endswith(f"/{name}")]
+
     def _piece(self, key: str) -> bytes | None:
         start, size = self._table.get(key, (None, 0))
         return None if start is None else bytes(self._data[start : start + size])

@@ -22,11 +22,13 @@ def entry(
     signposts: Mapping[str, Any],
     places: Mapping[str, Place],
     looked_at: Collection[str],
+    binaries: Collection[str],
     summary: Pinned,
 ) -> Index:
     asked: Index = {"search": key(search), "packages": sorted(search.packages)}
     asked |= {"places": {path: list(places[path]) for path in sorted(places)}} if places else {}
     asked |= {"destinations": sorted(looked_at)} if looked_at else {}
+    asked |= {"binaries": sorted(binaries)} if binaries else {}
     return {**asked, "site": dataclasses.asdict(site), "signposts": signposts, "summary": summary}
 
 

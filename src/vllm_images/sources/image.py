@@ -115,6 +115,8 @@ class ImageFiles:
 
     def index_entry(self, cache: Cache) -> base_index.Index:
         site = self.tree.site
+        # An `install` may have to locate the packages again. Every summary has the entry points.
+        located = {each for each in self.stack.were_read if basename(each) != "entry_points.txt"}
         names = [GUARD_FILE, *(name for name in site.roots if name.startswith(PLUGIN_PREFIX))]
         places = [
             *filter(None, site.roots.values()),
@@ -129,7 +131,8 @@ class ImageFiles:
             self.stack.signposts([*places, *self.volumes, RECORD_PATH, DESCRIPTION_PATH]),
             {path: locate(self.stack, self.workdir, path) for path in self.search.paths},
             ends,
-            self.summarised(sorted(self.search.files), cache),
+            self.stack.binaries,
+            self.summarised(sorted(self.search.files | located), cache),
         )
 
     def _first_missing(self, path: str) -> str:
@@ -164,6 +167,7 @@ def open_files(
     workdir = settings.get("WorkingDir") or "/"
     if indexed and summary:
         site = Site(**indexed["site"])
+        stack.binaries.update(indexed.get("binaries", ()))
     elif indexed:
         site = Site(**indexed["site"])
         stack.use_signposts(indexed["signposts"])
