@@ -45,7 +45,8 @@ class StderrReporter(Reporter):
         self._bars: Progress | None = None
 
     def say(self, message: str) -> None:
-        print(message, file=sys.stderr, flush=True)
+        # In one write, or the lines of two threads run together.
+        print(f"{message}\n", end="", file=sys.stderr, flush=True)
 
     def transfer(self, label: str, done: int, total: int) -> None:
         with self._lock:

@@ -3,6 +3,7 @@
 import json
 import ssl
 import types
+from unittest.mock import Mock
 
 import certifi
 import pytest
@@ -198,3 +199,9 @@ def test_a_log_has_the_bytes_rate_and_time_left_of_a_long_transfer(clock, capsys
         "layer: 500 of 4000 MB, 20.0 MB/s, 2 min 55 s left",
         "layer: all 4000 MB",
     ]
+
+
+def test_a_line_is_written_whole_so_that_threads_cannot_mix_theirs(monkeypatch):
+    monkeypatch.setattr("sys.stderr", stderr := Mock())
+    progress.StderrReporter().say("one")
+    assert stderr.write.call_args_list[0].args == ("one\n",)
