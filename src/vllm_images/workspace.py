@@ -108,11 +108,14 @@ class Workspace:
 
     @cached_property
     def source_url(self) -> str:
-        """Return the address of the project's git repository, or "" if it has none."""
+        return self.source_for(self.registry)
+
+    def source_for(self, place: str | None) -> str:
+        """Return the address of the git repository that images there name, or "" if none."""
         from vllm_images.catalog.settings import remote_source
 
         stated = self.settings.source
-        return remote_source(self.files, self.registry) if stated is None else stated
+        return remote_source(self.files, place) if stated is None else stated
 
     @property
     def repository(self) -> str:

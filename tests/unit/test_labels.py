@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.project import NOWHERE
 from vllm_images import BadInput, open_project
 from vllm_images.catalog.settings import web_address
 
@@ -56,6 +57,17 @@ def test_bad_labels_are_refused_with_their_line(project, labels, message):
 )
 def test_a_remote_becomes_its_page(remote, page):
     assert web_address(remote) == page
+
+
+def test_a_tag_under_another_owner_names_that_owners_remote(project, small_base):
+    project.recipe(base=small_base, serve=None, command=["true"])
+    project.git("init", "-q")
+    project.git("remote", "add", "fork", "git@github.com:me/images.git")
+    project.git("remote", "add", "origin", f"{PAGE}.git")
+    output = project.root / "t.tar"
+    workspace = open_project(project.root, registry=NOWHERE)
+    workspace.build("t", tag="ghcr.io/me/x:1", output=output, builder="embedded")
+    assert b'image.source":"https://github.com/me/images"' in output.read_bytes()
 
 
 def test_the_source_follows_the_clone_and_no_file_or_tag_does(project):
