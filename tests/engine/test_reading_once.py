@@ -94,6 +94,8 @@ def test_after_a_lock_and_a_publish_nobody_reads_a_layer(runner, project):
         said = runner(*command).stderr
         assert runner.reads == 0 and "every layer" not in said
     assert "'newer'" in (project.root / ".work/fix/vllm/a.py").read_text()
+    aside = runner("build", "t", "--push", "--tag", f"{runner.repository}-aside:1")
+    assert "reading layer" not in aside.stderr
     summarised = digest_of_tag(f"{runner.repository}:t")
     (project.root / "vllm-images.lock").unlink()
     runner("build", "t", "--push", "--tag", f"{runner.repository}:unlocked")

@@ -17,12 +17,12 @@ def make_job(
 ) -> Job:
     """`pushed` is a tag that the image will be pushed to."""
     to = Reference.parse(pushed) if pushed else None
-    beside = to.name if to else workspace.repository if plan.pin and workspace.registry else None
+    usual = workspace.repository if plan.pin and workspace.registry else None
     origin = base.remote.store if base.remote else None
     # Within one registry the layers are mounted, and a layout is cheap to read again.
     is_far = to and isinstance(origin, Repository) and origin.reference.registry != to.registry
     relay_to = Repository(to, workspace.reporter, push=True) if to and is_far else None
-    summaries = Summaries(workspace.cache, workspace.reporter, beside)
+    summaries = Summaries(workspace.cache, workspace.reporter, to.name if to else usual, usual)
     return Job(plan, base, workspace.cache, workspace.reporter, summaries, relay_to, source_url)
 
 

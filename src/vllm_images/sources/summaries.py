@@ -43,10 +43,13 @@ def store(pieces: Iterable[bytes], files: list[str], cache: Cache) -> Pinned:
 
 
 class Summaries:
-    def __init__(self, cache: Cache, reporter: Reporter, repository: str | None = None) -> None:
+    def __init__(
+        self, cache: Cache, reporter: Reporter, repository: str | None, usual: str | None
+    ) -> None:
         self.cache = cache
         self.reporter = reporter
-        self.repository = repository  # of the project's images
+        self.repository = repository  # of this job's image
+        self.usual = usual  # of the project's images, which differs under --tag
         self._is_published: dict[str, bool] = {}
 
     def open(self, pinned: Pinned) -> Summary | None:
@@ -54,6 +57,8 @@ class Summaries:
         data = self.cache.mapped(_key(pinned))
         if data is None and self.repository and pinned["digest"] not in self._is_published:
             self._is_published[pinned["digest"]] = self._fetch(pinned)
+            if not self._is_published[pinned["digest"]] and self.usual != self.repository:
+                Summaries(self.cache, self.reporter, self.usual, self.usual).open(pinned)
             data = self.cache.mapped(_key(pinned))
         return Summary(data) if data else None
 
