@@ -12,7 +12,7 @@ import zstandard
 from ci.layouts import Item, describe, write_layout
 from ci.standins import PLATFORM
 from tests.fixtures.bases import package
-from tests.fixtures.registry import publish
+from tests.fixtures.registry import digest_of_tag, publish
 from tests.support.project import AWKWARD, NO_ENGINE, TOOL
 from tests.support.servers import serving
 from tests.support.tars import tar_of
@@ -114,19 +114,15 @@ def test_a_lock_lets_a_cold_runner_read_only_the_layers_that_matter(
         unlocked = project.build("--builder", "embedded", "--output", "out.tar")
         project.cli("lock")
         cold = {"VLLM_IMAGES_CACHE": str(tmp_path / "cold")}
-        for expected in ([2, 3], []):  # cold, then warm
+        tag = f"{proxy.address}/{project.name}:1"
+        push = ["build", "t", "--builder", "embedded", "--push", "--tag", tag]
+        # The first push reads the rest, to make the summary.
+        for command, expected in ((["check"], [2, 3]), (push, [0, 1, 4]), (push, [])):
             proxy.seen.clear()
-            locked = project.build(
-                "--builder",
-                "embedded",
-                "--push",
-                "--tag",
-                f"{proxy.address}/{project.name}:1",
-                env=cold,
-            )
+            project.cli(*command, env=cold)
             read = " ".join(path for method, path, _ in proxy.seen if method == "GET")
             assert [at for at, layer in enumerate(layers) if layer.blob.digest in read] == expected
-            assert locked["digest"] == unlocked["digest"]
+        assert digest_of_tag(f"{registry}/{project.name}:1") == unlocked["digest"]
         project.edit("torch", "x", "y", file="torch/__init__.py")
         project.recipe(base=f"{proxy.address}/{project.name}/base:1", patches=["torch"])
         assert "does not cover" in project.cli("check", env=cold, code=1).stderr
