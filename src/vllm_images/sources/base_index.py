@@ -22,6 +22,7 @@ def entry(
     signposts: Mapping[str, Any],
     places: Mapping[str, Place],
     looked_at: Collection[str],
+    binaries: Collection[str],
     summary: Pinned,
     for_a_shell: Mapping[str, list[str]],
 ) -> Index:
@@ -29,6 +30,7 @@ def entry(
     asked |= {"places": {path: list(places[path]) for path in sorted(places)}} if places else {}
     asked |= {"destinations": sorted(looked_at)} if looked_at else {}
     asked |= {"bashrc": for_a_shell} if for_a_shell else {}
+    asked |= {"binaries": sorted(binaries)} if binaries else {}
     return {**asked, "site": dataclasses.asdict(site), "signposts": signposts, "summary": summary}
 
 

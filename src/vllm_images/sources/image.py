@@ -117,6 +117,8 @@ class ImageFiles:
 
     def index_entry(self, cache: Cache) -> base_index.Index:
         site = self.tree.site
+        # An `install` may have to locate the packages again. Every summary has the entry points.
+        located = {each for each in self.stack.were_read if basename(each) != "entry_points.txt"}
         names = [GUARD_FILE, *(name for name in site.roots if name.startswith(PLUGIN_PREFIX))]
         places = [
             *filter(None, site.roots.values()),
@@ -131,7 +133,8 @@ class ImageFiles:
             self.stack.signposts([*places, *self.volumes, RECORD_PATH, DESCRIPTION_PATH]),
             {path: locate(self.stack, self.workdir, path) for path in self.search.paths},
             ends,
-            self.summarised(sorted(self.search.files), cache),
+            self.stack.binaries,
+            self.summarised(sorted(self.search.files | located), cache),
             self.for_a_shell,
         )
 
@@ -167,6 +170,7 @@ def open_files(
     workdir = settings.get("WorkingDir") or "/"
     if indexed:
         site, for_a_shell = Site(**indexed["site"]), indexed.get("bashrc", {})
+        stack.binaries.update(indexed.get("binaries", ()) if summary else ())
         stack.use_signposts(indexed["signposts"])
         nodes = [stack.node(root) for name in search.packages if (root := site.roots[name])]
         stack.load(layer for node in nodes if node and not summary for layer in node.layers)
