@@ -111,7 +111,8 @@ def test_an_install_lists_and_builds_and_writes_nothing_into_itself(
     assert sorted(tmp_path.glob("env/**/*")) == before
 
 
-@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.vllm)])
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.one_in(2)
 def test_the_tutorial(request, docker, registry, checkout, standins, project, tmp_path, origin):
     requirement = (
         request.getfixturevalue("wheel") if origin == "wheel" else f"git+file://{checkout}"

@@ -45,6 +45,7 @@ def test_a_vllm_with_no_parser_is_not_started(docker, project, small_base):
     assert "--   eagle3: not tried: " in project.cli("verify", "t", code=1).stdout
 
 
+@pytest.mark.one_in(3)
 def test_no_config_and_a_crash_neither_pass_nor_fail(engine, project, parsing_base):
     project.recipe(base=parsing_base, serve=SERVE | {"architecture": "Stated"})
     image = project.build("--builder", "embedded", env=engine.no_hub)["tags"][0]

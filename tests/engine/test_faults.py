@@ -123,6 +123,7 @@ def test_tokens_expire_and_never_follow_a_redirect_to_another_host(setting, regi
 
 
 @pytest.mark.parametrize("builder", ["embedded", "docker"])
+@pytest.mark.one_in(2)
 def test_a_registry_that_dies_during_a_push_leaves_the_moving_tag_alone(setting, registry, builder):
     setting.build(registry)
     before, dead = digest_of_tag(setting.moving), threading.Event()

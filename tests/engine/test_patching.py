@@ -47,6 +47,7 @@ def test_the_copy_that_the_vllm_command_imports_is_patched(docker, project, fix,
 
 
 @pytest.mark.parametrize("style", ["pth", "finder"])
+@pytest.mark.one_in(2)
 def test_an_editable_install_is_found_from_its_checkouts_parent(
     docker, project, fix, standins, style
 ):

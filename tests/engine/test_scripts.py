@@ -168,6 +168,7 @@ def test_a_templates_step_may_change_torch_only_when_asked(docker, project, stac
         ("free", [], None),
     ],
 )
+@pytest.mark.one_in(3)
 def test_install_names_the_requirement_or_constraint_in_its_way(
     docker, project, stack, name, env, cause
 ):

@@ -209,6 +209,7 @@ def imported(docker, image):
 @pytest.mark.parametrize(
     "names", [[each] for each in BOTH + DOCKER + NEITHER] + MIXED, ids=" + ".join
 )
+@pytest.mark.one_in(3)
 def test_the_copy_that_the_base_serves_is_patched_or_the_build_refuses(
     docker, project, standins, names
 ):
@@ -290,6 +291,7 @@ def test_check_says_that_it_cannot_tell_and_unknown_code_alone_blocks_nothing(pr
 
 
 @pytest.mark.parametrize("how", ["mount", "pth", "user site", "hook", "command"])
+@pytest.mark.one_in(2)
 def test_a_server_that_runs_another_copy_says_so(docker, builder, project, standins, tmp_path, how):
     project.edit("fix", "'old'", "'new'")
     project.recipe(base=make_base(standins, []), patches="fix")

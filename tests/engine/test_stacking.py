@@ -29,6 +29,7 @@ def with_step(docker, project, image, step):
     ("reinstalled", "patches", "states"),
     [("old", ["fix"], ["needed"]), ("old", [], []), ("new", ["fix"], ["present"])],
 )
+@pytest.mark.one_in(3)
 def test_a_parents_record_is_not_believed_once_its_files_are_replaced(
     docker, project, standins, small_base, reinstalled, patches, states
 ):

@@ -50,6 +50,7 @@ def fix(project):
     )
 
 
+@pytest.mark.one_in(3)
 def test_make_builds_publishes_and_pulls_mi355x(engine, registry, day_zero, standins, project):
     base, names = f"{registry}/{project.name}/base:1", f"{registry}/{project.name}"
     publish(day_zero, base)
@@ -110,6 +111,7 @@ def test_verify_serve_reaches_the_server_and_removes_it(engine, project, fix, sm
 @pytest.mark.parametrize(
     ("host", "builder"), [("", "auto"), ("{registry}/", "embedded"), (f"{NOWHERE}/", "docker")]
 )
+@pytest.mark.one_in(4)
 def test_a_base_that_only_the_engine_has_builds_and_publishes(
     engine, project, fix, fresh_base, registry, host, builder
 ):
@@ -179,6 +181,7 @@ def test_auto_pushes_without_the_engine_unless_it_holds_the_base(
     assert project.build("--push", "--registry", registry)["builder"] == "docker"
 
 
+@pytest.mark.one_in(3)
 def test_a_drifted_patch_and_a_refused_push_are_explained(engine, project, fix, small_base):
     project.edit("stale", "'older'", "'new'")
     project.recipe(base=small_base, patches="stale")
@@ -211,6 +214,7 @@ def test_a_foreign_image_loads_and_is_read(engine, project, fix, fresh_base):
     assert project.json("inspect", tag)["platform"] == "linux/s390x"
 
 
+@pytest.mark.one_in(3)
 def test_logins_come_from_podmans_file_too(
     engine, project, fix, small_base, private_registry, tmp_path
 ):
@@ -227,6 +231,7 @@ def test_logins_come_from_podmans_file_too(
     assert "no login is stored" in refusal.stderr
 
 
+@pytest.mark.one_in(3)
 def test_the_manuals_python_builds_publishes_pulls_and_starts(engine, registry, day_zero, project):
     code = re.search(r"(?s)```python\n(.*?)```", (REPO / "docs/api.md").read_text())[1]
     assert len(code.strip().splitlines()) <= 10

@@ -100,6 +100,7 @@ def test_its_image_is_found_after_the_moving_tag_has_gone_on(
     assert "is not published" in project.cli("pull", "t", code=1).stderr
 
 
+@pytest.mark.one_in(3)
 def test_its_image_with_own_steps_counts_only_while_those_are_the_same(
     engine, release, project, registry, published_base
 ):
