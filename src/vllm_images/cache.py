@@ -6,11 +6,12 @@ import hashlib
 import mmap
 import os
 import time
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from isal.isal_zlib import crc32
 
 from vllm_images import atomic
 from vllm_images.errors import BadInput
@@ -105,5 +106,5 @@ def _seal(file: BinaryIO, size: int) -> bytes:
     """Return the length and checksum of the next bytes, which show a crash's or a disk's damage."""
     checksum = 0
     for start in range(0, size, 1 << 20):
-        checksum = zlib.crc32(file.read(min(1 << 20, size - start)), checksum)
+        checksum = crc32(file.read(min(1 << 20, size - start)), checksum)
     return size.to_bytes(8) + checksum.to_bytes(4)

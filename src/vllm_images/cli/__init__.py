@@ -31,7 +31,7 @@ def main() -> None:
 
 def _tune_for_a_short_run() -> None:
     # Importing and parsing make many objects and few cycles: collecting them is wasted time.
-    gc.set_threshold(200_000)
+    gc.set_threshold(400_000)
     atexit.register(gc.freeze)
     # The threads that hash and inflate need the GIL only for an instant; do not keep them waiting.
     sys.setswitchinterval(0.0002)

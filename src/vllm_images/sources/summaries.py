@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import BinaryIO, TypedDict, cast
 
 from vllm_images.cache import Cache
@@ -12,13 +12,14 @@ from vllm_images.oci.image import CHUNK, MANIFEST, Blob, Image, canonical_json, 
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.registry import Repository
-from vllm_images.oci.streams import Reader
+from vllm_images.oci.streams import Reader, read_ahead
 from vllm_images.oci.summary import Summary
 from vllm_images.progress import Reporter
 
 _CONFIG = "application/vnd.vllm-images.base-summary.config.v1+json"
 _LAYER = "application/vnd.vllm-images.base-summary.v1+zstd"
 _LEVEL = 9
+_CHUNKS_AHEAD = 4
 
 
 class Pinned(TypedDict):
@@ -96,7 +97,8 @@ class Summaries:
             (layer,) = Image(repository.manifest(_tag(pinned)), b"", repository).layers
             packed = cast(BinaryIO, Reader(repository.chunks(layer)))  # it is only read
             plain = zstandard.ZstdDecompressor().read_to_iter(packed, CHUNK >> 2, CHUNK)
-            _keep(plain, pinned, self.cache)
+            with closing(read_ahead(plain, _CHUNKS_AHEAD)) as unpacked:
+                _keep(unpacked, pinned, self.cache)
         except NotFound:
             return False
         except (Failure, ValueError, LookupError, TypeError, zstandard.ZstdError) as error:
