@@ -48,7 +48,10 @@ class ModelChecker:
 
     def forbids_other_keys(self, symbol: ClassSymbol) -> bool:
         """Tell whether a config class refuses a key that it lacks. Early releases ignore one."""
-        cls = self._world(None, False).machine.find(symbol.module, symbol.name)
+        try:
+            cls = self._world(None, False).machine.find(symbol.module, symbol.name)
+        except SyntaxError:  # a function's body is parsed only when it is entered
+            cls = None
         options = cls.dataclass if isinstance(cls, Class) else None
         return options is None or not options["validates"] or options["extra"] == "forbid"
 

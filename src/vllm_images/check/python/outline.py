@@ -1,14 +1,17 @@
 """Reduce one module's source to the few facts that the checks use, as plain values."""
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, TypedDict
 
 from vllm_images.check.python.argparse_calls import Function, read_function
+from vllm_images.check.python.skeleton import parse_skeleton
 from vllm_images.check.python.statements import Statements, index_statements
 from vllm_images.check.python.syntax import TypeTree, dotted, strings, type_tree
 
 _REGISTER = ("register_module", "register_lazy_module")
+_TAKES_A_PARSER = re.compile(rb"(parser|subparsers|_kwargs)\b")
 
 
 class Class(TypedDict):
@@ -40,14 +43,15 @@ def empty_outline() -> Outline:
 
 
 def make_outline(source: bytes) -> Outline | None:
-    """Return the module's outline, or None if this Python cannot parse it."""
+    """Return the module's outline, or None if this Python cannot parse what that needs."""
+    registers = b"register_" in source and b"ParserManager" in source
     try:
-        module = ast.parse(source)
+        module = ast.parse(source) if registers else parse_skeleton(source, _TAKES_A_PARSER.search)
     except (SyntaxError, ValueError, RecursionError):
         return None
     outline = empty_outline()
     outline["statements"] = index_statements(module, source)
-    if b"register_" in source and b"ParserManager" in source:
+    if registers:
         outline["registered"] = _registered(module)
     for node in _top_level(module.body):
         for name, definition in _definitions(node):
@@ -119,8 +123,7 @@ def _assignment(node: ast.AST) -> tuple[str, ast.expr] | None:
 
 
 def _add_function(outline: Outline, name: str, node: ast.FunctionDef) -> None:
-    parameters = [each.arg for each in node.args.args]
-    if any(each.endswith(("parser", "subparsers", "_kwargs")) for each in parameters):
+    if any(_TAKES_A_PARSER.search(each.arg.encode()) for each in node.args.args):
         outline["functions"][name] = read_function(node)
 
 
