@@ -1,5 +1,6 @@
 """Show the filesystem that a stack of layers makes, as overlayfs would. Layers load on demand."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from posixpath import basename, dirname
 from typing import Any
@@ -9,7 +10,8 @@ from vllm_images.oci.streams import in_parallel
 from vllm_images.oci.summary import Children, Summary
 from vllm_images.oci.table import Entry, Merged, follow
 
-_PARALLEL_LAYERS = 3
+# Each keeps more than a core busy, so on a small machine a third only holds up the largest.
+_PARALLEL_LAYERS = 3 if (os.cpu_count() or 1) > 2 else 2
 
 
 class Stack:
