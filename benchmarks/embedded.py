@@ -79,12 +79,18 @@ def main(folder: Path, host: str) -> bool:
 
 def first_sight(goals: Goals, folder: Path, host: str, base: Base, tenth: Base) -> None:
     project = Project(folder / "layered", base, host)
-    firsts = [project.embedded("first0")]
+
+    def unlocked(cache: str) -> Usage:
+        large_base.preload(base)
+        return project.embedded(cache)
+
+    firsts = [unlocked("first0")]
     small = Project(folder / "tenth", tenth, host).embedded("first")
+    large_base.preload(base)
     cold = project.docker().seconds
     os.sync()
     # On both sides of Docker's one cold run, as a machine's speed drifts.
-    firsts += [project.embedded(f"first{number}") for number in (1, 2)]
+    firsts += [unlocked(f"first{number}") for number in (1, 2)]
     first = statistics.median(each.seconds for each in firsts)
     peak, disk = max(each.megabytes for each in firsts), project.disk("first0")
     detail = f"{cold:.0f} s against {first:.1f} s"
@@ -98,7 +104,9 @@ def first_sight(goals: Goals, folder: Path, host: str, base: Base, tenth: Base) 
 
 def locked(goals: Goals, folder: Path, host: str, base: Base) -> None:
     project = Project(folder / "single", base, host)
+    large_base.preload(base)
     once = [project.lock(), project.embedded("locking")]
+    large_base.preload(base)
     cold = project.docker().seconds
     os.sync()
     colds: list[Usage] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import os
 import socket
 import subprocess
@@ -17,6 +18,8 @@ from ci.standins import StandIns
 from vllm_images.oci.layout import open_layout
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import Reference
+from vllm_images.oci.registry import Repository
+from vllm_images.progress import SILENT
 
 VERSION = "0.30.0"
 
@@ -84,6 +87,13 @@ def publish_bases(folder: Path, host: str) -> list[Base]:
         packed = sum(layer.size for layer in image.layers)
         bases.append(Base(f"{host}/bases/{name}:1", packed, sum(map(_size, held.values()))))
     return bases
+
+
+def preload(base: Base) -> None:
+    """Have the registry read the base, or its disk would take from the cores that are timed."""
+    repository = Repository(Reference.parse(base.name), SILENT)
+    for layer in repository.image(None).layers:
+        collections.deque(repository.chunks(layer), maxlen=0)
 
 
 def _sample(files: dict[str, Item]) -> dict[str, Item]:
