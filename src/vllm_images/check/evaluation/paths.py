@@ -106,7 +106,7 @@ class Paths:
                 has_left = True
             except Raised as error:
                 self._arrive(failed, None)
-                errors.append(error)
+                errors.append(error.with_traceback(None))  # or it keeps every frame in a cycle
             self.undo(landing.mark)
         if len(errors) > 1 or (errors and (landing.arrivals or has_left)):
             self.doubts += 1

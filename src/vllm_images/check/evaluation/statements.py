@@ -109,9 +109,10 @@ def _rounds(machine: Machine, node: ast.For | ast.While, frame: Frame) -> Iterat
 def _jump(machine: Machine, node: ast.Return | ast.Break | ast.Continue, frame: Frame) -> None:
     if isinstance(node, ast.Return):
         assert frame.returns
-        jump, depth = Jump(frame.returns, node.value and machine.value(node.value, frame)), 0
+        landing, value, depth = frame.returns, node.value and machine.value(node.value, frame), 0
     else:
-        jump, depth = Jump(frame.loops[-1][isinstance(node, ast.Continue)]), len(frame.loops)
+        landing = frame.loops[-1][isinstance(node, ast.Continue)]
+        value, depth = None, len(frame.loops)
     # A jump from a branch goes straight to its landing, so any `finally` on the way is due now.
     pending, frame.cleanups = frame.cleanups, []
     try:
@@ -119,7 +120,7 @@ def _jump(machine: Machine, node: ast.Return | ast.Break | ast.Continue, frame: 
             machine.run(body, frame)
     finally:
         frame.cleanups = pending
-    raise jump
+    raise Jump(landing, value)  # in a variable, it would make a cycle through its own traceback
 
 
 def _raise(machine: Machine, node: ast.Raise, frame: Frame) -> None:
