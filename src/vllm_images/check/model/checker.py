@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from vllm_images.check.evaluation.classes import Class
+from vllm_images.check.evaluation.room import with_room
 from vllm_images.check.evaluation.values import Raised
 from vllm_images.check.flags.surface import Surface
 from vllm_images.check.model import loading, wording
@@ -73,7 +74,7 @@ class ModelChecker:
         world.begin(set_up)
         try:
             problems = list(_variables(world, set_up))
-            start = follow_start(world, self.surface, set_up)
+            start = with_room(lambda: follow_start(world, self.surface, set_up))
             abilities = list(loading.lacking_abilities(world, set_up, start.config))
             missing = list(loading.unregistered(world, set_up))
             is_said = _is_said(start.refusal, problems, missing)
