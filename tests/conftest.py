@@ -49,6 +49,8 @@ def project(tmp_path):
 def pytest_collection_modifyitems(items):
     seen = collections.Counter()
     for item in items:
+        if item.get_closest_marker("slow") and not os.environ.get("REQUIRE_ENGINE"):
+            item.add_marker(pytest.mark.skip("slow"))
         if mark := item.get_closest_marker("one_in"):
             if seen[item.function] % mark.args[0]:
                 item.add_marker(pytest.mark.vllm)

@@ -83,6 +83,7 @@ def test_the_wheel_holds_the_catalogue_and_the_licence_and_no_more(wheel):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_install_lists_and_builds_and_writes_nothing_into_itself(
     request, checkout, day_zero, tmp_path, origin
 ):

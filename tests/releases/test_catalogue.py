@@ -45,6 +45,7 @@ def test_every_target_has_a_nearest_release():
 
 @pytest.mark.parametrize("version", NEAREST)
 @pytest.mark.one_in(2)
+@pytest.mark.slow
 def test_every_recipe_passes_against_the_release_nearest_its_base(version):
     companion = ["--with", f"vllm-ascend=={version}"] if "ascend" in NEAREST[version][0] else []
     for result in check(*NEAREST[version], "--against", f"vllm=={version}", *companion):

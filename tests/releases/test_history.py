@@ -2,11 +2,14 @@
 
 import itertools
 
+import pytest
+
 from tests.support import history
 
 VERSIONS = ["0.24.0", "0.30.0", "0.35.0"]
 
 
+@pytest.mark.slow
 def test_real_changes_are_carried_past_git_and_never_wrongly():
     kinds = (history.one_place, history.forwards)
     cases = itertools.chain(*(history.cases(kind, VERSIONS, 6) for kind in kinds))

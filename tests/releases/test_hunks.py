@@ -2,9 +2,12 @@
 
 import random
 
+import pytest
+
 from tests.support.hunt import hunt, real_hunks
 
 
+@pytest.mark.slow
 def test_no_real_hunk_is_present_unfixed_or_applied_otherwise_than_by_git():
     cases = random.Random(1).sample(list(real_hunks("0.30.0", "0.35.0")), 120)
     counts, wrong = hunt(cases)

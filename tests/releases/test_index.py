@@ -54,6 +54,7 @@ def index(ranges, sent):
 
 
 @pytest.mark.parametrize("ranges", ["served", "not from the end", "ignored", "refused"])
+@pytest.mark.slow
 def test_the_index_comes_from_pips_settings_and_a_second_run_is_offline(project, tmp_path, ranges):
     project.edit("p", "a = 1", "a = 2")
     project.recipe(patches="p")

@@ -1,5 +1,6 @@
 """Real releases of vllm-ascend, against vLLM's of the same and of another number."""
 
+import pytest
 import remotezip
 
 from tests.releases.test_catalogue import check
@@ -7,6 +8,7 @@ from vllm_images.cache import Cache
 from vllm_images.sources.releases import Releases
 
 
+@pytest.mark.slow
 def test_a_plugin_for_an_older_vllm_is_one_error_that_names_the_gone_modules():
     (result,) = check(
         "ascend", "--against", "vllm==0.30.0", "--with", "vllm-ascend==0.18.0", code=1

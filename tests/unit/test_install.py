@@ -390,6 +390,7 @@ def test_patches_to_an_installed_package_are_judged_and_edited(project, base, tm
     assert "+VERSION = 'edited'" in build(project).patches[0]["diff"]
 
 
+@pytest.mark.slow
 def test_a_misspelt_flag_stays_an_error_unless_a_plugin_may_add_it(project, standins, packages):
     def severities(*against):
         problems = checked(project, *against).problems

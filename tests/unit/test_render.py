@@ -178,6 +178,7 @@ def test_markdown_keeps_text_as_text(project, tmp_path):
     "damage", [lambda c: b"", lambda c: c[: len(c) // 2], lambda c: c.swapcase()]
 )
 @pytest.mark.one_in(3)
+@pytest.mark.slow
 def test_a_damaged_cache_entry_is_made_again(project, day_zero, tmp_path, damage):
     project.recipe(extends="builtin:mi355x", base=day_zero, serve=None)
     check = ["check", "--against", day_zero, "--against", "vllm==0.30.0"]

@@ -80,6 +80,7 @@ def test_every_make_target_passes_the_same_arguments(release):
         )
 
 
+@pytest.mark.slow
 def test_every_json_key_remains(release, written):
     for command in (
         ["list", "--json"],
