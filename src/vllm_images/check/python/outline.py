@@ -2,13 +2,13 @@
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal, TypedDict
 
 from vllm_images.check.python.argparse_calls import Function, read_function
 from vllm_images.check.python.skeleton import parse_skeleton
 from vllm_images.check.python.statements import Statements, index_statements
-from vllm_images.check.python.syntax import TypeTree, dotted, strings, type_tree
+from vllm_images.check.python.syntax import TypeTree, dotted, strings, top_level, type_tree
 
 _REGISTER = ("register_module", "register_lazy_module")
 _TAKES_A_PARSER = re.compile(rb"(parser|subparsers|_kwargs)\b")
@@ -53,7 +53,7 @@ def make_outline(source: bytes) -> Outline | None:
     outline["statements"] = index_statements(module, source)
     if registers:
         outline["registered"] = _registered(module)
-    for node in _top_level(module.body):
+    for node in top_level(module.body):
         for name, definition in _definitions(node):
             outline["definitions"].setdefault(name, []).append(definition)
         if isinstance(node, ast.FunctionDef):
@@ -64,14 +64,6 @@ def make_outline(source: bytes) -> Outline | None:
         elif (assigned := _assignment(node)) and isinstance(assigned[1], ast.Dict):
             outline["tables"][assigned[0]] = strings(assigned[1].keys)
     return outline
-
-
-def _top_level(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    for node in body:
-        if isinstance(node, ast.If | ast.Try | ast.ExceptHandler):
-            yield from _top_level(ast.iter_child_nodes(node))
-        else:
-            yield node
 
 
 def _definitions(node: ast.AST) -> Iterator[tuple[str, Definition]]:

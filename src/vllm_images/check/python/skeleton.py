@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
+from vllm_images.check.python.syntax import top_level
+
 _MARK = "__left_out__"
 # This is a function as formatters lay it out. Any other stays whole.
 _FUNCTION = re.compile(
@@ -42,13 +44,11 @@ def parse_skeleton(source: bytes, keeps: Callable[[bytes], object]) -> ast.Modul
 
 
 def _functions(nodes: Iterable[ast.AST]) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef]:
-    for node in nodes:
+    for node in top_level(nodes):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             yield node
         elif isinstance(node, ast.ClassDef):
             yield from _functions(node.body)
-        elif isinstance(node, ast.If | ast.Try | ast.ExceptHandler):
-            yield from _functions(ast.iter_child_nodes(node))
 
 
 def _is_emptied(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:

@@ -1,7 +1,7 @@
 """Turn small pieces of Python syntax into plain values."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, TypeAlias
 
 TypeTree: TypeAlias = (
@@ -22,6 +22,15 @@ def dotted(node: ast.AST) -> str:
 def strings(nodes: Iterable[ast.AST | None]) -> list[str]:
     constants = (node.value for node in nodes if isinstance(node, ast.Constant))
     return [value for value in constants if isinstance(value, str)]
+
+
+def top_level(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Yield a body's nodes, with the parts of each `if` and `try` in their place."""
+    for node in body:
+        if isinstance(node, ast.If | ast.Try | ast.ExceptHandler):
+            yield from top_level(ast.iter_child_nodes(node))
+        else:
+            yield node
 
 
 def type_tree(node: ast.AST) -> TypeTree:
