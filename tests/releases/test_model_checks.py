@@ -71,7 +71,7 @@ def eagle3(**more):
             "llama",
             {"kv-transfer-config": {"kv_connector": "x"}},
             None,
-            "--kv-transfer-config Please",
+            "--kv-transfer-config.kv_connector Please",
         ),
         ("llama", {"compilation-config": {"mod": 1}}, None, "--compilation-config.mod Compilation"),
         ("llama-fp8", {"quantization": "awq"}, None, "--quantization Quantization method"),
@@ -116,7 +116,8 @@ def test_a_sound_set_up_has_no_problem(project, version, model, args, speculativ
     ],
 )
 def test_what_a_config_json_does_not_settle_is_not_refused(project, keys, args, speculative):
-    assert found(project, args, speculative, configs.ALL["llama"] | keys, "0.18.0") == []
+    problems = found(project, args, speculative, configs.ALL["llama"] | keys, "0.18.0")
+    assert all(each.startswith("unchecked serve.model its config.json") for each in problems)
 
 
 def test_a_draft_that_names_its_own_target_is_unchecked(project):

@@ -8,6 +8,7 @@ WARNING: Final = "warning"
 UNCHECKED: Final = "unchecked"
 SETTINGS = "serve settings"  # the subject of a problem with all of them
 FILES = "files"  # with a path, the subject of a file that may not go there
+PATCHES = "patches"  # with a name, the subject of a patch that makes vLLM refuse to start
 NO_CLASS = "this vLLM has no class for the architecture "
 
 

@@ -22,7 +22,7 @@ from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.sources import Source
 from vllm_images.sources.wheel import Wheel
 
-_NO_FILES = Wheel([], lambda name: b"")
+NO_FILES = Wheel([], lambda name: b"")
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Result:
     def without_files(self) -> "Result":
         """Return just what a report needs, so that hundreds of results take little memory."""
         own = self.source
-        source = Source(own.label, _NO_FILES, own.plugins, None, own.is_release, own.notes)
+        source = Source(own.label, NO_FILES, own.plugins, None, own.is_release, own.notes)
         verdicts = [replace(each, changes={}, before={}) for each in self.verdicts]
         return replace(self, source=source, verdicts=verdicts)
 
@@ -102,7 +102,7 @@ def judge_plan(plan: Plan, source: Source, aids: Aids, built: bool = False) -> R
         *_install_problems(plan, source),
     ]
     if server := plan.recipe.server:
-        settings = server_problems(plan, server, source, patched, aids, unseen)
+        settings = server_problems(plan, server, source, applied, patched, aids, unseen)
         problems += with_loaded_files(settings, plan, patched, reader, unseen)
         own_worker = "worker-cls" in server.flags
         problems += plugin_problems(source.plugins, patched, reader, unseen, own_worker)

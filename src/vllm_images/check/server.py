@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -22,13 +22,15 @@ from vllm_images.models.facts import ModelFacts, Served
 from vllm_images.plan.model import Plan
 from vllm_images.runtime import PLUGIN_PREFIX
 from vllm_images.runtime.patching.judge import content_hash
-from vllm_images.runtime.patching.tree import Overlay, to_text
+from vllm_images.runtime.patching.model import Verdict
+from vllm_images.runtime.patching.tree import Changes, Overlay, to_text
 from vllm_images.sources import Source
 
 if TYPE_CHECKING:
     from vllm_images.check.settings import SettingsChecker
 
 _KEPT_READINGS = 3  # each of one source, as one set of patches leaves it
+_Patches = Sequence[tuple[str, Changes]]  # each with its files as they were before it
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,10 @@ class Aids:
 class _Reading:
     """Plans that leave a source alike share what has been read of it."""
 
-    def __init__(self, source: Source, tree: Overlay, own: str, unseen: str, aids: Aids) -> None:
-        self.source, self.own, self.unseen, self.aids = source, own, unseen, aids
+    def __init__(
+        self, source: Source, tree: Overlay, patches: _Patches, own: str, unseen: str, aids: Aids
+    ) -> None:
+        self.source, self.patches, self.own, self.unseen, self.aids = source, patches, own, unseen, aids
         self.tree = Watched(tree)
         self.plugins = [name for name in source.plugins if not name.startswith(PLUGIN_PREFIX)]
         self.files = [path for name in self.plugins for path in source.python_files(name)]
@@ -75,12 +79,18 @@ class _Reading:
         if self.checker is None:
             symbols = Symbols(self.tree, self.aids.outliner)
             extensions = Extensions(self.plugins, self.own, read)
-            self.checker = SettingsChecker(symbols, extensions, self.unseen)
+            self.checker = SettingsChecker(symbols, extensions, self.unseen, self.patches)
         return self.checker
 
 
 def server_problems(
-    plan: Plan, server: Server, source: Source, tree: Overlay, aids: Aids, unseen: str
+    plan: Plan,
+    server: Server,
+    source: Source,
+    verdicts: Sequence[Verdict],
+    tree: Overlay,
+    aids: Aids,
+    unseen: str,
 ) -> Iterator[Problem]:
     if server.flags.get("omni") is True:
         yield Problem(UNCHECKED, SETTINGS, "with --omni, vLLM hands them to vllm-omni")
@@ -105,11 +115,13 @@ def server_problems(
         tuple(values.run.host_env),
     )
     own = "\n".join(patch["plugin"] for patch in plan.patches if "plugin" in patch)
-    changes = {path: content_hash(content) for path, content in tree.changes.items()}
-    key = repr([source.label, changes, own, unseen])
+    patches = [(each.name, each.before) for each in verdicts if each.changes]
+    states = [*patches, ("", tree.changes)]
+    hashes = [(name, {k: content_hash(v) for k, v in files.items()}) for name, files in states]
+    key = repr([source.label, hashes, own, unseen])
     if any(each.source.tree is not source.tree for each in aids.readings.values()):
         aids.forget()
-    reading = aids.readings.pop(key, None) or _Reading(source, tree, own, unseen, aids)
+    reading = aids.readings.pop(key, None) or _Reading(source, tree, patches, own, unseen, aids)
     aids.forget(keep=_KEPT_READINGS - 1)
     aids.readings[key] = reading
     for problem in reading.problems(key, set_up, list(plan.env)):

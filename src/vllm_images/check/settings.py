@@ -1,6 +1,7 @@
 """Judge a server's flags, variables and model against one vLLM."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 from vllm_images.check.flags.checker import Checker
@@ -10,40 +11,41 @@ from vllm_images.check.model.extensions import Extensions
 from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.problems import ERROR, SETTINGS, UNCHECKED, Problem, softened
 from vllm_images.check.python.symbols import Symbols
+from vllm_images.runtime.patching.tree import Changes
 
 
 class SettingsChecker:
     """One checker serves any number of set-ups, and reads the source once for all of them."""
 
     def __init__(
-        self, symbols: Symbols, extensions: Extensions | None = None, unseen: str = ""
+        self,
+        symbols: Symbols,
+        extensions: Extensions | None = None,
+        unseen: str = "",
+        patches: Sequence[tuple[str, Changes]] = (),
     ) -> None:
         extensions = extensions or Extensions()
         self.surface = Surface(symbols)
-        self.model = ModelChecker(self.surface, extensions)
-        self.flags = Checker(
-            self.surface,
-            extensions.packages,
-            extensions.own_source,
-            unseen,
-            self.model.forbids_other_keys,
-        )
+        self.model = ModelChecker(self.surface, extensions, patches)
+        self.flags = Checker(self.surface, extensions.packages, extensions.own_source, unseen)
 
     def problems(self, set_up: SetUp, variables: Sequence[str] = ()) -> list[Problem]:
         if not self.surface.readable:
             has_vllm = self.surface.symbols.tree.has_package("vllm")
             cause = "its layout is not known" if has_vllm else "it does not hold vllm"
             return [Problem(UNCHECKED, SETTINGS, f"cannot be read from this source: {cause}")]
-        problems = [*self.flags.flags(set_up.flags), *self.flags.variables(variables)]
+        forbids = functools.partial(self.model.forbids_other_keys, accelerator=set_up.accelerator)
+        checker = dataclasses.replace(self.flags, forbids_other_keys=forbids)
+        problems = [*checker.flags(set_up.flags), *checker.variables(variables)]
         if "config" in set_up.flags:
             cause = "vLLM's own checks cannot be followed, as the file of --config may set anything"
             return [*problems, Problem(UNCHECKED, SETTINGS, cause)]
-        said = [*set_up.doubted, *(each.subject for each in problems if each.severity == ERROR)]
-        doubted = (*said, *(each.subject for each in problems if each.severity == UNCHECKED))
         flags = {self._in_full(name): value for name, value in set_up.flags.items()}
-        for found in self.model.problems(dataclasses.replace(set_up, flags=flags, doubted=doubted)):
-            # What vLLM says of a flag that is wrong already would most likely be the same again.
-            if found.subject.partition(".")[0] not in (each.partition(".")[0] for each in said):
+        doubted = (each.subject for each in problems if each.severity in (ERROR, UNCHECKED))
+        set_up = dataclasses.replace(set_up, flags=flags).doubting(*doubted)
+        for found in self.model.problems(set_up):
+            # What vLLM says of a flag with a wrong key would most likely be the same again.
+            if not any(f"{each}.".startswith(f"{found.subject}.") for each in set_up.doubted):
                 unseen = self.flags.unseen
                 problems.append(softened(found, UNCHECKED, f"but {unseen}") if unseen else found)
         return problems

@@ -2,11 +2,12 @@
 
 import bisect
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from vllm_images.check.python.outliner import cached_outliner
 from vllm_images.check.server import Aids
 from vllm_images.errors import Failure
+from vllm_images.models.facts import Served
 from vllm_images.plan.model import Plan
 from vllm_images.sources.releases import Releases
 from vllm_images.workspace import Workspace
@@ -14,8 +15,8 @@ from vllm_images.workspace import Workspace
 _REGISTRY = "vllm/model_executor/models/registry.py"
 
 
-def gather_aids(workspace: Workspace, plans: Sequence[Plan]) -> Aids:
-    served = workspace.served([plan.recipe for plan in plans])
+def gather_aids(workspace: Workspace, plans: Sequence[Plan], served: Mapping[str, Served] | None = None) -> Aids:
+    served = served or workspace.served([plan.recipe for plan in plans])
     releases = Releases(workspace.cache, patient=False)
     newer = functools.cache(functools.partial(_first_release, releases))
     return Aids(cached_outliner(workspace.cache), workspace.cache, served, newer)

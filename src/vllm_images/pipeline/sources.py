@@ -13,7 +13,7 @@ from vllm_images.plan.model import Plan, pinned_source
 from vllm_images.sources import Source
 from vllm_images.sources.directory import open_directory
 from vllm_images.sources.releases import Releases
-from vllm_images.sources.wheel import open_wheel
+from vllm_images.sources.wheel import Listed, open_wheel
 from vllm_images.workspace import Workspace
 
 Opener = Callable[[Plan], Source]  # an image depends on the plan's platform and environment
@@ -25,18 +25,28 @@ class Sources:
         self.workspace = workspace
         self.releases = Releases(workspace.cache, workspace.reporter)
 
-    def openers(self, typed: str) -> list[Opener]:
-        """Return an opener for each release of a range, or else just one."""
+    def is_release(self, typed: str) -> bool:
+        return not os.path.exists(Path(typed).expanduser()) and bool(_RELEASE.fullmatch(typed.strip()))
+
+    def expanded(self, typed: str) -> list[str]:
+        """Return each release of a range, or else just what was typed."""
+        if not self.is_release(typed):
+            self.opener(typed)  # which refuses what names nothing
+            return [typed]
+        project, listed = self._selected(typed)
+        return [f"{project}=={each['version']}" for each in listed]
+
+    def opener(self, typed: str) -> Opener:
         path = Path(typed).expanduser()
+        if self.is_release(typed):
+            project, (listed, *more) = self._selected(typed)
+            exact = [each for each in (listed, *more) if typed.endswith(f"=={each['version']}")]
+            if more and not exact:
+                raise BadInput(f"one release is needed here, and {typed} matches several")
+            return self._once(functools.partial(self.releases.open, project, [*exact, listed][0]))
         if os.path.exists(path) and not (path / "oci-layout").is_file():
             read, address = open_directory if path.is_dir() else open_wheel, str(path.resolve())
-            return [self._once(lambda: dataclasses.replace(read(typed, path), address=address))]
-        if release := _RELEASE.fullmatch(typed.strip()):
-            project = release[1].lower().replace("_", "-")
-            listed = self.releases.select(project, release[2])
-            return [
-                self._once(functools.partial(self.releases.open, project, each)) for each in listed
-            ]
+            return self._once(lambda: dataclasses.replace(read(typed, path), address=address))
         if os.path.isdir(path):
             typed = LAYOUT_PREFIX + str(path)
         elif typed.startswith((".", "/", "~")) or typed.endswith(".whl"):
@@ -46,13 +56,10 @@ class Sources:
                 "for a release, write it as vllm==0.35.0, 'vllm>=0.30' or vllm==latest, not "
                 f"{typed}"
             )
-        return [lambda plan: self.base(self._moved(plan, typed), any_platform=True)]
+        return lambda plan: self.base(self._moved(plan, typed), any_platform=True)
 
     def one(self, typed: str, plan: Plan) -> Source:
-        opener, *more = self.openers(typed)
-        if more:
-            raise BadInput(f"one release is needed here, and {typed} matches several")
-        return opener(plan)
+        return self.opener(typed)(plan)
 
     def companion(self, typed: str, plan: Plan) -> Source:
         return self.one(typed, dataclasses.replace(plan, install=None))
@@ -83,6 +90,12 @@ class Sources:
         else:
             address = plan.source
         return dataclasses.replace(source, address=address)
+
+    def _selected(self, typed: str) -> tuple[str, list[Listed]]:
+        release = _RELEASE.fullmatch(typed.strip())
+        assert release
+        project = release[1].lower().replace("_", "-")
+        return project, self.releases.select(project, release[2])
 
     def _moved(self, plan: Plan, typed: str) -> Plan:
         """Return the plan with another base, which serves to open that base and not to build."""

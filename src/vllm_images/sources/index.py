@@ -82,6 +82,9 @@ def open_remote(url: str) -> zipfile.ZipFile | None:
 
 def in_runs(archive: zipfile.ZipFile, names: Collection[str]) -> Iterator[str]:
     """Yield the members in an order in which one request brings all that lie close together."""
+    if len(names) == 1:
+        yield from names
+        return
     members = sorted(archive.filelist, key=lambda each: each.header_offset)
     starts = [*(each.header_offset for each in members), archive.start_dir]
     sizes = {start: end - start for start, end in itertools.pairwise(starts)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from typing import TYPE_CHECKING
@@ -18,67 +19,116 @@ from vllm_images.check.evaluation.values import (
     Error,
     Frame,
     Function,
+    GaveUp,
     Instance,
     Keywords,
-    Names,
+    Lazy,
+    Locals,
     Native,
     Partial,
     Unknown,
+    is_live,
+    may_be_code,
     raised,
+    shown,
+    unknown_from,
 )
 
 if TYPE_CHECKING:
     from vllm_images.check.evaluation.machine import Machine
 
 _DEEPEST = 32  # calls, which keeps us within Python's own limit
-# A function with such a name only looks at its arguments, even where it cannot be read.
+# A function of another package with such a name only looks at its arguments.
 _ONLY_LOOKS = re.compile(
     r"_*(try_)?(get|is|has|uses?|supports?|should|requires|can|log|inspect|match|convertor)(_|$)"
+    r"|(id|repr|hash|print|format|dumps|signature|warn)$"
 )
 
 
 def call(
     machine: Machine, function: object, arguments: list[object], keywords: Keywords, called: str
 ) -> object:
-    if isinstance(function, Partial):
+    while isinstance(function, Partial):
         arguments, keywords = [*function.arguments, *arguments], function.keywords | keywords
-        return call(machine, function.function, arguments, keywords, called)
+        function = function.function
+    if isinstance(function, Function) and _is_idle(function, arguments):
+        return UNKNOWN
+    given = [*arguments, *keywords.values()]
+    if given and _is_lost(given[0]) and _is_method(function) and not any(map(is_live, given[1:])):
+        return UNKNOWN  # there is nothing left that it could change or refuse
     if isinstance(function, Function) and _may_enter(machine, function, arguments):
         if (names := _bind(machine, function, arguments, keywords)) is not None:
-            return _enter(machine, function, names)
+            return _start(machine, function, names)
         if not function.decorators and function.frame.module.name.startswith("vllm"):
             raise raised(TypeError, f"{function.name}() does not take the arguments that it gets")
     elif isinstance(function, Class):
-        return _construct(machine, function, arguments, keywords)
+        if (made := _construct(machine, function, arguments, keywords)) is not MISSING:
+            return made
+        function = Instance(function)
     elif isinstance(function, type) and issubclass(function, BaseException):
-        return Error(function.__mro__, _message(arguments))
+        return Error(function.__mro__, _message(machine, arguments))
     elif isinstance(function, type) and f"{function.__name__}()" in machine.library:
         return call(machine, machine.library[f"{function.__name__}()"], arguments, keywords, "")
     elif isinstance(function, Native) and _accepts(function, arguments, keywords):
         result = function.run(*arguments, **keywords)
         return UNKNOWN if result is MANY else result
-    # Another package knows nothing of vLLM's objects, and so does not change them.
-    name = function.name if isinstance(function, Unknown) else ""
-    if (not name or name.startswith("vllm")) and not _ONLY_LOOKS.match(called):
-        for each in (*arguments, *keywords.values()):
-            if isinstance(each, Instance):
-                machine.paths.forget(each, set())
-    return Unknown(f"{name}()") if name.startswith("enum.") else UNKNOWN
+    if function == Unknown("enum.auto"):
+        return Unknown("enum.auto()")
+    if only_looks(function, called):
+        return UNKNOWN
+    machine.escape(function, *given)
+    return unknown_from(function, *given)
+
+
+def only_looks(function: object, called: str) -> bool:
+    is_foreign = isinstance(function, Unknown) and not may_be_code(function)
+    return is_foreign and _ONLY_LOOKS.match(called) is not None
+
+
+def call_somehow(machine: Machine, function: object) -> object:
+    """Follow a callback, with arguments that are not known."""
+    if not isinstance(function, Function) or function in machine.stack:
+        return UNKNOWN
+    if len(machine.stack) >= _DEEPEST:
+        raise GaveUp
+    every = (each for each in ast.iter_child_nodes(function.node.args) if isinstance(each, ast.arg))
+    names = Locals((each.arg, UNKNOWN) for each in every)
+    machine.stack.append(function)  # while a generator's items are taken too
+    try:
+        return machine.listed(_start(machine, function, names))
+    finally:
+        machine.stack.pop()
+
+
+def _is_method(function: object) -> bool:
+    return isinstance(function, Function) and bool(function.frame.cls) and not function.frame.is_local
+
+
+def _is_lost(value: object) -> bool:
+    return isinstance(value, Instance) and MANY in value.attributes and records.is_record(value.cls)
+
+
+def _is_idle(function: Function, arguments: list[object]) -> bool:
+    """Tell whether a call only asks about an unknown, to which the answer would be unknown too."""
+    is_method = function.frame.cls is not None and "staticmethod" not in function.decorators
+    subject = arguments[is_method : is_method + 1]
+    if not (subject and type(subject[0]) is Unknown) or function.frame.is_local:
+        return False
+    return _ONLY_LOOKS.match(function.name.rpartition(".")[2]) is not None
 
 
 def _may_enter(machine: Machine, function: Function, arguments: list[object]) -> bool:
-    """Refuse a recursion on an unknown, which nothing would end, and a question about one."""
+    """Refuse a recursion on an unknown, which nothing would end."""
     is_endless = function in machine.stack and any(isinstance(a, Unknown) for a in arguments)
-    is_method = function.frame.cls is not None and "staticmethod" not in function.decorators
-    subject = arguments[is_method:][:1]
-    is_idle = subject == [UNKNOWN] and _ONLY_LOOKS.match(function.name.rpartition(".")[2])
-    return len(machine.stack) < _DEEPEST and not is_endless and not is_idle
+    return len(machine.stack) < _DEEPEST and not is_endless
 
 
 def _accepts(function: Native, arguments: list[object], keywords: Keywords) -> bool:
     """Tell whether our stand-in can take these arguments, which a later release may add to."""
     code = getattr(function.run, "__code__", None)
     if code is None:
+        return True
+    if not keywords and code.co_argcount == len(arguments) + hasattr(function.run, "__self__"):
         return True
     names = code.co_varnames[hasattr(function.run, "__self__") : code.co_argcount]
     takes_any, takes_any_keyword = code.co_flags & CO_VARARGS, code.co_flags & CO_VARKEYWORDS
@@ -93,19 +143,19 @@ def _accepts(function: Native, arguments: list[object], keywords: Keywords) -> b
 
 def _bind(
     machine: Machine, function: Function, arguments: list[object], keywords: Keywords
-) -> Names | None:
+) -> Locals | None:
     signature = function.node.args
     positional = [each.arg for each in (*signature.posonlyargs, *signature.args)]
     defaults = dict(zip(reversed(positional), reversed(signature.defaults), strict=False))
     named = [each.arg for each in signature.kwonlyargs]
     defaults |= {k: v for k, v in zip(named, signature.kw_defaults, strict=True) if v}
-    names: Names = dict(zip(positional, arguments, strict=False))
+    names = Locals(zip(positional, arguments, strict=False))
     extra = dict(keywords)
     for name in positional[len(arguments) :] + named:
         if name in extra:
             names[name] = extra.pop(name)
         elif name in defaults:
-            names[name] = machine.value(defaults[name], function.frame)
+            names[name] = _default(machine, function, defaults[name])
         else:
             return None
     if signature.vararg:
@@ -116,7 +166,33 @@ def _bind(
     return names if fits and (signature.kwarg or not extra) else None
 
 
-def _enter(machine: Machine, function: Function, names: Names) -> object:
+def _default(machine: Machine, function: Function, node: ast.expr) -> object:
+    if node not in function.defaults:
+        with machine.paths.apart():
+            function.defaults[node] = machine.value(node, function.frame)
+    return function.defaults[node]
+
+
+def _start(machine: Machine, function: Function, names: Locals) -> object:
+    if function.frame.module.text.is_generator(function.node):
+
+        def produce() -> list[object]:
+            _enter(machine, function, own := Locals(names | {YIELDED: ()}))
+            return machine.items(own[YIELDED])
+
+        return Lazy(produce, [*names.values(), *[function] * function.frame.is_local])
+    if function.decorators.isdisjoint(("cache", "lru_cache")):
+        return _enter(machine, function, names)
+    # A later call may not run at all, and then gives what the first gave.
+    key, mark = (function, *map(operators.as_key, names.values())), len(machine.paths.history)
+    if key not in machine.cached:
+        return machine.cached.setdefault(key, _enter(machine, function, names))
+    result = machine.paths.perhaps(lambda: _enter(machine, function, names))
+    machine.paths.blur(machine.paths.history[mark:])
+    return machine.paths.common([machine.cached[key], result])
+
+
+def _enter(machine: Machine, function: Function, names: Locals) -> object:
     node, home = function.node, function.frame
     # At the top of a module there is no scope but the module, which knows a name's last value.
     outer = home if home.parent or home.function else None
@@ -125,47 +201,45 @@ def _enter(machine: Machine, function: Function, names: Names) -> object:
         body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node)]
     else:
         body = home.module.text.body(node)
-    if function.is_generator is None:
-        function.is_generator = _is_generator(node)
-    if function.is_generator:
-        names[YIELDED] = []
 
     def run(landing: Landing) -> None:
         frame.returns = landing
-        machine.run(body, frame)
+        if function.name.endswith(".__post_init__") and _is_method(function):
+            made = next(iter(names.values()))
+            machine.run(itertools.takewhile(lambda _: not _is_lost(made), body), frame)
+            machine.paths.lose(*names.values() if _is_lost(made) else ())
+        else:
+            machine.run(body, frame)
 
-    machine.count(1)
+    if is_private := not home.module.text.shares_variables(node):
+        names.depth = machine.paths.depth
+    else:
+        machine.paths.note_new(names)
     machine.stack.append(function)
     try:
-        result = machine.paths.follow(run)
+        return machine.paths.follow(run)
     finally:
+        names.is_over = is_private
         machine.stack.pop()
-    return names[YIELDED] if function.is_generator else result
-
-
-def _is_generator(node: ast.AST) -> bool:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.Expr) and isinstance(child.value, ast.Yield | ast.YieldFrom):
-            return True
-        is_block = isinstance(child, ast.If | ast.For | ast.While | ast.With | ast.Try)
-        if is_block and _is_generator(child):
-            return True
-    return False
 
 
 def _construct(machine: Machine, cls: Class, arguments: list[object], keywords: Keywords) -> object:
+    """Return an instance, or MISSING where the class makes one in a way of its own."""
     if any(isinstance(each, type) and issubclass(each, BaseException) for each in cls.mro):
-        return Error(tuple(cls.mro), _message(arguments))
+        return Error(tuple(cls.mro), _message(machine, arguments))
     if cls.is_enum:
-        return _member(cls, arguments[0]) if len(arguments) == 1 else UNKNOWN
-    instance = Instance(cls)
+        return _member(cls, arguments[0]) if len(arguments) == 1 else MISSING
+    if not cls.is_plain:
+        return MISSING
+    instance, start = Instance(cls), cls.find("__init__")
+    machine.paths.note_new(instance.attributes)
     if records.is_record(cls):
-        return records.initialise(machine, instance, arguments, keywords)
-    start = cls.find("__init__")
-    if isinstance(start, Function) and cls.find("__new__") is MISSING:
+        is_made_for_it = start is MISSING and not (arguments and records.names_some(cls))
+        return records.initialise(machine, instance, arguments, keywords) if is_made_for_it else MISSING
+    if start is not MISSING or arguments or keywords:
+        if not isinstance(start, Function):
+            return MISSING
         machine.call(start, [instance, *arguments], keywords)
-    elif start is not MISSING or arguments or keywords:
-        return UNKNOWN
     return instance
 
 
@@ -177,8 +251,9 @@ def _member(cls: Class, value: object) -> object:
             return each if is_it else UNKNOWN
     if cls.find("_missing_") is not MISSING or value is MANY:
         return UNKNOWN
-    raise raised(ValueError, f"{value!r} is not a valid {cls.name}")
+    raise raised(ValueError, f"{shown(value, repr)} is not a valid {cls.name}")
 
 
-def _message(arguments: list[object]) -> str:
-    return " ".join(map(str, arguments))
+def _message(machine: Machine, arguments: list[object]) -> str:
+    machine.paths.lose(*(each for each in arguments if not isinstance(each, Error)))
+    return " ".join(map(shown, arguments[:8]))

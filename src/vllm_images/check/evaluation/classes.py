@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import TYPE_CHECKING
 
 from vllm_images.check.evaluation.lazy import lazy
@@ -11,6 +12,7 @@ from vllm_images.check.evaluation.values import (
     MANY,
     MISSING,
     UNKNOWN,
+    Definition,
     Frame,
     Hint,
     Instance,
@@ -19,8 +21,10 @@ from vllm_images.check.evaluation.values import (
     Names,
     TextMember,
     Unknown,
+    is_known,
 )
 from vllm_images.check.python.statements import touched
+from vllm_images.check.python.syntax import dotted
 
 if TYPE_CHECKING:
     from vllm_images.check.evaluation.machine import Machine
@@ -28,9 +32,15 @@ if TYPE_CHECKING:
 
 # These ancestors from other packages add no attribute that vLLM asks about.
 _INERT = ("typing.", "typing_extensions.", "abc.", "enum.", "torch.nn.Module")
+_PLAIN_BASES = (".Generic", ".Protocol", "abc.ABC")
+_ENUMS = {"enum.Enum", "enum.IntEnum", "enum.StrEnum"}
+# With one of these, making an instance or using its attributes is not what it seems.
+_HOOKS = {"__new__", "__getattribute__", "__setattr__", "__delattr__", "__get__", "__set__"}
+_STORES = re.compile(r"(\.\w+|\]) \S?= |setattr|register|\.(append|add|update|insert)\(")
+_ENUM_HOOKS = _HOOKS | {"__init__", "__eq__", "_generate_next_value_", "_ignore_"}
 
 
-class Class:
+class Class(Definition):
     def __init__(self, machine: Machine, node: ast.ClassDef, frame: Frame) -> None:
         self.machine = machine
         self.node = node
@@ -39,6 +49,7 @@ class Class:
         self.names: Names = {}
         self.dataclass: Keywords | None = None  # the decorator's options, if it is one
         self.declared: dict[str, Declared] | None = None  # its fields, once they are needed
+        self.is_altered = False  # by a decorator that is not followed
         self.statements: dict[str, list[ast.stmt]] = {}
         self.annotations: dict[str, ast.expr] = {}
         for statement in node.body:
@@ -79,7 +90,48 @@ class Class:
 
     @lazy
     def is_enum(self) -> bool:
-        return any(name.startswith("enum.") for name in self.foreign)
+        """Tell whether it is an enum of the usual kind."""
+        mixed_in = {each for each in self.mro if isinstance(each, type)}
+        is_usual = set(self.foreign) <= _ENUMS and mixed_in <= {str, int}
+        return bool(self.foreign) and is_usual and not self._has(_ENUM_HOOKS) and not self._has_maker
+
+    @lazy
+    def is_as_written(self) -> bool:
+        """Tell whether the class's own attributes are those that its body gives it."""
+        is_other_enum = any(name.startswith("enum.") for name in self.foreign) and not self.is_enum
+        return not (self._has_maker or is_other_enum)
+
+    @lazy
+    def is_plain(self) -> bool:
+        """Tell whether its instances are just their attributes and its methods."""
+        others = (each for each in self.mro if not isinstance(each, Class) and each is not object)
+        return (
+            all(isinstance(each, Unknown) and each.name.endswith(_PLAIN_BASES) for each in others)
+            and not (self._has_maker or self._has(_HOOKS))
+            and not any(each.is_altered for each in self.lineage)
+        )
+
+    @lazy
+    def compares_by_identity(self) -> bool:
+        is_record = any(each.dataclass is not None for each in self.lineage)
+        return self.is_enum or (self.is_plain and not is_record and not self._has({"__eq__"}))
+
+    @lazy
+    def _has_maker(self) -> bool:
+        """Tell whether a metaclass, or an ancestor's hook that stores something, helps to make it."""
+        keywords = (keyword for each in self.lineage for keyword in each.node.keywords)
+        if any(not dotted(each.value).endswith("ABCMeta") for each in keywords):
+            return True
+        hooks = (
+            each.frame.module.text.body(node)
+            for each in self.lineage
+            for node in each.statements.get("__init_subclass__", ())
+            if isinstance(node, ast.FunctionDef)
+        )
+        return any(_STORES.search(ast.unparse(node)) for body in hooks for node in body)
+
+    def _has(self, names: set[str]) -> bool:
+        return any(not names.isdisjoint(each.statements) for each in self.lineage)
 
     @property
     def is_protocol(self) -> bool:
@@ -88,16 +140,24 @@ class Class:
     @lazy
     def members(self) -> dict[str, Instance]:
         """Return an enum's members by name."""
-        self.members = {}
+        self.members, last = {}, 0
         assigned = (n for n, s in self.statements.items() if not isinstance(s[0], ast.FunctionDef))
-        for number, name in enumerate([each for each in assigned if each[0] != "_"], 1):
-            value, is_text = self.own(name), str in self.mro or "enum.StrEnum" in self.foreign
+        for name in [each for each in assigned if each[0] != "_"]:
+            if (value := self.own(name)) is MISSING:  # it is only annotated
+                continue
             if value == Unknown("enum.auto()"):
-                value = name.lower() if is_text else number
-            kind: type[Instance] = TextMember if is_text and isinstance(value, str) else Instance
-            if "enum.IntEnum" in self.foreign and isinstance(value, int):
+                value = name.lower() if "enum.StrEnum" in self.foreign else last + 1
+            last = value if isinstance(value, int) else last
+            kind: type[Instance] = Instance
+            if isinstance(value, str) and (str in self.mro or "enum.StrEnum" in self.foreign):
+                kind = TextMember
+            if isinstance(value, int) and (int in self.mro or "enum.IntEnum" in self.foreign):
                 kind = IntMember
-            self.members[name] = kind(self, {"name": name, "value": value})
+            if not is_known(value) or (kind is Instance and (str in self.mro or int in self.mro)):
+                self.is_enum = self.is_as_written = False  # it may be another member's alias
+                return {}
+            aliased = (each for each in self.members.values() if each.attributes["value"] == value)
+            self.members[name] = next(aliased, kind(self, {"name": name, "value": value}))
         return self.members
 
     def own(self, name: str) -> object:

@@ -9,23 +9,27 @@ from typing import TYPE_CHECKING
 
 from vllm_images.check.evaluation import operators
 from vllm_images.check.evaluation.classes import Class
-from vllm_images.check.evaluation.methods import entries, mapping, set_item
+from vllm_images.check.evaluation.methods import as_set, entries, mapping, set_item
 from vllm_images.check.evaluation.objects import Super, attribute, set_attribute
 from vllm_images.check.evaluation.values import (
+    LARGEST,
     MANY,
     MISSING,
     SCALARS,
     UNKNOWN,
     Frame,
     Function,
+    GaveUp,
     Hint,
     Instance,
     Keywords,
+    Lazy,
     Unknown,
     all_of,
     as_value,
-    is_known,
     negated,
+    shown,
+    unknown_from,
 )
 
 if TYPE_CHECKING:
@@ -46,6 +50,8 @@ def _name(machine: Machine, node: ast.Name, frame: Frame) -> object:
                 return found
         scope = scope.parent
     found = frame.module.own(node.id)
+    if found is MISSING and node.id in ("exec", "eval", "locals"):
+        return unknown_from(frame.names)
     builtin = machine.library.get(node.id, UNKNOWN)
     return builtin if found is MISSING or found is MANY else found
 
@@ -62,16 +68,22 @@ def _call(machine: Machine, node: ast.Call, frame: Frame) -> object:
         return Super(owner, frame.names.get(parameters[0].arg)) if parameters else UNKNOWN
     if called == "cast" and len(node.args) == 2:  # its type would cost a file to read
         return machine.value(node.args[1], frame)
-    function = machine.value(node.func, frame)
+    receiver = None
+    if isinstance(node.func, ast.Attribute):
+        function = machine.attribute(receiver := machine.value(node.func.value, frame), called)
+    else:
+        function = machine.value(node.func, frame)
     arguments = _spread(machine, node.args, frame)
     is_clear = all(each is not MANY for each in arguments)
     named: Keywords = {}
     for keyword in node.keywords:
         value = machine.value(keyword.value, frame)
-        for key, each in [(keyword.arg, value)] if keyword.arg else entries(value):
+        for key, each in [(keyword.arg, value)] if keyword.arg else entries(machine, value):
             is_clear &= isinstance(key, str)
-            named[str(key)] = each
-    return machine.call(function if is_clear else UNKNOWN, arguments, named, called)
+            named[shown(key)] = each
+    if isinstance(function, Unknown):
+        arguments.append(receiver)  # a method gets its object too
+    return machine.call(function if is_clear else unknown_from(function), arguments, named, called)
 
 
 def _spread(machine: Machine, nodes: Iterable[ast.expr], frame: Frame) -> list[object]:
@@ -81,6 +93,8 @@ def _spread(machine: Machine, nodes: Iterable[ast.expr], frame: Frame) -> list[o
             items += machine.items(machine.value(node.value, frame))
         else:
             items.append(machine.value(node, frame))
+    if len(items) > LARGEST:
+        raise GaveUp
     return items
 
 
@@ -90,8 +104,8 @@ def _dictionary(machine: Machine, node: ast.Dict, frame: Frame) -> object:
         if key:
             pairs.append((machine.value(key, frame), machine.value(value, frame)))
         else:
-            pairs += entries(machine.value(value, frame))
-    return mapping(pairs)
+            pairs += entries(machine, machine.value(value, frame))
+    return mapping(machine, pairs)
 
 
 def _boolean(machine: Machine, node: ast.BoolOp, frame: Frame, start: int = 0) -> object:
@@ -103,7 +117,8 @@ def _boolean(machine: Machine, node: ast.BoolOp, frame: Frame, start: int = 0) -
             return value
         if truth is None:
             rest = machine.paths.perhaps(functools.partial(_boolean, machine, node, frame, number))
-            return Unknown(truth=decisive) if machine.truth(rest) is decisive else UNKNOWN
+            truth = decisive if machine.truth(rest) is decisive else None
+            return Unknown(truth=truth, holds=unknown_from(value, rest).holds)
     return machine.value(node.values[-1], frame)
 
 
@@ -119,7 +134,8 @@ def _comparison(machine: Machine, node: ast.Compare, frame: Frame) -> object:
     left, answers = machine.value(node.left, frame), []
     for op, operand in zip(node.ops, node.comparators, strict=True):
         right = machine.value(operand, frame)
-        answers.append(operators.compared(op, left, right))
+        within = machine.listed(right) if isinstance(op, ast.In | ast.NotIn) else right
+        answers.append(operators.compared(op, left, within))
         if answers[-1] is False:
             break
         left = right
@@ -134,36 +150,44 @@ def _unary(machine: Machine, node: ast.UnaryOp, frame: Frame) -> object:
 
 def _binary(machine: Machine, node: ast.BinOp, frame: Frame) -> object:
     left, right = machine.value(node.left, frame), machine.value(node.right, frame)
+    if any(isinstance(each, Instance) and not each.cls.is_enum for each in (left, right)):
+        return machine.call(UNKNOWN, [left, right])
     return operators.applied(node.op, left, right)
 
 
 def _subscript(machine: Machine, node: ast.Subscript, frame: Frame) -> object:
     container, key = machine.value(node.value, frame), machine.value(node.slice, frame)
-    if isinstance(container, Class) and container.is_enum:
+    if isinstance(container, Class) and container.is_enum and container.members:
         return operators.item_of(container.members, key)
+    if isinstance(container, Instance):
+        return machine.call(container, [key])
     origin = container
     if isinstance(container, Unknown):
         package, _, origin = container.name.rpartition(".")
         if package not in ("typing", "typing_extensions", "pydantic", "dataclasses"):
-            return UNKNOWN
+            return unknown_from(container)
         origin = container if origin in ("Protocol", "Generic") else origin
     elif not isinstance(container, Class | type):
         return operators.item_of(container, key)
+    elif isinstance(container, Class) and not container.is_as_written:
+        return UNKNOWN
     arguments = key if isinstance(key, tuple) else (key,)
     if origin == "Literal":  # which takes the values of another as its own
         arguments = tuple(v for each in arguments for v in getattr(each, "arguments", [each]))
+        machine.paths.spend(len(arguments))
     return Hint(origin, arguments)
 
 
 def _slice(machine: Machine, node: ast.Slice, frame: Frame) -> object:
     bounds = [each and machine.value(each, frame) for each in (node.lower, node.upper, node.step)]
-    return slice(*bounds) if is_known(bounds) else UNKNOWN
+    return slice(*bounds) if all(isinstance(e, int | None) for e in bounds) else UNKNOWN
 
 
 def _text(machine: Machine, node: ast.JoinedStr, frame: Frame) -> object:
     parts = [_part(machine, each, frame) for each in node.values]
-    text = "".join(part for part, _ in parts)[: operators.LARGEST]
-    return text if all(is_exact for _, is_exact in parts) else Vague(text=text)
+    text = "".join(part for part, _ in parts)
+    is_whole = len(text) < LARGEST and all(is_exact for _, is_exact in parts)
+    return text if is_whole else Vague(text=text[:LARGEST])
 
 
 def _part(machine: Machine, node: ast.expr, frame: Frame) -> tuple[str, bool]:
@@ -171,7 +195,7 @@ def _part(machine: Machine, node: ast.expr, frame: Frame) -> tuple[str, bool]:
     if not isinstance(node, ast.FormattedValue):
         return str(value), True
     is_exact = type(value) in (*SCALARS, bool) and not node.format_spec
-    return repr(value) if node.conversion == ord("r") else str(value), is_exact
+    return shown(value, {ord("r"): repr, ord("a"): ascii}.get(node.conversion, str)), is_exact
 
 
 class Vague(Unknown):
@@ -185,64 +209,90 @@ class Vague(Unknown):
 
 
 def _comprehension(machine: Machine, node: _Comprehension, frame: Frame) -> object:
-    inner, items = Frame(frame.module, frame, frame.function), list[object]()
+    source, paths = machine.value(node.generators[0].iter, frame), machine.paths
     item = ast.Tuple([node.key, node.value]) if isinstance(node, ast.DictComp) else node.elt
 
-    def loop(number: int) -> None:
+    def loop(inner: Frame, number: int, items: list[object]) -> list[object]:
         if number == len(node.generators):
-            return items.append(machine.value(item, inner))
+            items.append(machine.value(item, inner))
+            return items
         clause = node.generators[number]
-        for each in machine.items(machine.value(clause.iter, inner if number else frame)):
-            assign(machine, clause.target, UNKNOWN if each is MANY else each, inner)
-            wanted = None if each is MANY else all_of(machine.test(t, inner) for t in clause.ifs)
-            if wanted:
-                loop(number + 1)
-            elif wanted is None:
-                count = len(items)
-                machine.paths.perhaps(lambda: loop(number + 1))
-                items[count:] = [MANY]
-        return None
 
-    loop(0)
+        def take(each: object, into: list[object]) -> None:
+            assign(machine, clause.target, each, inner)
+            test = ast.BoolOp(ast.And(), clause.ifs)
+            wanted = machine.truth(_boolean(machine, test, inner)) if clause.ifs else True
+            if wanted:
+                loop(inner, number + 1, into)
+            elif wanted is None:
+                paths.perhaps(lambda: paths.lose(*loop(inner, number + 1, [])))
+                into.append(MANY)
+
+        for each in machine.items(machine.value(clause.iter, inner) if number else source):
+            if each is MANY:
+                dropped: list[object] = []
+                paths.any_times(functools.partial(take, UNKNOWN, dropped))
+                paths.lose(*dropped)
+                items.append(MANY)
+            else:
+                take(each, items)
+        return items
+
+    def produce() -> list[object]:
+        inner = Frame(frame.module, frame, frame.function)
+        inner.names.is_over = True  # each is set before it is read, so no way's value matters
+        return loop(inner, 0, [])
+
+    if isinstance(node, ast.GeneratorExp):
+        return Lazy(produce, [frame])
     if isinstance(node, ast.DictComp):
-        return mapping(entries(items))
-    return set(map(operators.as_key, items)) if isinstance(node, ast.SetComp) else items
+        return mapping(machine, entries(machine, produce()))
+    return as_set(machine, produce()) if isinstance(node, ast.SetComp) else produce()
+
+
+def defined(machine: Machine, node: ast.FunctionDef | ast.Lambda, frame: Frame) -> Function:
+    """Return a function. At the top of a module, its defaults can wait until they are needed."""
+    defaults = filter(None, [*node.args.defaults, *node.args.kw_defaults] * frame.is_local)
+    return Function(node, frame, defaults={each: machine.value(each, frame) for each in defaults})
 
 
 def _named(machine: Machine, node: ast.NamedExpr, frame: Frame) -> object:
     value = machine.value(node.value, frame)
+    while frame.parent and not (frame.returns or frame.cls):  # which is a comprehension's
+        frame = frame.parent
     assign(machine, node.target, value, frame)
     return value
 
 
 def _yield(machine: Machine, node: ast.Yield | ast.YieldFrom, frame: Frame) -> object:
     value = node.value and machine.value(node.value, frame)
-    if isinstance(items := frame.names.get(YIELDED), list):
-        more = machine.items(value) if isinstance(node, ast.YieldFrom) else [value]
-        machine.paths.fill(items, [*items, *more])
+    more = machine.items(value) if isinstance(node, ast.YieldFrom) else [value]
+    machine.paths.write(frame.names, YIELDED, (*machine.items(frame.names.get(YIELDED)), *more))
     return UNKNOWN
 
 
 def assign(machine: Machine, target: ast.expr, value: object, frame: Frame) -> None:
     """Store a value in a target. MISSING deletes it."""
     if isinstance(target, ast.Name):
-        while target.id in frame.outer_names and frame.parent:
+        if (is_nonlocal := frame.outer_names.get(target.id)) is False:
+            return machine.paths.lose(value)  # its module takes the name for unknown
+        while is_nonlocal and frame.parent:
             frame = frame.parent
+            is_nonlocal = target.id not in frame.names or frame.cls is not None
         machine.paths.write(frame.names, target.id, value)
     elif isinstance(target, ast.Attribute):
         set_attribute(machine, machine.value(target.value, frame), target.attr, value)
     elif isinstance(target, ast.Subscript):
         container = machine.value(target.value, frame)
-        if isinstance(container, Instance):
-            machine.paths.forget(container, set())
-        set_item(machine.paths, container, machine.value(target.slice, frame), value)
+        set_item(machine, container, machine.value(target.slice, frame), value)
     elif isinstance(target, ast.Tuple | ast.List):
-        items = machine.items(value)
+        items = [value] * len(target.elts) if value is MISSING else machine.items(value)
         has_star = any(isinstance(each, ast.Starred) for each in target.elts)
         if has_star or operators.length(items) != len(target.elts):
-            items = [UNKNOWN] * len(target.elts)
+            items = [unknown_from(*items)] * len(target.elts)
         for each, item in zip(target.elts, items, strict=True):
             assign(machine, each.value if isinstance(each, ast.Starred) else each, item, frame)
+    return None
 
 
 EXPRESSIONS: dict[type[ast.AST], Callable[..., object]] = {
@@ -259,10 +309,10 @@ EXPRESSIONS: dict[type[ast.AST], Callable[..., object]] = {
     ast.Slice: _slice,
     ast.JoinedStr: _text,
     ast.NamedExpr: _named,
-    ast.Lambda: lambda machine, node, frame: Function(node, frame),
+    ast.Lambda: defined,
     ast.List: lambda machine, node, frame: _spread(machine, node.elts, frame),
     ast.Tuple: lambda machine, node, frame: tuple(_spread(machine, node.elts, frame)),
-    ast.Set: lambda m, node, frame: set(map(operators.as_key, _spread(m, node.elts, frame))),
+    ast.Set: lambda m, node, frame: as_set(m, _spread(m, node.elts, frame)),
     ast.Dict: _dictionary,
     **dict.fromkeys((ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp), _comprehension),
     **dict.fromkeys((ast.Yield, ast.YieldFrom), _yield),

@@ -7,7 +7,7 @@ import collections
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from vllm_images.check.evaluation import calls, objects, operators
+from vllm_images.check.evaluation import calls, escapes, objects, operators
 from vllm_images.check.evaluation.classes import Class
 from vllm_images.check.evaluation.expressions import EXPRESSIONS
 from vllm_images.check.evaluation.library import library
@@ -15,6 +15,8 @@ from vllm_images.check.evaluation.modules import Imported, Module, Text
 from vllm_images.check.evaluation.paths import Paths
 from vllm_images.check.evaluation.statements import STATEMENTS, other
 from vllm_images.check.evaluation.values import (
+    CONTAINERS,
+    DATA,
     MANY,
     MISSING,
     UNKNOWN,
@@ -23,12 +25,12 @@ from vllm_images.check.evaluation.values import (
     GaveUp,
     Instance,
     Keywords,
+    Lazy,
     Names,
     Raised,
     Unknown,
+    candidates,
 )
-
-_MOST_STEPS = 500_000  # over ten times what vLLM's start takes
 
 
 class World(Protocol):
@@ -48,15 +50,17 @@ class Machine:
         self.library = library(self)
         self.clues: collections.deque[str] = collections.deque(maxlen=40)
         self.stack: list[Function] = []
-        self.steps = 0
+        self.cached: dict[object, object] = {}  # the first result of each call that is cached
+        self.started: dict[int, object] = {}  # the iterators and callbacks that may have run
+        self.forgotten: dict[Instance, str] = {}  # with the function in which that happened
+        self.constants: dict[int, object] = {}  # what modules and classes hold, by id
         self._modules: dict[str, Module | None] = {}
-        self._started: list[object] = []
 
     def reset(self) -> None:
-        self.paths.undo(0)
-        self.paths.lost.clear()
-        self._started.clear()
-        self.steps = 0
+        self.paths.reset()
+        self.cached.clear()
+        self.started.clear()
+        self.forgotten.clear()
 
     def module(self, name: str) -> object:
         if name not in self._modules:
@@ -97,17 +101,20 @@ class Machine:
             return self.find(value.module, value.name) if value.name else self.module(value.module)
 
     def value(self, node: ast.expr, frame: Frame) -> object:
-        self.steps += 1
+        self.paths.steps += 1
         evaluate = EXPRESSIONS.get(type(node))
-        value = evaluate(self, node, frame) if evaluate else UNKNOWN
+        if evaluate is None:
+            raise GaveUp
+        value = evaluate(self, node, frame)
         if not isinstance(value, Unknown):
             return value
-        if isinstance(value := self.resolved(value), Unknown):
-            self.paths.doubts += 1
-        return UNKNOWN if value is MANY else value
+        return UNKNOWN if value is MANY else self.resolved(value)
 
     def run(self, statements: Iterable[ast.stmt], frame: Frame) -> None:
         for node in statements:
+            self.paths.spend(1)
+            if self.paths.lost:
+                self.escape()
             try:
                 STATEMENTS.get(type(node), other)(self, node, frame)
             except Raised as error:
@@ -125,6 +132,10 @@ class Machine:
         called: str = "",
     ) -> object:
         return calls.call(self, function, arguments, keywords or {}, called)
+
+    def escape(self, *values: object) -> None:
+        """Allow for all that code which is not followed may do with these values."""
+        escapes.escape(self, values)
 
     def test(self, node: ast.expr, frame: Frame) -> bool | None:
         return self.truth(self.value(node, frame))
@@ -147,20 +158,20 @@ class Machine:
     def items(self, value: object) -> list[object]:
         """Return what a loop over a value gives."""
         if isinstance(value, Class) and value.is_enum:
-            value = list(value.members.values())
+            value = list(dict.fromkeys(value.members.values()))
+        elif isinstance(value, Lazy):
+            value = escapes.taken(self, value)
+        elif not isinstance(value, DATA):
+            for each in candidates(value):
+                is_read = isinstance(each, CONTAINERS)
+                self.paths.lose(*operators.items_of(each)) if is_read else self.escape(each)
         items = operators.items_of(value)
-        self.count(len(items))
+        self.paths.spend(len(items))
         return items
 
-    def count(self, steps: int) -> None:
-        self.steps += steps
-        if self.steps > _MOST_STEPS:
-            raise GaveUp
-
-    def is_fresh(self, iterator: object) -> bool:
-        """Tell whether nothing has been taken from an iterator before now."""
-        self._started.append(iterator)
-        return sum(each is iterator for each in self._started) == 1
+    def listed(self, value: object) -> object:
+        """Return the items of an iterator or a view, and any other value as it is."""
+        return self.items(value) if isinstance(value, Lazy) else value
 
     def namespace(self, attributes: Names) -> Instance:
         """Return an object of no class in the source, with these attributes."""

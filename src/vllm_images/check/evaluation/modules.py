@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from vllm_images.check.evaluation.lazy import lazy
-from vllm_images.check.evaluation.values import MANY, MISSING, UNKNOWN, Frame, Raised, Unknown
+from vllm_images.check.evaluation.values import (
+    MANY,
+    MISSING,
+    UNKNOWN,
+    Frame,
+    Raised,
+    Unknown,
+    reachable,
+)
 from vllm_images.check.python.imports import absolute
 from vllm_images.check.python.statements import Statements
 
 if TYPE_CHECKING:
     from vllm_images.check.evaluation.machine import Machine
+
+_NESTED = re.compile(rb"lambda|def |class |return \(|locals")
+_CALLED = re.compile(rb"\n(@?(?:\w+\.)*+(\w++)(?:\(.*+|(?=\n)))")  # by a line of its own
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,7 @@ class Text:
         self.statements = statements
         self._parsed: dict[int, list[ast.stmt]] = {}
         self._bodies: dict[ast.AST, tuple[int, int]] = {}
+        self._known_traits: dict[ast.AST, tuple[bool, bool]] = {}
 
     @lazy
     def _lines(self) -> list[bytes]:
@@ -49,6 +62,35 @@ class Text:
             self._bodies.pop(function, None)
         return function.body
 
+    def is_generator(self, function: ast.FunctionDef | ast.Lambda) -> bool:
+        return self._traits(function)[0]
+
+    def shares_variables(self, function: ast.FunctionDef | ast.Lambda) -> bool:
+        """Tell whether anything may use a function's variables once it has returned."""
+        return self._traits(function)[1]
+
+    def _traits(self, function: ast.FunctionDef | ast.Lambda) -> tuple[bool, bool]:
+        if function not in self._known_traits:
+            body = self.body(function) if isinstance(function, ast.FunctionDef) else [function.body]
+            text = b"".join(self._lines[body[0].lineno - 1 : body[-1].end_lineno])
+            yields = b"yield" in text and any(map(_yields, body))
+            self._known_traits[function] = yields, yields or bool(_NESTED.search(text))
+        return self._known_traits[function]
+
+    def is_filled_on_import(self, name: str) -> bool:
+        """Tell whether a name is handed to, or used by, a function that the module calls."""
+        word = re.compile(rb"\b%s\b" % name.encode())
+        return any(map(word.search, self._run_on_import))
+
+    @lazy
+    def _run_on_import(self) -> list[bytes]:
+        found = []
+        for line, called in set(_CALLED.findall(self.source)):
+            spans = (self.statements["spans"][n] for n in self.statements["bindings"].get(called.decode(), []))
+            found += [b"".join(self._lines[first - 1 : last]) for first, last, _ in spans]
+            found.append(line)
+        return found
+
     def _statement(self, number: int) -> list[ast.stmt]:
         if number not in self._parsed:
             first, last, bodies = self.statements["spans"][number]
@@ -66,6 +108,11 @@ class Text:
                     self._bodies[function] = start, spans[start]
             self._parsed[number] = nodes
         return self._parsed[number]
+
+
+def _yields(node: ast.AST) -> bool:
+    inside = () if isinstance(node, ast.FunctionDef | ast.Lambda) else ast.iter_child_nodes(node)
+    return isinstance(node, ast.Yield | ast.YieldFrom) or any(map(_yields, inside))
 
 
 def _functions(nodes: Iterable[ast.stmt]) -> Iterable[ast.FunctionDef]:
@@ -106,7 +153,8 @@ class Module:
                 if not isinstance(starred, Module) or starred.own(name) is not MISSING:
                     return starred.own(name) if isinstance(starred, Module) else MANY
         is_rebound = name in self.text.statements["rebound"] and name != "__getattr__"
-        return UNKNOWN if is_rebound else value
+        is_table = isinstance(value, dict | list | set)
+        return UNKNOWN if is_rebound or (is_table and self.text.is_filled_on_import(name)) else value
 
 
 def settle(machine: Machine, statements: list[ast.stmt], frame: Frame, name: str) -> object:
@@ -116,7 +164,10 @@ def settle(machine: Machine, statements: list[ast.stmt], frame: Frame, name: str
             machine.run(statements, frame)
         except Raised:
             return UNKNOWN
+        machine.escape()
         value = machine.resolved(frame.names.get(name, MISSING))
+    if not frame.is_local:
+        machine.constants |= {id(each): each for each in reachable([value], machine.constants)}
     # An empty table is there to be filled from elsewhere. Only plugins fill a custom one.
     if isinstance(value, dict | list | set) and not value and "custom" not in name.lower():
         return {MANY: MANY} if isinstance(value, dict) else type(value)([MANY])

@@ -2,16 +2,19 @@
 
 import ast
 import operator
-import re
 from collections.abc import Callable, Iterable, Sized
+from contextlib import suppress
 
 from vllm_images.check.evaluation.classes import Class
 from vllm_images.check.evaluation.values import (
+    CONTAINERS,
+    LARGEST,
     MANY,
     MISSING,
     SCALARS,
     SEQUENCES,
     UNKNOWN,
+    Definition,
     Hint,
     Instance,
     Unknown,
@@ -19,9 +22,10 @@ from vllm_images.check.evaluation.values import (
     is_known,
     negated,
     raised,
+    shown,
+    unknown_from,
 )
 
-LARGEST = 100_000  # items or characters, so that no source can exhaust memory
 _ARITHMETIC: dict[type[ast.AST], Callable[..., object]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -48,13 +52,13 @@ _ARITHMETIC: dict[type[ast.AST], Callable[..., object]] = {
 def computed(function: Callable[..., object], *arguments: object, **keywords: object) -> object:
     """Call one of Python's pure functions, if its arguments are known."""
     if not (is_known(arguments) and is_known(keywords)):
-        return UNKNOWN
+        return unknown_from(*arguments, *keywords.values())
     try:
         result = function(*arguments, **keywords)
     except (ValueError, ZeroDivisionError) as error:
         raise raised(type(error), str(error)) from None
     except (TypeError, LookupError, OverflowError, AttributeError, ImportError):
-        return UNKNOWN  # it may be our stand-in for a value that has the wrong type
+        return unknown_from(*arguments)  # it may be our stand-in for a value that has the wrong type
     is_large = isinstance(result, Sized) and (_length(result) > LARGEST)
     return UNKNOWN if is_large or (isinstance(result, int) and abs(result) >> 256) else result
 
@@ -71,9 +75,10 @@ def applied(op: ast.AST, *operands: object) -> object:
     if kind is ast.BitOr and any(isinstance(each, Hint | type | Class | None) for each in operands):
         return Hint("Union", operands)
     if kind is ast.Add and isinstance(left, list | tuple) and isinstance(right, type(left)):
-        return type(left)([*left, *right][:LARGEST])
+        is_small = len(left) + len(right) <= LARGEST
+        return type(left)([*left, *right]) if is_small else unknown_from(left, right)
     if kind not in _ARITHMETIC or _may_explode(kind, left, right):
-        return UNKNOWN
+        return unknown_from(left, right)
     return computed(_ARITHMETIC[kind], *operands)
 
 
@@ -83,7 +88,7 @@ def _may_explode(kind: type[ast.AST], left: object, right: object) -> bool:
     if kind is ast.Mult and isinstance(left, Sized) and isinstance(right, int):
         return len(left) * right > LARGEST
     if kind is ast.Mod and isinstance(left, str | bytes):
-        return bool(re.search(r"\d{4}|\*", str(left)))
+        return True
     return kind in (ast.Pow, ast.LShift) and isinstance(right, int) and abs(right) > 256
 
 
@@ -101,21 +106,21 @@ def compared(op: ast.cmpop, left: object, right: object) -> bool | None:
 
 
 def equal(left: object, right: object) -> bool | None:
-    if not (is_known(left) and is_known(right)):
-        return None
-    for each in (left, right):
-        may_compare_itself = isinstance(each, Instance) and not each.cls.is_enum
-        if may_compare_itself and left is not right and None not in (left, right):
-            return None
-    return left == right
+    if isinstance(left, SCALARS) and isinstance(right, SCALARS):
+        return left == right
+    for one, other in ((left, right), (right, left)):
+        if isinstance(one, Instance) and type(other) in SCALARS and not one.cls.is_enum:
+            return False if one.cls.find("__eq__") is MISSING else None
+    return left == right if is_known(left) and is_known(right) else None
 
 
 def _identical(left: object, right: object) -> bool | None:
     if isinstance(left, Unknown) or isinstance(right, Unknown):
         return None
-    if type(left) in (str, int, float, tuple) and type(left) is type(right) and left == right:
-        return left is right or None
-    return left is right
+    has_identity = isinstance(left, Instance | Definition | bool | list | dict | set | type | None)
+    if left is right or has_identity or type(left) is not type(right):
+        return left is right
+    return False if equal(left, right) is False else None
 
 
 def contains(container: object, item: object) -> bool | None:
@@ -125,6 +130,8 @@ def contains(container: object, item: object) -> bool | None:
     if isinstance(container, SEQUENCES):
         if isinstance(item, str) and item in container:
             return True
+        if isinstance(item, Unknown) and container:
+            return None
         return any_of(equal(item, each) for each in container)
     return item in container if isinstance(container, str) and isinstance(item, str) else None
 
@@ -139,14 +146,12 @@ def looked_up(mapping: dict[object, object], key: object) -> object:
 def item_of(container: object, key: object) -> object:
     if isinstance(container, dict):
         if (found := looked_up(container, key)) is MISSING:
-            raise raised(KeyError, repr(key))
-        return UNKNOWN if found is MANY else found
+            raise raised(KeyError, shown(key, repr))
+        return unknown_from(*container.values()) if found is MANY else found
     if isinstance(container, list | tuple | str) and isinstance(key, int | slice):
-        try:
-            return UNKNOWN if _has_gaps(container) else container[key]
-        except (IndexError, TypeError, ValueError):
-            return UNKNOWN
-    return UNKNOWN
+        with suppress(IndexError, ValueError):
+            return unknown_from(*container) if _has_gaps(container) else container[key]
+    return unknown_from(*container) if isinstance(container, list | tuple) else UNKNOWN
 
 
 def items_of(container: object) -> list[object]:
@@ -166,8 +171,9 @@ def plain_truth(value: object) -> bool | None:
         return value.truth
     if isinstance(value, SCALARS):
         return bool(value)
-    if isinstance(value, (*SEQUENCES, dict)):
-        return any_of(None if each is MANY else True for each in items_of(value))
+    if isinstance(value, CONTAINERS):
+        items = value.values() if isinstance(value, dict) else value
+        return any_of(None if each is MANY else True for each in items)
     return True
 
 
@@ -178,7 +184,6 @@ def _has_gaps(items: Iterable[object]) -> bool:
 def as_key(value: object) -> object:
     """Return a value as a dictionary's key or a set's item, which an unknown cannot be."""
     try:
-        hash(value)
+        return value if is_known(value) and hash(value) is not None else MANY
     except TypeError:
         return MANY
-    return value if is_known(value) else MANY

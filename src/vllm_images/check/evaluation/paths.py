@@ -5,6 +5,8 @@ Every change to a name, an attribute or a container goes into a log, so that a w
 
 from __future__ import annotations
 
+import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,12 +16,20 @@ from vllm_images.check.evaluation.values import (
     MANY,
     MISSING,
     UNKNOWN,
-    Instance,
+    GaveUp,
+    Locals,
     Names,
     Raised,
+    is_live,
     same,
+    unknown_from,
 )
+from vllm_images.oci.streams import raise_if_cancelled
 
+_MOST_STEPS = 1_000_000  # over ten times what vLLM's start takes
+_MOST_SECONDS = 10  # of this thread's own work, for steps that are each slow
+_MOST_ROUNDS = 8  # in which what a loop changes must settle
+_NEW = object()
 Container = Names | list[object] | set[object]
 
 
@@ -30,7 +40,8 @@ class Change(NamedTuple):
     new: object
 
 
-Changes = dict[tuple[int, object], Change]
+Place = tuple[int, object]
+Changes = dict[Place, Change]
 
 
 @dataclass(eq=False)
@@ -56,18 +67,50 @@ Way = Callable[[Landing], object]
 
 class Paths:
     def __init__(self) -> None:
-        self.log: list[tuple[Container, object, object]] = []
+        self.log: list[Change] = []
+        self.history: list[Change] = []  # also of the ways that were undone
         self.is_apart = False
-        self.doubts = 0  # counts what may have raised an error unseen
-        self.lost: list[Instance] = []  # an unknown value may be one of these
+        self.depth = 0  # of the branches and loops that are being followed
+        self.lost: list[object] = []  # these went where they cannot be followed
+        self.reset()
+
+    def reset(self) -> None:
+        self.undo(0)
+        self.history.clear()
+        self.lost.clear()
+        self.steps = self._checked_at = 0
+        self._deadline = time.thread_time() + _MOST_SECONDS
+
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps - self._checked_at > 500:
+            self._checked_at = self.steps
+            raise_if_cancelled()
+            if self.steps > _MOST_STEPS or time.thread_time() > self._deadline:
+                raise GaveUp
 
     def write(self, names: Names, key: object, value: object) -> None:
-        self.log.append((names, key, names.get(key, MISSING)))
-        _put(names, key, value)
+        if type(names) is Locals and names.depth == self.depth:
+            _put(names, key, value)
+        else:
+            self._change(Change(names, key, names.get(key, MISSING), value))
 
     def fill(self, container: list[object] | set[object], items: Iterable[object]) -> None:
-        self.log.append((container, None, tuple(container)))
-        _put(container, None, tuple(items))
+        new = tuple(items)
+        self.spend(len(new))
+        self._change(Change(container, None, tuple(container), new))
+
+    def note_new(self, names: Names) -> None:
+        """Note that an object is made now, so that the ways without it have no say in it."""
+        self._change(Change(names, _NEW, MISSING, MISSING))
+
+    def lose(self, *values: object) -> None:
+        self.lost += filter(is_live, values)
+
+    def _change(self, change: Change) -> None:
+        self.log.append(change)
+        self.history.append(change)
+        _put(change.container, change.key, change.new)
 
     def follow(self, way: Way) -> object:
         """Follow one way, which may send some of its branches straight to its end."""
@@ -85,7 +128,6 @@ class Paths:
         except (Raised, DeadEnd):
             if not landing.arrivals:
                 raise
-            self.doubts += 1
             return self._merge(landing)
         if not landing.arrivals:
             return value
@@ -97,6 +139,7 @@ class Paths:
         landing, failed = Landing(len(self.log)), Landing(len(self.log))
         errors, has_left = [], False
         for way in ways:
+            self.depth += 1
             try:
                 self._arrive(landing, way())
             except Jump as jump:
@@ -107,9 +150,9 @@ class Paths:
             except Raised as error:
                 self._arrive(failed, None)
                 errors.append(error.with_traceback(None))  # or it keeps every frame in a cycle
+            finally:
+                self.depth -= 1
             self.undo(landing.mark)
-        if len(errors) > 1 or (errors and (landing.arrivals or has_left)):
-            self.doubts += 1
         if landing.arrivals:
             return self._merge(landing)
         if has_left:
@@ -123,76 +166,92 @@ class Paths:
         self.either([lambda: values.append(way()), lambda: None])
         return values[0] if values else UNKNOWN
 
+    def any_times(self, way: Callable[[], object]) -> None:
+        """Follow a way that may be taken again and again, until it changes nothing new."""
+        known: set[Place] = set()
+        for _ in range(_MOST_ROUNDS):
+            mark = len(self.history)
+            self.perhaps(way)
+            if known >= (places := self.blur(self.history[mark:])):
+                return
+            known |= places
+        raise GaveUp
+
     @contextmanager
     def apart(self) -> Iterator[None]:
         """Work out something that holds on every way, such as a module's constant."""
-        kept = self.log, self.doubts, self.is_apart
-        self.log, self.is_apart = [], True
+        kept = self.log, self.history, self.lost, self.is_apart
+        self.log, self.history, self.lost, self.is_apart = [], [], [], True
         try:
             yield
         finally:
-            self.log, self.doubts, self.is_apart = kept
-
-    def changes(self, mark: int) -> Changes:
-        found: Changes = {}
-        for container, key, old in self.log[mark:]:
-            if (id(container), key) not in found:
-                is_dict = isinstance(container, dict)
-                new = container.get(key, MISSING) if isinstance(container, dict) else None
-                found[id(container), key] = Change(
-                    container, key, old, new if is_dict else tuple(container)
-                )
-        return found
+            self.log, self.history, self.lost, self.is_apart = kept
 
     def undo(self, mark: int) -> None:
         while len(self.log) > mark:
-            _put(*self.log.pop())
+            _put(*self.log.pop()[:3])
 
-    def blur(self, changes: Changes) -> None:
-        """Forget whatever these changes touched, as they may have been made in part."""
-        for change in changes.values():
-            self._settle(change, [change.old, UNKNOWN])
+    def blur(self, changes: list[Change]) -> set[Place]:
+        """Forget what these changes touched, as any may have been made, and return the names."""
+        self.spend(len(changes))
+        places: dict[Place, tuple[Change, list[object]]] = {}
+        new = {id(each.container) for each in changes if each.key is _NEW}
+        for each in (each for each in _lasting(changes) if id(each.container) not in new):
+            _, values = places.setdefault((id(each.container), each.key), (each, [each.old]))
+            values.append(each.new)
+        for change, values in places.values():
+            self._settle(change, [*values, UNKNOWN])
+        # A list that the way makes anew would be another place each time.
+        return {(id(c.container) if isinstance(c.container, Locals) else 0, c.key) for c, _ in places.values()}
 
-    def forget(self, value: object, seen: set[int]) -> None:
-        """Forget all that a value holds, as code that cannot be read may have changed it."""
-        names = value.attributes if isinstance(value, Instance) else value
-        if id(value) in seen or (isinstance(value, Instance) and value.cls.is_enum):
-            return
-        seen.add(id(value))
-        if isinstance(names, dict | list | set | tuple):
-            for each in list(names.values() if isinstance(names, dict) else names):
-                self.forget(each, seen)
-        if isinstance(names, dict):
-            for key in [*names, MANY]:
-                self.write(names, key, MANY)
-        elif isinstance(names, list | set):
-            self.fill(names, [MANY])
+    def common(self, values: list[object]) -> object:
+        for each in values:
+            if each is not values[0] and not same(values[0], each):
+                return unknown_from(*values)
+        return values[0]
 
     def _arrive(self, landing: Landing, value: object) -> None:
-        landing.arrivals.append((value, self.changes(landing.mark)))
+        found: Changes = {}
+        for each in _lasting(self.log[landing.mark :]):
+            first = found.setdefault((id(each.container), each.key), each)
+            if first is not each:
+                found[id(each.container), each.key] = Change(*first[:3], each.new)
+        self.spend(len(found) >> 2)
+        landing.arrivals.append((value, found))
 
     def _merge(self, landing: Landing) -> object:
         self.undo(landing.mark)
         ways = [changes for _, changes in landing.arrivals]
         for place, change in {k: v for changes in ways for k, v in changes.items()}.items():
-            self._settle(change, [way[place].new if place in way else change.old for way in ways])
-        return self._common([value for value, _ in landing.arrivals])
+            made_it = [way for way in ways if (place[0], _NEW) in way] or ways
+            self._settle(change, [w[place].new if place in w else change.old for w in made_it])
+        return self.common([value for value, _ in landing.arrivals])
 
     def _settle(self, change: Change, values: list[object]) -> None:
-        value = self._common(values)
-        if isinstance(change.container, dict):
-            is_doubtful = value is UNKNOWN and any(v is MISSING or v is MANY for v in values)
-            self.write(change.container, change.key, MANY if is_doubtful else value)
-        elif isinstance(value, tuple):
-            self.fill(change.container, value)
-        else:
-            self.fill(change.container, [MANY])
+        if not isinstance(change.container, dict):
+            self._settle_items(change.container, [v for v in values if isinstance(v, tuple)])
+            return
+        value = self.common(values)
+        may_lack = value is not MISSING and any(v is MISSING or v is MANY for v in values)
+        if may_lack and not isinstance(change.container, Locals):
+            self.lose(value)
+            value = MANY
+        self.write(change.container, change.key, value)
 
-    def _common(self, values: list[object]) -> object:
-        if all(same(values[0], each) for each in values[1:]):
-            return values[0]
-        self.lost += [each for each in values if isinstance(each, Instance)]
-        return UNKNOWN
+    def _settle_items(
+        self, container: list[object] | set[object], versions: list[tuple[object, ...]]
+    ) -> None:
+        """Keep the items that every version starts with."""
+        columns = zip(*versions, strict=False)
+        alike = itertools.takewhile(lambda each: all(same(each[0], e) for e in each), columns)
+        kept = [each[0] for each in alike]
+        rest = [item for each in versions for item in each[len(kept) :]]
+        self.lose(*rest)
+        self.fill(container, [*kept, MANY] if rest and MANY not in kept[-1:] else kept)
+
+
+def _lasting(changes: list[Change]) -> list[Change]:
+    return [each for each in changes if not (type(each[0]) is Locals and each[0].is_over)]
 
 
 def _put(container: Container, key: object, value: object) -> None:

@@ -21,8 +21,10 @@ from vllm_images.check.evaluation.values import (
     Keywords,
     Native,
     Unknown,
+    may_be_code,
     raised,
     same,
+    unknown_from,
 )
 from vllm_images.check.python.syntax import dotted
 
@@ -48,6 +50,17 @@ class Declared:
         options = {each.arg: each.value for each in getattr(value, "keywords", [])}
         return getattr(options.get("init"), "value", True) is not False
 
+    def wrappers(self, value: object) -> list[tuple[object, object]]:
+        """Return the validators that were added to its FieldInfo."""
+        added = () if isinstance(value, Unknown) else self.field.options.get("metadata", ())
+        listed = added if isinstance(added, list | tuple) else [UNKNOWN]
+        return [each if type(each) is tuple else (UNKNOWN, "plain") for each in listed if each]
+
+    @property
+    def may_be_descriptor(self) -> bool:
+        is_made = isinstance(getattr(self.owner.statements[self.name][0], "value", None), ast.Call)
+        return is_made and isinstance(self.field.default, Unknown) and may_be_code(self.field.default)
+
     @lazy
     def hint(self) -> object:
         with self.owner.machine.paths.apart():
@@ -61,6 +74,11 @@ class Declared:
 
 def is_record(cls: object) -> bool:
     return isinstance(cls, Class) and any(each.dataclass is not None for each in cls.lineage)
+
+
+def names_some(cls: Class) -> bool:
+    """Tell whether some field may be given only by name, which changes the order of the others."""
+    return any("kw_only" in ast.unparse(each.node).lower() for each in cls.lineage)
 
 
 def declared(cls: Class) -> dict[str, Declared]:
@@ -98,14 +116,13 @@ def initialise(
             value = UNKNOWN
         elif options.get("validates"):
             own = [(function, mode) for function, names, mode in validators if name in names]
-            value = _validated(machine, cls, each, value, own)
-        values[name] = UNKNOWN if value is MISSING else value
+            value = _validated(machine, cls, each, value, [*each.wrappers(value), *own])
+        is_hidden = value is MISSING or (not options.get("validates") and each.may_be_descriptor)
+        values[name] = unknown_from(value) if is_hidden else value
     passed = [values.pop(name) for name, each in fields.items() if each.is_init_var]
     instance.attributes.update(values)
-    if isinstance(finish := cls.find("__post_init__"), Function):
+    if (finish := cls.find("__post_init__")) is not MISSING:
         machine.call(finish, [instance, *passed])
-    elif finish is not MISSING:
-        machine.paths.forget(instance, set())
     for function, names, mode in validators:
         if not names and mode == "after":
             machine.call(function, [instance])
@@ -113,19 +130,21 @@ def initialise(
 
 
 def _validated(
-    machine: Machine, cls: Class, field: Declared, value: object, own: list[tuple[Function, object]]
+    machine: Machine, cls: Class, field: Declared, value: object, own: list[tuple[object, object]]
 ) -> object:
     """Pass a value through pydantic's validators, of which a later one wraps the earlier."""
     if not own:
         # Most values are passed on as they were, and their annotations would cost files to read.
         if isinstance(value, Unknown | Instance) or same(value, field.field.default):
             return value
+        if MANY in field.field.options:  # code that is not followed has had it
+            return unknown_from(value)
         return validation.checked(machine, field.name, value, field.hint, field.field.options)
     (function, mode), inner = own[-1], own[:-1]
 
     def run(*arguments: object) -> object:
-        parameters = [each.arg for each in function.node.args.args]
-        first = [cls] if parameters[0] == "cls" else []
+        parameters = [e.arg for e in function.node.args.args] if isinstance(function, Function) else []
+        first = [cls] if parameters[:1] == ["cls"] else []
         rest = [UNKNOWN] * (len(parameters) - len(first) - len(arguments))
         return machine.call(function, [*first, *arguments, *rest])
 

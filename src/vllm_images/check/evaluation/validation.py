@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING
 from vllm_images.check.evaluation import operators
 from vllm_images.check.evaluation.classes import Class
 from vllm_images.check.evaluation.values import (
+    DATA,
     MANY,
-    SCALARS,
-    SEQUENCES,
     UNKNOWN,
     Field,
     Hint,
     Instance,
-    Keywords,
+    Names,
     Raised,
     Unknown,
     is_known,
     raised,
+    shown,
 )
 
 if TYPE_CHECKING:
@@ -50,14 +50,14 @@ class _Unfit(Exception):
     """The value is not what this says that it should be."""
 
 
-def checked(machine: Machine, name: str, value: object, hint: object, bounds: Keywords) -> object:
+def checked(machine: Machine, name: str, value: object, hint: object, bounds: Names) -> object:
     try:
         return _bounded(_converted(machine, value, hint), bounds)
     except _Unfit as unfit:
-        raise raised(ValueError, f"{name}: Input should be {unfit}, not {value!r}") from None
+        raise raised(ValueError, f"{name}: Input should be {unfit}, not {shown(value, repr)}") from None
 
 
-def _bounded(value: object, bounds: Keywords) -> object:
+def _bounded(value: object, bounds: Names) -> object:
     for key, (op, words) in _BOUNDS.items():
         if key in bounds and operators.compared(op, value, bounds[key]) is False:
             raise _Unfit(f"{words} {bounds[key]}")
@@ -65,7 +65,8 @@ def _bounded(value: object, bounds: Keywords) -> object:
 
 
 def _converted(machine: Machine, value: object, hint: object) -> object:
-    is_data = isinstance(value, (*SCALARS, *SEQUENCES, dict)) and not isinstance(value, Instance)
+    machine.paths.spend(1)
+    is_data = isinstance(value, DATA) and not isinstance(value, Instance)
     if not is_data or hint == Unknown("typing.Any"):
         return value
     origin, arguments = (hint.origin, hint.arguments) if isinstance(hint, Hint) else (hint, ())

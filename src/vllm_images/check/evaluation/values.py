@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -14,12 +14,14 @@ if TYPE_CHECKING:
 
 Names = dict[object, object]
 Keywords = dict[str, object]
+LARGEST = 10_000  # items or characters of one value, so that no source can exhaust memory or time
 
 
 @dataclass(frozen=True)
 class Unknown:
     name: str = ""  # of something in a package that is not read, such as torch.cuda
     truth: bool | None = None
+    holds: tuple[object, ...] = field(default=(), compare=False)  # it may be these, or use them
 
     def __repr__(self) -> str:
         return self.name or "…"
@@ -29,13 +31,36 @@ class _Many(Unknown):
     """As an item or a key this stands for any number of them; as a value, for one or none."""
 
 
+class Lazy(Unknown):
+    """This is an iterator or a view, whose items are worked out when something takes them."""
+
+    def __init__(
+        self, produce: Callable[[], list[object]], reads: Iterable[object], is_view: bool = False
+    ) -> None:
+        vars(self).update(produce=produce, reads=tuple(reads), is_view=is_view)
+
+    produce: Callable[[], list[object]]
+    reads: tuple[object, ...]
+    is_view: bool  # it can be gone through again
+
+
 class _Missing:
     pass
+
+
+class Locals(Names):
+    """These are a function's variables. To read one that is not there would end the function."""
+
+    # Where no closure sees them, changes need no log outside the function's own branches and loops.
+    depth = -1  # of those, at the function's top
+    is_over = False
 
 
 UNKNOWN, MANY, MISSING = Unknown(), _Many(), _Missing()
 SCALARS = (str, int, float, bytes, type(None))
 SEQUENCES = (list, tuple, set, frozenset, range)
+CONTAINERS = (*SEQUENCES, dict)
+DATA = (*SCALARS, *CONTAINERS)
 
 
 @dataclass(frozen=True)
@@ -46,6 +71,10 @@ class Constant:
 
     def __repr__(self) -> str:
         return self.name
+
+
+class Definition:
+    """This is a class or a function of the source. It equals only itself."""
 
 
 class Instance:
@@ -77,8 +106,8 @@ class Frame:
     parent: Frame | None = None
     function: Function | None = None
     cls: Class | None = None  # whose body this is
-    names: Names = field(default_factory=dict)
-    outer_names: set[str] = field(default_factory=set)  # declared nonlocal
+    names: Locals = field(default_factory=Locals)
+    outer_names: dict[str, bool] = field(default_factory=dict)  # true if nonlocal, false if global
     returns: Landing | None = None
     loops: list[tuple[Landing, Landing]] = field(default_factory=list)  # for break and continue
     cleanups: list[tuple[list[ast.stmt], int]] = field(
@@ -86,13 +115,17 @@ class Frame:
     )  # with the loops' depth
     handling: Raised | None = None
 
+    @property
+    def is_local(self) -> bool:
+        return self.function is not None or (self.parent is not None and self.parent.is_local)
 
-@dataclass(eq=False)
-class Function:
+
+@dataclass(eq=False, repr=False)
+class Function(Definition):
     node: ast.FunctionDef | ast.Lambda
     frame: Frame  # in which it was defined
-    decorators: Collection[str] = ()
-    is_generator: bool | None = None  # known once its body is read
+    decorators: frozenset[str] = frozenset()  # of those that are known by name
+    defaults: dict[ast.expr, object] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -114,6 +147,7 @@ class Native:
     """Our own code answers for this function."""
 
     run: Callable[..., object]
+    holds: tuple[object, ...] = ()  # the value whose method it is
 
 
 @dataclass(frozen=True)
@@ -128,7 +162,8 @@ class Hint:
 class Field:
     default: object = MISSING
     factory: object = MISSING
-    options: Keywords = field(default_factory=dict)  # init, and bounds such as ge
+    options: Names = field(default_factory=dict)  # init, and bounds such as ge
+    is_pydantic: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,11 +183,13 @@ class Raised(Exception):
         self.place = ""  # the file and line
         self.clues: list[str] = []  # the attributes that were read last, the latest first
         self.callers: list[str] = []
-        self.flag = ""  # whose value was being read, where the caller knows that
 
 
 class GaveUp(Exception):
-    """The evaluation passed its limit of steps."""
+    """The evaluation passed one of its limits, or met a statement that it does not know."""
+
+
+_INERT = {*SCALARS, bool, range, type, Constant, Hint, _Missing, _Many}
 
 
 def raised(kind: type[BaseException], message: str) -> Raised:
@@ -160,23 +197,101 @@ def raised(kind: type[BaseException], message: str) -> Raised:
 
 
 def is_known(value: object) -> bool:
-    """Tell whether a value holds no unknown, at any depth of its containers."""
+    """Tell whether Python's own comparisons, hashes and texts are right for a value."""
     if isinstance(value, SCALARS):
         return True
-    if isinstance(value, dict):
-        return MANY not in value and all(map(is_known, value.values()))
-    if isinstance(value, SEQUENCES):
-        return all(map(is_known, value))
-    return not isinstance(value, Unknown)
+    pending, left = [value], LARGEST
+    while pending:
+        each = pending.pop()
+        if isinstance(each, SCALARS):
+            left -= len(each) >> 6 if isinstance(each, str | bytes) else 0
+        elif isinstance(each, CONTAINERS):
+            parts = [*each, *each.values()] if isinstance(each, dict) else each
+            pending += parts
+            left -= len(parts)
+        elif isinstance(each, Instance):
+            if not each.cls.compares_by_identity:
+                return False
+        elif not isinstance(each, type | Constant | Definition):
+            return False
+        if left < 0:
+            raise GaveUp
+    return True
+
+
+def shown(value: object, show: Callable[[object], str] = str) -> str:
+    """Return a value's text, for a message."""
+    has_text = isinstance(value, Unknown | Error | Instance) or is_known(value)
+    return show(value)[:LARGEST] if has_text else "…"
 
 
 def same(one: object, other: object) -> bool:
-    """Tell whether either value can stand for the other."""
-    if one is other:
-        return True
-    if type(one) is not type(other) or isinstance(one, Instance):
+    """Tell whether either value can stand for the other, which two lists never can."""
+    if type(one) is tuple and type(other) is tuple:
+        return len(one) == len(other) and all(map(_same, one, other))
+    return _same(one, other)
+
+
+def _same(one: object, other: object) -> bool:
+    if one is other or type(one) is not type(other):
+        return one is other
+    is_value = isinstance(one, SCALARS) or isinstance(one, (Unknown, Constant))
+    return is_value and not (is_live(one) or is_live(other)) and one == other
+
+
+def is_live(value: object) -> bool:
+    """Tell whether code that gets a value could change something through it."""
+    if type(value) in _INERT:
         return False
-    return isinstance(one, (*SCALARS, *SEQUENCES, dict, Unknown, Hint, Constant)) and one == other
+    if isinstance(value, Unknown):
+        return bool(value.holds) or type(value) is Lazy
+    return not (isinstance(value, Instance) and value.cls.is_enum)
+
+
+def unknown_from(*values: object) -> Unknown:
+    """Return an unknown that may be any of these values, or a part of one."""
+    holds = tuple(filter(is_live, values))
+    return Unknown(holds=holds) if holds else UNKNOWN
+
+
+def candidates(value: object) -> Iterator[object]:
+    """Yield what an unknown holds, through any other unknowns."""
+    pending, seen = [value], set[int]()
+    while pending:
+        if id(each := pending.pop()) not in seen:
+            seen.add(id(each))
+            if isinstance(each, Unknown) and not isinstance(each, Lazy):
+                pending += each.holds
+            else:
+                yield each
+
+
+def may_be_code(value: object) -> bool:
+    """Tell whether an unknown may be a function or a descriptor that the source defines."""
+    return any(
+        isinstance(each, Function | Partial | Native)
+        or (isinstance(each, Instance) and not each.cls.is_plain)
+        for each in candidates(value)
+    )
+
+
+def reachable(values: Iterable[object], but: Container[int] = ()) -> Iterator[object]:
+    """Yield these values and all that they hold, each once, but for those with certain ids."""
+    pending, seen = list(values), dict[int, object]()
+    while pending:
+        if is_live(each := pending.pop()) and id(each) not in seen and id(each) not in but:
+            seen[id(each)] = each
+            if isinstance(each, Instance):
+                pending += each.attributes.values()
+            elif isinstance(each, dict):
+                pending += [*each, *each.values()]
+            elif isinstance(each, SEQUENCES):
+                pending += each
+            elif isinstance(each, Unknown | Native):
+                pending += each.holds
+            elif isinstance(each, Partial):
+                pending += [each.function, *each.arguments, *each.keywords.values()]
+            yield each
 
 
 def as_value(answer: bool | None) -> object:

@@ -80,13 +80,13 @@ def takes_eagle3(world: World, cls: Class, uses_v2: bool | None) -> bool | None:
     # A patch may have taught a runner to look further, at the language model inside.
     v1 = world.symbols.source(_V1_RUNNER)[1] if uses_v2 is not True else None
     refusals = [bool(_V1_GUARD.search(v1))] if v1 else []
+    inner = supports(machine, "eagle3", model.attributes.get("language_model", UNKNOWN))
     set_up = machine.find(*_V2_SET_UP) if uses_v2 is not False or not v1 else None
     if isinstance(set_up, Function):
         refusals.append(_raises(machine, set_up, model))
     if refusals and all_of(refusals):
         return False
-    inner = model.attributes.get("language_model", UNKNOWN)
-    return (refusals and supports(machine, "eagle3", inner)) or None
+    return (bool(refusals) and inner) or None
 
 
 def _raises(machine: Machine, function: Function, model: Instance) -> bool:

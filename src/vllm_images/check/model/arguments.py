@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from vllm_images.check.evaluation import validation
 from vllm_images.check.evaluation.machine import Machine
-from vllm_images.check.evaluation.values import UNKNOWN, Keywords, Raised
+from vllm_images.check.evaluation.values import MANY, UNKNOWN, Keywords
 from vllm_images.check.flags.surface import Flag, Surface
 from vllm_images.check.python.symbols import Hints
 
@@ -22,11 +22,7 @@ def parsed(
     for name, value in flags.items():
         if flag := surface.flag(name):
             value = _without(value, f"--{name}", doubted)
-            try:
-                values[flag.attribute] = _value(machine, flag, value)
-            except Raised as refusal:
-                refusal.flag = name
-                raise
+            values[flag.attribute] = _value(machine, flag, value)
     return values
 
 
@@ -36,7 +32,9 @@ def _without(value: object, subject: str, doubted: Collection[str]) -> object:
     ):
         return UNKNOWN
     if isinstance(value, dict):
-        return {key: _without(each, f"{subject}.{key}", doubted) for key, each in value.items()}
+        inner = {key: _without(each, f"{subject}.{key}", doubted) for key, each in value.items()}
+        keys = (each.rpartition(".") for each in doubted)
+        return inner | {key: MANY for outer, _, key in keys if outer == subject}
     return list(value) if isinstance(value, list) else value
 
 

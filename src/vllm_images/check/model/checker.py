@@ -1,58 +1,59 @@
 """Judge a set-up against one vLLM's own rules and model classes."""
 
-import dataclasses
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from vllm_images.check.evaluation.classes import Class
-from vllm_images.check.evaluation.room import with_room
 from vllm_images.check.evaluation.values import Raised
 from vllm_images.check.flags.surface import Surface
-from vllm_images.check.model import loading, wording
+from vllm_images.check.model import blame, controls, loading, wording
 from vllm_images.check.model.extensions import Extensions
+from vllm_images.check.model.follower import Follower
 from vllm_images.check.model.set_up import SetUp
-from vllm_images.check.model.start import Start, follow_start
+from vllm_images.check.model.start import Start
 from vllm_images.check.model.world import PLATFORMS, World
 from vllm_images.check.problems import (
     ERROR,
     NO_CLASS,
+    PATCHES,
     SETTINGS,
     UNCHECKED,
     WARNING,
     Problem,
     softened,
 )
-from vllm_images.check.python.symbols import ClassSymbol
-from vllm_images.errors import Failure
+from vllm_images.check.python.symbols import ClassSymbol, Symbols
+from vllm_images.runtime.patching.tree import Changes, Overlay
 
 _TRANSFORMERS_MODELS = "transformers/models/auto/modeling_auto.py"
-_NOT_FOLLOWED = Problem(UNCHECKED, SETTINGS, "this vLLM's own checks could not be followed")
+_NOT_FOLLOWED = "this vLLM's own checks could not be followed"
 
 
 @dataclass
 class ModelChecker:
     surface: Surface
     extensions: Extensions = field(default_factory=Extensions)
-    _worlds: dict[tuple[str | None, bool], World] = field(default_factory=dict)
+    patches: Sequence[tuple[str, Changes]] = ()  # each with its files as they were before it
+    _followers: dict[tuple[str | None, bool, int], Follower] = field(default_factory=dict)
 
     def problems(self, set_up: SetUp) -> list[Problem]:
         """Return errors only for what fails on every accelerator that the recipe may be for."""
         first, *others = [set_up.accelerator] if set_up.accelerator else PLATFORMS
-        problems = self._with_plugins(dataclasses.replace(set_up, accelerator=first))
+        problems = self._with_plugins(replace(set_up, accelerator=first))
         for other in others:
-            if not _errors(problems):
-                break
-            if not _errors(self._with_plugins(dataclasses.replace(set_up, accelerator=other))):
+            there = replace(set_up, accelerator=other)
+            if not _errors(problems) or self._follower(other, False).refusal(there):
+                continue
+            if not _errors(self._with_plugins(there)):
                 note = f"on {first}, but perhaps not on {other}; the recipe's `run` names neither"
                 problems = [softened(each, WARNING, note) for each in problems]
         return problems
 
-    def forbids_other_keys(self, symbol: ClassSymbol) -> bool:
+    def forbids_other_keys(self, symbol: ClassSymbol, accelerator: str | None) -> bool:
         """Tell whether a config class refuses a key that it lacks. Early releases ignore one."""
-        try:
-            cls = self._world(None, False).machine.find(symbol.module, symbol.name)
-        except SyntaxError:  # a function's body is parsed only when it is entered
-            cls = None
+        follower = self._follower(accelerator or next(iter(PLATFORMS)), False)
+        cls = follower.ask(lambda world: world.machine.find(symbol.module, symbol.name))
         options = cls.dataclass if isinstance(cls, Class) else None
         return options is None or not options["validates"] or options["extra"] == "forbid"
 
@@ -70,34 +71,88 @@ class ModelChecker:
         return extended + [softened(each, WARNING, note) for each in lifted]
 
     def _problems(self, set_up: SetUp, extended: bool) -> list[Problem]:
-        world = self._world(set_up.accelerator, extended)
-        world.begin(set_up)
-        try:
-            problems = list(_variables(world, set_up))
-            start = with_room(lambda: follow_start(world, self.surface, set_up))
-            abilities = list(loading.lacking_abilities(world, set_up, start.config))
-            missing = list(loading.unregistered(world, set_up))
-            is_said = _is_said(start.refusal, problems, missing)
-            problems += [self._unregistered(set_up, start, *each) for each in missing]
-            if start.refusal and not is_said:
-                problems.append(self._refusal(set_up, start.refusal))
-            subjects = {each.subject for each in problems}
-            problems += [self._ability(set_up, e) for e in abilities if e.subject not in subjects]
-        except (Failure, OSError):
-            raise
-        except Exception:  # a source that is beyond the evaluation must not stop a build
-            return [_NOT_FOLLOWED]
-        unfollowed = [] if start.is_followed else [_NOT_FOLLOWED]
-        return [*problems, *loading.missing_layers(world, set_up), *unfollowed]
+        follower = self._follower(set_up.accelerator, extended)
+        problems = follower.ask(lambda world: list(_variables(world, set_up))) or []
+        set_up = set_up.doubting(*(each.subject for each in problems))
+        start = follower.start(set_up)
+        late = follower.ask(lambda world: self._on_loading(world, set_up, start))
+        if _errors(problems + (late or [])) or start.refusal:
+            if doubt := self._failed_control(set_up.accelerator, extended):
+                return [Problem(UNCHECKED, SETTINGS, doubt)]
+        missing = [each for each in late or () if each.message.startswith(NO_CLASS)]
+        names = [each.message.removeprefix(NO_CLASS).partition(",")[0] for each in missing]
+        for refusal, setting in blame.refusals(follower.refusal, set_up):
+            if not any(name in refusal.error.message for name in names):
+                subject = setting or self._patch_behind(set_up, extended) or wording.MODEL
+                problems.append(self._refusal(set_up, refusal, subject))
+        said = tuple(each.subject for each in problems)
+        problems += (each for each in late or () if each in missing or each.subject not in said)
+        if late is None or not start.is_followed:
+            return [*problems, Problem(UNCHECKED, SETTINGS, _NOT_FOLLOWED)]
+        return [*problems, *(() if start.refusal or missing else self._unjudged(set_up, start, extended))]
 
-    def _world(self, accelerator: str | None, extended: bool) -> World:
-        if (accelerator, extended) not in self._worlds:
+    def _on_loading(self, world: World, set_up: SetUp, start: Start) -> list[Problem]:
+        missing = list(loading.unregistered(world, set_up, start))
+        return [
+            *(self._unregistered(set_up, start, *each) for each in missing),
+            *(self._ability(set_up, e) for e in loading.lacking_abilities(world, set_up, start)),
+            *loading.missing_layers(world, set_up),
+        ]
+
+    def _failed_control(self, accelerator: str | None, extended: bool) -> str:
+        """Return why no refusal can be trusted here, or nothing. A patch may be the cause too."""
+        for undone in dict.fromkeys([0, len(self.patches)]):
+            start = self._follower(accelerator, extended, undone).start(controls.stock(accelerator))
+            if start.passes:
+                return ""
+        if start.refusal is None:
+            return _NOT_FOLLOWED
+        return (
+            f"{_NOT_FOLLOWED}: as they are read here, they refuse even a stock model with no flags, "
+            f"which is a fault of vllm-images: {wording.message(start.refusal)}"
+        )
+
+    def _patch_behind(self, set_up: SetUp, extended: bool) -> str | None:
+        """Return the subject of the patch before which the model, with no settings, passes."""
+        bare = set_up.without(*set_up.settings)
+        for undone, (name, _) in enumerate(reversed(self.patches), 1):
+            if self._follower(set_up.accelerator, extended, undone).start(bare).passes:
+                return f"{PATCHES} {name}"
+        return None
+
+    def _unjudged(self, set_up: SetUp, start: Start, extended: bool) -> Iterator[Problem]:
+        """Say what a start that passed has not shown."""
+        if set_up.accelerator not in PLATFORMS:
+            cause = "the checks of their platform are in its plugin, and are not followed"
+            yield Problem(UNCHECKED, SETTINGS, cause)
+        configs = set_up.configs()
+        if None in configs.values() or set_up.served.model.is_stated:  # which is reported already
+            return
+        for undone in dict.fromkeys([0, len(self.patches)]):  # as a patch may lift a rule
+            refusal_of = self._follower(set_up.accelerator, extended, undone).refusal
+            if not (parts := controls.unread_parts(refusal_of, set_up)):
+                break
+        if parts:
+            cause = f"its config.json does not settle the model's {' or '.join(parts)}"
+            yield Problem(UNCHECKED, wording.MODEL, f"{cause}, so no rule on that was applied")
+        elif start.lost_in and set_up.accelerator in PLATFORMS and not set_up.doubted:
+            yield Problem(UNCHECKED, SETTINGS, f"{_NOT_FOLLOWED} in full, from {start.lost_in} on")
+
+    def _follower(self, accelerator: str | None, extended: bool, undone: int = 0) -> Follower:
+        """Return a follower of the source as it is without its last few patches."""
+        if (key := (accelerator, extended, undone)) not in self._followers:
+            surface, symbols = self.surface, self.surface.symbols
+            if undone:
+                patches = list(reversed(self.patches))[:undone]
+                before = {path: old for _, files in patches for path, old in files.items()}
+                surface = Surface(Symbols(Overlay(symbols.tree, before), symbols.outliner))
             changed = (self.extensions if extended else Extensions()).changed
-            self._worlds[accelerator, extended] = World(self.surface.symbols, accelerator, changed)
-        return self._worlds[accelerator, extended]
+            make_world = functools.partial(World, surface.symbols, accelerator, changed)
+            self._followers[key] = Follower(surface, make_world)
+        return self._followers[key]
 
-    def _refusal(self, set_up: SetUp, refusal: Raised) -> Problem:
-        problem = Problem(ERROR, wording.subject(refusal, set_up), wording.message(refusal))
+    def _refusal(self, set_up: SetUp, refusal: Raised, subject: str) -> Problem:
+        problem = Problem(ERROR, subject, wording.message(refusal))
         quantization = set_up.config.get("quantization_config")
         method = quantization.get("quant_method") if isinstance(quantization, dict) else None
         if str(method) in refusal.error.message and self.extensions.quotes(method):
@@ -132,18 +187,17 @@ class ModelChecker:
 
 
 def _variables(world: World, set_up: SetUp) -> Iterator[Problem]:
-    for name, value in set_up.env:
+    def refusal(of: SetUp, name: str) -> Raised | None:
         try:
-            if name.startswith("VLLM_"):
-                world.machine.find("vllm.envs", name)
-        except Raised as refusal:
-            yield Problem(ERROR, name, f"vLLM cannot use {value!r}: {wording.message(refusal)}")
+            world.begin(of).find("vllm.envs", name)
+        except Raised as error:
+            return error
+        return None
 
-
-def _is_said(refusal: Raised | None, said: list[Problem], missing: list[tuple[str, str]]) -> bool:
-    """Tell whether the start only stumbled on a bad variable, or on a missing architecture."""
-    text = wording.message(refusal) if refusal else ""
-    return any(e.message.endswith(text) for e in said) or any(name in text for _, name in missing)
+    for name, value in set_up.env:
+        error = refusal(set_up, name) if name.startswith("VLLM_") else None
+        if error and not refusal(set_up.without(name), name):
+            yield Problem(ERROR, name, f"vLLM cannot use {value!r}: {wording.message(error)}")
 
 
 def _errors(problems: list[Problem]) -> list[Problem]:

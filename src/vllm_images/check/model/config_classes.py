@@ -23,7 +23,8 @@ def implied_keys(machine: Machine, symbols: Symbols, model_type: object) -> obje
     if entry is None:
         return frozenset()
     if not isinstance(cls := machine.find(_PACKAGE, entry[1]), Class):
-        return UNKNOWN
+        # One of Transformers' own is treated like those that the table does not list.
+        return frozenset() if str(cls).startswith("transformers.") else UNKNOWN
     home = cls.frame.module.name
     definitions = symbols.outline(home)["definitions"].values()
     imported = {each for found in definitions for each in symbols.imported(home, found)}

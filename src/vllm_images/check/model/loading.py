@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 
 from vllm_images.check.evaluation.classes import Class
-from vllm_images.check.evaluation.values import UNKNOWN
 from vllm_images.check.model import architectures
+from vllm_images.check.model.controls import STOCK_ARCHITECTURE
 from vllm_images.check.model.set_up import SetUp
+from vllm_images.check.model.start import Start
 from vllm_images.check.model.wording import MODEL
 from vllm_images.check.model.world import World
 from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
@@ -18,13 +19,12 @@ _METHOD = f"--{SPECULATIVE}.method"
 Ask = Callable[[Class], bool | None]
 
 
-def lacking_abilities(world: World, set_up: SetUp, config: object) -> Iterator[Problem]:
+def lacking_abilities(world: World, set_up: SetUp, start: Start) -> Iterator[Problem]:
     """Yield a problem for each ability that the settings need and the model's class may lack."""
-    machine, flags = world.machine, set_up.flags
-    needs = list(_needs(world, set_up, config))
+    machine, flags = world.begin(set_up), set_up.flags
+    needs = list(_needs(world, set_up, start))
     if not needs or set_up.configs()[set_up.model] is None:  # which is reported already
         return
-    machine.reset()  # or a start that met an unknown may have made the registry unknown too
     known = architectures.registered(machine) or {}
     name = next((each for each in set_up.architectures if each in known), None)
     is_own = flags.get("model-impl", "auto") in ("auto", "vllm")
@@ -32,6 +32,9 @@ def lacking_abilities(world: World, set_up: SetUp, config: object) -> Iterator[P
     cls = architectures.model_class(machine, name) if name and is_own else None
     for subject, ability, ask in needs:
         answer = ask(cls) if cls else None
+        if answer is False:  # which counts only if a class that has every ability is seen to
+            stock = architectures.model_class(machine, STOCK_ARCHITECTURE)
+            answer = False if stock and ask(stock) else None
         if cls and answer is False:
             where = f"{cls.name} in {cls.frame.module.path}"
             yield Problem(ERROR, subject, f"{LACKS} {ability}: {where} lacks it")
@@ -40,11 +43,11 @@ def lacking_abilities(world: World, set_up: SetUp, config: object) -> Iterator[P
             yield Problem(UNCHECKED, subject, f"cannot tell whether {model} supports {ability}")
 
 
-def _needs(world: World, set_up: SetUp, config: object) -> Iterator[tuple[str, str, Ask]]:
+def _needs(world: World, set_up: SetUp, start: Start) -> Iterator[tuple[str, str, Ask]]:
     machine, flags = world.machine, set_up.flags
-    if _reads_hidden_states(world, set_up, config):
-        uses_v2 = machine.attribute(config, "use_v2_model_runner")
-        if uses_v2 is UNKNOWN:
+    if _reads_hidden_states(set_up, start):
+        uses_v2 = start.facts.get("use_v2_model_runner")
+        if uses_v2 is None:
             uses_v2 = machine.find("vllm.envs", "VLLM_USE_V2_MODEL_RUNNER")
         runner = uses_v2 if isinstance(uses_v2, bool) else None
         yield _METHOD, "EAGLE3 interface", lambda c: architectures.takes_eagle3(world, c, runner)
@@ -55,17 +58,14 @@ def _needs(world: World, set_up: SetUp, config: object) -> Iterator[tuple[str, s
         yield "--enable-lora", "LoRA", architectures.takes_lora
 
 
-def _reads_hidden_states(world: World, set_up: SetUp, config: object) -> bool:
-    speculation = world.machine.attribute(config, "speculative_config")
-    if isinstance(said := world.machine.attribute(speculation, "uses_aux_hidden_states"), bool):
-        return said
-    method = world.machine.attribute(speculation, "method")
+def _reads_hidden_states(set_up: SetUp, start: Start) -> bool:
+    if "uses_aux_hidden_states" in start.facts:
+        return start.facts["uses_aux_hidden_states"] is True
     draft = set_up.served.draft and set_up.served.draft.config
     options = (draft or {}).get("eagle_config")
     if isinstance(options, dict) and options.get("use_aux_hidden_state") is False:
         return False
-    typed = set_up.speculation.get("method")
-    return (method if isinstance(method, str) else typed) in WITH_HIDDEN_STATES
+    return start.facts.get("method", set_up.speculation.get("method")) in WITH_HIDDEN_STATES
 
 
 def missing_layers(world: World, set_up: SetUp) -> Iterator[Problem]:
@@ -88,16 +88,15 @@ def _has_mtp(config: Mapping[str, object]) -> bool:
     )
 
 
-def unregistered(world: World, set_up: SetUp) -> Iterator[tuple[str, str]]:
+def unregistered(world: World, set_up: SetUp, start: Start) -> Iterator[tuple[str, str]]:
     """Yield the subject and the name of each architecture that vLLM has no class for."""
-    world.machine.reset()
-    known = architectures.registered(world.machine)
-    if known is None or set_up.flags.get("model-impl", "auto") not in ("auto", "vllm"):
+    known = architectures.registered(world.begin(set_up)) or {}
+    if STOCK_ARCHITECTURE not in known or set_up.flags.get("model-impl", "auto") not in ("auto", "vllm"):
         return
     own = set_up.architectures
     if own and not any(_is_served(each, known) for each in own):
         yield MODEL, own[0]
-    for name in dict.fromkeys(each for each in world.unregistered if isinstance(each, str)):
+    for name in start.unregistered:
         if name not in own and not _is_served(name, known):
             yield f"--{SPECULATIVE}.model", name
 

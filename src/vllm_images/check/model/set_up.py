@@ -1,8 +1,8 @@
 """A set-up is all that decides whether vLLM starts, apart from vLLM itself."""
 
 import copy
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vllm_images.check.evaluation.values import UNKNOWN
@@ -45,6 +45,23 @@ class SetUp:
         is_listed = isinstance(named, list) and not self.served.model.is_speculator
         return [each for each in named or () if str(each).isidentifier()] if is_listed else []
 
+    @property
+    def settings(self) -> list[str]:
+        """Return the subject of each flag, key and variable of vLLM's whose value is known."""
+        flags = _subjects({f"--{name}": value for name, value in self.flags.items()})
+        variables = (name for name, _ in self.env if name.startswith("VLLM_"))
+        doubted = tuple(f"{each}." for each in (*self.doubted, *self.host_env))
+        return [each for each in (*flags, *variables) if not f"{each}.".startswith(doubted)]
+
+    def without(self, *subjects: str) -> "SetUp":
+        env = tuple(each for each in self.env if each[0] not in subjects)
+        return replace(self, flags=_without(self.flags, "--", subjects), env=env)
+
+    def doubting(self, *subjects: str) -> "SetUp":
+        """Return it with unknown values for these. What is still refused is refused for any."""
+        host_env = (*self.host_env, *(each for each in subjects if each.startswith("VLLM_")))
+        return replace(self, doubted=(*self.doubted, *subjects), host_env=host_env)
+
     def configs(self) -> dict[str, object]:
         """Return each config.json by the name under which vLLM asks for it, or None."""
         # An override under one name for the scaling may or may not replace that under the other.
@@ -55,6 +72,22 @@ class SetUp:
             config = _usable(draft)
             found[draft.name] = config if found.get(draft.name, config) == config else None
         return found
+
+
+def _subjects(values: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from _subjects({f"{name}.{key}": each for key, each in value.items()})
+        yield name
+
+
+def _without(values: Mapping[str, Any], prefix: str, subjects: Collection[str]) -> dict[str, Any]:
+    kept = {
+        key: _without(each, f"{prefix}{key}.", subjects) if isinstance(each, dict) else each
+        for key, each in values.items()
+        if f"{prefix}{key}" not in subjects
+    }
+    return {key: each for key, each in kept.items() if each != {} or values[key] == {}}
 
 
 def _usable(facts: ModelFacts, unknown: Iterable[str] = ()) -> object:

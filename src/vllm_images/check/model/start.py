@@ -1,6 +1,8 @@
 """Follow vLLM from its parsed flags to its engine's config, which is where it checks them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from vllm_images.check.evaluation import records
 from vllm_images.check.evaluation.classes import Class
@@ -13,37 +15,74 @@ from vllm_images.check.evaluation.values import (
     Keywords,
     Names,
     Raised,
+    candidates,
 )
 from vllm_images.check.flags.surface import SERVE, Surface
 from vllm_images.check.model.arguments import parsed
 from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.model.world import World
 
+_PARTS = ("model_config", "parallel_config", "cache_config", "scheduler_config")
+_OF_A_DRAFT = (
+    ("speculative_config", "method"),
+    ("speculative_config", "uses_aux_hidden_states"),
+    ("use_v2_model_runner",),
+)
+
 
 @dataclass(frozen=True)
 class Start:
-    config: object = UNKNOWN  # vLLM's, as far as it is known
     refusal: Raised | None = None
-    is_followed: bool = True
+    is_followed: bool = True  # to its end, or to a refusal
+    lost_in: str = ""  # the function in which a part of the config became unknown
+    unregistered: tuple[str, ...] = ()  # the architectures that vLLM asked Transformers for
+    facts: Mapping[str, object] = field(default_factory=dict)  # of the config, where known
+
+    @property
+    def passes(self) -> bool:
+        return self.is_followed and self.refusal is None
 
 
 def follow_start(world: World, surface: Surface, set_up: SetUp) -> Start:
-    machine, flags = world.machine, set_up.flags
+    machine = world.begin(set_up)
     try:
-        cls = machine.find("vllm.engine.arg_utils", "AsyncEngineArgs")
-        if not (isinstance(cls, Class) and records.is_record(cls)):
-            return Start(is_followed=False)
-        values = parsed(machine, surface, flags, set_up.doubted) | {"model": set_up.model}
-        known = {name: value for name, value in values.items() if name in records.declared(cls)}
-        _validate(machine, surface, cls, values)
-        create = machine.attribute(machine.call(cls, [], known), "create_engine_config")
-        usage = machine.find("vllm.usage.usage_lib", "UsageContext")
-        options: Keywords = {"headless": True} if flags.get("headless") is True else {}
-        config = machine.call(create, [machine.attribute(usage, "OPENAI_API_SERVER")], options)
+        config = _engine_config(machine, surface, set_up)
     except Raised as refusal:
         # An error with no words marks a method that a subclass should have had, not a rule.
-        return Start(refusal=refusal) if refusal.error.message else Start(is_followed=False)
-    return Start(config, is_followed=isinstance(config, Instance))
+        if not refusal.error.message:
+            return Start(is_followed=False)
+        return Start(refusal.with_traceback(None), unregistered=world.asked_for())
+    if not isinstance(config, Instance):
+        return Start(is_followed=False)
+    names = (*_PARTS, *["speculative_config"] * bool(set_up.speculation))
+    parts = [config, *(config.attributes.get(name) for name in names)]
+    held = (each for part in parts for each in candidates(part) if isinstance(each, Instance))
+    lost = [machine.forgotten[each] for each in held if each in machine.forgotten]
+    lost += ["create_engine_config" for each in parts if not isinstance(each, Instance)]
+    return Start(None, True, next(iter(lost), ""), world.asked_for(), _facts(machine, config, set_up))
+
+
+def _engine_config(machine: Machine, surface: Surface, set_up: SetUp) -> object:
+    cls = machine.find("vllm.engine.arg_utils", "AsyncEngineArgs")
+    if not (isinstance(cls, Class) and records.is_record(cls)):
+        return UNKNOWN
+    values = parsed(machine, surface, set_up.flags, set_up.doubted) | {"model": set_up.model}
+    known = {name: value for name, value in values.items() if name in records.declared(cls)}
+    _validate(machine, surface, cls, values)
+    create = machine.attribute(machine.call(cls, [], known), "create_engine_config")
+    usage = machine.find("vllm.usage.usage_lib", "UsageContext")
+    options: Keywords = {"headless": True} if set_up.flags.get("headless") is True else {}
+    return machine.call(create, [machine.attribute(usage, "OPENAI_API_SERVER")], options)
+
+
+def _facts(machine: Machine, config: Instance, set_up: SetUp) -> dict[str, object]:
+    """Return what decides whether the draft reads the model's hidden states."""
+    found: dict[str, object] = {}
+    for path in _OF_A_DRAFT if set_up.speculation else ():
+        with suppress(Raised):
+            if isinstance(value := machine.attribute(config, *path), str | bool):
+                found[path[-1]] = value
+    return found
 
 
 def _validate(machine: Machine, surface: Surface, engine: Class, values: Keywords) -> None:

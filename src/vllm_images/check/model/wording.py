@@ -1,9 +1,6 @@
-"""Word one of vLLM's refusals as a problem with the setting that it is about."""
-
-import re
+"""Word one of vLLM's refusals."""
 
 from vllm_images.check.evaluation.values import Raised
-from vllm_images.check.model.set_up import SetUp
 from vllm_images.runtime.serving.argv import SPECULATIVE
 
 MODEL, DRAFT = "serve.model", f"--{SPECULATIVE}.model"
@@ -24,16 +21,3 @@ def _is_of_draft(refusal: Raised) -> bool:
     return "SpeculativeConfig" in owners and "ModelConfig" in owners
 
 
-def subject(refusal: Raised, set_up: SetUp) -> str:
-    """Return the setting that the message names first, or else the one that was read last."""
-    if refusal.flag:
-        return f"--{refusal.flag}"
-    settings = {name.replace("-", "_"): f"--{name}" for name in set_up.flags}
-    keys = {key: f"--{SPECULATIVE}.{key}" for key in set_up.speculation}
-    is_speculative = any(name.startswith("SpeculativeConfig") for name in refusal.callers)
-    settings = {**keys, **settings} if not is_speculative else {**settings, **keys}
-    text = re.sub(r"[- ]", "_", refusal.error.message.lower())
-    named = sorted((text.find(name), -len(name), name) for name in settings if "_" in name)
-    clues = [*(name for at, _, name in named if at >= 0), *refusal.clues]
-    fallback = f"--{SPECULATIVE}" if is_speculative else MODEL
-    return next((settings[name] for name in clues if name in settings), fallback)

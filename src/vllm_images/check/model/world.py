@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from vllm_images.check.evaluation import records
 from vllm_images.check.evaluation.classes import Class
 from vllm_images.check.evaluation.lazy import lazy
 from vllm_images.check.evaluation.machine import Machine
@@ -20,7 +19,6 @@ from vllm_images.check.evaluation.values import (
     MISSING,
     UNKNOWN,
     Constant,
-    Field,
     Function,
     Instance,
     Names,
@@ -79,18 +77,21 @@ class World:
         self.machine = Machine(self)
         self.configs: Mapping[str, object] = {}  # by the model's name
         self.speculators: list[str] = []
-        self.unregistered: list[object] = []  # architectures that vLLM asked Transformers for
+        self._unregistered: list[object] = []  # architectures that vLLM asked Transformers for
         self._env: Names = {MANY: MANY}
 
     def begin(self, set_up: SetUp) -> Machine:
         """Return the machine with all that it has read, but nothing that a set-up changed."""
         self.machine.reset()
-        self.configs, self.unregistered[:] = set_up.configs(), []
+        self.configs, self._unregistered[:] = set_up.configs(), []
         self.speculators = [set_up.model] if set_up.served.model.is_speculator else []
         self._env = {} if set_up.env_is_whole else {MANY: MANY}
         self._env |= [*_SET_BY_THE_COMMAND.items(), *set_up.env]
         self._env |= dict.fromkeys(set_up.host_env, MANY).items()
         return self.machine
+
+    def asked_for(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(each for each in self._unregistered if isinstance(each, str)))
 
     def text(self, module: str) -> tuple[str, Text] | None:
         if module == _STAND_INS:
@@ -135,7 +136,7 @@ class World:
                     functools.partial(implied_keys, machine, self.symbols)
                 ),
                 "names_its_target": lambda: Native(lambda name: name in self.speculators),
-                "note_unregistered": lambda: Native(self.unregistered.append),
+                "note_unregistered": lambda: Native(self._unregistered.append),
             },
         }
 
@@ -144,8 +145,8 @@ class World:
         """Return what stands in for the names that move from module to module."""
         return {
             **({"HAS_TRITON": True} if self.accelerator in ("cuda", "rocm") else {}),
-            "get_field": Native(_field_of),
-            "is_init_field": Native(_is_init_field),
+            # It walks every field to catch a slip of vLLM's own, which no setting can cause.
+            "assert_runtime_defaults_resolved": Native(lambda _: None),
             "supports_kw": Native(_takes_keyword),
             "LazyLoader": Native(lambda _, __, name: self.machine.lazily(name)),
         }
@@ -182,20 +183,6 @@ def _text(outliner: Outliner, source: bytes) -> Text | None:
     if text is None and (outline := outliner(source)):
         text = _TEXTS[source] = Text(source, outline["statements"])
     return text
-
-
-def _declared(cls: object, name: object) -> records.Declared | None:
-    return records.declared(cls).get(str(name)) if isinstance(cls, Class) else None
-
-
-def _field_of(cls: object, name: object) -> object:
-    found = _declared(cls, name)
-    return Field(found.field.default, found.field.factory) if found else UNKNOWN
-
-
-def _is_init_field(cls: object, name: object) -> object:
-    found = _declared(cls, name)
-    return found.is_taken if found else UNKNOWN
 
 
 def _takes_keyword(function: object, name: object) -> object:

@@ -1,0 +1,40 @@
+"""Follow set-ups through one source, on one accelerator, and each of them only once."""
+
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import TypeVar
+
+from vllm_images.check.evaluation.room import with_room
+from vllm_images.check.evaluation.values import Raised
+from vllm_images.check.flags.surface import Surface
+from vllm_images.check.model.set_up import SetUp
+from vllm_images.check.model.start import Start, follow_start
+from vllm_images.check.model.world import World
+from vllm_images.errors import Failure
+
+T = TypeVar("T")
+
+
+class Follower:
+    def __init__(self, surface: Surface, make_world: Callable[[], World]) -> None:
+        self._surface, self._make_world, self._world = surface, make_world, make_world()
+        self._starts: dict[str, Start] = {}
+
+    def start(self, set_up: SetUp) -> Start:
+        if (key := repr(set_up)) not in self._starts:
+            found = self.ask(lambda world: follow_start(world, self._surface, set_up))
+            self._starts[key] = found or Start(is_followed=False)
+        return self._starts[key]
+
+    def refusal(self, set_up: SetUp) -> Raised | None:
+        return self.start(set_up).refusal
+
+    def ask(self, question: Callable[[World], T]) -> T | None:
+        """Return the answer, or None if the source is beyond the evaluation."""
+        try:
+            return with_room(lambda: question(self._world))
+        except (Failure, OSError, CancelledError):
+            raise
+        except Exception:  # which must not stop a build
+            self._world = self._make_world()  # the old one may hold a module that is half read
+            return None
