@@ -5,6 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+PACKAGE = Path(__file__).resolve().parent
+# A wheel holds copies of recipes/ and templates/; an editable install uses the checkout's.
+BUILTIN = PACKAGE / "builtin" if (PACKAGE / "builtin").is_dir() else PACKAGE.parent.parent
+
 
 class Failure(Exception):
     """A check or a build failed."""
@@ -40,6 +44,9 @@ class Where(NamedTuple):
     line: int
 
     def __str__(self) -> str:
+        recipes = BUILTIN / "recipes"
+        if self.file.is_relative_to(recipes) and not Path.cwd().is_relative_to(BUILTIN):
+            return f"builtin:{self.file.relative_to(recipes).with_suffix('')}:{self.line}"
         return f"{shown(self.file)}:{self.line}"
 
     def error(self, cause: str) -> BadInput:

@@ -120,6 +120,136 @@ def test_what_a_config_json_does_not_settle_is_not_refused(project, keys, args, 
     assert all(each.startswith("unchecked serve.model its config.json") for each in problems)
 
 
+@pytest.mark.parametrize("value", [None, True, False])
+def test_a_default_that_is_decided_at_run_time_is_not_refused(project, value):
+    assert found(project, {"enable-flashinfer-autotune": value}, version="0.36.0") == []
+
+
+def test_every_refusal_is_found_in_one_run_and_blamed_on_its_own_setting(project):
+    args = {"max-num-seqs": 8, "tensor-parallel-size": 3, "max-model-len": 10**6}
+    args |= {"gpu-memory-utilization": 85, "enable-log-outputs": True}
+    problems = found(project, args, {"method": "ngram"}, version="0.36.0")
+    assert sorted(each.split()[1].partition(".")[0] for each in problems) == [
+        "--enable-log-outputs",
+        "--gpu-memory-utilization",
+        "--max-model-len",
+        "--speculative-config",
+        "--tensor-parallel-size",
+    ]
+
+
+def test_a_setting_that_was_only_read_last_is_not_blamed(project):
+    (problem,) = found(project, {"tensor-parallel-size": 8}, {"method": "mtp"}, "llama", "0.24.0")[
+        :1
+    ]
+    assert problem.startswith("error --speculative-config")
+
+
+def refusing(project, name, condition):
+    start = "    def verify_with_parallel_config(\n        self,\n"
+    start += "        parallel_config: ParallelConfig,\n    ) -> None:\n"
+    rule = f"        if {condition}:\n            raise ValueError('a new rule')\n"
+    project.edit(name, start, start + rule, file="vllm/config/model.py")
+    return start, rule
+
+
+def test_a_refusal_that_no_setting_lifts_is_blamed_on_the_patch_or_the_model(project):
+    refusing(project, "rule", "self.hf_config.model_type == 'llama'")
+    project.edit("other", "Apache-2.0\n", "Apache-2.0\n# x\n", file="vllm/version.py")
+    (problem,) = found(project, {"max-num-seqs": 8}, patches=["rule", "other"])
+    assert problem.startswith("error patches rule a new rule")
+    quantised = configs.ALL["llama"] | {"quantization_config": {"quant_method": "nonesuch"}}
+    (problem,) = found(project, {"max-num-seqs": 8}, model=quantised, patches=["other"])
+    assert problem.startswith("error serve.model Unknown quantization method")
+
+
+def linked_copy(version, folder, changed):
+    source = wheels.source("vllm", version)
+    for path in source.glob("vllm/**/*.py"):
+        if (name := path.relative_to(source).as_posix()) not in changed:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).symlink_to(path)
+    return write_files(folder, changed)
+
+
+def test_a_source_that_refuses_even_a_stock_model_is_unchecked(project, tmp_path):
+    start, rule = refusing(project, "unused", "True")
+    text = (wheels.source("vllm", "0.35.0") / "vllm/config/model.py").read_text()
+    site = linked_copy(
+        "0.35.0", tmp_path / "site", {"vllm/config/model.py": text.replace(start, start + rule)}
+    )
+    found(project, {"max-num-seqs": 8})
+    result = checked(project, against=site)
+    (problem,) = result.problems
+    assert result.summary == "unchecked" and "even a stock model" in problem.message
+
+
+@pytest.mark.parametrize(
+    ("model_type", "architecture"),
+    [
+        ("minimax_m3_vl", "MiniMaxM3SparseForConditionalGeneration"),
+        ("kimi_k2", "DeepseekV3ForCausalLM"),
+        ("step3p5", "Step3p5ForCausalLM"),
+    ],
+)
+def test_the_shape_counts_where_the_configs_class_is_of_transformers(
+    project, model_type, architecture
+):
+    config = configs.ALL["deepseek"] | {"model_type": model_type, "architectures": [architecture]}
+    if model_type.endswith("_vl"):
+        inner = configs.ALL["mixtral"] | {"model_type": "minimax_m3_text"}
+        config = {"model_type": model_type, "architectures": [architecture], "text_config": inner}
+    args = {"tensor-parallel-size": 6, "max-model-len": 9_000_000}
+    problems = found(project, args, model=config, version="0.36.0", run=ROCM)
+    assert [each.split()[:2] for each in problems] == [["error", f"--{e}"] for e in reversed(args)]
+
+
+def test_a_shape_that_could_not_be_used_is_not_ok(project):
+    (problem,) = found(project, {"tensor-parallel-size": 7}, model="gemma3")
+    assert problem.startswith("unchecked serve.model") and "heads" in problem
+
+
+def test_a_number_takes_only_the_forms_that_its_release_reads(project):
+    args = {"max-model-len": "auto", "max-num-batched-tokens": "8k", "max-num-seqs": "1k"}
+    for version, refused in {"0.11.0": {"len", "seqs"}, "0.36.0": {"seqs"}}.items():
+        errors = [e for e in found(project, args, version=version) if e.startswith("error")]
+        assert {each.split()[1].rpartition("-")[2] for each in errors} == refused
+
+
+def test_accept_waives_one_finding_and_no_other(project):
+    subject = "--speculative-config.rejection_sample_method"
+    faked = NGRAM | {"rejection_sample_method": "synthetic", "synthetic_acceptance_length": 2.5}
+    (problem,) = found(project, speculative=faked)
+    assert problem.startswith(f"error {subject} vLLM would start, but")
+    accept = {subject: "for benchmarks only", "max_model_lem": "a slip"}
+    problems = found(project, {"max-model-len": 10**6}, faked, accept=accept)
+    assert [each.split()[:2] for each in problems] == [
+        ["warning", subject],
+        ["error", "--max-model-len"],
+        ["warning", "accept"],
+    ]
+    assert problems[0].endswith("for benchmarks only") and "mean --max-model-len" in problems[2]
+
+
+def test_a_profile_accepts_for_itself_and_the_hashes_stay(project):
+    profiles = {"long": {"args": {"max-model-len": 10**6}}, "plain": {"args": {"seed": 1}}}
+
+    def judged(**more):
+        found(project, **more)
+        project.recipe(
+            **json.loads((project.root / "recipes/t.yaml").read_text()), profiles=profiles
+        )
+        opened = open_project(project.root)
+        report = opened.check(against=[str(wheels.source("vllm", "0.35.0"))])
+        return [each.summary for each in report.results], opened.plan("t").hash
+
+    summaries, plain_hash = judged()
+    assert summaries == ["ok", "FAILS", "ok"]
+    assert judged(accept={"--max-model-len": "why"}) == (["warning", "warning", "ok"], plain_hash)
+    profiles["long"]["accept"] = {"--max-model-len": "why"}
+    assert judged() == (["ok", "warning", "ok"], plain_hash)
+
+
 def test_a_draft_that_names_its_own_target_is_unchecked(project):
     config = {"architectures": ["Eagle3Speculator"], "speculators_config": {}}
     (problem,) = found(project, speculative={"method": "eagle3"}, model=config, version="0.18.0")
@@ -232,14 +362,8 @@ def eagle3_problems(result):
 
 def test_mi355x_fails_on_day_zero_without_its_patch(project, tmp_path):
     source = wheels.source("vllm", "0.24.0")
-    for path in source.glob("vllm/**/*.py"):
-        (place := tmp_path / "site" / path.relative_to(source)).parent.mkdir(
-            parents=True, exist_ok=True
-        )
-        place.symlink_to(path)
-    (tmp_path / "site" / wheels.M3_MODEL).unlink()
     day_zero = wheels.without_m3_fix((source / wheels.M3_MODEL).read_text())
-    site = write_files(tmp_path / "site", {wheels.M3_MODEL: day_zero})
+    site = linked_copy("0.24.0", tmp_path / "site", {wheels.M3_MODEL: day_zero})
     unpatched, patched = without_patches(project, "mi355x", against=site)
     (error,) = unpatched.errors
     assert "Model does not support EAGLE3 interface" in error.message
@@ -276,8 +400,8 @@ def test_the_table_says_ok_only_of_what_was_checked(project):
 
 
 @pytest.mark.parametrize("target", ["cpu", "mi355x-stable", "spark-stable"])
-def test_a_built_in_recipe_is_followed_to_its_end_on_the_newest_release(target):
-    report = open_project(REPO).check(target, against=[str(wheels.source("vllm", "0.35.0"))])
+def test_a_built_in_recipe_is_followed_to_its_end(target):
+    report = open_project(REPO).check(target, against=[str(wheels.source("vllm", "0.36.0"))])
     assert {each.subject for result in report.results for each in result.problems} <= {
         "serve.model",
         "--speculative-config.model",

@@ -63,7 +63,7 @@ ONCE = Once()
 
 class Colour(enum.Enum):
     RED = 1
-    CRIMSON = 1
+    CRIMSON = 1  # noqa: PIE796
     BLUE = 5
     NEXT = enum.auto()
 

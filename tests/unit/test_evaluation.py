@@ -121,7 +121,7 @@ class Programs:
         lines = (
             f"heapq.heappush(items, {number})",
             f"list(map(items.append, [{number}]))",
-            f"sorted([1, 2], key=lambda n: helper(box, n))",
+            "sorted([1, 2], key=lambda n: helper(box, n))",
             f"{place} = wrapped(other, {number})",
             f"{place} = next(counting(box))",
             f"{place} = any(helper(other, n) for n in (x, 2, 1)) + 0",

@@ -8,7 +8,7 @@ from vllm_images.catalog.document import Node
 from vllm_images.catalog.merge import merge
 
 PROFILES = "profiles"
-_BESIDE_SERVE = ("env", "run")
+_BESIDE_SERVE = ("env", "run", "accept")
 
 
 def profile_trees(

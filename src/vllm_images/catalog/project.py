@@ -10,12 +10,11 @@ from pathlib import Path
 
 from vllm_images.catalog.text import NOTHING, Pending, is_file
 from vllm_images.catalog.validation import NAME, NAME_RULE
+from vllm_images.errors import BUILTIN as BUILTIN
+from vllm_images.errors import PACKAGE as PACKAGE
 from vllm_images.errors import BadInput, shown, suggestion
 
 YAML_SUFFIXES = (".yaml", ".yml")
-PACKAGE = Path(__file__).resolve().parent.parent
-# A wheel holds copies of recipes/ and templates/; an editable install uses the checkout's.
-BUILTIN = PACKAGE / "builtin" if (PACKAGE / "builtin").is_dir() else PACKAGE.parent.parent
 
 
 class ProjectFiles:

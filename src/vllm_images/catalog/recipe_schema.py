@@ -29,7 +29,8 @@ Ulimit = Annotated[str, matching(r"-?[0-9]+(:-?[0-9]+)?", "a limit such as -1 or
 Package = Annotated[Line, parsed_by(checked_package)]
 Index = Annotated[Line, matching(r"https?://\S+", "an index's URL")]
 Links = Annotated[Line, matching(r"https?://\S+|[^:]+", "a page's URL or a folder's path")]
-
+Reason = Annotated[Prose, matching(r"(?s).*\w.*", "a reason")]
+_ACCEPT = "Errors to go ahead with: each finding's subject, and why."
 
 _OWN_LABELS = {
     "org.opencontainers.image.title": "it is the target's name",
@@ -124,6 +125,7 @@ class Profile(_Served):
     description: Prose = Field("", description="What this way of serving is for.")
     env: dict[Variable, Line] = Field({}, description="Variables to add or change.")
     run: Run = Field(default_factory=Run, description="The keys of `run` that differ.")
+    accept: dict[Line, Reason] = Field({}, description=_ACCEPT)
 
 
 class File(Strict):
@@ -170,6 +172,7 @@ class RecipeFile(Strict):
     )
     command: list[Line] = Field([], description="A program in place of `vllm serve`.")
     run: Run = Field(default_factory=Run, description="What the container needs from its host.")
+    accept: dict[Line, Reason] = Field({}, description=_ACCEPT)
     ci: Annotated[Ci, _shorthand("runner", Ci | str)] = Field(
         default_factory=Ci, description="How the workflows treat it."
     )

@@ -44,6 +44,7 @@ class Recipe:
     profiles: Mapping[str, Recipe] = field(default_factory=dict)  # the recipe as each leaves it
     profile: str | None = None  # the one that has been laid over it
     unset: frozenset[str] = frozenset()  # the image's variables that this profile removes
+    inherited_accepts: frozenset[str] = frozenset()  # the subjects that a profile did not add
 
     @property
     def title(self) -> str:
@@ -219,6 +220,9 @@ def _each(node: Node, change: Callable[[Node], Node]) -> Node:
 def _recipe(name: str, merged: Node, files: Sequence[Path]) -> Recipe:
     values = validate(RecipeFile, merged)
     _refuse_secrets(values, merged)
+    for subject in (e for e in values.accept if e in values.patches or e.startswith("files ")):
+        what = "a patch's state" if subject in values.patches else "a file's place"
+        raise merged.find("accept", subject).where.error(f"accept: {what} cannot be accepted")
     flags = typed_flags(merged.mapping["serve"]) if "serve" in merged.mapping else {}
     port = flags.get("port", 1)
     if type(port) is not int or not 0 < port < 65536:
@@ -237,7 +241,8 @@ def _profile(recipe: Recipe, name: str, tree: Node) -> Recipe:
         raise tree.find("env", variable).where.error(
             f"a profile cannot change {variable}, which decides whether the patched vLLM runs"
         )
-    return replace(varied, profile=name, unset=frozenset(had.keys() - has.keys()))
+    unset, inherited = frozenset(had.keys() - has.keys()), frozenset(recipe.values.accept)
+    return replace(varied, profile=name, unset=unset, inherited_accepts=inherited)
 
 
 def _refuse_secrets(values: RecipeFile, merged: Node) -> None:

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 
-from vllm_images.check.problems import UNCHECKED, WARNING, Problem
+from vllm_images.check.problems import DRAFT, MODEL, UNCHECKED, WARNING, Problem
 from vllm_images.models.facts import Served
+
+ONLY_STATED = "; only what the recipe states of it is checked"
 
 
 def unanswered(served: Served) -> Iterator[Problem]:
-    subjects = (("serve.model", served.model), ("--speculative-config.model", served.draft))
+    subjects = ((MODEL, served.model), (DRAFT, served.draft))
     for subject, facts in subjects:
         if facts is None:
             continue
         if facts.lack:
-            note = "; only what the recipe states of it is checked" if facts.is_stated else ""
+            note = ONLY_STATED if facts.is_stated else ""
             is_definite = facts.lack != "no answer"
             yield Problem(WARNING if is_definite else UNCHECKED, subject, facts.cause + note)
         if facts.is_speculator:

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from vllm_images.check.answers import ONLY_STATED
+from vllm_images.check.problems import BY_WEIGHT, DRAFT, MODEL, UNCHECKED, Problem
 from vllm_images.check.ranges import Successors, runs, title
 from vllm_images.check.result import Result
 from vllm_images.runtime.patching.record import explain
 from vllm_images.runtime.patching.wording import gist
+from vllm_images.runtime.serving.argv import SPECULATIVE
 
 # These differ between releases while the finding stays: lines, hashes, suggestions and choices.
 _INCIDENTAL = re.compile(
@@ -22,6 +25,14 @@ _NAMED_TARGETS = 3  # if there are more, and a finding holds for all, none is na
 class Note(NamedTuple):
     heading: str
     text: str
+
+
+class _Said(NamedTuple):
+    weight: int  # failures are 0, and come first
+    heading: str
+    text: str
+    cause: str = ""  # of something unchecked
+    about: str = ""
 
 
 class _Mention(NamedTuple):
@@ -43,11 +54,12 @@ class Notes:
 
     def __iter__(self) -> Iterator[Note]:
         headings: dict[str, dict[str, _Finding]] = {}
-        for result in self.results:
-            for heading, text in _said(result):
-                source = result.source
-                mention = _Mention(result.plan.recipe.title, source.label, text, source.is_release)
-                headings.setdefault(heading, {}).setdefault(text, []).append(mention)
+        said = [(each, result) for result in self.results for each in _said(result)]
+        shared = _shared_causes([each for each, _ in said])
+        for each, result in sorted(said, key=lambda pair: pair[0].weight):
+            (heading, text), source = shared.get(each.cause, each[1:3]), result.source
+            mention = _Mention(result.plan.recipe.title, source.label, text, source.is_release)
+            headings.setdefault(heading, {}).setdefault(text, []).append(mention)
         for heading, by_text in headings.items():
             findings = _merged(by_text.values())
             on_releases = list(filter(_is_on_releases, findings))
@@ -107,13 +119,39 @@ class Notes:
         return ", ".join(map(title, runs(ordered, self.successors)))
 
 
-def _said(result: Result) -> Iterator[tuple[str, str]]:
+def _said(result: Result) -> Iterator[_Said]:
     for patch, verdict in zip(result.plan.patches, result.verdicts, strict=True):
         if text := explain(verdict, patch):
-            yield f"{verdict.name} is {verdict.state}", text
+            weight = 0 if verdict.failed else 2 if verdict.state == UNCHECKED else 3
+            yield _Said(weight, f"{verdict.name} is {verdict.state}", text)
     for each in result.problems:
-        yield f"{result.origin(each)}: {each.severity}: {each.subject}", each.message
-    yield from (("warning", text) for text in result.source.notes)
+        heading = f"{result.origin(each)}: {each.severity}: {each.subject}"
+        said = _Said(BY_WEIGHT.index(each.severity), heading, each.message)
+        yield said._replace(**_cause(each, result)) if each.severity == UNCHECKED else said
+    yield from (_Said(1, "warning", text) for text in result.source.notes)
+
+
+def _cause(problem: Problem, result: Result) -> dict[str, Any]:
+    """Return the message without the model that it names, and what it is about."""
+    server = result.plan.recipe.server
+    draft = server and server.flags.get(SPECULATIVE, {}).get("model")
+    name = {MODEL: server and server.model, DRAFT: draft}.get(problem.subject)
+    if isinstance(name, str) and name in problem.message:
+        cause = problem.message.removesuffix(ONLY_STATED).replace(name, "each of these", 1)
+        return {"cause": cause, "about": name}
+    return {"cause": problem.message, "about": problem.subject}
+
+
+def _shared_causes(said: Sequence[_Said]) -> dict[str, tuple[str, str]]:
+    """Return one heading and text for each cause that leaves several things unchecked."""
+    by_cause: dict[str, list[_Said]] = {}
+    for each in (each for each in said if each.cause):
+        by_cause.setdefault(each.cause, []).append(each)
+    return {
+        cause: (UNCHECKED, f"{cause}: {', '.join(dict.fromkeys(e.about for e in alike))}")
+        for cause, alike in by_cause.items()
+        if len({each.heading for each in alike}) > 1
+    }
 
 
 def _merged(findings: Iterable[_Finding]) -> list[_Finding]:

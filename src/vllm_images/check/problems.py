@@ -6,9 +6,14 @@ Severity = Literal["error", "warning", "unchecked"]
 ERROR: Final = "error"
 WARNING: Final = "warning"
 UNCHECKED: Final = "unchecked"
+BY_WEIGHT = (ERROR, WARNING, UNCHECKED)
 SETTINGS = "serve settings"  # the subject of a problem with all of them
+MODEL, DRAFT = "serve.model", "--speculative-config.model"
 FILES = "files"  # with a path, the subject of a file that may not go there
 PATCHES = "patches"  # with a name, the subject of a patch that makes vLLM refuse to start
+ACCEPT = "accept"  # with a subject, the subject of an entry that meets no finding
+ASCEND_PLUGIN = "vllm-ascend"
+OUR_RULE = "vLLM would start, but vllm-images refuses this: "
 NO_CLASS = "this vLLM has no class for the architecture "
 
 

@@ -1,11 +1,12 @@
 """Present results as tables with notes, as Markdown, or as JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from vllm_images.catalog.accelerator import accelerator
 from vllm_images.check.markdown import as_text, item, row
 from vllm_images.check.notes import Note, Notes
-from vllm_images.check.problems import ERROR
+from vllm_images.check.problems import ASCEND_PLUGIN, ERROR
 from vllm_images.check.ranges import Successors
 from vllm_images.check.result import Result
 from vllm_images.check.tables import Table, tables
@@ -15,6 +16,11 @@ _CUDA_BUILD = (
     "A release's wheel is the CUDA build. The image of the same number for another accelerator "
     "may differ from it: confirm with --against IMAGE."
 )
+_NO_PLUGIN = (
+    f"An Ascend recipe also needs its plugin's source: add --with {ASCEND_PLUGIN}==VERSION, with "
+    "the version that the base has."
+)
+_FOR_VERIFY = "Back ends and kernels are not judged here: `vllm-images verify` tries them."
 _FAILURES = ("FAILS", "drifted", "blocked", ERROR)
 
 
@@ -32,8 +38,10 @@ class Report:
         return tables(self.results, self.successors, self.is_bare)
 
     def notes(self) -> list[Note]:
-        caution = [Note("note", _CUDA_BUILD)] if any(map(_may_differ, self.results)) else []
-        return [*Notes(self.results, self.successors, self.is_bare), *caution]
+        cautions = dict.fromkeys(each for result in self.results for each in _cautions(result))
+        limit = [_FOR_VERIFY] if any(each.plan.recipe.server for each in self.results) else []
+        last = (Note("note", text) for text in [*cautions, *limit * (not self.is_bare)])
+        return [*Notes(self.results, self.successors, self.is_bare), *last]
 
     def as_json(self) -> dict[str, object]:
         return {"results": [_result_json(result) for result in self.results]}
@@ -69,9 +77,13 @@ def _result_json(result: Result) -> dict[str, object]:
         "ok": result.ok,
         "patches": patches,
         "problems": [each._asdict() | {"where": result.origin(each)} for each in result.problems],
-        "notes": [*result.source.notes, *([_CUDA_BUILD] if _may_differ(result) else [])],
+        "notes": [*result.source.notes, *_cautions(result)],
     }
 
 
-def _may_differ(result: Result) -> bool:
-    return result.source.is_release and "/vllm/vllm-openai:" not in result.plan.base
+def _cautions(result: Result) -> Iterator[str]:
+    plan, source = result.plan, result.source
+    if source.is_release and not source.plugins and accelerator(plan.recipe, plan.base) == "npu":
+        yield _NO_PLUGIN
+    if source.is_release and "/vllm/vllm-openai:" not in plan.base:
+        yield _CUDA_BUILD

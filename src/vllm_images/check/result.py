@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass, replace
 
+from vllm_images.check.accepting import with_accepted
 from vllm_images.check.added import placement_problems, with_loaded_files
 from vllm_images.check.flags.rules import unexpanded
 from vllm_images.check.patches.plugins import plugin_problems
 from vllm_images.check.patches.reader import Reader
 from vllm_images.check.patches.stack import with_findings
 from vllm_images.check.paths import path_problems
-from vllm_images.check.problems import ERROR, FILES, UNCHECKED, WARNING, Problem
+from vllm_images.check.problems import ACCEPT, ERROR, FILES, PATCHES, UNCHECKED, WARNING, Problem
 from vllm_images.check.server import Aids, server_problems
 from vllm_images.errors import Unreachable
 from vllm_images.installing import NeedsDocker
@@ -60,6 +61,8 @@ class Result:
             return str(self.plan.recipe.origin.find("base").where)
         if problem.subject.startswith(f"{FILES} "):
             return str(self.plan.added[problem.subject.partition(" ")[2]].where)
+        if problem.subject.startswith((f"{ACCEPT} ", f"{PATCHES} ")):
+            return str(self.plan.recipe.origin.find(*problem.subject.split(" ", 1)).where)
         if problem.subject.startswith(("serve", "install")):
             return str(self.plan.recipe.origin.find(*re.split("[. ]", problem.subject)).where)
         name, *keys = problem.subject.removeprefix("--").split(".")
@@ -112,6 +115,7 @@ def judge_plan(plan: Plan, source: Source, aids: Aids, built: bool = False) -> R
     is_final = any(
         new.failed and not old.failed for old, new in zip(applied, verdicts, strict=True)
     )
+    problems = with_accepted(problems, plan.recipe)
     return Result(plan, source, verdicts, problems, is_final or any(volumes.values()))
 
 

@@ -14,7 +14,7 @@ from vllm_images.catalog.process import Server
 from vllm_images.check.answers import unanswered
 from vllm_images.check.flags.rules import broken_rules
 from vllm_images.check.model.set_up import SetUp
-from vllm_images.check.problems import ERROR, NO_CLASS, SETTINGS, UNCHECKED, Problem
+from vllm_images.check.problems import ERROR, NO_CLASS, OUR_RULE, SETTINGS, UNCHECKED, Problem
 from vllm_images.check.python.outline import make_outline
 from vllm_images.check.python.outliner import Outliner
 from vllm_images.check.remembering import Watched
@@ -56,7 +56,13 @@ class _Reading:
     def __init__(
         self, source: Source, tree: Overlay, patches: _Patches, own: str, unseen: str, aids: Aids
     ) -> None:
-        self.source, self.patches, self.own, self.unseen, self.aids = source, patches, own, unseen, aids
+        self.source, self.patches, self.own, self.unseen, self.aids = (
+            source,
+            patches,
+            own,
+            unseen,
+            aids,
+        )
         self.tree = Watched(tree)
         self.plugins = [name for name in source.plugins if not name.startswith(PLUGIN_PREFIX)]
         self.files = [path for name in self.plugins for path in source.python_files(name)]
@@ -111,7 +117,7 @@ def server_problems(
         accelerator(plan.recipe, plan.base) or (built_for[1] if built_for else None),
         tuple(sorted(each for each in env.items() if each[0] not in plan.recipe.unset)),
         not (values.serve.source or (source.record or {}).get("source")),
-        tuple(each.subject for each in broken if each.severity == ERROR),
+        tuple(e.subject for e in broken if e.severity == ERROR and OUR_RULE not in e.message),
         tuple(values.run.host_env),
     )
     own = "\n".join(patch["plugin"] for patch in plan.patches if "plugin" in patch)

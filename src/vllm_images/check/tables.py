@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vllm_images.check.problems import ERROR, UNCHECKED, WARNING
+from vllm_images.check.problems import ERROR, WARNING
 from vllm_images.check.ranges import Successors, runs, title
 from vllm_images.check.result import Result
 
@@ -16,7 +16,8 @@ def tables(results: Sequence[Result], successors: Successors, is_bare: bool) -> 
     """Return one table, or several where each target's own ranges are much fewer."""
     own_bases = all(result.source.label == result.plan.base for result in results)
     targets: dict[str, _Cells] = {}
-    for result in results:
+    failing = {result.plan.name for result in results if not result.ok}
+    for result in sorted(results, key=lambda each: each.plan.name not in failing):
         column = _OWN_BASE if own_bases else result.source.label
         targets.setdefault(result.plan.recipe.title, {})[column] = _column(result, is_bare)
     labels = list(dict.fromkeys(label for cells in targets.values() for label in cells))
@@ -35,7 +36,7 @@ def _column(result: Result, is_bare: bool) -> dict[str, str]:
     cells = {result.plan.recipe.title: result.summary}
     if not result.plan.recipe.profile:  # it has the patches of the rows above
         cells |= {f"  {verdict.name}": verdict.state for verdict in result.verdicts}
-    for severity in (UNCHECKED, WARNING, ERROR):
+    for severity in (WARNING, ERROR):  # the notes say what is unchecked, once for each cause
         found = (each for each in result.problems if each.severity == severity)
         cells |= {f"  {each.subject}": severity for each in found}
     return cells

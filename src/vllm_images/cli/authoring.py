@@ -1,5 +1,6 @@
 """Define `init` and `schema`."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,12 +8,17 @@ from typing import Annotated, Literal
 import typer
 
 from vllm_images.authoring import json_schema
+from vllm_images.catalog.accelerator import accelerator
+from vllm_images.catalog.project import ProjectFiles
+from vllm_images.check.problems import ASCEND_PLUGIN
 from vllm_images.cli import scripts
 from vllm_images.cli.options import REPORTER, say
 from vllm_images.cli.output import print_json
 from vllm_images.errors import BadInput, shown
 from vllm_images.operations.init import init as init_project
 from vllm_images.operations.init import init_from_script
+from vllm_images.plan.model import Plan
+from vllm_images.workspace import Workspace
 
 Kind = Literal["recipe", "patch", "settings"]
 
@@ -54,8 +60,17 @@ def init(
         target, written = init_from_script(root, script, name, base, REPORTER)
     for path in written:
         print(f"wrote {shown(path)}")
-    against = "" if script else " --against vllm==latest"
+    against = "" if script else _against(Workspace(ProjectFiles(root)).plan(target))
     say(f"Next: `vllm-images show {target}`, then `vllm-images check {target}{against}`.")
+
+
+def _against(plan: Plan) -> str:
+    """An Ascend base has the release of vLLM that its plugin is numbered for."""
+    if accelerator(plan.recipe, plan.base) != "npu":
+        return " --against vllm==latest"
+    number = re.search(r":v(\d+\.\d+\.\d+)(rc\d+)?", plan.base)
+    vllm, plugin = (number[1], number[0][2:]) if number else ("latest", "latest")
+    return f" --against vllm=={vllm} --with {ASCEND_PLUGIN}=={plugin}"
 
 
 def schema(kind: Annotated[Kind, typer.Argument(help="The kind of file.")] = "recipe") -> None:

@@ -70,13 +70,13 @@ def build(
         judge = Judge(job, chosen, gather_aids(workspace, [plan]), skip_serve_check)
         image, record = chosen.build(judge.base())
         judge.result(image)
-    with sharing_summary(job, chosen) if push else nullcontext():
+    with sharing_summary(job, chosen) if push and not tag else nullcontext():
         if builds:
             delivered = destination.deliver(image, upload=push and digest is None)
             digest = digest or delivered
+        if push and len(tags) > 1:
+            move_tag(workspace, *tags)
     assert digest
-    if push and len(tags) > 1:
-        move_tag(workspace, *tags)
     patches = record["patches"] if record else []
     return Built(plan.name, chosen.name, bool(record), tags, digest, found.digest, patches)
 

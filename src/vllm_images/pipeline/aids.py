@@ -15,7 +15,9 @@ from vllm_images.workspace import Workspace
 _REGISTRY = "vllm/model_executor/models/registry.py"
 
 
-def gather_aids(workspace: Workspace, plans: Sequence[Plan], served: Mapping[str, Served] | None = None) -> Aids:
+def gather_aids(
+    workspace: Workspace, plans: Sequence[Plan], served: Mapping[str, Served] | None = None
+) -> Aids:
     served = served or workspace.served([plan.recipe for plan in plans])
     releases = Releases(workspace.cache, patient=False)
     newer = functools.cache(functools.partial(_first_release, releases))

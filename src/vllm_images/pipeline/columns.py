@@ -129,7 +129,14 @@ def help_out() -> None:
 
 def _packed(result: Result) -> tuple[Any, ...]:
     source = result.source
-    return source.label, source.plugins, source.notes, result.verdicts, result.problems, result.is_final
+    return (
+        source.label,
+        source.plugins,
+        source.notes,
+        result.verdicts,
+        result.problems,
+        result.is_final,
+    )
 
 
 def _restored(plan: Plan, packed: tuple[Any, ...]) -> Result:

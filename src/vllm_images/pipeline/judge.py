@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from vllm_images.builders.protocol import Builder, Job
 from vllm_images.check.patches.reader import Reader
 from vllm_images.check.patches.recorded import recorded_errors
-from vllm_images.check.problems import ERROR, FILES, Problem
+from vllm_images.check.problems import BY_WEIGHT, ERROR, FILES, OUR_RULE, Problem
 from vllm_images.check.result import Result, judge_plan
 from vllm_images.check.server import Aids
 from vllm_images.errors import Failure
@@ -103,7 +103,7 @@ class Judge:
     def _judge(self, source: Source, built: bool) -> Result:
         plan, say = self.job.plan, self.job.reporter.say
         result, *_ = results = [judge_plan(way, source, self.aids, built) for way in plan.ways]
-        failed = next((each for each in results if each.errors), None)
+        failed = [each for each in results if each.errors]
         for note in [] if built else source.notes:
             say(f"warning: {note}")
         if misplaced := [each for each in result.errors if each.subject.startswith(f"{FILES} ")]:
@@ -115,16 +115,20 @@ class Judge:
         if failed and not self.waived:
             if any(verdict.failed for verdict in result.verdicts):
                 say(report(plan.patches, result.verdicts))
-            subjects = ", ".join(problem.subject for problem in failed.errors)
+            errors = [problem for each in failed for problem in each.errors]
+            subjects = ", ".join(dict.fromkeys(each.subject for each in errors))
+            is_ours = all(OUR_RULE in each.message for each in errors)
+            verdict = "breaks a rule of ours" if is_ours else "would not start on this base"
             raise Failure(
-                f"{failed.plan.recipe.title} would not start on this base: {subjects} "
-                "(--skip-serve-check builds anyway)"
+                f"{failed[0].plan.recipe.title} {verdict}: {subjects} (`accept` in the recipe "
+                "waives one finding, and --skip-serve-check builds anyway)"
             )
         return result
 
     def _say(self, result: Result, but: Sequence[Problem]) -> None:
         profile = f" (profile {name})" if (name := result.plan.recipe.profile) else ""
-        for problem in (each for each in result.problems if each not in but):
+        new = (each for each in result.problems if each not in but)
+        for problem in sorted(new, key=lambda each: BY_WEIGHT.index(each.severity)):
             is_waived = self.waived and problem.severity == ERROR
             heading = f"{result.origin(problem)}: {'waived' if is_waived else problem.severity}"
             self.job.reporter.say(f"{heading}: {problem.subject}{profile}: {problem.message}")

@@ -1,7 +1,8 @@
 """Arrange that a base is read at most once: not twice in a run, and not again once it is locked."""
 
+import functools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from vllm_images.builders.protocol import Base, Builder, Job
 from vllm_images.errors import Failure
@@ -28,18 +29,26 @@ def make_job(
 
 @contextmanager
 def sharing_summary(job: Job, builder: Builder) -> Iterator[None]:
-    """Publish the summary that the lock pins, around the push of an image that does not need it.
+    """Publish the summary that the lock pins, after the image, which does not wait for it.
 
-    It is made first, as the layers that this may read are uploaded on the way. It is pushed last,
-    as GHCR connects a new package to the source that its first image names.
+    Only where the image must bring its layers from another registry is the summary made first, as
+    they are then uploaded on the way.
     """
-    pinned, is_due = (job.indexed or {}).get("summary"), False
-    with _only_warning(job):
-        is_due = bool(
-            pinned and not job.summaries.is_published(pinned) and _has(job, builder, pinned)
-        )
+    pinned = (job.indexed or {}).get("summary")
+
+    @functools.cache
+    def is_due() -> bool:
+        with _only_warning(job):
+            if pinned and not job.summaries.is_published(pinned):
+                return _has(job, builder, pinned)
+        return False
+
+    with suppress(Failure):  # which the push will meet too
+        layers = job.base.remote.layers if job.base.remote and pinned else []
+        if job.relay_to and layers and not job.relay_to.has_blob(layers[0]):
+            is_due()
     yield
-    if pinned and is_due:
+    if pinned and is_due():
         with _only_warning(job):
             job.summaries.publish(pinned, job.base.digest)
 

@@ -26,7 +26,9 @@ class Sources:
         self.releases = Releases(workspace.cache, workspace.reporter)
 
     def is_release(self, typed: str) -> bool:
-        return not os.path.exists(Path(typed).expanduser()) and bool(_RELEASE.fullmatch(typed.strip()))
+        return not os.path.exists(Path(typed).expanduser()) and bool(
+            _RELEASE.fullmatch(typed.strip())
+        )
 
     def expanded(self, typed: str) -> list[str]:
         """Return each release of a range, or else just what was typed."""

@@ -8,12 +8,13 @@ import dataclasses
 import fnmatch
 import json
 from collections.abc import Mapping
-from posixpath import dirname
+from posixpath import basename, dirname
 from typing import Any, NamedTuple
 
 from vllm_images.oci.stack import Stack
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.locating.command import Start, trace
+from vllm_images.runtime.locating.filesystem import read_text
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES, import_paths
 from vllm_images.runtime.locating.shell import UNKNOWN
 from vllm_images.runtime.locating.survey import LocateError, Site, copies_on, serving_python
@@ -53,14 +54,19 @@ def vetted(
     unsure += (
         ["the base's ENTRYPOINT"] if entry and not entry.is_sure and not search.scripts else []
     )
-    others = _other_copies(stack, site) if unsure or site.unknown_code or doubts else ""
+    copies = _other_copies(stack, site) if unsure or site.unknown_code or doubts else []
+    others = ", ".join(copies)
     if others and site.unknown_code:
         doubts.append(f"{', '.join(site.unknown_code)} runs code that may bring in {others}")
     if others and unsure:
         cause = f"{unsure[0]} may change the import path unreadably, and there is {others}"
-        if not search.sets_a_path:
-            raise LocateError(f"{cause}; choose the copy with PATH or PYTHONPATH under `env`")
-        warnings.append(f"{cause}; confirm that the recipe's env chooses the one that serves")
+        remedy = _choices(site, copies)
+        if search.sets_a_path:
+            warnings.append(f"{cause}; confirm that the recipe's env chooses the one that serves")
+        elif entry and start.is_sure and not _may_lead_to(copies, stack, settings, entry):
+            warnings.append(f"{cause}, which none of its scripts names; to be sure, {remedy}")
+        else:
+            raise LocateError(f"{cause}; {remedy}")
     if entry:
         _require_same_copies(stack, site, entry, env, search)
         site = _with_effects(site, entry, start)
@@ -80,11 +86,32 @@ def _entrypoint(stack: Stack, settings: Mapping[str, Any], env: dict[str, str]) 
     return entry
 
 
-def _other_copies(stack: Stack, site: Site) -> str:
+def _may_lead_to(
+    copies: list[str], stack: Stack, settings: Mapping[str, Any], entry: Start
+) -> bool:
+    """Tell whether the ENTRYPOINT could reach a copy: one that is installed, or that it names."""
+    words = [*(settings.get("Entrypoint") or []), *(settings.get("Cmd") or [])]
+    scripts = (read_text(stack, each) for each in entry.scripts if UNKNOWN not in each)
+    text = "\n".join([*words, *scripts, *map(entry.env.get, ("PWD", "PYTHONPATH"), "  ")])
+    is_named = "PYTHONPATH" in text or any(dirname(each) in text for each in copies)
+    return is_named or any("-packages/" in each for each in copies)
+
+
+def _choices(site: Site, copies: list[str]) -> str:
+    """Say which `env` chooses each copy."""
+    ours = site.roots.get(basename(copies[0]))
+    each_env = (
+        f"`env: {json.dumps({'PYTHONPATH': dirname(each)})}` for {each}"
+        for each in filter(None, [ours, *copies])
+    )
+    return f"give the recipe {', or '.join(each_env)}"
+
+
+def _other_copies(stack: Stack, site: Site) -> list[str]:
     found = (folder for name in site.roots for folder in stack.packages_named(name))
     # A folder inside another package, as ray has for vllm, is never imported under its own name.
     tops = (each for each in found if not _is_in_package(stack, each))
-    return ", ".join(each for each in tops if each not in site.roots.values())
+    return [each for each in tops if each not in site.roots.values()]
 
 
 def _is_in_package(stack: Stack, folder: str) -> bool:

@@ -101,7 +101,9 @@ def call_somehow(machine: Machine, function: object) -> object:
 
 
 def _is_method(function: object) -> bool:
-    return isinstance(function, Function) and bool(function.frame.cls) and not function.frame.is_local
+    return (
+        isinstance(function, Function) and bool(function.frame.cls) and not function.frame.is_local
+    )
 
 
 def _is_lost(value: object) -> bool:
@@ -235,7 +237,11 @@ def _construct(machine: Machine, cls: Class, arguments: list[object], keywords: 
     machine.paths.note_new(instance.attributes)
     if records.is_record(cls):
         is_made_for_it = start is MISSING and not (arguments and records.names_some(cls))
-        return records.initialise(machine, instance, arguments, keywords) if is_made_for_it else MISSING
+        return (
+            records.initialise(machine, instance, arguments, keywords)
+            if is_made_for_it
+            else MISSING
+        )
     if start is not MISSING or arguments or keywords:
         if not isinstance(start, Function):
             return MISSING

@@ -93,7 +93,9 @@ class Class(Definition):
         """Tell whether it is an enum of the usual kind."""
         mixed_in = {each for each in self.mro if isinstance(each, type)}
         is_usual = set(self.foreign) <= _ENUMS and mixed_in <= {str, int}
-        return bool(self.foreign) and is_usual and not self._has(_ENUM_HOOKS) and not self._has_maker
+        return (
+            bool(self.foreign) and is_usual and not self._has(_ENUM_HOOKS) and not self._has_maker
+        )
 
     @lazy
     def is_as_written(self) -> bool:
@@ -118,7 +120,7 @@ class Class(Definition):
 
     @lazy
     def _has_maker(self) -> bool:
-        """Tell whether a metaclass, or an ancestor's hook that stores something, helps to make it."""
+        """Tell whether a metaclass, or a hook that stores something, helps to make it."""
         keywords = (keyword for each in self.lineage for keyword in each.node.keywords)
         if any(not dotted(each.value).endswith("ABCMeta") for each in keywords):
             return True

@@ -28,10 +28,10 @@ if TYPE_CHECKING:
     from vllm_images.check.evaluation.machine import Machine
 
 # Python calls these of its own accord, and they are there to have effects.
-_SPECIAL = {
-    f"__{name}__"
-    for name in "enter exit call iter next new get set setattr delattr setitem delitem".split()
-}
+_SPECIAL = frozenset(
+    """__enter__ __exit__ __call__ __iter__ __next__ __new__ __get__ __set__ __setattr__ __delattr__
+    __setitem__ __delitem__""".split()
+)
 
 
 def escape(machine: Machine, values: Sequence[object]) -> None:
@@ -91,7 +91,7 @@ def _methods(value: Instance | Class) -> Iterator[object]:
 
 
 def taken(machine: Machine, lazy: Lazy) -> list[object]:
-    """Return an iterator's items. As only some may be taken, neither its effects nor errors count."""
+    """Return an iterator's items. As only some may be taken, its effects and errors are unsure."""
     if id(lazy) in machine.started and not lazy.is_view:
         machine.escape(lazy)
         return [MANY]

@@ -286,7 +286,9 @@ def assign(machine: Machine, target: ast.expr, value: object, frame: Frame) -> N
         container = machine.value(target.value, frame)
         set_item(machine, container, machine.value(target.slice, frame), value)
     elif isinstance(target, ast.Tuple | ast.List):
-        items = [value] * len(target.elts) if value is MISSING else machine.items(value)
+        items: list[object] = (
+            [value] * len(target.elts) if value is MISSING else machine.items(value)
+        )
         has_star = any(isinstance(each, ast.Starred) for each in target.elts)
         if has_star or operators.length(items) != len(target.elts):
             items = [unknown_from(*items)] * len(target.elts)

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from vllm_images.check.evaluation.machine import Machine
 
 _TYPES = (bool, int, float, str, bytes, list, tuple, set, frozenset, dict, type, object)
-_COPYING = ("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
+_COPYING = "__copy__ __deepcopy__ __reduce__ __reduce_ex__ __getstate__ __setstate__".split()
 _PURE: dict[str, Callable[..., object]] = {
     **{name: getattr(builtins, name) for name in ("abs", "min", "max", "sum", "range", "divmod")},
     **{f"math.{name}": getattr(math, name) for name in ("ceil", "floor", "isfinite", "gcd")},
@@ -103,7 +103,9 @@ def _collections(machine: Machine) -> dict[str, Callable[..., object]]:
         "tuple()": lambda values=(): tuple(items(values)),
         "set()": lambda values=(): as_set(machine, items(values)),
         "frozenset()": lambda values=(): frozenset(as_set(machine, items(values))),
-        "dict()": lambda pairs=(), /, **more: mapping(machine, [*entries(machine, pairs), *more.items()]),
+        "dict()": lambda pairs=(), /, **more: mapping(
+            machine, [*entries(machine, pairs), *more.items()]
+        ),
         "pydantic.ConfigDict": lambda **options: options,
         "copy.copy": lambda value: _copied(machine, value, None),
         "copy.deepcopy": lambda value: _copied(machine, value, {}),
@@ -139,7 +141,11 @@ def _copied(machine: Machine, value: object, seen: dict[int, object] | None) -> 
 
 def _reflection(machine: Machine) -> dict[str, Callable[..., object]]:
     def get(value: object, name: object, default: object = MISSING) -> object:
-        found = objects.attribute(machine, value, name) if isinstance(name, str) else unknown_from(value)
+        found = (
+            objects.attribute(machine, value, name)
+            if isinstance(name, str)
+            else unknown_from(value)
+        )
         if found is MISSING and default is MISSING:
             raise raised(AttributeError, f"there is no attribute {name}")
         is_sure = found is not MANY and (default is MISSING or not isinstance(value, Unknown))
@@ -170,7 +176,9 @@ def _reflection(machine: Machine) -> dict[str, Callable[..., object]]:
         "hasattr": has,
         "setattr": put,
         "delattr": lambda value, name: put(value, name, MISSING),
-        "vars": lambda value: value.attributes if isinstance(value, Instance) else unknown_from(value),
+        "vars": lambda value: (
+            value.attributes if isinstance(value, Instance) else unknown_from(value)
+        ),
         "type()": kind,
         "callable": lambda value: as_value(objects.is_callable(value)),
         "isinstance": lambda value, kind: as_value(objects.is_instance(machine, value, kind)),
@@ -190,9 +198,14 @@ def _dataclasses(machine: Machine) -> dict[str, Callable[..., object]]:
 
         return mark
 
-    def field(default: object = MISSING, default_factory: object = MISSING, **more: object) -> Field:
-        given = (MISSING if e is ... or e is objects.NO_DEFAULT else e for e in (default, default_factory))
-        return Field(*given, options=dict(more.items()))
+    def field(
+        default: object = MISSING, default_factory: object = MISSING, **more: object
+    ) -> Field:
+        default, factory = (
+            MISSING if each is ... or each is objects.NO_DEFAULT else each
+            for each in (default, default_factory)
+        )
+        return Field(default, factory, dict(more.items()))
 
     def field_info(*given: object, **more: object) -> Field:
         return dataclasses.replace(field(*given[:1], **{"metadata": []} | more), is_pydantic=True)

@@ -31,10 +31,9 @@ _CHANGING = frozenset(
     "insert remove pop clear sort reverse discard difference_update intersection_update".split()
 )
 _PURE = frozenset(
-    "startswith endswith lower upper casefold strip lstrip rstrip split rsplit partition "
-    "rpartition removeprefix removesuffix replace join find count index isdigit isdecimal "
-    "bit_length bit_count is_integer union intersection difference issubset issuperset "
-    "isdisjoint".split()
+    """startswith endswith lower upper casefold strip lstrip rstrip split rsplit partition
+    rpartition removeprefix removesuffix replace join find count index isdigit isdecimal bit_length
+    bit_count is_integer union intersection difference issubset issuperset isdisjoint""".split()
 )
 
 
@@ -51,7 +50,9 @@ def method_of(machine: Machine, value: object, name: str) -> object:
     return Native(run, (value,)) if run else unknown_from(value)
 
 
-def pure(machine: Machine, function: Callable[..., object], *given: object, **more: object) -> object:
+def pure(
+    machine: Machine, function: Callable[..., object], *given: object, **more: object
+) -> object:
     """Call one of Python's pure functions, which can call none of the source's."""
     if "key" in more:
         machine.escape(more["key"])
@@ -59,14 +60,21 @@ def pure(machine: Machine, function: Callable[..., object], *given: object, **mo
 
 
 def _changed(
-    machine: Machine, container: list[object] | set[object], name: str, *given: object, **more: object
+    machine: Machine,
+    container: list[object] | set[object],
+    name: str,
+    *given: object,
+    **more: object,
 ) -> object:
     paths = machine.paths
     if name in _ADDING and len(given) == 1:
         added = list(given) if name in ("append", "add") else machine.items(given[0])
         if len(container) + len(added) > LARGEST:
             raise GaveUp
-        paths.fill(container, [*container, *(added if isinstance(container, list) else as_set(machine, added))])
+        paths.fill(
+            container,
+            [*container, *(added if isinstance(container, list) else as_set(machine, added))],
+        )
         return None
     changed = copy.copy(container)
     result = pure(machine, getattr(type(container), name), changed, *given, **more)
@@ -109,7 +117,10 @@ def entries(machine: Machine, value: object) -> list[tuple[object, object]]:
         machine.paths.spend(len(value))
         return list(value.items())
     pairs = (machine.items(each) for each in machine.items(value))
-    return [(e[0], e[1]) if len(e) == 2 and not any(p is MANY for p in e) else (MANY, MANY) for e in pairs]
+    return [
+        (e[0], e[1]) if len(e) == 2 and not any(p is MANY for p in e) else (MANY, MANY)
+        for e in pairs
+    ]
 
 
 def mapping(machine: Machine, pairs: list[tuple[object, object]]) -> Names:

@@ -86,7 +86,10 @@ class Text:
     def _run_on_import(self) -> list[bytes]:
         found = []
         for line, called in set(_CALLED.findall(self.source)):
-            spans = (self.statements["spans"][n] for n in self.statements["bindings"].get(called.decode(), []))
+            spans = (
+                self.statements["spans"][n]
+                for n in self.statements["bindings"].get(called.decode(), [])
+            )
             found += [b"".join(self._lines[first - 1 : last]) for first, last, _ in spans]
             found.append(line)
         return found
@@ -154,7 +157,9 @@ class Module:
                     return starred.own(name) if isinstance(starred, Module) else MANY
         is_rebound = name in self.text.statements["rebound"] and name != "__getattr__"
         is_table = isinstance(value, dict | list | set)
-        return UNKNOWN if is_rebound or (is_table and self.text.is_filled_on_import(name)) else value
+        return (
+            UNKNOWN if is_rebound or (is_table and self.text.is_filled_on_import(name)) else value
+        )
 
 
 def settle(machine: Machine, statements: list[ast.stmt], frame: Frame, name: str) -> object:

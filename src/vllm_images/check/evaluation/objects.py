@@ -56,7 +56,9 @@ def attribute(machine: Machine, value: object, name: str) -> object:
         if is_named:
             return machine.foreign(f"{value.name}.{name}")
         held = candidates(value)
-        return unknown_from(*(e.attributes.get(name, e) if isinstance(e, Instance) else e for e in held))
+        return unknown_from(
+            *(e.attributes.get(name, e) if isinstance(e, Instance) else e for e in held)
+        )
     if isinstance(value, Class):
         return _of_class(machine, value, name)
     if isinstance(value, Module):
@@ -67,7 +69,9 @@ def attribute(machine: Machine, value: object, name: str) -> object:
         if name == "__init__" and found is MISSING and not is_record(cls):
             return Native(lambda: None)
         is_read = found is not MISSING and found is not MANY
-        return _bound(machine, found, value.self, cls, name) if is_read else unknown_from(value.self)
+        return (
+            _bound(machine, found, value.self, cls, name) if is_read else unknown_from(value.self)
+        )
     if isinstance(value, Declared | Field):
         return _of_field(value, name)
     if isinstance(value, DATA):
@@ -107,7 +111,9 @@ def _of_instance(machine: Machine, instance: Instance, name: str) -> object:
     found = instance.cls.find(name)
     if isinstance(found, Function):
         return _bound(machine, found, instance, instance.cls, name)
-    if MANY in instance.attributes or (found is MISSING and (name[:2] == "__" or instance.cls.is_enum)):
+    if MANY in instance.attributes or (
+        found is MISSING and (name[:2] == "__" or instance.cls.is_enum)
+    ):
         return MANY if found is MISSING or found is MANY else UNKNOWN
     if found is MISSING:
         return _by_getattr(machine, instance.cls.find("__getattr__"), [instance, name])

@@ -58,7 +58,9 @@ def computed(function: Callable[..., object], *arguments: object, **keywords: ob
     except (ValueError, ZeroDivisionError) as error:
         raise raised(type(error), str(error)) from None
     except (TypeError, LookupError, OverflowError, AttributeError, ImportError):
-        return unknown_from(*arguments)  # it may be our stand-in for a value that has the wrong type
+        return unknown_from(
+            *arguments
+        )  # it may be our stand-in for a value that has the wrong type
     is_large = isinstance(result, Sized) and (_length(result) > LARGEST)
     return UNKNOWN if is_large or (isinstance(result, int) and abs(result) >> 256) else result
 

@@ -202,7 +202,10 @@ class Paths:
         for change, values in places.values():
             self._settle(change, [*values, UNKNOWN])
         # A list that the way makes anew would be another place each time.
-        return {(id(c.container) if isinstance(c.container, Locals) else 0, c.key) for c, _ in places.values()}
+        return {
+            (id(c.container) if isinstance(c.container, Locals) else 0, c.key)
+            for c, _ in places.values()
+        }
 
     def common(self, values: list[object]) -> object:
         for each in values:

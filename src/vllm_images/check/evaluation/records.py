@@ -59,7 +59,9 @@ class Declared:
     @property
     def may_be_descriptor(self) -> bool:
         is_made = isinstance(getattr(self.owner.statements[self.name][0], "value", None), ast.Call)
-        return is_made and isinstance(self.field.default, Unknown) and may_be_code(self.field.default)
+        return (
+            is_made and isinstance(self.field.default, Unknown) and may_be_code(self.field.default)
+        )
 
     @lazy
     def hint(self) -> object:
@@ -143,7 +145,9 @@ def _validated(
     (function, mode), inner = own[-1], own[:-1]
 
     def run(*arguments: object) -> object:
-        parameters = [e.arg for e in function.node.args.args] if isinstance(function, Function) else []
+        parameters = (
+            [e.arg for e in function.node.args.args] if isinstance(function, Function) else []
+        )
         first = [cls] if parameters[:1] == ["cls"] else []
         rest = [UNKNOWN] * (len(parameters) - len(first) - len(arguments))
         return machine.call(function, [*first, *arguments, *rest])

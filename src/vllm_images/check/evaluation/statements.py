@@ -40,9 +40,9 @@ if TYPE_CHECKING:
 _MOST_ROUNDS = 64  # of a while loop, after which its count is unknown
 # These decorators leave a definition as it is, or are modelled where it is used.
 _KNOWN = frozenset(
-    "staticmethod classmethod property cached_property cache lru_cache field_validator "
-    "model_validator wraps abstractmethod override overload final deprecated dataclass_transform "
-    "runtime_checkable unique total_ordering".split()
+    """staticmethod classmethod property cached_property cache lru_cache field_validator
+    model_validator wraps abstractmethod override overload final deprecated dataclass_transform
+    runtime_checkable unique total_ordering""".split()
 )
 
 
@@ -261,7 +261,7 @@ def _function(machine: Machine, node: ast.FunctionDef, frame: Frame) -> None:
 def _class(machine: Machine, node: ast.ClassDef, frame: Frame) -> None:
     cls = Class(machine, node, frame)
     if frame.is_local:  # what its body reads may yet change
-        cls.mro, [cls.own(name) for name in cls.statements]  # noqa: B018
+        cls.mro, [cls.own(name) for name in cls.statements]
         if not cls.is_as_written:
             machine.escape(cls, *(machine.value(each.value, frame) for each in node.keywords))
     machine.paths.write(frame.names, node.name, cls)

@@ -54,7 +54,9 @@ def checked(machine: Machine, name: str, value: object, hint: object, bounds: Na
     try:
         return _bounded(_converted(machine, value, hint), bounds)
     except _Unfit as unfit:
-        raise raised(ValueError, f"{name}: Input should be {unfit}, not {shown(value, repr)}") from None
+        raise raised(
+            ValueError, f"{name}: Input should be {unfit}, not {shown(value, repr)}"
+        ) from None
 
 
 def _bounded(value: object, bounds: Names) -> object:

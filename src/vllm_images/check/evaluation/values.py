@@ -235,7 +235,7 @@ def same(one: object, other: object) -> bool:
 def _same(one: object, other: object) -> bool:
     if one is other or type(one) is not type(other):
         return one is other
-    is_value = isinstance(one, SCALARS) or isinstance(one, (Unknown, Constant))
+    is_value = isinstance(one, (SCALARS, Unknown, Constant))
     return is_value and not (is_live(one) or is_live(other)) and one == other
 
 

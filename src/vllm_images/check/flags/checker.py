@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from vllm_images.check.flags.surface import Flag, Surface
-from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
+from vllm_images.check.problems import ASCEND_PLUGIN, ERROR, UNCHECKED, WARNING, Problem
 from vllm_images.check.python.symbols import ClassSymbol, Hints
 from vllm_images.errors import nearest, suggestion
 from vllm_images.runtime.serving.argv import ALIASES, SPECULATIVE
@@ -17,7 +17,8 @@ PARSER_PLUGIN_FLAGS = {
     "tool-call-parser": "tool-parser-plugin",
     "reasoning-parser": "reasoning-parser-plugin",
 }
-_SIZE = re.compile(r"-?[0-9_]+|[0-9.]+[kKmMgGtT]|auto|None")
+_WITH_UNIT = re.compile(r"[0-9.]+[kKmMgGtT]")
+_SIZE = re.compile(rf"[-+]?[0-9_]+|{_WITH_UNIT.pattern}|auto|None")
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Checker:
         for name in ours:
             if known is None:
                 yield Problem(UNCHECKED, name, "this source's list of variables could not be read")
+            elif name not in known and name.startswith("VLLM_ASCEND_") and not self.plugins:
+                yield Problem(UNCHECKED, name, f"this source lacks its reader, {ASCEND_PLUGIN}")
             elif name not in known:
                 near = nearest(name, known, 0.85)
                 hint = f"; did you mean {near}?" if near else ""
@@ -156,6 +159,10 @@ def _shape_complaint(name: str, flag: Flag, value: object) -> str | None:
         return f"takes no value; write `true` or `false`, not {value!r}"
     if isinstance(value, list) and len(value) > 1 and flag.takes == "one" and not flag.converts:
         return "takes one value, not a list"
+    if flag.hints.kinds - {"None"} == {"int"} and not flag.converts and isinstance(value, str):
+        is_refused = not flag.takes_units if _WITH_UNIT.fullmatch(value) else False
+        if is_refused or (value == "auto" and not flag.takes_auto):
+            return f"takes a plain whole number on this vLLM, not {value}"
     takes_json = flag.hints.configs or "dict" in flag.hints.kinds
     if takes_json and flag.hints.kinds <= {"dict", "None"} and _is_no_json(value):
         return f"takes JSON, such as {{key: value}} in a recipe, not {value}"

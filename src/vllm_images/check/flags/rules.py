@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from vllm_images.catalog.recipe_schema import Run
-from vllm_images.check.problems import ERROR, WARNING, Problem
+from vllm_images.check.problems import ERROR, OUR_RULE, WARNING, Problem
 from vllm_images.runtime.serving.argv import SPECULATIVE
 
 _NEED_A_DRAFT = ("eagle", "eagle3", "dflash", "draft_model", "medusa", "mlp_speculator")
@@ -72,8 +72,7 @@ def _speculation(config: Mapping[str, Any], has_draft: bool) -> Iterator[Problem
         )
     if tokens is not None and not (str(tokens).isdecimal() and int(tokens) >= 1):
         yield problem("num_speculative_tokens", f"must be a whole number, 1 or more, not {tokens}")
-    for key, value in config.items():
-        if value is not None and (value == "synthetic" or key.startswith("synthetic_")):
-            yield problem(
-                key, "synthetic acceptance fakes the drafts' verification; never serve with it"
-            )
+    for key in [key for key, value in config.items() if value == "synthetic"][:1]:
+        cause = "drafts are accepted at a set rate and never verified, so the answers are wrong"
+        advice = f"for a benchmark, add `accept: {{--{SPECULATIVE}.{key}: REASON}}`"
+        yield problem(key, f"{OUR_RULE}with synthetic acceptance, {cause}; {advice}")

@@ -10,6 +10,8 @@ from vllm_images.check.python.symbols import ClassSymbol, Hints, Symbols
 
 SERVE = "vllm.entrypoints.cli.serve"
 _FEWEST_FLAGS = 50  # every release has several times this; fewer means that we lost the trail
+_STOCK_FLAGS = {"port", "dtype", "max-model-len", "tensor-parallel-size"}  # and every one has these
+_FOR_NUMBERS = re.compile(rb"\n( +)elif contains_type\(type_hints, int\):(\n\1 .*|\n(?=\n))+")
 _PARSER_PACKAGES = {
     "tool-call-parser": ("vllm.tool_parsers", "vllm.entrypoints.openai.tool_parsers"),
     "reasoning-parser": ("vllm.reasoning",),
@@ -27,6 +29,8 @@ class Flag:
     converts: bool = False  # its own function rewrites the text before any choice is compared
     attribute: str = ""  # that the parser keeps its value in
     inverts: bool = False  # it stores the opposite of what it says
+    takes_units: bool = True  # if it is a whole number, it may be written as 16k
+    takes_auto: bool = True  # or as auto
 
 
 class Surface:
@@ -36,7 +40,7 @@ class Surface:
         self.complete = True  # no flag is added in a way that could not be followed
         self._visited: set[tuple[str, str]] = set()
         self._follow(SERVE, "ServeSubcommand.subparser_init")
-        self.readable = len(self.options) >= _FEWEST_FLAGS
+        self.readable = len(self.options) >= _FEWEST_FLAGS and self.options.keys() >= _STOCK_FLAGS
 
     def flag(self, name: str) -> Flag | None:
         if name not in self.options:
@@ -62,7 +66,17 @@ class Surface:
         if {"action", "nargs"} & tweaks:
             return Flag("unknown", Hints(), converts, attribute)
         inverts = option["keywords"].get("action") == "store_false"
-        return Flag(_takes(option, hints), hints, converts, attribute, inverts)
+        forms = self._number_forms(option["field"][1]) if "field" in option else (False, False)
+        return Flag(_takes(option, hints), hints, converts, attribute, inverts, *forms)
+
+    def _number_forms(self, field_name: str) -> tuple[bool, bool]:
+        """Tell whether a whole number may have a unit, and be auto. In doubt it may."""
+        found = _FOR_NUMBERS.search(self.symbols.tree.read("vllm/engine/arg_utils.py") or b"")
+        if not (found and b'"max_model_len"' in found[0] and b'"type"] = int' in found[0]):
+            return True, True
+        block, name = found[0].decode(errors="replace"), f'"{field_name}"'
+        only_auto = re.findall(r'name == ("\w+"):\s+.*auto', block)
+        return name in block, name in (only_auto or block * ("auto" in block))
 
     def parser_names(self, flag: str) -> list[str] | None:
         """Return the built-in values of a parser's flag, or none if they cannot be read."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from vllm_images.check.evaluation.values import Raised
 from vllm_images.check.model.set_up import SetUp
 from vllm_images.models.facts import ModelFacts
+from vllm_images.runtime.serving.argv import SPECULATIVE
 
 Refusal = Callable[[SetUp], Raised | None]
 
@@ -16,8 +17,13 @@ def refusals(refusal_of: Refusal, set_up: SetUp) -> Iterator[tuple[Raised, str |
 
     The search goes on with that setting unknown, as its default might be refused where it is not.
     """
-    seen = set()
-    while (refusal := refusal_of(set_up)) and _rule(refusal) not in seen:
+    seen: set[object] = set()
+    while True:
+        is_doubted = any(each.startswith(f"--{SPECULATIVE}") for each in set_up.doubted)
+        if is_doubted and seen and not refusal_of(set_up):
+            set_up = set_up.without(f"--{SPECULATIVE}")  # an unknown draft hides the model's rules
+        if not (refusal := refusal_of(set_up)) or _rule(refusal) in seen:
+            return
         seen.add(_rule(refusal))
         blamed = _blamed(refusal_of, set_up, refusal)
         yield refusal, blamed[-1] if blamed else None
@@ -52,4 +58,6 @@ def _suspicion(subject: str, refusal: Raised) -> tuple[int, ...]:
     at = re.sub(r"[- ]", "_", refusal.error.message.lower()).find(name) if "_" in name else -1
     if at >= 0:
         return 0, at, -len(name)
-    return (1, refusal.clues.index(name)) if name in refusal.clues and "_config" not in name else (2,)
+    return (
+        (1, refusal.clues.index(name)) if name in refusal.clues and "_config" not in name else (2,)
+    )

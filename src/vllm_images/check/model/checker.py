@@ -15,6 +15,7 @@ from vllm_images.check.model.start import Start
 from vllm_images.check.model.world import PLATFORMS, World
 from vllm_images.check.problems import (
     ERROR,
+    MODEL,
     NO_CLASS,
     PATCHES,
     SETTINGS,
@@ -76,20 +77,23 @@ class ModelChecker:
         set_up = set_up.doubting(*(each.subject for each in problems))
         start = follower.start(set_up)
         late = follower.ask(lambda world: self._on_loading(world, set_up, start))
-        if _errors(problems + (late or [])) or start.refusal:
-            if doubt := self._failed_control(set_up.accelerator, extended):
-                return [Problem(UNCHECKED, SETTINGS, doubt)]
+        accuses = start.refusal or _errors(problems + (late or []))
+        if accuses and (doubt := self._failed_control(set_up.accelerator, extended)):
+            return [Problem(UNCHECKED, SETTINGS, doubt)]
         missing = [each for each in late or () if each.message.startswith(NO_CLASS)]
         names = [each.message.removeprefix(NO_CLASS).partition(",")[0] for each in missing]
         for refusal, setting in blame.refusals(follower.refusal, set_up):
             if not any(name in refusal.error.message for name in names):
-                subject = setting or self._patch_behind(set_up, extended) or wording.MODEL
+                subject = setting or self._patch_behind(set_up, extended) or MODEL
                 problems.append(self._refusal(set_up, refusal, subject))
         said = tuple(each.subject for each in problems)
         problems += (each for each in late or () if each in missing or each.subject not in said)
         if late is None or not start.is_followed:
             return [*problems, Problem(UNCHECKED, SETTINGS, _NOT_FOLLOWED)]
-        return [*problems, *(() if start.refusal or missing else self._unjudged(set_up, start, extended))]
+        return [
+            *problems,
+            *(() if start.refusal or missing else self._unjudged(set_up, start, extended)),
+        ]
 
     def _on_loading(self, world: World, set_up: SetUp, start: Start) -> list[Problem]:
         missing = list(loading.unregistered(world, set_up, start))
@@ -108,7 +112,7 @@ class ModelChecker:
         if start.refusal is None:
             return _NOT_FOLLOWED
         return (
-            f"{_NOT_FOLLOWED}: as they are read here, they refuse even a stock model with no flags, "
+            f"{_NOT_FOLLOWED}: as read here, they refuse even a stock model with no flags, "
             f"which is a fault of vllm-images: {wording.message(start.refusal)}"
         )
 
@@ -134,7 +138,7 @@ class ModelChecker:
                 break
         if parts:
             cause = f"its config.json does not settle the model's {' or '.join(parts)}"
-            yield Problem(UNCHECKED, wording.MODEL, f"{cause}, so no rule on that was applied")
+            yield Problem(UNCHECKED, MODEL, f"{cause}, so no rule on that was applied")
         elif start.lost_in and set_up.accelerator in PLATFORMS and not set_up.doubted:
             yield Problem(UNCHECKED, SETTINGS, f"{_NOT_FOLLOWED} in full, from {start.lost_in} on")
 
@@ -174,7 +178,7 @@ class ModelChecker:
         names = [name, str(set_up.config.get("model_type", ""))]
         is_lacking = (
             models
-            and subject == wording.MODEL
+            and subject == MODEL
             and not set_up.served.model.is_stated
             and "auto_map" not in set_up.config
             and not any(f'"{each}"'.encode() in models for each in names)

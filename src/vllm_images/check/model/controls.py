@@ -21,7 +21,13 @@ _STOCK = {
 }
 # No model fits these, so they are refused wherever that part of its shape is known.
 _IMPOSSIBLE = {"length": ("max-model-len", 1 << 40), "heads": ("tensor-parallel-size", 1009)}
-_CHOOSING_THE_CONFIG = ("hf-overrides", "hf-config-path", "trust-remote-code", "model-impl", "runner")
+_CHOOSING_THE_CONFIG = (
+    "hf-overrides",
+    "hf-config-path",
+    "trust-remote-code",
+    "model-impl",
+    "runner",
+)
 
 
 def stock(accelerator: str | None) -> SetUp:

@@ -8,9 +8,8 @@ from vllm_images.check.model import architectures
 from vllm_images.check.model.controls import STOCK_ARCHITECTURE
 from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.model.start import Start
-from vllm_images.check.model.wording import MODEL
 from vllm_images.check.model.world import World
-from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
+from vllm_images.check.problems import DRAFT, ERROR, MODEL, UNCHECKED, WARNING, Problem
 from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.runtime.serving.dry.request import WITH_HIDDEN_STATES
 
@@ -91,14 +90,17 @@ def _has_mtp(config: Mapping[str, object]) -> bool:
 def unregistered(world: World, set_up: SetUp, start: Start) -> Iterator[tuple[str, str]]:
     """Yield the subject and the name of each architecture that vLLM has no class for."""
     known = architectures.registered(world.begin(set_up)) or {}
-    if STOCK_ARCHITECTURE not in known or set_up.flags.get("model-impl", "auto") not in ("auto", "vllm"):
+    if STOCK_ARCHITECTURE not in known or set_up.flags.get("model-impl", "auto") not in (
+        "auto",
+        "vllm",
+    ):
         return
     own = set_up.architectures
     if own and not any(_is_served(each, known) for each in own):
         yield MODEL, own[0]
     for name in start.unregistered:
         if name not in own and not _is_served(name, known):
-            yield f"--{SPECULATIVE}.model", name
+            yield DRAFT, name
 
 
 def _is_served(name: str, known: Mapping[object, object]) -> bool:

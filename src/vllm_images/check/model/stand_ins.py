@@ -8,7 +8,6 @@ from typing import Any
 # The world puts its own values in the place of these.
 UNKNOWN: Any = None
 config_json: Any = None
-find: Any = None
 implied_keys: Any = None
 names_its_target: Any = None
 note_unregistered: Any = None
@@ -150,8 +149,3 @@ def _try_resolve_transformers(_: Any, architecture: Any, model: Any) -> Any:
 
 def is_gguf(model: Any) -> Any:
     return False if config_json(model) else UNKNOWN
-
-
-def resolve_obj_by_qualname(name: Any) -> Any:
-    module, _, own = name.rpartition(".")
-    return find(module, own)

@@ -20,7 +20,7 @@ from vllm_images.check.evaluation.values import (
 from vllm_images.check.flags.surface import SERVE, Surface
 from vllm_images.check.model.arguments import parsed
 from vllm_images.check.model.set_up import SetUp
-from vllm_images.check.model.world import World
+from vllm_images.check.model.world import STAND_INS, World
 
 _PARTS = ("model_config", "parallel_config", "cache_config", "scheduler_config")
 _OF_A_DRAFT = (
@@ -49,7 +49,7 @@ def follow_start(world: World, surface: Surface, set_up: SetUp) -> Start:
         config = _engine_config(machine, surface, set_up)
     except Raised as refusal:
         # An error with no words marks a method that a subclass should have had, not a rule.
-        if not refusal.error.message:
+        if not refusal.error.message or refusal.place.startswith(STAND_INS):
             return Start(is_followed=False)
         return Start(refusal.with_traceback(None), unregistered=world.asked_for())
     if not isinstance(config, Instance):
@@ -59,7 +59,9 @@ def follow_start(world: World, surface: Surface, set_up: SetUp) -> Start:
     held = (each for part in parts for each in candidates(part) if isinstance(each, Instance))
     lost = [machine.forgotten[each] for each in held if each in machine.forgotten]
     lost += ["create_engine_config" for each in parts if not isinstance(each, Instance)]
-    return Start(None, True, next(iter(lost), ""), world.asked_for(), _facts(machine, config, set_up))
+    return Start(
+        None, True, next(iter(lost), ""), world.asked_for(), _facts(machine, config, set_up)
+    )
 
 
 def _engine_config(machine: Machine, surface: Surface, set_up: SetUp) -> object:

@@ -1,9 +1,7 @@
 """Word one of vLLM's refusals."""
 
 from vllm_images.check.evaluation.values import Raised
-from vllm_images.runtime.serving.argv import SPECULATIVE
 
-MODEL, DRAFT = "serve.model", f"--{SPECULATIVE}.model"
 _LONGEST = 400  # some list every architecture that vLLM has
 
 
@@ -19,5 +17,3 @@ def _is_of_draft(refusal: Raised) -> bool:
     """Tell whether a check that speaks of "this model" was made of the draft."""
     owners = [name.partition(".")[0] for name in refusal.callers]
     return "SpeculativeConfig" in owners and "ModelConfig" in owners
-
-

@@ -36,7 +36,7 @@ PLATFORMS = {
     "rocm": ("vllm.platforms.rocm", "RocmPlatform"),
     "cpu": ("vllm.platforms.cpu", "CpuPlatform"),
 }
-_STAND_INS = "stand_ins"
+STAND_INS = "stand_ins"
 # These deal in files, devices and processes, so reading them would only find unknowns.
 _UNREAD = re.compile(
     r"vllm\.(logg|plugins|tokenizers|multimodal|distributed|compilation|ray|ir\b|kernels|reasoning"
@@ -44,7 +44,7 @@ _UNREAD = re.compile(
     r"|model_executor\.(model_loader\.(?!weight_utils)|kernels|layers\.(?!quantization))"
     r"|v1\.(executor|core|attention\.(?!backends\.registry|backends$))"
     r"|transformers_utils\.(repo_utils|processor|tokenizer|dynamic_module)"
-    r"|utils\.(network|system|platform|mem_utils|flashinfer|deep_gemm|import|cpu|hashing))"
+    r"|utils\.(network|system|platform|mem_utils|flashinfer|deep_gemm|cpu|hashing))"
 )
 _REPLACED = {
     "vllm.transformers_utils": [
@@ -58,7 +58,6 @@ _REPLACED = {
         "get_pooling_config",
         "get_sentence_transformer_tokenizer_config",
     ],
-    "vllm.utils": ["resolve_obj_by_qualname"],
     REGISTRY: ["_ModelRegistry._try_resolve_transformers"],
     "transformers": ["PreTrainedConfig", "PretrainedConfig"],
 }
@@ -94,8 +93,8 @@ class World:
         return tuple(dict.fromkeys(each for each in self._unregistered if isinstance(each, str)))
 
     def text(self, module: str) -> tuple[str, Text] | None:
-        if module == _STAND_INS:
-            path = f"{_STAND_INS}.py"
+        if module == STAND_INS:
+            path = f"{STAND_INS}.py"
             source: bytes | None = Path(__file__).with_name(path).read_bytes()
         elif module.partition(".")[0] == "vllm" and not _UNREAD.match(module):
             path, source = self.symbols.source(module)
@@ -110,7 +109,7 @@ class World:
         for package, names in _REPLACED.items():
             if name in names and f"{module}.".startswith(f"{package}."):
                 own = name.rpartition(".")[2].replace("Pretrained", "PreTrained")
-                return self.machine.find(_STAND_INS, own)
+                return self.machine.find(STAND_INS, own)
         if name in self._anywhere and module.startswith("vllm."):
             return self._anywhere[name]
         return self.changed(name) if module.startswith("vllm") else MISSING
@@ -128,10 +127,9 @@ class World:
                 "getenv": lambda: machine.attribute(self._environ(), "get"),
             },
             "torch": {name: functools.partial(dtype, aliases.get(name, name)) for name in _DTYPES},
-            _STAND_INS: {
+            STAND_INS: {
                 "UNKNOWN": lambda: UNKNOWN,
                 "config_json": lambda: Native(self._config_json),
-                "find": lambda: Native(self._find),
                 "implied_keys": lambda: Native(
                     functools.partial(implied_keys, machine, self.symbols)
                 ),
@@ -172,10 +170,6 @@ class World:
     def _config_json(self, name: object) -> object:
         found = self.configs.get(name) if isinstance(name, str) else None
         return self.machine.call(self.machine.library["copy.deepcopy"], [found])
-
-    def _find(self, module: object, name: object) -> object:
-        is_named = isinstance(module, str) and isinstance(name, str)
-        return self.machine.find(str(module), str(name)) if is_named else UNKNOWN
 
 
 def _text(outliner: Outliner, source: bytes) -> Text | None:

@@ -14,6 +14,7 @@ _PASS_ON = ("exec", "env", "tini", "dumb-init", "docker-init", "nohup")
 _MAX_HOPS = 12
 # How pip and uv write a long or relocatable path.
 _POLYGLOT = re.compile(r"""#!/bin/sh\n\'\'\'exec' .*?([^\s"']*python[\d.]*t?)["']? """)
+_INTERACTIVE = re.compile(r"(?m)^(.*\$\{?PS1.*\breturn\b|case \$- in)")  # a script stops here
 _REDIRECTS = re.compile(r"sys\.(path|meta_path|modules)|addsitedir|PYTHONPATH|os\.exec|runpy")
 
 
@@ -33,7 +34,7 @@ def trace(filesystem: Filesystem, env: Environment, command: Sequence[str]) -> S
         words = _without_prefixes(words, start.env)
         path = _which(filesystem, start.env, words[0]) if words else None
         if words and basename(words[0]) in _SHELLS:
-            words = _through_shell(filesystem, start, words[1:])
+            words = _through_shell(filesystem, start, *words)
         elif path and (text := filesystem.script(path)):
             polyglot, shebang = _POLYGLOT.match(text), text.partition("\n")[0][2:].split()
             folder = dirname(filesystem.realpath(path))
@@ -76,16 +77,21 @@ def _which(filesystem: Filesystem, env: Environment, name: str) -> str | None:
     return path if "\0" not in path and filesystem.is_file(path) else None
 
 
-def _through_shell(filesystem: Filesystem, start: Start, words: list[str]) -> list[str]:
-    options = ""
+def _through_shell(filesystem: Filesystem, start: Start, name: str, *given: str) -> list[str]:
+    options, words = "", list(given)
     while words and words[0].startswith("-"):
         word = words.pop(0).replace("--login", "-l")
         options += "" if word.startswith("--") else word
         words = words[1:] if re.fullmatch(r"-\w*[oO]", word) else words  # as in -o pipefail
-    start.is_sure &= not {"l", "i"} & set(options) and "BASH_ENV" not in start.env  # it reads more
+    start.is_sure &= not {"l", "i"} & set(options)  # it reads more
     if not words:
         return []
     shell = Shell(filesystem, start.env, exports_all="a" in options)
+    if basename(name) == "bash" and (first := start.env.get("BASH_ENV")):
+        path = join(start.env.get("PWD", "/"), first)
+        shell.is_sure = "$" not in path
+        shell.run(_INTERACTIVE.split(read_text(filesystem, path))[0], [])
+        start.scripts += [path] if filesystem.is_file(path) else []
     if "c" in options:
         text, arguments = words[0], words[2:]
     else:
