@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.measure import TOOL, Goals, Run, medians, metered, run
 from ci import environments
 
-_RELEASES = ["0.27.0", "0.27.1", *(f"0.{minor}.0" for minor in range(28, 36))]
+_RELEASES = ["0.27.1", *(f"0.{minor}.0" for minor in range(28, 37))]
 _PARSER = "from vllm_images.runtime.serving.probe import serve_parser; serve_parser()"
 _LLAMA = {
     "architectures": ["LlamaForCausalLM"],
@@ -50,7 +50,7 @@ def main(folder: Path) -> bool:
     goals.at_least(
         "cold: pip download and unzip / check",
         peer / cold,
-        1.5,
+        5,
         f"{peer:.1f} s against {cold:.2f} s",
     )
     goals.at_most(

@@ -6,6 +6,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,20 +14,20 @@ from typing import NamedTuple
 
 TOOL = [sys.executable, "-m", "vllm_images"]
 Command = Sequence[str | Path]
-# The tool, then its peak memory and the bytes that it took from sockets. It asks the kernel
-# itself, because the ru_maxrss that a parent sees is never below the parent's own.
-_METERED = """
-import atexit, re, socket
+# Each of the tool's processes notes its peak memory and the bytes that it took from sockets. It
+# asks the kernel itself, because the ru_maxrss that a parent sees is never below the parent's own.
+_METER = """
+import atexit, os, re, socket
 received, readinto = [], socket.SocketIO.readinto
 def counted(self, buffer):
     received.append(size := readinto(self, buffer) or 0)
     return size
 socket.SocketIO.readinto = counted
-def peak():
-    return re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]
-atexit.register(lambda: print(peak(), sum(received)))
-from vllm_images.cli import main
-main()
+@atexit.register
+def note():
+    peak = re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]
+    with open(os.path.join(os.path.dirname(__file__), "usage"), "a") as file:
+        print(peak, sum(received), file=file)
 """
 
 
@@ -37,7 +38,7 @@ class Run(NamedTuple):
 
 class Usage(NamedTuple):
     seconds: float
-    megabytes: float  # peak resident memory
+    megabytes: float  # the sum of its processes' peak resident memory
     received: int
 
 
@@ -54,9 +55,11 @@ def run(command: Command, allowed: Sequence[int] = (0,), **env: str) -> Run:
 
 
 def metered(arguments: Command, allowed: Sequence[int] = (0,), **env: str) -> Usage:
-    done = run([sys.executable, "-c", _METERED, *arguments], allowed, **env)
-    peak, received = map(int, done.output.split()[-2:])
-    return Usage(done.seconds, peak / 1024, received)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "sitecustomize.py").write_text(_METER)
+        done = run([*TOOL, *arguments], allowed, PYTHONPATH=folder, **env)
+        figures = list(map(int, Path(folder, "usage").read_text().split()))
+    return Usage(done.seconds, sum(figures[::2]) / 1024, sum(figures[1::2]))
 
 
 def medians(times: int, *actions: Callable[[], Run | Usage]) -> list[float]:

@@ -10,9 +10,10 @@ from pathlib import Path
 from ci import host
 from ci.layouts import Item, program, tree, write_layer
 from ci.standins import StandIns
-from ci.wheels import CACHE, made_once, source
+from ci.wheels import CACHE, exact, made_once, source
 from vllm_images.sources.pip_settings import pip_settings
 
+VERSIONS = ["0.18.0", "0.30.0", "0.35.0", "latest"]  # that `make test-vllm` installs
 CPU_VERSION = "0.32.0"
 _PIP_VERSION = "25.2"
 _COMMAND = "from vllm.entrypoints.cli.main import main\n\nif __name__ == '__main__':\n    main()\n"
@@ -20,6 +21,7 @@ _COMMAND = "from vllm.entrypoints.cli.main import main\n\nif __name__ == '__main
 
 def official(version: str) -> Path:
     """The Python of an environment with that release and all that it needs."""
+    version = exact("vllm", version)
     return _environment(f"vllm-{version}", [f"vllm=={version}"])
 
 

@@ -16,6 +16,7 @@ from vllm_images.cache import Cache
 from vllm_images.progress import StderrReporter
 from vllm_images.sources import index
 from vllm_images.sources.releases import Releases
+from vllm_images.sources.wheel import Listed
 
 CACHE = Path(
     os.environ.get("VLLM_IMAGES_TEST_CACHE") or platformdirs.user_cache_dir("vllm-images-tests")
@@ -41,11 +42,21 @@ def made_once(folder: Path, make: Callable[[Path], object]) -> Path:
     return folder
 
 
+def exact(project: str, version: str) -> str:
+    """`latest` is the newest release that the index has now."""
+    return _listed(project, version)["version"] if version == "latest" else version
+
+
+def _listed(project: str, version: str) -> Listed:
+    (listed,) = Releases(Cache(CACHE / "index", 1 << 30)).select(project, f"=={version}")
+    return listed
+
+
 def source(project: str, version: str) -> Path:
     """The wheel unpacked as in site-packages."""
 
     def unpack(folder: Path) -> None:
-        (listed,) = Releases(Cache(CACHE / "index", 1 << 30)).select(project, f"=={version}")
+        listed = _listed(project, version)
         StderrReporter().say(f"downloading {listed['file']}")
         index.download(listed, folder / "wheel.zip")
         with zipfile.ZipFile(folder / "wheel.zip") as wheel:
@@ -53,7 +64,7 @@ def source(project: str, version: str) -> Path:
             wheel.extractall(folder, [each for each in small if not each.filename.endswith(".so")])
         (folder / "wheel.zip").unlink()
 
-    return made_once(CACHE / "source" / f"{project}-{version}", unpack)
+    return made_once(CACHE / "source" / f"{project}-{exact(project, version)}", unpack)
 
 
 def without_m3_fix(text: str, undo: range | list[int] = range(1, 7)) -> str:

@@ -117,3 +117,23 @@ def test_a_summary_that_is_wrong_unreachable_or_lacks_a_file_only_costs_a_read(
     assert "cannot be used" in runner("check", "--registry", "127.0.0.1:1").stderr
     project.edit("tune", "old", "new", file="vllm/other.txt")
     assert "needed" in runner("check").stdout and runner.reads == 1
+
+
+def test_an_image_does_not_wait_for_the_summary_and_a_one_off_tag_gets_none(
+    runner, project, registry
+):
+    project.recipe(base=f"{registry}/{project.name}-home/base:1", patches=["fix", "tune"])
+    runner("lock")
+    runner("build", "t", "--push", "--tag", f"{runner.repository}:once")
+    assert runner.summary() is None
+    project.edit("fix", "'old'", "'newer'")
+    with serving(lambda request: request.reply(*request.ask(registry))) as front:
+        project.recipe(base=f"{front.address}/{project.name}-home/base:1", patches=["fix", "tune"])
+        runner("lock")
+        front.seen.clear()
+        runner("build", "t", "--push", "--registry", front.address)
+    paths = [path for method, path, _ in front.seen if method in ("GET", "PUT")]
+    moved = paths.index(f"/v2/{project.name}/manifests/t")
+    untouched = runner.layers[-1].digest  # which holds nothing that the build needs
+    assert any(path.endswith(untouched) for path in paths[moved:]) and runner.summary()
+    assert not any(path.endswith(untouched) for path in paths[:moved])

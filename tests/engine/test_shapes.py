@@ -76,6 +76,14 @@ def shapes(system):
         files, settings = entry(loop)
         return files | {"/entry.d/10.sh": text}, settings
 
+    def like_nvidias(first):
+        loop = 'for each in "$(dirname "$0")"/entry.d/*.sh; do source "${each}"; done'
+        script = program(f'#!/bin/bash\n{loop}\nexec "$@"\n')
+        rc = f'{first}\n[ -z "$PS1" ] && return\nexport PYTHONPATH=/checkout\n'
+        files = {"/entry.sh": script, "/entry.d/10.sh": "export CUDA_THING=1\n", "/etc/rc": rc}
+        start = {"Entrypoint": ["/entry.sh"], "Cmd": ["vllm", "serve"]}
+        return files, start | {"Env": ["BASH_ENV=/etc/rc"]}
+
     module = {f"{site}/start.py": IMPORT}
     user_site = f"/root/.local/lib/{system.version}/site-packages"
     return {
@@ -159,6 +167,9 @@ def shapes(system):
         ),
         "entry has parts": parts("export CUDA_THING=1\n"),
         "entry's part sets PATH": parts("export PATH=/opt/venv/bin:$PATH\n"),
+        "BASH_ENV": like_nvidias("export CUDA_STATUS=1"),
+        "BASH_ENV evaluates": like_nvidias('eval "$(echo true)"'),
+        "BASH_ENV sets the path": like_nvidias("export PYTHONPATH=/checkout"),
         "entry by path": (venv, {"Entrypoint": ["/opt/venv/bin/vllm", "serve"]}),
         "entry as a module": (
             module,
@@ -175,12 +186,12 @@ def shapes(system):
 # What each builder must be able to build. It may refuse the rest, but not get it wrong.
 BOTH = """harmless start-up, path line, editable finder, user site, PYTHONPATH, isolated shebang,
 wrapper exports, wrapper prefixes, wrapper changes folder, wrapper activates, entry sets a variable,
-wrapper exports all, entry has parts, volume elsewhere"""
+wrapper exports all, entry has parts, volume elsewhere, BASH_ENV, BASH_ENV evaluates"""
 DOCKER = "pth code, pth module, sitecustomize, usercustomize, overlay hook"
 NEITHER = """module hook, zip, package beside the module, wrapper computes, wrapper branches,
 script inserts, entry sets PATH, entry activates, entry computes, entry inline, entry by path,
 entry as a module, entry pipes, entry has a fallback, entry hands on, entry's part sets PATH,
-volume over a checkout"""
+volume over a checkout, BASH_ENV sets the path"""
 BOTH, DOCKER, NEITHER = (re.split(r",\s", each) for each in (BOTH, DOCKER, NEITHER))
 MIXED = [
     random.Random(seed).sample(BOTH + BOTH + DOCKER + NEITHER, 3)
@@ -243,6 +254,16 @@ def test_an_entrypoints_variables_get_a_warning_and_its_path_a_remedy_that_works
     project.recipe(base=base, patches="fix", env=json.loads(remedy[1]))
     file, value = imported(docker, project.build("--builder", builder)["tags"][0])
     assert file.startswith("/opt/venv/") and value == "new"
+
+
+def test_a_doubt_about_the_copy_comes_with_the_env_that_settles_it(project, standins):
+    project.edit("fix", "'old'", "'new'")
+    for shape, code in {"BASH_ENV evaluates": 0, "entry computes": 1}.items():
+        project.recipe(base=(base := make_base(standins, [shape])), patches="fix")
+        done = project.cli("check", code=code)
+        remedy = re.search("`env: ([^`]*)` for /checkout/vllm", done.stdout + done.stderr)
+        project.recipe(base=base, patches="fix", env=json.loads(remedy[1]))
+        assert "needed" in project.cli("check").stdout
 
 
 def test_an_unrelated_pythonpath_chooses_no_copy(project, standins):

@@ -13,7 +13,7 @@ from tests.support.project import REPO, after, cli, run
 from tests.unit.test_yue2_patch import YUE2
 from vllm_images import open_project
 
-RELEASES = {"spark": "0.30.0", "spark-stable": "0.35.0", "cpu": "0.30.0"}
+RELEASES = {"spark": "0.30.0", "spark-stable": "0.35.0", "mi355x-stable": "0.36.0", "cpu": "0.30.0"}
 SIBLINGS = ("mi300x", "mi325x", "ascend-stable")  # so like another that `make test` leaves them out
 
 

@@ -1,6 +1,7 @@
 """The shipped recipes against real releases, read from the package index."""
 
 import json
+import re
 
 import pytest
 
@@ -51,7 +52,7 @@ def test_every_recipe_passes_against_the_release_nearest_its_base(version):
     for result in check(*NEAREST[version], "--against", f"vllm=={version}", *companion):
         assert result["ok"]
         assert ("unchecked" in states(result)) == (result["target"] == "spark-yue2")
-        unknown = ["--quantization", "serve.source"] if companion else []
+        unknown = ["--quantization", "serve settings", "serve.source"] if companion else []
         assert settings(result) == [("unchecked", subject) for subject in unknown]
 
 
@@ -150,3 +151,34 @@ def test_the_reader_works_on_every_release_from_0_11(project, releases, count):
         key = "warning" if result["against"] < "vllm==0.16" else "error"
         expected = [] if result["target"] == "good" else [*["error"] * 5, key, "warning"]
         assert sorted(each[0] for each in settings(result)) == sorted(expected), result
+
+
+# A built-in server may need a flag, a parser, a method or a class that an older release lacks.
+LACKED = re.compile(
+    r"no such (flag|key)|no parser named|is not a choice|EAGLE3 interface.*lacks it"
+    r"|provided but without speculative model"  # as the release has no `subfolder`
+)
+ONLY_IN_THE_FIRST = ("--async-scheduling", "--hf-overrides.text_config")
+
+
+@pytest.mark.vllm
+@pytest.mark.parametrize("releases", [">=0.11.0", "==latest"])
+def test_the_built_in_servers_are_followed_and_refused_only_for_what_a_release_lacks(releases):
+    for result in open_project(REPO).check(against=[f"vllm{releases}"]).results:
+        assert not any("could not be followed" in each.message for each in result.problems)
+        for each in result.errors:
+            is_first = result.source.label == "vllm==0.11.0" and each.subject in ONLY_IN_THE_FIRST
+            assert releases != "==latest" and (is_first or LACKED.search(each.message)), each
+
+
+def test_one_cause_takes_one_line_and_failures_come_first(project):
+    for target in ("ascend", "mi355x", "mi355x-stable"):
+        project.write(f"recipes/{target}.yaml", f"extends: builtin:{target}\n")
+    project.recipe("wrong", serve={"model": "m", "args": {"enforce-eagre": True}})
+    against = ["--against", wheels.source("vllm", "0.36.0")]
+    said = project.cli("check", *against, code=1).stdout
+    table, first, *_ = said.split("\n\n")
+    assert table.splitlines()[1].split() == ["wrong", "FAILS"] and ": error: " in first
+    assert said.count("HF_HUB_OFFLINE") == said.count("Back ends and kernels") == 1
+    assert said.count("--with vllm-ascend") == 1 and "does not read it" not in said
+    assert re.search(r"^builtin:shared/ascend:\d+: unchecked", said, re.MULTILINE)

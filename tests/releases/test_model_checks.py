@@ -1,6 +1,10 @@
 """What `check` knows of a model, of vLLM's own rules and of its classes, on real releases."""
 
 import json
+import os
+import signal
+import sys
+from subprocess import PIPE, Popen
 
 import pytest
 
@@ -406,3 +410,21 @@ def test_a_built_in_recipe_is_followed_to_its_end(target):
         "serve.model",
         "--speculative-config.model",
     }
+
+
+def test_a_signal_ends_a_check_whose_source_never_would(project, tmp_path):
+    slow = "any(len({*range(9999)}) < 0 for _ in range(9999) for _ in range(9999))"
+    refusing(project, "slow", slow)
+    (problem,) = found(project, patches="slow")
+    assert problem.startswith("unchecked serve settings")
+    endless = "from vllm_images.check.evaluation import paths\npaths._MOST_STEPS = 10**12\n"
+    endless += "paths._MOST_SECONDS = 600\nspend = paths.Paths.spend\n"
+    endless += "paths.Paths.spend = lambda s, n: (n > 9000 and print(flush=True), spend(s, n))\n"
+    endless += "from vllm_images.cli import main\nmain()"
+    command = [sys.executable, "-c", endless, "-C", project.root, "check", "--against"]
+    env = os.environ | {"VLLM_IMAGES_CACHE": str(tmp_path / "cache")}
+    with Popen([*command, wheels.source("vllm", "0.35.0")], stdout=PIPE, env=env) as process:
+        process.stdout.readline()
+        process.terminate()
+        process.communicate(timeout=60)
+    assert process.returncode == 128 + signal.SIGTERM

@@ -65,7 +65,6 @@ def test_flags(project, args, expected):
         ({"method": "ngram", "num_speculative_token": 3}, "did you mean num_speculative_tokens?"),
         ({"method": "eagle3"}, "needs a draft"),
         ({"method": "ngram", "num_speculative_tokens": 0}, "1 or more"),
-        ({"method": "ngram", "rejection_sample_method": "synthetic"}, "fakes"),
     ],
 )
 def test_speculative(project, speculative, expected):

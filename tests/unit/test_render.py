@@ -199,6 +199,6 @@ def test_the_registry_defaults_to_ghcr_under_a_github_remote(project):
 
 def test_the_workflows_pass_actionlint():
     workflows = sorted((REPO / ".github/workflows").glob("*.yml"))
-    assert len(workflows) == 4
+    assert len(workflows) == 5
     assert run(need("actionlint"), *workflows).stdout == ""
     run(need("shellcheck"), ".ci/run", *(REPO / "ci").glob("*.sh"))

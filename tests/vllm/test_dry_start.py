@@ -93,7 +93,7 @@ def states(stages):
     return [ok for ok, _ in stages.values()]
 
 
-@pytest.mark.parametrize("version", ["0.18.0", "0.30.0", "0.35.0"])
+@pytest.mark.parametrize("version", environments.VERSIONS)
 def test_faults_fail_and_what_needs_more_than_a_config_is_not_tried(tmp_path, version):
     large = {"tensor-parallel-size": 8, "nnodes": 2, "distributed-executor-backend": "mp"}
     large |= {"kv-cache-dtype": "fp8", "reasoning-parser": "deepseek_r1", "revision": "v1"}

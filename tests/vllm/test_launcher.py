@@ -11,7 +11,7 @@ from vllm_images.runtime.locating.filesystem import Disk
 from vllm_images.runtime.locating.survey import survey
 
 pytestmark = pytest.mark.vllm
-VERSIONS = ["0.18.0", "0.30.0", "0.35.0"]
+VERSIONS = environments.VERSIONS
 
 
 @pytest.mark.parametrize("version", VERSIONS)

@@ -17,7 +17,7 @@ from vllm_images.sources.directory import Directory
 pytestmark = pytest.mark.vllm
 
 
-@pytest.mark.parametrize("version", ["0.18.0", "0.30.0", "0.35.0"])
+@pytest.mark.parametrize("version", environments.VERSIONS)
 def test_nothing_real_is_rejected_and_misspellings_are_caught(version, tmp_path):
     python = environments.official(version)
     run(

@@ -23,7 +23,7 @@ from vllm_images.sources.directory import Directory
 
 pytestmark = [
     pytest.mark.vllm,
-    pytest.mark.parametrize("version", ["0.18.0", "0.30.0", "0.35.0"]),
+    pytest.mark.parametrize("version", environments.VERSIONS),
 ]
 COUNT = int(os.environ.get("VLLM_IMAGES_SET_UPS", 1200))
 # These come from the test's machine, and not from the set-up: it has no accelerator, lacks an
@@ -58,7 +58,7 @@ def errors_in(checker, folder, case):
     draft = case["flags"].get("speculative-config", {}).get("model")
     served = Served(facts(case["model"]), draft and facts(draft))
     problems = checker.problems(SetUp(case["model"], case["flags"], served))
-    assert not any("could not be followed" in each.message for each in problems), case
+    assert not any(re.search("not be followed($|:)", each.message) for each in problems), case
     # vLLM finds these only when it loads the model, which the other test is about.
     errors = (each for each in problems if each.severity == "error")
     return [each for each in errors if case["refusal"] or not each.message.endswith("lacks it")]
@@ -97,8 +97,11 @@ def test_what_a_class_supports_is_never_wrong_and_seldom_unknown(version, tmp_pa
     }
     assert len(real) > 250
     for ability, question in questions.items():
-        classes = {name: architectures.model_class(world.machine, name) for name in real}
-        answers = {name: cls and question(cls) for name, cls in classes.items()}
+        answers = {}
+        for name in real:
+            world.machine.reset()
+            cls = architectures.model_class(world.machine, name)
+            answers[name] = cls and question(cls)
         unknown = [name for name in real if answers[name] is None]
         print(f"\n{version}: {ability} is unknown for {len(unknown)} of {len(real)}: {unknown}")
         assert [name for name in real if answers[name] not in (None, real[name][ability])] == []

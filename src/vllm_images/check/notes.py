@@ -135,10 +135,11 @@ def _cause(problem: Problem, result: Result) -> dict[str, Any]:
     """Return the message without the model that it names, and what it is about."""
     server = result.plan.recipe.server
     draft = server and server.flags.get(SPECULATIVE, {}).get("model")
-    name = {MODEL: server and server.model, DRAFT: draft}.get(problem.subject)
-    if isinstance(name, str) and name in problem.message:
-        cause = problem.message.removesuffix(ONLY_STATED).replace(name, "each of these", 1)
-        return {"cause": cause, "about": name}
+    for name in (draft, server and server.model) if problem.subject in (MODEL, DRAFT) else ():
+        if isinstance(name, str) and name in problem.message.split():
+            words = problem.message.removesuffix(ONLY_STATED).split()
+            cause = " ".join("each of these" if word == name else word for word in words)
+            return {"cause": cause, "about": name}
     return {"cause": problem.message, "about": problem.subject}
 
 

@@ -83,7 +83,8 @@ def _result_json(result: Result) -> dict[str, object]:
 
 def _cautions(result: Result) -> Iterator[str]:
     plan, source = result.plan, result.source
-    if source.is_release and not source.plugins and accelerator(plan.recipe, plan.base) == "npu":
+    is_base = source.label == plan.base
+    if not (is_base or source.plugins) and accelerator(plan.recipe, plan.base) == "npu":
         yield _NO_PLUGIN
     if source.is_release and "/vllm/vllm-openai:" not in plan.base:
         yield _CUDA_BUILD

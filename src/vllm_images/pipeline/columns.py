@@ -115,8 +115,9 @@ def _helper(*job: object) -> Iterator[IO[bytes]]:
             with suppress(BrokenPipeError), process.stdin:
                 pickle.dump(job, process.stdin)
             yield process.stdout
-        finally:
+        except BaseException:
             process.terminate()
+            raise
 
 
 def help_out() -> None:
@@ -124,7 +125,7 @@ def help_out() -> None:
     files, plans, typed, companions, served = pickle.load(sys.stdin.buffer)
     columns = _judged(Sources(Workspace(files)), plans, typed, companions, served)
     pickle.dump([list(map(_packed, each)) for each in columns], sys.stdout.buffer)
-    sys.stdout.flush()
+    gc.freeze()  # or leaving would take long
 
 
 def _packed(result: Result) -> tuple[Any, ...]:

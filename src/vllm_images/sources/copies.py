@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from vllm_images.oci.stack import Stack
 from vllm_images.runtime import IMAGE_DIR
-from vllm_images.runtime.locating.command import Start, trace
+from vllm_images.runtime.locating.command import Start, for_scripts, trace
 from vllm_images.runtime.locating.filesystem import read_text
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES, import_paths
 from vllm_images.runtime.locating.shell import UNKNOWN
@@ -91,8 +91,8 @@ def _may_lead_to(
 ) -> bool:
     """Tell whether the ENTRYPOINT could reach a copy: one that is installed, or that it names."""
     words = [*(settings.get("Entrypoint") or []), *(settings.get("Cmd") or [])]
-    scripts = (read_text(stack, each) for each in entry.scripts if UNKNOWN not in each)
-    text = "\n".join([*words, *scripts, *map(entry.env.get, ("PWD", "PYTHONPATH"), "  ")])
+    scripts = (for_scripts(read_text(stack, each)) for each in entry.scripts if UNKNOWN not in each)
+    text = "\n".join([*words, *scripts, entry.env.get("PWD", "")])
     is_named = "PYTHONPATH" in text or any(dirname(each) in text for each in copies)
     return is_named or any("-packages/" in each for each in copies)
 

@@ -43,7 +43,9 @@ class Checker:
             if known is None:
                 yield Problem(UNCHECKED, name, "this source's list of variables could not be read")
             elif name not in known and name.startswith("VLLM_ASCEND_") and not self.plugins:
-                yield Problem(UNCHECKED, name, f"this source lacks its reader, {ASCEND_PLUGIN}")
+                yield Problem(
+                    UNCHECKED, name, f"this source lacks {ASCEND_PLUGIN}, which would read it"
+                )
             elif name not in known:
                 near = nearest(name, known, 0.85)
                 hint = f"; did you mean {near}?" if near else ""

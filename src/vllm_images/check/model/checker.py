@@ -127,7 +127,7 @@ class ModelChecker:
     def _unjudged(self, set_up: SetUp, start: Start, extended: bool) -> Iterator[Problem]:
         """Say what a start that passed has not shown."""
         if set_up.accelerator not in PLATFORMS:
-            cause = "the checks of their platform are in its plugin, and are not followed"
+            cause = "the platform's own checks are in its plugin, and were not applied"
             yield Problem(UNCHECKED, SETTINGS, cause)
         configs = set_up.configs()
         if None in configs.values() or set_up.served.model.is_stated:  # which is reported already

@@ -14,7 +14,7 @@ _PASS_ON = ("exec", "env", "tini", "dumb-init", "docker-init", "nohup")
 _MAX_HOPS = 12
 # How pip and uv write a long or relocatable path.
 _POLYGLOT = re.compile(r"""#!/bin/sh\n\'\'\'exec' .*?([^\s"']*python[\d.]*t?)["']? """)
-_INTERACTIVE = re.compile(r"(?m)^(.*\$\{?PS1.*\breturn\b|case \$- in)")  # a script stops here
+_INTERACTIVE = re.compile(r"(?m)^(.*\$\{?PS1.*\breturn\b|case \$- in)")
 _REDIRECTS = re.compile(r"sys\.(path|meta_path|modules)|addsitedir|PYTHONPATH|os\.exec|runpy")
 
 
@@ -50,6 +50,11 @@ def trace(filesystem: Filesystem, env: Environment, command: Sequence[str]) -> S
             return start
     start.is_sure = False
     return start
+
+
+def for_scripts(text: str) -> str:
+    """Return a start-up file as far as a shell that is not interactive reads it."""
+    return _INTERACTIVE.split(text)[0]
 
 
 def _without_prefixes(words: list[str], env: dict[str, str]) -> list[str]:
@@ -90,7 +95,7 @@ def _through_shell(filesystem: Filesystem, start: Start, name: str, *given: str)
     if basename(name) == "bash" and (first := start.env.get("BASH_ENV")):
         path = join(start.env.get("PWD", "/"), first)
         shell.is_sure = "$" not in path
-        shell.run(_INTERACTIVE.split(read_text(filesystem, path))[0], [])
+        shell.run(for_scripts(read_text(filesystem, path)), [])
         start.scripts += [path] if filesystem.is_file(path) else []
     if "c" in options:
         text, arguments = words[0], words[2:]
