@@ -49,7 +49,7 @@ test: $(VENV)/.ready-dev ## the tests; those that need a Docker engine run if on
 	@$(COMPILE)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
-test-vllm: $(VENV)/.ready-dev ## the slow tests, most of which install all of vLLM (about 40 GB of disk)
+test-vllm: $(VENV)/.ready-dev ## the slow tests, most of which install all of vLLM (about 50 GB of disk)
 	@$(COMPILE)
 	$(BIN)/pytest -m vllm $(ARGS)
 

@@ -18,7 +18,7 @@ from vllm_images.sources.directory import Directory
 NAMES = [
     *(name for names in world._REPLACED.values() for name in names),
     *world.World(None, "rocm")._anywhere,
-    *("current_platform", "_try_inspect_model_cls"),
+    *("current_platform", "HAS_TRITON", "_try_inspect_model_cls"),
 ]
 SOUND = SetUp(
     "m",

@@ -26,6 +26,9 @@ class OneModule:
     def given(self, module, name):
         return MISSING
 
+    def inputs(self, source):
+        return None
+
 
 def evaluated(source, *arguments, main="main"):
     """Return what `main` returns, or the error that it is sure to raise."""

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.support.project import TOOL, after, run
+from vllm_images import open_project
 from vllm_images.errors import BadInput
 
 HEAD = "base: org/base:1\nserve:\n  model: org/model\n"
@@ -265,3 +266,14 @@ def test_secrets_are_known_by_more_than_their_last_word(project):
     harmless = dict.fromkeys([*names, "CACHE_KEY", "MAX_TOKEN_LEN", "PYTHONPATH"], "1")
     project.recipe(env=harmless | {"SSL_PRIVATE_KEY": "/certs/key.pem"})
     assert harmless.items() <= project.plan().env.items()
+
+
+@pytest.mark.parametrize(
+    ("accept", "cause"),
+    [({"fix": "why"}, "a patch's state cannot be accepted"), ({"--seed": " "}, "a reason")],
+)
+def test_accept_needs_a_reason_and_waives_no_patch(project, accept, cause):
+    project.edit("fix", "a", "b")
+    project.recipe(patches="fix", accept=accept)
+    with pytest.raises(BadInput, match=rf"t\.yaml:1: accept.*{cause}"):
+        open_project(project.root).plan("t")

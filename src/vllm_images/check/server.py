@@ -24,7 +24,7 @@ from vllm_images.runtime import PLUGIN_PREFIX
 from vllm_images.runtime.patching.judge import content_hash
 from vllm_images.runtime.patching.model import Verdict
 from vllm_images.runtime.patching.tree import Changes, Overlay, to_text
-from vllm_images.sources import Source
+from vllm_images.sources import Source, browsing
 
 if TYPE_CHECKING:
     from vllm_images.check.settings import SettingsChecker
@@ -41,6 +41,7 @@ class Aids:
     cache: Cache | None = None
     served: Mapping[str, Served] = field(default_factory=dict)  # by a recipe's title
     newer: Callable[[str], str] = lambda architecture: ""  # says which release first has it
+    usual: set[str] = field(default_factory=set)  # the files that other sources were asked for
     readings: dict[str, _Reading] = field(default_factory=dict, init=False)  # of the last source
 
     def forget(self, keep: int = 0) -> None:
@@ -70,9 +71,13 @@ class _Reading:
 
     def problems(self, key: str, set_up: SetUp, variables: list[str]) -> list[Problem]:
         question = repr([key, self.tree.has_package("vllm"), self.files, set_up, variables])
-        return self.tree.remembered(
+        if self.checker is None:
+            browsing.prefetch(self.source.tree, self.aids.usual.copy())
+        found = self.tree.remembered(
             self.aids.cache, question, lambda: self._checked().problems(set_up, variables)
         )
+        self.aids.usual.update(self.tree.seen if self.checker and self.source.is_release else ())
+        return found
 
     def _checked(self) -> SettingsChecker:
         from vllm_images.check.model.extensions import Extensions  # a warm run needs none of these

@@ -34,7 +34,7 @@ class SettingsChecker:
             has_vllm = self.surface.symbols.tree.has_package("vllm")
             cause = "its layout is not known" if has_vllm else "it does not hold vllm"
             return [Problem(UNCHECKED, SETTINGS, f"cannot be read from this source: {cause}")]
-        forbids = functools.partial(self.model.forbids_other_keys, accelerator=set_up.accelerator)
+        forbids = functools.partial(self.model.forbids_other_keys, set_up=set_up)
         checker = dataclasses.replace(self.flags, forbids_other_keys=forbids)
         problems = [*checker.flags(set_up.flags), *checker.variables(variables)]
         if "config" in set_up.flags:

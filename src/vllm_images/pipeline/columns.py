@@ -73,7 +73,7 @@ def _judged(
             if len(typed) * len(plans) > _FEW_RESULTS:
                 # A judgement leaves large files in cycles of too few objects to start a collection.
                 gc.collect(0)
-        if len(typed) > _THREADS:
+        if len(typed) > _THREADS:  # the next source needs the memory
             own.forget()
         return [result for plan in plans for result in results[plan.name]]
 
@@ -122,6 +122,7 @@ def _helper(*job: object) -> Iterator[IO[bytes]]:
 
 def help_out() -> None:
     gc.set_threshold(400_000)
+    gc.freeze()
     files, plans, typed, companions, served = pickle.load(sys.stdin.buffer)
     columns = _judged(Sources(Workspace(files)), plans, typed, companions, served)
     pickle.dump([list(map(_packed, each)) for each in columns], sys.stdout.buffer)

@@ -16,6 +16,8 @@ from vllm_images.sources import Source
 from vllm_images.sources.pip_settings import pip_settings
 from vllm_images.sources.wheel import Listed, Wheel, member_names, open_zip, read_member
 
+_CONFIG = "vllm/config/"
+
 
 class Releases:
     def __init__(self, cache: Cache, reporter: Reporter = SILENT, patient: bool = True) -> None:
@@ -134,10 +136,10 @@ class _RemoteWheel:
                 self._fetch(wanted)
 
     def _read_with(self, name: str) -> list[str]:
-        """Return the other modules of a plugin, which is read as a whole."""
-        if not name.endswith(".py") or name.startswith("vllm/"):
+        """Return the other modules of a plugin or of vLLM's config, each read as a whole."""
+        package = _CONFIG if name.startswith(_CONFIG) else name.partition("/")[0] + "/"
+        if not name.endswith(".py") or package == "vllm/":
             return []
-        package = name.partition("/")[0] + "/"
         return [n for n in self._open().namelist() if n.startswith(package) and n.endswith(".py")]
 
     def _fetch(self, wanted: Collection[str]) -> None:

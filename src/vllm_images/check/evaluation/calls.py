@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import re
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from typing import TYPE_CHECKING
 
-from vllm_images.check.evaluation import operators, records
+from vllm_images.check.evaluation import instances, operators
 from vllm_images.check.evaluation.classes import Class
 from vllm_images.check.evaluation.expressions import YIELDED
 from vllm_images.check.evaluation.paths import Landing
@@ -30,7 +29,6 @@ from vllm_images.check.evaluation.values import (
     is_live,
     may_be_code,
     raised,
-    shown,
     unknown_from,
 )
 
@@ -40,7 +38,8 @@ if TYPE_CHECKING:
 _DEEPEST = 32  # calls, which keeps us within Python's own limit
 # A function of another package with such a name only looks at its arguments.
 _ONLY_LOOKS = re.compile(
-    r"_*(try_)?(get|is|has|uses?|supports?|should|requires|can|log|inspect|match|convertor)(_|$)"
+    r"_*(try_)?(get|is|has|uses?|supports?|should|requires|can|log|inspect|match|normalize"
+    r"|convertor)(_|$)"
     r"|(id|repr|hash|print|format|dumps|signature|warn)$"
 )
 
@@ -54,7 +53,12 @@ def call(
     if isinstance(function, Function) and _is_idle(function, arguments):
         return UNKNOWN
     given = [*arguments, *keywords.values()]
-    if given and _is_lost(given[0]) and _is_method(function) and not any(map(is_live, given[1:])):
+    if (
+        given
+        and instances.is_lost(given[0])
+        and _is_method(function)
+        and not any(map(is_live, given[1:]))
+    ):
         return UNKNOWN  # there is nothing left that it could change or refuse
     if isinstance(function, Function) and _may_enter(machine, function, arguments):
         if (names := _bind(machine, function, arguments, keywords)) is not None:
@@ -62,11 +66,11 @@ def call(
         if not function.decorators and function.frame.module.name.startswith("vllm"):
             raise raised(TypeError, f"{function.name}() does not take the arguments that it gets")
     elif isinstance(function, Class):
-        if (made := _construct(machine, function, arguments, keywords)) is not MISSING:
+        if (made := instances.construct(machine, function, arguments, keywords)) is not MISSING:
             return made
         function = Instance(function)
     elif isinstance(function, type) and issubclass(function, BaseException):
-        return Error(function.__mro__, _message(machine, arguments))
+        return Error(function.__mro__, instances.message(machine, arguments))
     elif isinstance(function, type) and f"{function.__name__}()" in machine.library:
         return call(machine, machine.library[f"{function.__name__}()"], arguments, keywords, "")
     elif isinstance(function, Native) and _accepts(function, arguments, keywords):
@@ -74,13 +78,13 @@ def call(
         return UNKNOWN if result is MANY else result
     if function == Unknown("enum.auto"):
         return Unknown("enum.auto()")
-    if only_looks(function, called):
+    if _only_looks(function, called):
         return UNKNOWN
     machine.escape(function, *given)
     return unknown_from(function, *given)
 
 
-def only_looks(function: object, called: str) -> bool:
+def _only_looks(function: object, called: str) -> bool:
     is_foreign = isinstance(function, Unknown) and not may_be_code(function)
     return is_foreign and _ONLY_LOOKS.match(called) is not None
 
@@ -104,10 +108,6 @@ def _is_method(function: object) -> bool:
     return (
         isinstance(function, Function) and bool(function.frame.cls) and not function.frame.is_local
     )
-
-
-def _is_lost(value: object) -> bool:
-    return isinstance(value, Instance) and MANY in value.attributes and records.is_record(value.cls)
 
 
 def _is_idle(function: Function, arguments: list[object]) -> bool:
@@ -170,8 +170,7 @@ def _bind(
 
 def _default(machine: Machine, function: Function, node: ast.expr) -> object:
     if node not in function.defaults:
-        with machine.paths.apart():
-            function.defaults[node] = machine.value(node, function.frame)
+        function.defaults[node] = machine.constant(node, function.frame)
     return function.defaults[node]
 
 
@@ -206,10 +205,8 @@ def _enter(machine: Machine, function: Function, names: Locals) -> object:
 
     def run(landing: Landing) -> None:
         frame.returns = landing
-        if function.name.endswith(".__post_init__") and _is_method(function):
-            made = next(iter(names.values()))
-            machine.run(itertools.takewhile(lambda _: not _is_lost(made), body), frame)
-            machine.paths.lose(*names.values() if _is_lost(made) else ())
+        if getattr(node, "name", "") == "__post_init__" and _is_method(function):
+            instances.finish(machine, body, frame)
         else:
             machine.run(body, frame)
 
@@ -223,43 +220,3 @@ def _enter(machine: Machine, function: Function, names: Locals) -> object:
     finally:
         names.is_over = is_private
         machine.stack.pop()
-
-
-def _construct(machine: Machine, cls: Class, arguments: list[object], keywords: Keywords) -> object:
-    """Return an instance, or MISSING where the class makes one in a way of its own."""
-    if any(isinstance(each, type) and issubclass(each, BaseException) for each in cls.mro):
-        return Error(tuple(cls.mro), _message(machine, arguments))
-    if cls.is_enum:
-        return _member(cls, arguments[0]) if len(arguments) == 1 else MISSING
-    if not cls.is_plain:
-        return MISSING
-    instance, start = Instance(cls), cls.find("__init__")
-    machine.paths.note_new(instance.attributes)
-    if records.is_record(cls):
-        is_made_for_it = start is MISSING and not (arguments and records.names_some(cls))
-        return (
-            records.initialise(machine, instance, arguments, keywords)
-            if is_made_for_it
-            else MISSING
-        )
-    if start is not MISSING or arguments or keywords:
-        if not isinstance(start, Function):
-            return MISSING
-        machine.call(start, [instance, *arguments], keywords)
-    return instance
-
-
-def _member(cls: Class, value: object) -> object:
-    """Return the enum's member that has this value."""
-    for each in cls.members.values():
-        is_it = each is value or operators.equal(each.attributes["value"], value)
-        if is_it is not False:
-            return each if is_it else UNKNOWN
-    if cls.find("_missing_") is not MISSING or value is MANY:
-        return UNKNOWN
-    raise raised(ValueError, f"{shown(value, repr)} is not a valid {cls.name}")
-
-
-def _message(machine: Machine, arguments: list[object]) -> str:
-    machine.paths.lose(*(each for each in arguments if not isinstance(each, Error)))
-    return " ".join(map(shown, arguments[:8]))

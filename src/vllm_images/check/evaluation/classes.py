@@ -64,8 +64,7 @@ class Class(Definition):
     @lazy
     def bases(self) -> list[object]:
         self.bases = [UNKNOWN]  # for a class that is its own ancestor
-        with self.machine.paths.apart():
-            found = [self.machine.value(each, self.frame) for each in self.node.bases]
+        found = [self.machine.constant(each, self.frame) for each in self.node.bases]
         return [each.origin if isinstance(each, Hint) else each for each in found]
 
     @lazy
@@ -164,14 +163,15 @@ class Class(Definition):
 
     def own(self, name: str) -> object:
         """Return what the class's own body binds to a name, or MISSING."""
-        if name not in self.names:
-            value = self.machine.world.given(self.frame.module.name, f"{self.name}.{name}")
-            if value is MISSING and name in self.statements:
-                self.names[name] = MISSING  # the body then sees the module's name
-                frame = Frame(self.frame.module, self.frame, cls=self)
-                value = settle(self.machine, self.statements[name], frame, name)
-            self.names[name] = value
-        return self.names[name]
+        return self.machine.remembered(self.names, name, lambda: self._work_out(name))
+
+    def _work_out(self, name: str) -> object:
+        value = self.machine.world.given(self.frame.module.name, f"{self.name}.{name}")
+        if value is MISSING and name in self.statements:
+            self.names[name] = MISSING  # the body then sees the module's name
+            frame = Frame(self.frame.module, self.frame, cls=self)
+            return settle(self.machine, self.statements[name], frame, name)
+        return value
 
     def find(self, name: str, after: Class | None = None) -> object:
         """Return a member of the class or an ancestor: MANY if it may have one, else MISSING."""

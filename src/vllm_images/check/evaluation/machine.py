@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import collections
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Protocol
 
 from vllm_images.check.evaluation import calls, escapes, objects, operators
@@ -42,6 +42,9 @@ class World(Protocol):
     def given(self, module: str, name: str) -> object:
         """Return what stands in for a module's name or a CLASS.MEMBER, or MISSING."""
 
+    def inputs(self, source: bytes) -> Hashable:
+        """Return all that this source may read from outside, such as files and variables."""
+
 
 class Machine:
     def __init__(self, world: World) -> None:
@@ -54,6 +57,10 @@ class Machine:
         self.started: dict[int, object] = {}  # the iterators and callbacks that may have run
         self.forgotten: dict[Instance, str] = {}  # with the function in which that happened
         self.constants: dict[int, object] = {}  # what modules and classes hold, by id
+        self.fruitless: set[object] = set()  # the objects whose making left nothing known
+        self.variable_reads = 0  # of what differs between the variants of the world
+        self.varying: dict[tuple[int, object], Names] = {}  # the names worked out from that
+        self.is_bound = False  # something else was, so no other variant can be shown
         self._modules: dict[str, Module | None] = {}
 
     def reset(self) -> None:
@@ -61,6 +68,33 @@ class Machine:
         self.cached.clear()
         self.started.clear()
         self.forgotten.clear()
+
+    def forget_variant(self) -> None:
+        """Drop what holds only for the variant of the world that has been shown so far."""
+        self.reset()
+        for (_, name), names in self.varying.items():
+            del names[name]
+        self.varying.clear()
+        self.fruitless.clear()
+
+    def remembered(self, names: Names, name: str, work_out: Callable[[], object]) -> object:
+        """Return a name of a module or a class, which is worked out only once."""
+        if name not in names:
+            reads = self.variable_reads
+            names[name] = work_out()
+            if self.variable_reads != reads:
+                self.varying[id(names), name] = names
+        elif (id(names), name) in self.varying:
+            self.variable_reads += 1
+        return names[name]
+
+    def constant(self, node: ast.expr, frame: Frame) -> object:
+        """Return the value of a base, a default or an annotation, which its owner keeps."""
+        reads = self.variable_reads
+        with self.paths.apart():
+            value = self.value(node, frame)
+        self.is_bound |= self.variable_reads != reads
+        return value
 
     def module(self, name: str) -> object:
         if name not in self._modules:

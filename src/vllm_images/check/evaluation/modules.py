@@ -136,15 +136,13 @@ class Module:
 
     def own(self, name: str) -> object:
         """Return what the module binds to a name, or MISSING."""
-        if name not in self.names:
-            self.names[name] = UNKNOWN  # for a definition that needs itself
-            self.names[name] = self._work_out(name)
-        return self.names[name]
+        return self.machine.remembered(self.names, name, lambda: self._work_out(name))
 
     def absolute(self, imported: str, dots: int) -> str:
         return absolute(self.path, "." * dots + imported)
 
     def _work_out(self, name: str) -> object:
+        self.names[name] = UNKNOWN  # for a definition that needs itself
         if (given := self.machine.world.given(self.name, name)) is not MISSING:
             return given
         value = settle(self.machine, self.text.binding(name), Frame(self), name)

@@ -5,6 +5,7 @@ Every change to a name, an attribute or a container goes into a log, so that a w
 
 from __future__ import annotations
 
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -40,6 +41,7 @@ class Change(NamedTuple):
     new: object
 
 
+_change = functools.partial(tuple.__new__, Change)  # which is twice as quick
 Place = tuple[int, object]
 Changes = dict[Place, Change]
 
@@ -93,7 +95,7 @@ class Paths:
         if type(names) is Locals and names.depth == self.depth:
             _put(names, key, value)
         else:
-            self._change(Change(names, key, names.get(key, MISSING), value))
+            self._change(_change((names, key, names.get(key, MISSING), value)))
 
     def fill(self, container: list[object] | set[object], items: Iterable[object]) -> None:
         new = tuple(items)

@@ -65,9 +65,8 @@ class Declared:
 
     @lazy
     def hint(self) -> object:
-        with self.owner.machine.paths.apart():
-            frame = Frame(self.owner.frame.module, self.owner.frame)
-            return self.owner.machine.value(self.owner.annotations[self.name], frame)
+        frame = Frame(self.owner.frame.module, self.owner.frame)
+        return self.owner.machine.constant(self.owner.annotations[self.name], frame)
 
     def default(self) -> object:
         field, machine = self.field, self.owner.machine

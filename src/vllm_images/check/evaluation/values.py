@@ -133,7 +133,7 @@ class Function(Definition):
         return f"{self.frame.cls.name}.{own}" if self.frame.cls else own
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Partial:
     """This is a bound method, or a function with some of its arguments."""
 
@@ -142,7 +142,7 @@ class Partial:
     keywords: Keywords
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Native:
     """Our own code answers for this function."""
 

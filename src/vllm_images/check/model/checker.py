@@ -36,7 +36,7 @@ class ModelChecker:
     surface: Surface
     extensions: Extensions = field(default_factory=Extensions)
     patches: Sequence[tuple[str, Changes]] = ()  # each with its files as they were before it
-    _followers: dict[tuple[str | None, bool, int], Follower] = field(default_factory=dict)
+    _followers: dict[tuple[bool, int], Follower] = field(default_factory=dict)
 
     def problems(self, set_up: SetUp) -> list[Problem]:
         """Return errors only for what fails on every accelerator that the recipe may be for."""
@@ -44,17 +44,17 @@ class ModelChecker:
         problems = self._with_plugins(replace(set_up, accelerator=first))
         for other in others:
             there = replace(set_up, accelerator=other)
-            if not _errors(problems) or self._follower(other, False).refusal(there):
+            if not _errors(problems) or self._follower(False).refusal(there):
                 continue
             if not _errors(self._with_plugins(there)):
                 note = f"on {first}, but perhaps not on {other}; the recipe's `run` names neither"
                 problems = [softened(each, WARNING, note) for each in problems]
         return problems
 
-    def forbids_other_keys(self, symbol: ClassSymbol, accelerator: str | None) -> bool:
+    def forbids_other_keys(self, symbol: ClassSymbol, set_up: SetUp) -> bool:
         """Tell whether a config class refuses a key that it lacks. Early releases ignore one."""
-        follower = self._follower(accelerator or next(iter(PLATFORMS)), False)
-        cls = follower.ask(lambda world: world.machine.find(symbol.module, symbol.name))
+        ask = self._follower(False).ask
+        cls = ask(set_up, lambda world: world.machine.find(symbol.module, symbol.name))
         options = cls.dataclass if isinstance(cls, Class) else None
         return options is None or not options["validates"] or options["extra"] == "forbid"
 
@@ -72,11 +72,11 @@ class ModelChecker:
         return extended + [softened(each, WARNING, note) for each in lifted]
 
     def _problems(self, set_up: SetUp, extended: bool) -> list[Problem]:
-        follower = self._follower(set_up.accelerator, extended)
-        problems = follower.ask(lambda world: list(_variables(world, set_up))) or []
+        follower = self._follower(extended)
+        problems = follower.ask(set_up, lambda world: list(_variables(world, set_up))) or []
         set_up = set_up.doubting(*(each.subject for each in problems))
         start = follower.start(set_up)
-        late = follower.ask(lambda world: self._on_loading(world, set_up, start))
+        late = follower.ask(set_up, lambda world: self._on_loading(world, set_up, start))
         accuses = start.refusal or _errors(problems + (late or []))
         if accuses and (doubt := self._failed_control(set_up.accelerator, extended)):
             return [Problem(UNCHECKED, SETTINGS, doubt)]
@@ -106,7 +106,7 @@ class ModelChecker:
     def _failed_control(self, accelerator: str | None, extended: bool) -> str:
         """Return why no refusal can be trusted here, or nothing. A patch may be the cause too."""
         for undone in dict.fromkeys([0, len(self.patches)]):
-            start = self._follower(accelerator, extended, undone).start(controls.stock(accelerator))
+            start = self._follower(extended, undone).start(controls.stock(accelerator))
             if start.passes:
                 return ""
         if start.refusal is None:
@@ -120,7 +120,7 @@ class ModelChecker:
         """Return the subject of the patch before which the model, with no settings, passes."""
         bare = set_up.without(*set_up.settings)
         for undone, (name, _) in enumerate(reversed(self.patches), 1):
-            if self._follower(set_up.accelerator, extended, undone).start(bare).passes:
+            if self._follower(extended, undone).start(bare).passes:
                 return f"{PATCHES} {name}"
         return None
 
@@ -133,7 +133,7 @@ class ModelChecker:
         if None in configs.values() or set_up.served.model.is_stated:  # which is reported already
             return
         for undone in dict.fromkeys([0, len(self.patches)]):  # as a patch may lift a rule
-            refusal_of = self._follower(set_up.accelerator, extended, undone).refusal
+            refusal_of = self._follower(extended, undone).refusal
             if not (parts := controls.unread_parts(refusal_of, set_up)):
                 break
         if parts:
@@ -142,16 +142,16 @@ class ModelChecker:
         elif start.lost_in and set_up.accelerator in PLATFORMS and not set_up.doubted:
             yield Problem(UNCHECKED, SETTINGS, f"{_NOT_FOLLOWED} in full, from {start.lost_in} on")
 
-    def _follower(self, accelerator: str | None, extended: bool, undone: int = 0) -> Follower:
+    def _follower(self, extended: bool, undone: int = 0) -> Follower:
         """Return a follower of the source as it is without its last few patches."""
-        if (key := (accelerator, extended, undone)) not in self._followers:
+        if (key := (extended, undone)) not in self._followers:
             surface, symbols = self.surface, self.surface.symbols
             if undone:
                 patches = list(reversed(self.patches))[:undone]
                 before = {path: old for _, files in patches for path, old in files.items()}
                 surface = Surface(Symbols(Overlay(symbols.tree, before), symbols.outliner))
             changed = (self.extensions if extended else Extensions()).changed
-            make_world = functools.partial(World, surface.symbols, accelerator, changed)
+            make_world = functools.partial(World, surface.symbols, changed=changed)
             self._followers[key] = Follower(surface, make_world)
         return self._followers[key]
 

@@ -1,4 +1,4 @@
-"""Follow set-ups through one source, on one accelerator, and each of them only once."""
+"""Follow set-ups through one source, and each of them only once."""
 
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -16,25 +16,28 @@ T = TypeVar("T")
 
 
 class Follower:
-    def __init__(self, surface: Surface, make_world: Callable[[], World]) -> None:
-        self._surface, self._make_world, self._world = surface, make_world, make_world()
+    def __init__(self, surface: Surface, make_world: Callable[[str | None], World]) -> None:
+        self._surface, self._make_world, self._world = surface, make_world, make_world(None)
         self._starts: dict[str, Start] = {}
 
     def start(self, set_up: SetUp) -> Start:
         if (key := repr(set_up)) not in self._starts:
-            found = self.ask(lambda world: follow_start(world, self._surface, set_up))
+            found = self.ask(set_up, lambda world: follow_start(world, self._surface, set_up))
             self._starts[key] = found or Start(is_followed=False)
         return self._starts[key]
 
     def refusal(self, set_up: SetUp) -> Raised | None:
         return self.start(set_up).refusal
 
-    def ask(self, question: Callable[[World], T]) -> T | None:
+    def ask(self, set_up: SetUp, question: Callable[[World], T]) -> T | None:
         """Return the answer, or None if the source is beyond the evaluation."""
+        if self._world.machine.is_bound and self._world.accelerator != set_up.accelerator:
+            self._world = self._make_world(set_up.accelerator)
         try:
+            self._world.begin(set_up)
             return with_room(lambda: question(self._world))
         except (Failure, OSError, CancelledError):
             raise
         except Exception:  # which must not stop a build
-            self._world = self._make_world()  # the old one may hold a module that is half read
+            self._world = self._make_world(None)  # the old one may hold a half-read module
             return None

@@ -1,11 +1,11 @@
-"""Show a tree's vLLM to the evaluation, on one accelerator."""
+"""Show a tree's vLLM to the evaluation, on one accelerator at a time."""
 
 from __future__ import annotations
 
 import ast
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -40,7 +40,7 @@ STAND_INS = "stand_ins"
 # These deal in files, devices and processes, so reading them would only find unknowns.
 _UNREAD = re.compile(
     r"vllm\.(logg|plugins|tokenizers|multimodal|distributed|compilation|ray|ir\b|kernels|reasoning"
-    r"|entrypoints\.chat_utils|triton_utils|_|version"
+    r"|entrypoints\.chat_utils|triton_utils|third_party|_|version"
     r"|model_executor\.(model_loader\.(?!weight_utils)|kernels|layers\.(?!quantization))"
     r"|v1\.(executor|core|attention\.(?!backends\.registry|backends$))"
     r"|transformers_utils\.(repo_utils|processor|tokenizer|dynamic_module)"
@@ -78,10 +78,17 @@ class World:
         self.speculators: list[str] = []
         self._unregistered: list[object] = []  # architectures that vLLM asked Transformers for
         self._env: Names = {MANY: MANY}
+        self._inputs = ""
+        self._of_the_accelerator: dict[object, object] = {}
 
     def begin(self, set_up: SetUp) -> Machine:
         """Return the machine with all that it has read, but nothing that a set-up changed."""
         self.machine.reset()
+        if set_up.accelerator != self.accelerator:
+            self.accelerator = set_up.accelerator
+            self.machine.forget_variant()
+            self._of_the_accelerator.clear()
+        self._inputs = repr(set_up.configs())
         self.configs, self._unregistered[:] = set_up.configs(), []
         self.speculators = [set_up.model] if set_up.served.model.is_speculator else []
         self._env = {} if set_up.env_is_whole else {MANY: MANY}
@@ -91,6 +98,10 @@ class World:
 
     def asked_for(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(each for each in self._unregistered if isinstance(each, str)))
+
+    def inputs(self, source: bytes) -> Hashable:
+        read = (each for each in self._env.items() if str(each[0]).encode() in source)
+        return self._inputs, MANY in self._env, tuple(read)
 
     def text(self, module: str) -> tuple[str, Text] | None:
         if module == STAND_INS:
@@ -110,6 +121,10 @@ class World:
             if name in names and f"{module}.".startswith(f"{package}."):
                 own = name.rpartition(".")[2].replace("Pretrained", "PreTrained")
                 return self.machine.find(STAND_INS, own)
+        if name == "HAS_TRITON" and self._varying(
+            name, lambda: self.accelerator in ("cuda", "rocm")
+        ):
+            return True
         if name in self._anywhere and module.startswith("vllm."):
             return self._anywhere[name]
         return self.changed(name) if module.startswith("vllm") else MISSING
@@ -120,8 +135,14 @@ class World:
         dtype = functools.cache(lambda name: Constant(f"torch.{name}"))
         aliases = {"half": "float16", "float": "float32"}
         return {
-            "vllm.platforms": {"current_platform": functools.cache(self._platform)},
-            REGISTRY: {"_try_inspect_model_cls": lambda: Native(functools.cache(self._inspect))},
+            "vllm.platforms": {
+                "current_platform": lambda: self._varying("platform", self._platform)
+            },
+            REGISTRY: {
+                "_try_inspect_model_cls": lambda: Native(
+                    lambda _, entry: self._varying(entry, lambda: self._inspect(entry))
+                )
+            },
             "os": {
                 "environ": self._environ,
                 "getenv": lambda: machine.attribute(self._environ(), "get"),
@@ -142,12 +163,18 @@ class World:
     def _anywhere(self) -> dict[str, object]:
         """Return what stands in for the names that move from module to module."""
         return {
-            **({"HAS_TRITON": True} if self.accelerator in ("cuda", "rocm") else {}),
             # It walks every field to catch a slip of vLLM's own, which no setting can cause.
             "assert_runtime_defaults_resolved": Native(lambda _: None),
+            "rust_dry_run": UNKNOWN,  # it builds the whole parser, to start a program
             "supports_kw": Native(_takes_keyword),
             "LazyLoader": Native(lambda _, __, name: self.machine.lazily(name)),
         }
+
+    def _varying(self, key: object, work_out: Callable[[], object]) -> object:
+        self.machine.variable_reads += 1
+        if key not in self._of_the_accelerator:
+            self._of_the_accelerator[key] = work_out()
+        return self._of_the_accelerator[key]
 
     def _environ(self) -> Names:
         """A module's constants serve every set-up, so they see no set-up's variables."""
@@ -159,7 +186,7 @@ class World:
         cls = self.machine.find(*PLATFORMS[self.accelerator])
         return Instance(cls) if isinstance(cls, Class) else UNKNOWN
 
-    def _inspect(self, _: object, entry: object) -> object:
+    def _inspect(self, entry: object) -> object:
         """Return what vLLM learns of a model's class, for which it starts another process."""
         machine = self.machine
         with machine.paths.apart():
