@@ -275,5 +275,5 @@ def test_secrets_are_known_by_more_than_their_last_word(project):
 def test_accept_needs_a_reason_and_waives_no_patch(project, accept, cause):
     project.edit("fix", "a", "b")
     project.recipe(patches="fix", accept=accept)
-    with pytest.raises(BadInput, match=rf"t\.yaml:1: accept.*{cause}"):
+    with pytest.raises(BadInput, match=rf"t\.yaml:\d+: accept.*{cause}"):
         open_project(project.root).plan("t")

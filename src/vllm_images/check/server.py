@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from vllm_images.check.problems import ERROR, NO_CLASS, OUR_RULE, SETTINGS, UNCH
 from vllm_images.check.python.outline import make_outline
 from vllm_images.check.python.outliner import Outliner
 from vllm_images.check.remembering import Watched
+from vllm_images.errors import Unreachable
 from vllm_images.models.facts import ModelFacts, Served
 from vllm_images.plan.model import Plan
 from vllm_images.runtime import PLUGIN_PREFIX
@@ -57,13 +59,8 @@ class _Reading:
     def __init__(
         self, source: Source, tree: Overlay, patches: _Patches, own: str, unseen: str, aids: Aids
     ) -> None:
-        self.source, self.patches, self.own, self.unseen, self.aids = (
-            source,
-            patches,
-            own,
-            unseen,
-            aids,
-        )
+        self.source, self.own, self.unseen, self.aids = source, own, unseen, aids
+        self.patches = patches
         self.tree = Watched(tree)
         self.plugins = [name for name in source.plugins if not name.startswith(PLUGIN_PREFIX)]
         self.files = [path for name in self.plugins for path in source.python_files(name)]
@@ -72,7 +69,8 @@ class _Reading:
     def problems(self, key: str, set_up: SetUp, variables: list[str]) -> list[Problem]:
         question = repr([key, self.tree.has_package("vllm"), self.files, set_up, variables])
         if self.checker is None:
-            browsing.prefetch(self.source.tree, self.aids.usual.copy())
+            with suppress(Unreachable):  # as the cache may yet have all that is needed
+                browsing.prefetch(self.source.tree, self.aids.usual.copy())
         found = self.tree.remembered(
             self.aids.cache, question, lambda: self._checked().problems(set_up, variables)
         )
