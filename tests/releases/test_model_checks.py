@@ -232,7 +232,7 @@ def test_accept_waives_one_finding_and_no_other(project):
         ["error", "--max-model-len"],
         ["warning", "accept"],
     ]
-    assert problems[0].endswith("for benchmarks only") and "mean --max-model-len" in problems[2]
+    assert problems[0].endswith("benchmarks only)") and "mean --max-model-len" in problems[2]
 
 
 def test_a_profile_accepts_for_itself_and_the_hashes_stay(project):

@@ -21,12 +21,22 @@ import typing
 STATE = {"on": False}
 TABLE = {"a": 1}
 COUNT = 0
+SHARED = [1]
+ALIAS = SHARED
+ALIAS.append(2)
+KINDS = {"a"}
 
 
 class Box:
     n = 0
 
     def bump(self, *_):
+        self.n += 1
+
+    def get_and_count(self, key):
+        self.n += 1
+
+    def __contains__(self, key):
         self.n += 1
 
 
@@ -688,3 +698,18 @@ def a_pattern_captures_a_part():
         case [inner]:
             inner.append(1)
     return len(items[0])
+
+
+def a_question_has_effects():
+    one, other = Box(), Box()
+    one.get_and_count(random.random())
+    return one.n, 1 in other, other.n
+
+
+def a_table_is_filled_through_an_alias():
+    return len(SHARED)
+
+
+def a_global_is_set_by_its_name():
+    globals()["KINDS"] = {"b"}
+    return "b" in KINDS

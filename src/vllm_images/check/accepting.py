@@ -1,15 +1,15 @@
 """Turn the errors that a recipe accepts into warnings."""
 
 from vllm_images.catalog.recipes import Recipe
-from vllm_images.check.problems import ACCEPT, WARNING, Problem, softened
+from vllm_images.check.problems import ACCEPT, ERROR, WARNING, Problem
 from vllm_images.errors import suggestion
 
 
 def with_accepted(problems: list[Problem], recipe: Recipe) -> list[Problem]:
     reasons = {_plain(subject): reason for subject, reason in recipe.values.accept.items()}
     found = [
-        softened(each, WARNING, f"but it is accepted: {' '.join(reasons[subject].split())}")
-        if (subject := _plain(each.subject)) in reasons
+        Problem(WARNING, each.subject, f"{each.message} (accepted: {' '.join(reason.split())})")
+        if each.severity == ERROR and (reason := reasons.get(_plain(each.subject)))
         else each
         for each in problems
     ]

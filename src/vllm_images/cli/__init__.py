@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -13,6 +14,8 @@ from vllm_images.errors import Failure
 def main() -> None:
     # As an exception, so that containers are stopped and half-written files removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that is not UTF-8
     _tune_for_a_short_run()
     from vllm_images.cli.app import make_app
 

@@ -116,7 +116,8 @@ def _is_idle(function: Function, arguments: list[object]) -> bool:
     subject = arguments[is_method : is_method + 1]
     if not (subject and type(subject[0]) is Unknown) or function.frame.is_local:
         return False
-    return _ONLY_LOOKS.match(function.name.rpartition(".")[2]) is not None
+    asks = _ONLY_LOOKS.match(function.name.rpartition(".")[2]) is not None
+    return asks and not (is_method and function.frame.module.text.traits(function.node).stores)
 
 
 def _may_enter(machine: Machine, function: Function, arguments: list[object]) -> bool:
@@ -175,7 +176,7 @@ def _default(machine: Machine, function: Function, node: ast.expr) -> object:
 
 
 def _start(machine: Machine, function: Function, names: Locals) -> object:
-    if function.frame.module.text.is_generator(function.node):
+    if function.frame.module.text.traits(function.node).is_generator:
 
         def produce() -> list[object]:
             _enter(machine, function, own := Locals(names | {YIELDED: ()}))
@@ -210,7 +211,7 @@ def _enter(machine: Machine, function: Function, names: Locals) -> object:
         else:
             machine.run(body, frame)
 
-    if is_private := not home.module.text.shares_variables(node):
+    if is_private := not home.module.text.traits(node).shares_variables:
         names.depth = machine.paths.depth
     else:
         machine.paths.note_new(names)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from typing import TYPE_CHECKING
 
 from vllm_images.check.evaluation.lazy import lazy
@@ -36,7 +35,6 @@ _PLAIN_BASES = (".Generic", ".Protocol", "abc.ABC")
 _ENUMS = {"enum.Enum", "enum.IntEnum", "enum.StrEnum"}
 # With one of these, making an instance or using its attributes is not what it seems.
 _HOOKS = {"__new__", "__getattribute__", "__setattr__", "__delattr__", "__get__", "__set__"}
-_STORES = re.compile(r"(\.\w+|\]) \S?= |setattr|register|\.(append|add|update|insert)\(")
 _ENUM_HOOKS = _HOOKS | {"__init__", "__eq__", "_generate_next_value_", "_ignore_"}
 
 
@@ -123,13 +121,12 @@ class Class(Definition):
         keywords = (keyword for each in self.lineage for keyword in each.node.keywords)
         if any(not dotted(each.value).endswith("ABCMeta") for each in keywords):
             return True
-        hooks = (
-            each.frame.module.text.body(node)
+        return any(
+            each.frame.module.text.traits(node).stores
             for each in self.lineage
             for node in each.statements.get("__init_subclass__", ())
             if isinstance(node, ast.FunctionDef)
         )
-        return any(_STORES.search(ast.unparse(node)) for body in hooks for node in body)
 
     def _has(self, names: set[str]) -> bool:
         return any(not names.isdisjoint(each.statements) for each in self.lineage)

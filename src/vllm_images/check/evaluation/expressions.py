@@ -134,7 +134,9 @@ def _comparison(machine: Machine, node: ast.Compare, frame: Frame) -> object:
     left, answers = machine.value(node.left, frame), []
     for op, operand in zip(node.ops, node.comparators, strict=True):
         right = machine.value(operand, frame)
-        within = machine.listed(right) if isinstance(op, ast.In | ast.NotIn) else right
+        within = right
+        if isinstance(op, ast.In | ast.NotIn):
+            within = machine.items(right) if type(right) in (Lazy, Instance) else right
         answers.append(operators.compared(op, left, within))
         if answers[-1] is False:
             break

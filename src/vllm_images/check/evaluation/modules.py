@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from vllm_images.check.evaluation.lazy import lazy
 from vllm_images.check.evaluation.values import (
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from vllm_images.check.evaluation.machine import Machine
 
 _NESTED = re.compile(rb"lambda|def |class |return \(|locals")
+_CHANGES = rb"\.(?:append|add|update|insert|extend|setdefault|pop|register\w*)\("
+_STORES = re.compile(rb"(\.\w+|\]) \S?= |setattr|" + _CHANGES)
 _CALLED = re.compile(rb"\n(@?(?:\w+\.)*+(\w++)(?:\(.*+|(?=\n)))")  # by a line of its own
 
 
@@ -35,6 +37,12 @@ class Imported(Unknown):
     module: str = ""
 
 
+class Traits(NamedTuple):
+    is_generator: bool
+    shares_variables: bool  # something may use them once the function has returned
+    stores: bool  # its own lines may change an object
+
+
 class Text:
     """A text parses each statement, and each function's body, when it is first needed."""
 
@@ -43,7 +51,7 @@ class Text:
         self.statements = statements
         self._parsed: dict[int, list[ast.stmt]] = {}
         self._bodies: dict[ast.AST, tuple[int, int]] = {}
-        self._known_traits: dict[ast.AST, tuple[bool, bool]] = {}
+        self._traits: dict[ast.AST, Traits] = {}
 
     @lazy
     def _lines(self) -> list[bytes]:
@@ -62,25 +70,22 @@ class Text:
             self._bodies.pop(function, None)
         return function.body
 
-    def is_generator(self, function: ast.FunctionDef | ast.Lambda) -> bool:
-        return self._traits(function)[0]
-
-    def shares_variables(self, function: ast.FunctionDef | ast.Lambda) -> bool:
-        """Tell whether anything may use a function's variables once it has returned."""
-        return self._traits(function)[1]
-
-    def _traits(self, function: ast.FunctionDef | ast.Lambda) -> tuple[bool, bool]:
-        if function not in self._known_traits:
+    def traits(self, function: ast.FunctionDef | ast.Lambda) -> Traits:
+        if function not in self._traits:
             body = self.body(function) if isinstance(function, ast.FunctionDef) else [function.body]
             text = b"".join(self._lines[body[0].lineno - 1 : body[-1].end_lineno])
             yields = b"yield" in text and any(map(_yields, body))
-            self._known_traits[function] = yields, yields or bool(_NESTED.search(text))
-        return self._known_traits[function]
+            shares = yields or bool(_NESTED.search(text))
+            self._traits[function] = Traits(yields, shares, bool(_STORES.search(text)))
+        return self._traits[function]
 
     def is_filled_on_import(self, name: str) -> bool:
-        """Tell whether a name is handed to, or used by, a function that the module calls."""
+        """Tell whether a name may be changed by a statement that does not start with it."""
         word = re.compile(rb"\b%s\b" % name.encode())
-        return any(map(word.search, self._run_on_import))
+        inside = rb"\n\w+ = .*\b%s%s" % (name.encode(), _CHANGES)
+        aliased = rb"\n(\w+) = %s\n(?s:.*)^\1(%s|\[)" % (name.encode(), _CHANGES)
+        is_changed = any(re.search(each, self.source, re.MULTILINE) for each in (inside, aliased))
+        return is_changed or any(map(word.search, self._run_on_import))
 
     @lazy
     def _run_on_import(self) -> list[bytes]:

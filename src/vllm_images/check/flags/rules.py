@@ -74,5 +74,4 @@ def _speculation(config: Mapping[str, Any], has_draft: bool) -> Iterator[Problem
         yield problem("num_speculative_tokens", f"must be a whole number, 1 or more, not {tokens}")
     for key in [key for key, value in config.items() if value == "synthetic"][:1]:
         cause = "drafts are accepted at a set rate and never verified, so the answers are wrong"
-        advice = f"for a benchmark, add `accept: {{--{SPECULATIVE}.{key}: REASON}}`"
-        yield problem(key, f"{OUR_RULE}with synthetic acceptance, {cause}; {advice}")
+        yield problem(key, f"{OUR_RULE}with synthetic acceptance, {cause}; `accept` waives this")

@@ -7,6 +7,7 @@ from typing import TypedDict
 
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef
 _SCOPES = _FUNCTIONS | ast.ClassDef | ast.Lambda
+_GLOBAL = re.compile(rb"""\n[ \t]++global(?: +|s\(\)\[["'])([\w, ]+)""")
 
 # The first and last line, counted from 1, and those of the function bodies inside it.
 Span = tuple[int, int, list[tuple[int, int]]]
@@ -19,7 +20,7 @@ class Statements(TypedDict):
 
 
 def index_statements(module: ast.Module, source: bytes) -> Statements:
-    declared = b",".join(re.findall(rb"^[ \t]+global +([\w, ]+)", source, re.MULTILINE))
+    declared = b",".join(_GLOBAL.findall(source))
     found = Statements(spans=[], bindings={}, rebound=re.findall(r"\w+", declared.decode()))
     for node in module.body:
         first, last = _first_line(node), node.end_lineno or node.lineno
