@@ -116,8 +116,7 @@ def test_a_lock_lets_a_cold_runner_read_only_the_layers_that_matter(
         cold = {"VLLM_IMAGES_CACHE": str(tmp_path / "cold")}
         tag = f"{proxy.address}/{project.name}:1"
         push = ["build", "t", "--builder", "embedded", "--push", "--tag", tag]
-        # The first push reads the rest, to make the summary.
-        for command, expected in ((["check"], [2, 3]), (push, [0, 1, 4]), (push, [])):
+        for command, expected in ((["check"], [2, 3]), (push, [])):
             proxy.seen.clear()
             project.cli(*command, env=cold)
             read = " ".join(path for method, path, _ in proxy.seen if method == "GET")
