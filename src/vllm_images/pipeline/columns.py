@@ -42,7 +42,7 @@ def judge_columns(
         return judged(typed or [None])
     shared = releases[-2::-2]
     own = [each for each in typed if each not in shared]
-    with _helper(sources.workspace.files, plans, shared, companions, served) as answer:
+    with _helper(sources.workspace.files, plans, shared, companions, served) as answer, _tuned():
         found = dict(zip(own, judged(own), strict=True))
         try:
             ways = [way for plan in plans for way in plan.ways]
@@ -105,6 +105,19 @@ def _sees_alike(one: Plan, other: Plan) -> bool:
 
 
 @contextmanager
+def _tuned() -> Iterator[None]:
+    """Let busy threads take long turns, as each change between them costs time."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(0.05)
+    gc.freeze()  # so that no collection walks our own modules
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        sys.setswitchinterval(usual)
+
+
+@contextmanager
 def _helper(*job: object) -> Iterator[IO[bytes]]:
     """Start `help_out` in another Python, and yield what it writes."""
     env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
@@ -122,9 +135,9 @@ def _helper(*job: object) -> Iterator[IO[bytes]]:
 
 def help_out() -> None:
     gc.set_threshold(400_000)
-    gc.freeze()
     files, plans, typed, companions, served = pickle.load(sys.stdin.buffer)
-    columns = _judged(Sources(Workspace(files)), plans, typed, companions, served)
+    with _tuned():
+        columns = _judged(Sources(Workspace(files)), plans, typed, companions, served)
     pickle.dump([list(map(_packed, each)) for each in columns], sys.stdout.buffer)
     gc.freeze()  # or leaving would take long
 
