@@ -5,8 +5,7 @@ The launcher imports this on every start, so it imports only what it must.
 
 from __future__ import annotations
 
-import json
-
+from . import quickjson
 from .arity import arity
 
 TYPE_CHECKING = False
@@ -120,7 +119,7 @@ def flag_name(spelling: str) -> tuple[str, list[str]]:
 
 def json_or_text(text: str) -> Any:
     try:
-        return json.loads(text)
+        return quickjson.loads(text)
     except (ValueError, RecursionError):
         return text
 
@@ -128,10 +127,13 @@ def json_or_text(text: str) -> Any:
 def _words(name: str, value: Any) -> list[str]:
     flag = _dashed(name)
     if isinstance(value, bool):
-        return [flag, json.dumps(value)] if "." in name else [flag if value else f"--no-{name}"]
+        return (
+            [flag, quickjson.dumps(value)] if "." in name else [flag if value else f"--no-{name}"]
+        )
     items = value if isinstance(value, list) and name not in _JSON_LISTS else [value]
     words = [
-        each if isinstance(each, str) else json.dumps(each, separators=(",", ":")) for each in items
+        each if isinstance(each, str) else quickjson.dumps(each, separators=(",", ":"))
+        for each in items
     ]
     if name in REPEATED:
         return [part for word in words for part in _joined(flag, [word])]

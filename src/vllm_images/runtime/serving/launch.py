@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` costs a millisecond for its enums
-import json
 import os
 
 from .. import PLUGIN_PREFIX
-from . import caches, endpoint, environment, profiles
+from . import caches, endpoint, environment, profiles, quickjson
 from .argv import UsageError
 from .environment import note
 from .overrides import Command
@@ -35,7 +34,7 @@ def main(arguments: list[str]) -> int:
             caches.point_at(kept, env)
         command = _program(image, arguments, env) or _server(image, arguments, env, print_only)
         if print_only:
-            print(json.dumps(command))
+            print(quickjson.dumps(command))
             return 0
         if command is not arguments or os.path.basename(command[0]) == "vllm":  # not for a shell
             _mind_other_copies(env, record)
@@ -55,7 +54,7 @@ def main(arguments: list[str]) -> int:
 
 def read_json(name: str) -> dict[str, Any]:
     with open(os.path.join(_HERE, name), encoding="utf-8") as file:
-        return dict(json.load(file))
+        return dict(quickjson.loads(file.read()))
 
 
 def plugins(image: Mapping[str, Any], record: Mapping[str, Any]) -> list[str]:
@@ -104,7 +103,7 @@ def _server(
     if not print_only:
         environment.warn_of_small_shm(command.flags)
         endpoint.save(command.flags, command.from_file)
-        note("starting " + json.dumps(command.argv(hide_secrets=True)))
+        note("starting " + quickjson.dumps(command.argv(hide_secrets=True)))
     return command.argv()
 
 

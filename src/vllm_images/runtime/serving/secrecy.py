@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-
+from . import quickjson
 from .argv import Given, json_or_text
 
 TYPE_CHECKING = False
@@ -62,7 +61,7 @@ def masked_values(flag: Given) -> list[str]:
         return ["***"] * len(flag.values)
     hidden = ((value, _masked_json(value)) for value in flag.values)
     return [
-        value if each in (value, json_or_text(value)) else json.dumps(each)
+        value if each in (value, json_or_text(value)) else quickjson.dumps(each)
         for value, each in hidden
     ]
 
