@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vllm_images import atomic
 from vllm_images.catalog.project import ProjectFiles
 from vllm_images.progress import SILENT, Reporter
 from vllm_images.workspace import Workspace
@@ -86,6 +87,7 @@ def open_project(
     directory: str | Path | None = None, *, registry: str | None = None, reporter: Reporter = SILENT
 ) -> Project:
     """Open the project in a directory, else the nearest one above, else the built-in catalogue."""
-    return Project(
-        ProjectFiles.find(None if directory is None else Path(directory)), registry, reporter
-    )
+    files = ProjectFiles.find(None if directory is None else Path(directory))
+    if atomic.recover(files.root):
+        reporter.say("note: an earlier command was killed as it wrote, so its changes are undone")
+    return Project(files, registry, reporter)

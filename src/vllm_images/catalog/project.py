@@ -69,6 +69,12 @@ class ProjectFiles:
         changed.pending = {**self.pending, **real}
         return changed
 
+    def stages(self) -> list[Pending]:
+        """Return what is pending in an order in which no YAML file names a file that is missing."""
+        ordered = sorted(self.pending.items(), key=lambda each: each[0].suffix in YAML_SUFFIXES)
+        written = {path: content for path, content in ordered if content is not None}
+        return [written, {path: None for path, content in reversed(ordered) if content is None}]
+
     @cached_property
     def targets(self) -> dict[str, Path]:
         found: dict[str, Path] = {}

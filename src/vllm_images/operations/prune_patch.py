@@ -33,7 +33,7 @@ def prune_patch(workspace: Workspace, name: str, *, keep: Sequence[str] = ()) ->
         changed = workspace.with_pending(folder.changes)
         if _results(changed.catalog.patch(name).spec, grounds) != wanted:
             raise Failure(f"{name} would change with its forms dropped; prune it by hand")
-        atomic.write_all(changed.files.pending, workspace.files.root)
+        atomic.commit(workspace.files.root, changed.files.stages())
     return [title(forms, number) for number in dropped]
 
 

@@ -70,7 +70,7 @@ def rebase_patch(
     attempt = rebase(workspace, name, old, new)
     found = (name, new.source.label, attempt.outcome, attempt.notes, attempt.conflicts)
     if attempt.merged is None:
-        atomic.write_all(attempt.pending, workspace.files.root)
+        atomic.commit(workspace.files.root, workspace.files.with_pending(attempt.pending).stages())
         return Rebased(*found, sorted(attempt.pending))
     folder = folder_for(workspace, name, directory)
     lay_out_conflict(workspace, folder, plan, name, new, attempt)
