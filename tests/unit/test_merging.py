@@ -457,3 +457,43 @@ def test_a_method_that_one_side_removes_and_the_other_calls_conflicts():
     assert "upstream removes self.other" in reasons(old, without, calling)
     inherits = "from vllm.b import Base\n" + without.replace("Model", "Model(Base)")
     assert result(old, {A: inherits, B: in_class("Base", OTHER)}, calling)
+
+
+# What upstream only seems to have taken
+
+TABLE = "T = {{\n{}}}\n"
+ROWS = [f"    '{name}': {number},\n" for number, name in enumerate("pqrstu")]
+IMPORTS = "import torch\nimport os\nimport re\n"
+
+
+@pytest.mark.parametrize(
+    "versions",
+    [
+        (IMPORTS, IMPORTS + "import torch_npu\n", "import torch_npu\n" + IMPORTS),
+        [TABLE.format("".join(ROWS[n] for n in each)) for each in ((1, 2), (1, 2, 0), (0, 1, 2))],
+        ("S = {1, 2}\n", f"S = {{1}}\n{FAR}S.add(2)\n", "S = {1}\n"),
+        ("S = {'p', 'q'}\n", f"S = {{'p'}}\n{FAR}MORE = {{'q'}}\n", "S = {'p'}\n"),
+        ("S = {1, 2}\n", f"S = {{1}}\n{FAR}def f():\n    S.update([2])\n", "S = {1}\n"),
+        bodies("x = 1|g()", "x = 9|g()|x = min(x, 1)", "x = 9|g()"),
+        (SCALE, SCALE.replace(*GUARD) + FAR + SCALE.replace("mean", "m"), SCALE.replace(*GUARD)),
+    ],
+    ids=["import", "table", "set", "another set", "in a function", "set again", "defined again"],
+)
+def test_a_change_in_another_order_or_undone_later_is_not_the_fix(versions):
+    done = carried(*versions)
+    assert done.conflicts and done.changes[A]  # which the user can mend
+
+
+@pytest.mark.parametrize("place", [3, 0], ids=["at one place", "apart"])
+def test_two_entries_with_one_id_conflict(place):
+    old = ROWS[:3]
+    theirs = [*old[:place], "    'y': 7,\n", *old[place:]]
+    versions = (TABLE.format("".join(each)) for each in (old, theirs, [*old, "    'z': 7,\n"]))
+    assert "the value 7" in reasons(*versions)
+
+
+def test_two_members_of_an_enum_with_one_id_conflict():
+    old = "class Kind(Enum):\n    P = 1\n    Q = 2\n"
+    assert "the value 7" in reasons(
+        old, old.replace("    P", "    Y = 7\n    P"), old + "    Z = 7\n"
+    )

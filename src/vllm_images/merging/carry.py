@@ -8,8 +8,9 @@ from vllm_images.check.patches.reader import Reader
 from vllm_images.merging.aligning import likeness
 from vllm_images.merging.checks import faults_of_merging, faults_of_result
 from vllm_images.merging.deletions import moved_in_file, moved_out_of_file
-from vllm_images.merging.markers import Merged, changes_alone, clash, with_markers
+from vllm_images.merging.markers import Merged, changes_alone, clash, upstreams_side, with_markers
 from vllm_images.merging.named import already
+from vllm_images.merging.overrides import overridden
 from vllm_images.merging.search import ALIKE, Search, defined
 from vllm_images.merging.texts import Texts, merge_again, merge_file
 from vllm_images.runtime.patching.tree import Changes, Tree, to_bytes, to_text
@@ -30,6 +31,7 @@ class Carried:
     conflicts: list[Conflict]
     moves: dict[str, str]  # the new path of each file that upstream moved
     notes: list[str]
+    undisputed: list[str]  # the files whose code would change even if upstream won each conflict
 
 
 def carry(
@@ -151,6 +153,8 @@ class _Carrier:
             merged = Merged(texts.upstream, (already(None),))
         if merged.is_clean and not elsewhere:
             merged = moved_in_file(path, texts, merged)
+        if merged.text == texts.upstream and not elsewhere:
+            merged = overridden(path, texts) or merged
         for each in [(path, merged), *elsewhere]:
             self._add(*each)
 
@@ -176,7 +180,17 @@ class _Carrier:
             )
         notes = [f"{path}: {note}" for path, each in self.merged.items() for note in each.notes]
         conflicts += [Conflict(*each) for each in faults]
-        return Carried(result, sorted(conflicts), self.moves, [*dict.fromkeys(self.notes + notes)])
+        notes = [*dict.fromkeys(self.notes + notes)]
+        return Carried(result, sorted(conflicts), self.moves, notes, self._undisputed(result))
+
+    def _undisputed(self, result: Changes) -> list[str]:
+        def differs(path: str) -> bool:
+            if path not in self.merged:
+                return path not in (each.path for each in self.conflicts)
+            upstream = to_text(self.onto.read(path) or b"")
+            return _code(upstreams_side(self.merged[path].text)) != _code(upstream)
+
+        return list(filter(differs, result))
 
     def _written(self, labels: tuple[str, str, str]) -> tuple[Changes, list[Conflict]]:
         result, conflicts = dict(self.whole), list(self.conflicts)
@@ -185,6 +199,10 @@ class _Carrier:
             result[path] = to_bytes(text)
             conflicts += [Conflict(path, *each) for each in found]
         return {k: v for k, v in sorted(result.items()) if v != self.onto.read(k)}, conflicts
+
+
+def _code(text: str) -> list[str]:
+    return [line for line in text.splitlines() if line.strip()[:1] not in ("", "#")]
 
 
 def _texts(*contents: bytes | None) -> Texts:

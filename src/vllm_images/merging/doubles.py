@@ -54,6 +54,8 @@ def _made_by(node: Any, owner: ast.AST, lines: list[str]) -> Iterator[tuple[str,
             yield each.asname or each.name, f"the name {each.asname or each.name}", each.lineno
     elif isinstance(node, ast.Assign | ast.AnnAssign) and target and is_declaration:
         yield target, f"the name {target}", node.lineno
+        if any("Enum" in dotted(base) for base in getattr(owner, "bases", ())):
+            yield from _ids("", [node.value])
     elif not isinstance(node, ast.Return | ast.Continue | ast.Break | ast.Pass):
         text = lines[node.lineno - 1 : node.end_lineno]
         yield "".join(text), f"`{text[0].strip()}`", node.lineno
@@ -63,3 +65,12 @@ def _made_by(node: Any, owner: ast.AST, lines: list[str]) -> Iterator[tuple[str,
             for key in filter(None, table.keys):
                 written = ast.unparse(key)
                 yield f"{target} {number} {written}", f"the key {written}", key.lineno
+            yield from _ids(f"{target} {number}", table.values)
+
+
+def _ids(table: str, values: list[Any]) -> Iterator[tuple[str, str, int]]:
+    """Yield the numbers and strings of a table in which most occur once, as ids do."""
+    ids = [each for each in values if type(getattr(each, "value", None)) in (int, str)]
+    if 2 * len({each.value for each in ids}) >= len(values):
+        for each in ids:
+            yield f"{table} value {each.value!r}", f"the value {each.value!r}", each.lineno

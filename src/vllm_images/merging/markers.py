@@ -39,6 +39,14 @@ def changes_alone(old: str, patched: str, reason: str) -> str:
     return "".join(held) or clash(old, "", patched, reason)
 
 
+def upstreams_side(text: str) -> str:
+    """Return the text with upstream's version at each conflict."""
+    lines = split_lines(text)
+    return "".join(
+        json.loads(e.removeprefix(_HELD))[1] if e.startswith(_HELD) else e for e in lines
+    )
+
+
 def with_markers(text: str, labels: tuple[str, str, str]) -> tuple[str, list[tuple[int, str]]]:
     """Return the text with git's diff3 markers, and the line and the reason of each conflict."""
     lines: list[str] = []

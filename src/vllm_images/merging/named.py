@@ -1,5 +1,6 @@
 """Settle the parts of a block that are known by name, wherever in the block each side has them."""
 
+import ast
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -31,7 +32,11 @@ def settle_names(block: Block, merge: MergeUnits) -> None:
         if any(key in side and not side[key] for side in sides):
             continue
         old, upstream, patched = (side.get(key) for side in sides)
-        if any(each.kind == "import" for each in (old, patched) if each):
+        if patched and upstream and not old and _is_in_another_order(block, upstream, patched):
+            reason = f"upstream has this at its line {upstream.start + 1}, and the order may matter"
+            held = Unit("definition", clash("", "", patched.text, reason), patched.gap)
+            block.patched[block.patched.index(patched)] = held
+        elif any(each.kind == "import" for each in (old, patched) if each):
             if _text(old) not in (_text(patched), _text(upstream)):
                 _settle_import(block, old, upstream, patched)
         elif patched and upstream and not old:
@@ -52,6 +57,19 @@ def already(unit: Unit | None) -> str:
 
 def _text(unit: Unit | None) -> str | None:
     return unit.text if unit else None
+
+
+def _is_in_another_order(block: Block, upstream: Unit, patched: Unit) -> bool:
+    """Imports run in their order, and a dict may be tried in its."""
+    is_of_dict = len(patched.nodes) == 2 and isinstance(patched.nodes[0], ast.expr)
+    if not (patched.kind == "import" or is_of_dict) or not _is_one_list(block, patched):
+        return False
+    theirs, ours = (
+        [each.key or each.code for each in side if each.kind != "comment"]
+        for side in (block.upstream, block.patched)
+    )
+    above = {*theirs[: theirs.index(upstream.key or "")]} ^ {*ours[: ours.index(patched.key or "")]}
+    return bool(above & set(theirs) & set(ours))
 
 
 def _is_one_list(block: Block, unit: Unit) -> bool:
