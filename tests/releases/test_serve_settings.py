@@ -5,6 +5,7 @@ import pytest
 
 from ci import wheels
 from tests.support.project import write_files
+from vllm_images.check.flags import defaults
 from vllm_images.check.python.outline import make_outline
 from vllm_images.check.result import judge_plan
 from vllm_images.check.server import Aids
@@ -185,3 +186,16 @@ def test_check_judges_each_profile(project):
     line = (project.root / "recipes/t.yaml").read_text().partition("sead")[0].count("\n") + 1
     assert problem["where"].endswith(f"t.yaml:{line}")
     assert re.search(r"t \(typo\) +FAILS", project.cli(*check, code=1).stdout)
+
+
+def test_a_changed_default_is_found_and_the_nearest_to_the_recipe_comes_first(project):
+    old, new = (
+        defaults.read_defaults(open_directory(v, wheels.source("vllm", v)), make_outline)
+        for v in ("0.24.0", "0.35.0")
+    )
+    project.recipe(env={"VLLM_ROCM_USE_AITER": "1"})
+    changed = defaults.changed(project.plan(), old, new)
+    assert "VLLM_ROCM_USE_AITER_FP8BMM" in sorted(changed, key=changed.get)[-3:]
+    assert len(changed) < 40 and sum(map(bool, new.values())) > 500
+    project.recipe(env={"VLLM_ROCM_USE_AITER_FP8BMM": "1"})
+    assert "VLLM_ROCM_USE_AITER_FP8BMM" not in defaults.changed(project.plan(), old, new)

@@ -238,3 +238,33 @@ def test_a_deletion_and_a_binary_file_need_two_patches(project, old):
 def test_a_patchs_own_folder_is_no_work_tree(project, old):
     with pytest.raises(Failure, match="where patches are stored"):
         edit(project, old, directory=project.root / "recipes/patches/fix")
+
+
+def test_what_no_patch_can_hold_is_named(project, old, tmp_path):
+    work = write_files(
+        edit(project, old), {"vllm/a.py": fixed(OLD), "vllm/.tuned": "", "vllm/k.cu": "k"}
+    )
+    write_files(work, {"vllm/.a.py.swp": ""})
+    (work / "vllm/linked").symlink_to(tmp_path / "old")
+    (work / "vllm/b.py").chmod(0o755)
+    said = project.cli("patch", "save", "fix").stderr
+    for each in (
+        "vllm/.tuned:",
+        "vllm/linked:",
+        "bit of vllm/b.py",
+        "whole files",
+        "k.cu is compiled",
+    ):
+        assert each in said
+    assert "swp" not in said and result(project, old, path="vllm/k.cu") == "k"
+
+
+def test_a_file_that_another_patch_uses_is_not_rewritten(project, old):
+    replaces = hashlib.sha256(OLD.encode()).hexdigest()
+    entry = {"file": "vllm/a.py", "replaces": replaces}
+    project.patch("fix", {"a.py": fixed(OLD)}, files=[entry | {"from": "a.py"}])
+    project.patch("other", files=[entry | {"from": "../fix/a.py"}])
+    write_fix(project, old, lambda text: text + "MORE = 1\n")
+    assert result(project, old).endswith("MORE = 1\n") and result(project, old, "other") == fixed(
+        OLD
+    )

@@ -33,6 +33,8 @@ SECOND = ("remove", ("p", 1))
         ("a: 1 # x\n\n# end\n", BASE, "a: 1 # x\nbase: r.example/b:2\n\n# end\n"),
         ("a: |\n  text", BASE, "a: |-\n  text\nbase: r.example/b:2\n"),
         ("p: [a, b, c] # x\n", SECOND, "p: [a, c] # x\n"),
+        ("p: [a, b  # c\n  , d]\n", SECOND, "p: [a, d]\n"),
+        ("base: >- # why\n  a\nx: 1\n", BASE, "base: r.example/b:2 # why\nx: 1\n"),
         ("p: [a, b] # x\n", SECOND, "p: [a] # x\n"),
         ("p: [\n  a,\n  b,\n]\n", SECOND, "p: [\n  a,\n]\n"),
         ("p:\n- a # 1\n- b # 2\n# 3\n- c\n", SECOND, "p:\n- a # 1\n# 3\n- c\n"),

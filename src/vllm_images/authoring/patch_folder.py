@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from vllm_images.authoring import json_schema, yaml_file
 from vllm_images.authoring.edited_files import files_under
+from vllm_images.authoring.sharing import users_outside
 from vllm_images.authoring.yaml_edit import Key, YamlEditor
 from vllm_images.catalog import document, text
 from vllm_images.catalog.patches import LoadedPatch
@@ -20,6 +21,7 @@ from vllm_images.runtime.patching.tree import Changes, Tree, to_bytes
 
 Kind = Literal["diff", "files"]
 _CHANGE_KEYS = (*MERGEABLE, "root")
+_PLAIN_KEYS = {*_CHANGE_KEYS, "made_for", "same_as"}  # the last two mean nothing to an only form
 
 
 def new_manifest(project: ProjectFiles, values: Mapping[str, object]) -> bytes:
@@ -49,7 +51,8 @@ class PatchFolder:
                 self._files |= {self.folder / name: file.read_bytes() for name, file in copied}
         self._pending = project.with_pending(self._files).pending
         self._editor = YamlEditor(self.manifest, self._pending)
-        self._named_at_first = self._named(self._places())
+        self._shared = users_outside(project, self._real).keys()
+        self._named_at_first = self._named(self._places()) - self._shared
 
     @property
     def changes(self) -> dict[Path, bytes | None]:
@@ -76,7 +79,7 @@ class PatchFolder:
         else:
             self._put_change((), {})
         left = self._at(())["forms"]
-        if len(self._places()) == len(left) == 1 and left[0].keys() <= {*_CHANGE_KEYS, "made_for"}:
+        if len(self._places()) == len(left) == 1 and left[0].keys() <= _PLAIN_KEYS:
             self._put_change((), {key: left[0][key] for key in _CHANGE_KEYS if key in left[0]})
             left = []
         if not left:
@@ -94,7 +97,7 @@ class PatchFolder:
     ) -> dict[str, Any]:
         """Add the change's files and return its keys. The form at `at` hands on its file names."""
         old = {} if at is None else self._at(at)
-        others = self._named([each for each in self._places() if each != at])
+        others = self._named([each for each in self._places() if each != at]) | self._shared
         own = {p for p in self._named([] if at is None else [at]) if self._real in p.parents}
 
         def add(wanted: str, fallback: str, content: bytes) -> str:

@@ -4,6 +4,7 @@ Git is there for the user. What has changed is found by hashes, whatever they co
 """
 
 import json
+import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -21,6 +22,7 @@ from vllm_images.runtime.patching.tree import Changes, Tree, package_of, split_l
 FORMAT = 1
 _STATE = ".git/vllm-images.json"
 _IDENTITY = ("-c", "user.name=vllm-images", "-c", "user.email=vllm-images@localhost")
+_HIDDEN = re.compile(r"\.(?!.*\.sw.$|DS_Store|#|.*_cache$).*")  # less what editors leave
 _MARKER = re.compile(r"([<>|])\1{6}(\s|$)")
 
 
@@ -39,6 +41,7 @@ class Origin:
     form_keys: dict[str, Any] = field(default_factory=dict)  # of the form to add
     conflicted: list[str] = field(default_factory=list)
     carries: str | None = None  # the digest of the form that was merged into this source
+    bases: dict[str, str] = field(default_factory=dict)  # of the targets that were on this source
 
 
 class WorkTree:
@@ -73,7 +76,34 @@ class WorkTree:
         return {p: found.get(p) for p in paths if found.get(p) != self._original.get(p)}
 
     def unsaved(self) -> list[str]:
+        if not self.differences:  # nothing can be lost
+            return []
         return sorted({path for path, _ in self.differences.items() ^ self._saved.items()})
+
+    def takes_upstreams_side(self, before: Tree) -> bool:
+        """Tell whether a conflict was laid out here, and mended so that no change is left."""
+        if not (self.origin.carries and self._saved):
+            return False
+        return all(
+            (content or b"").split() == (before.read(path) or b"").split()
+            for path, content in self.changes(before).items()
+        )
+
+    def oddities(self) -> dict[str, str]:
+        """Return what has been done in the packages that no patch can hold, by path."""
+        found = {}
+        for package in self.origin.packages:
+            for folder, subfolders, names in os.walk(self.folder / package):
+                for file in (Path(folder, name) for name in (*subfolders, *names)):
+                    path = file.relative_to(self.folder).as_posix()
+                    if _HIDDEN.fullmatch(file.name):
+                        found[path] = "a patch holds no hidden file; add it with a recipe's `files`"
+                    elif file.is_symlink() and not file.is_file():
+                        found[path] = "a patch holds no link; copy what it leads to"
+                    elif _is_program(file) and not _is_program(self.folder / _STATE):
+                        found[f"the executable bit of {path}"] = "a patch sets no mode"
+                subfolders[:] = [name for name in subfolders if not is_litter(name)]
+        return found
 
     def strays(self) -> list[str]:
         """Return what lies beside the packages, and so can be no part of the patch."""
@@ -150,6 +180,10 @@ def write(folder: Path, origin: Origin, files: Mapping[str, bytes], changes: Cha
     written = {path: content_hash(content) for path, content in changes.items()}
     saved = {path: sha for path, sha in written.items() if sha != original.get(path)}
     _write_state(folder, origin, original, saved)
+
+
+def _is_program(file: Path) -> bool:
+    return file.is_file() and bool(file.stat().st_mode & 0o100)
 
 
 def _is_editable(path: str) -> bool:

@@ -44,6 +44,8 @@ class YamlEditor:
         style = span.event.style if span.is_scalar and span.event.style in ("'", '"') else None
         words = [*properties, *([tag] if tag and tag not in properties else [])]
         written = " ".join([*words, yaml_file.flow(value, style)])
+        if span.is_scalar and span.event.style in ("|", ">"):
+            written += "".join(re.findall(r"\s+#.*", typed.partition("\n")[0]))
         if typed and (span.is_scalar or span.is_flow or key is old):
             self._splice(span.start, span.start + len(typed.rstrip()), written)
         elif span is old:  # a block or an empty value, which the new one follows on the key's line
@@ -62,7 +64,7 @@ class YamlEditor:
         entries = parent.entries
         first, last = entries[number]
         if parent.is_flow:
-            comma = re.compile(r"\s*,[ \t]*").match(self.text, last.end)
+            comma = re.compile(r"(?:\s+#.*\n|\s)*,[ \t]*").match(self.text, last.end)
             start, end = first.start, comma.end() if comma else last.end
             before = re.search(r"(,[ \t]*|\n[ \t]*)\Z", self.text[:start])
             if before and (self.text[end] == "\n" if "\n" in before[0] else not comma):

@@ -17,6 +17,10 @@ MAX_VALUES = 50_000
 MAX_EXPANDED_BYTES = 4 << 20
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
+_LOCK_ADVICE = (
+    "take one side with `git checkout --ours vllm-images.lock`, then run `vllm-images lock` and "
+    "`vllm-images render`"
+)
 _INVISIBLE = re.compile("[\u00a0\u200b-\u200d\u2060\ufeff\u3000]")
 
 
@@ -76,6 +80,10 @@ def load(path: Path, pending: Pending = NOTHING) -> Node:
 
 def parse(text: str, path: Path) -> Node:
     """Return the one mapping that a text holds. Errors name the path."""
+    if marker := re.search(r"(?m)^<{7} ", text):
+        advice = _LOCK_ADVICE if path.suffix == ".lock" else "settle that first"
+        where = Where(path, text.count("\n", 0, marker.start()) + 1)
+        raise where.error(f"git has left a merge conflict here; {advice}")
     try:
         documents = _Reader(path, yaml.parse(text, Loader=LOADER)).documents()
     except yaml.YAMLError as error:

@@ -152,6 +152,9 @@ class Change(Strict):
 class Form(Change):
     made_for: Line | None = Field(None, description="The base that it was written for.")
     when: Conditions = Field([], description="It is used only where all hold, and none above is.")
+    same_as: list[Annotated[str, matching("[0-9a-f]{12}", "a form's hash")]] = Field(
+        [], description="The hashes of the forms that it was mended from, and then its own."
+    )
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
@@ -165,6 +168,7 @@ class PatchFile(Change):
     upstream: Line | None = Field(None, description="The pull request or issue.")
     plugin: Line | None = Field(None, description="A Python file with a register() function.")
     script: Script | None = Field(None, description="An existing script that makes the change.")
+    partial: Prose | None = Field(None, description="Which steps of its script are known to fail.")
     forms: list[Form] = Field([], description="The same fix, written for other bases.")
 
     @model_validator(mode="after")

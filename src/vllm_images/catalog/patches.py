@@ -25,13 +25,16 @@ class LoadedPatch:
     manifest: Path
     files: dict[str, bytes] = field(default_factory=dict)  # a script's folder
     notes: list[str] = field(default_factory=list)
+    same_as: list[list[str]] = field(default_factory=list)  # of each form; no image holds them
 
 
 def load_patch(manifest: Path, root: Path, pending: Pending = NOTHING) -> LoadedPatch:
     """Load a patch, none of whose files may lie outside the project at `root`."""
     folder, node = manifest.parent, document.load(manifest, pending)
     parsed = validate(PatchFile, node)
-    notes: list[str] = []
+    notes = (
+        [f"it is only a part of its script's change: {parsed.partial}"] if parsed.partial else []
+    )
 
     def named(name: str, *key: str | int) -> Path:
         where = node.find(*key).where
@@ -41,7 +44,8 @@ def load_patch(manifest: Path, root: Path, pending: Pending = NOTHING) -> Loaded
         return path
 
     def read_in(change: Change, *at: str | int) -> dict[str, Any]:
-        dumped = change.model_dump(by_alias=True, exclude_none=True, exclude={"root", "forms"})
+        unread = {"root", "forms", "same_as", *([] if parsed.script else ["partial"])}
+        dumped = change.model_dump(by_alias=True, exclude_none=True, exclude=unread)
         for index, entry in enumerate(dumped["files"]):
             path = named(entry.pop("from"), *at, "files", index, "from")
             entry["content"] = to_text(_content(path, pending))
@@ -69,7 +73,8 @@ def load_patch(manifest: Path, root: Path, pending: Pending = NOTHING) -> Loaded
         files = _script_folder(manifest, root, where)
         spec["script"]["path"] = path.relative_to(folder.resolve()).as_posix()
         spec["script"]["files"] = {name: content_hash(content) for name, content in files.items()}
-    return LoadedPatch(spec, manifest, files, notes)
+    same_as = [list[str]()] * bool(parsed.kinds) + [each.same_as for each in parsed.forms]
+    return LoadedPatch(spec, manifest, files, notes, same_as)
 
 
 def _content(path: Path, pending: Pending = NOTHING) -> bytes:

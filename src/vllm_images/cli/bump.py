@@ -22,10 +22,16 @@ def bump(
         bool, typer.Option("--only", help="Leave behind the targets that share their `base` line.")
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Report, and write nothing.")] = False,
+    drop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATCH", help="Retire it from these targets, on your word."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Move targets to a new base: rebase or drop their patches, lock, render and report."""
-    done = project_of(context).bump(*targets or (), to=to, start=start, only=only, dry_run=dry_run)
+    done = project_of(context).bump(
+        *targets or (), to=to, start=start, only=only, dry_run=dry_run, drop=drop or ()
+    )
     if as_json:
         print_json(done.as_json())
     else:

@@ -4,12 +4,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from vllm_images import atomic
 from vllm_images.authoring.work_tree import require_free
 from vllm_images.catalog.lock import FILE_NAME, dump_lock
-from vllm_images.errors import BadInput
+from vllm_images.errors import BadInput, suggestion
 from vllm_images.oci.reference import Reference
 from vllm_images.operations.lock import relocked
-from vllm_images.operations.render import sync
+from vllm_images.operations.render import differences
 from vllm_images.pipeline.bumping import findings
 from vllm_images.pipeline.bumping.carrying import Fate, OldBases, carry_patches
 from vllm_images.pipeline.bumping.moving import Move, followed, move
@@ -27,6 +28,7 @@ def bump(
     start: str | None = None,
     only: bool = False,
     dry_run: bool = False,
+    drop: Sequence[str] = (),
 ) -> Bumped:
     """Work the whole change out in memory, and write it only if every patch has come along."""
     workspace.files.own(FILE_NAME)
@@ -35,10 +37,13 @@ def bump(
     named = workspace.plans(targets)
     base = workspace.image_name(to) if to else followed([plan.recipe for plan in named])
     moved, moves = move(workspace, named, base, only)
+    listed = {patch["name"] for each in moves for patch in each.new.patches}
+    for name in (each for each in drop if each not in listed):
+        raise BadInput(f"--drop: no target that moves lists {name}{suggestion(name, listed)}")
     if not moves:
         return Bumped(base, [], [], [], [], written=False)
     old = OldBases(workspace, start)
-    carried, fates = carry_patches(moved, moves, old)
+    carried, fates = carry_patches(moved, moves, old, drop)
     bases = findings.moved_bases(carried, moves, old)
     if any(fate.outcome == "conflict" for fate in fates):
         folders = {} if dry_run else _lay_out_conflicts(workspace, fates)
@@ -46,9 +51,10 @@ def bump(
         return Bumped(base, bases, outcomes, [], [], written=False)
     changed = retire(carried, fates)
     settings = findings.settings(changed, moves, old)
+    defaults = findings.changed_defaults(changed, moves, old)
     files = _write(workspace, changed, moves, dry_run)
     outcomes = findings.patch_outcomes(changed, fates, {})
-    return Bumped(base, bases, outcomes, settings, files, written=not dry_run)
+    return Bumped(base, bases, outcomes, settings, files, not dry_run, defaults)
 
 
 def _lay_out_conflicts(workspace: Workspace, fates: Sequence[Fate]) -> dict[str, Path]:
@@ -66,7 +72,8 @@ def _write(
     workspace: Workspace, changed: Workspace, moves: Sequence[Move], dry_run: bool
 ) -> list[str]:
     """Lock and render, write all that differs, and return the paths that a review will show."""
-    root, pending = workspace.files.root, dict(changed.files.pending)
+    root, (written, deleted) = workspace.files.root, changed.files.stages()
+    both, final = {}, {}
     pinned = [each.new.name for each in moves if each.new.pin]
     if pinned or any(each.new.name in changed.planner.installs for each in moves):
         # A mirrored base stays mirrored, but a dry run pushes nothing.
@@ -75,7 +82,13 @@ def _write(
         mirror = copy and Reference.parse(copy).name.rpartition("/")[0]
         lock = relocked(changed, list(map(changed.plan, pinned)), mirror=mirror)
         changed.planner.pins, changed.planner.installs = lock.pins, lock.installs
-        pending[root / FILE_NAME] = dump_lock(lock)
-    rendered = sync(root / "images", changed.plans(), write=not dry_run, along=pending)
-    paths = [*pending, *(each.path for each in rendered if each.path.name in REVIEWED_FILES)]
-    return sorted(os.path.relpath(path, root) for path in paths)
+        both[root / FILE_NAME] = dump_lock(lock._replace(pins=lock.pins | workspace.planner.pins))
+        final[root / FILE_NAME] = dump_lock(lock)
+    rendered, images, modes = differences(root / "images", changed.plans())
+    # At each step, every recipe has its pin and every patch its files.
+    patches = {p: new for p, new in written.items() if p.is_relative_to(root / "recipes/patches")}
+    recipes = {path: new for path, new in written.items() if path not in patches}
+    if not dry_run:
+        atomic.commit(root, [patches, both, recipes, final, images, deleted], modes)
+    reviewed = (each.path for each in rendered if each.path.name in REVIEWED_FILES)
+    return sorted(os.path.relpath(path, root) for path in (*written, *deleted, *final, *reviewed))

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from vllm_images.authoring.work_tree import require_free
 from vllm_images.errors import BadInput, Failure, NotFound, shown
-from vllm_images.pipeline.editing import folder_for, lay_out
-from vllm_images.pipeline.ground import Ground, only_user, open_ground, plan_for
+from vllm_images.pipeline.editing import base_of, folder_for, lay_out
+from vllm_images.pipeline.ground import Ground, only_user, open_ground, plan_for, users_of
 from vllm_images.pipeline.storing import form_digest
+from vllm_images.plan.model import Plan
 from vllm_images.runtime.locating.survey import import_name
 from vllm_images.runtime.patching.forms import forms_of, is_mergeable
 from vllm_images.runtime.patching.judge import judge, judge_conditions
@@ -54,8 +55,19 @@ def edit_patch(
         is_new=stored is None,
         replaces=form and form_digest(form),
         form_keys={"made_for": ground.title},
+        bases=_bases_like(workspace, name, ground, plan if against is None else None),
     )
     return folder
+
+
+def _bases_like(
+    workspace: Workspace, name: str, ground: Ground, own: Plan | None
+) -> dict[str, str]:
+    """Return the targets that the edit is for, so that `save` can tell if they have moved on."""
+    targets = [*users_of(workspace, name), *([own.name] if own else [])]
+    names = {ground.source.label, ground.source.address, own and own.base}
+    bases = {each: base_of(workspace, each) for each in targets}
+    return {each: base for each, base in bases.items() if base.rpartition(" ")[0] in names}
 
 
 def _applied(workspace: Workspace, patch: Patch, ground: Ground) -> Verdict | None:

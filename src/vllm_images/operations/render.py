@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from vllm_images import atomic
-from vllm_images.catalog.text import NOTHING, Pending
+from vllm_images.catalog.text import Pending
 from vllm_images.errors import BadInput, shown
 from vllm_images.plan.model import ContextFile, Plan
 from vllm_images.plan.planner import COPIED_FOLDERS, REVIEWED_FILES
@@ -25,19 +25,24 @@ def render(workspace: Workspace, *targets: str, write: bool = True) -> list[Diff
 
 
 def sync(
-    images: Path,
-    plans: Sequence[Plan],
-    orphans: Sequence[Path] = (),
-    write: bool = True,
-    along: Pending = NOTHING,
+    images: Path, plans: Sequence[Plan], orphans: Sequence[Path] = (), write: bool = True
 ) -> list[Difference]:
-    """Return the notable differences. Copies that git ignores may be missing, but not stale.
+    found, contents, modes = differences(images, plans, orphans, with_copies=not write)
+    if write:
+        atomic.write_all(contents, images.parent, modes)
+    return found
 
-    The files of `along` are written with them, or else none is.
+
+def differences(
+    images: Path, plans: Sequence[Plan], orphans: Sequence[Path] = (), with_copies: bool = False
+) -> tuple[list[Difference], Pending, dict[Path, int]]:
+    """Return the notable differences, and the contents and modes that would mend them all.
+
+    Copies that git ignores may be missing, and `with_copies` notes those that are stale.
     """
     for plan in plans:
         plan.require_locked()
-    found, contents, modes = [], dict(along), {}
+    found, contents, modes = [], dict[Path, bytes | None](), {}
     wanted = {images / plan.name: plan.files for plan in plans}
     wanted |= {each: {} for each in orphans}
     for folder, files in wanted.items():
@@ -51,12 +56,10 @@ def sync(
         for name, file in files.items():
             if name in present and _same(folder / name, file):
                 continue
-            if name in REVIEWED_FILES or (name in present and not write):
+            if name in REVIEWED_FILES or (name in present and with_copies):
                 found.append(Difference("changed" if name in present else "missing", folder / name))
             contents[folder / name], modes[folder / name] = file.content, file.mode
-    if write:
-        atomic.write_all(contents, images.parent, modes)
-    return found
+    return found, contents, modes
 
 
 def _orphaned_folders(images: Path, plans: Sequence[Plan]) -> list[Path]:

@@ -1,6 +1,8 @@
 """Store the edits in a work tree as their patch."""
 
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vllm_images import atomic
@@ -12,13 +14,14 @@ from vllm_images.catalog.patches import LoadedPatch
 from vllm_images.catalog.text import Pending
 from vllm_images.check.patches.findings import new_findings
 from vllm_images.errors import BadInput, Failure, shown
-from vllm_images.pipeline.editing import folder_for
-from vllm_images.pipeline.ground import open_source, plan_for
-from vllm_images.pipeline.storing import form_digest, store
+from vllm_images.pipeline.editing import base_of, folder_for
+from vllm_images.pipeline.ground import Ground, open_ground, open_source, plan_for, users_of
+from vllm_images.pipeline.rebasing import described, rebase
+from vllm_images.pipeline.storing import form_digest, short_digest, store
 from vllm_images.runtime.patching.compiling import compile_error
 from vllm_images.runtime.patching.forms import forms_of
 from vllm_images.runtime.patching.judge import judge
-from vllm_images.runtime.patching.model import Patch
+from vllm_images.runtime.patching.model import Patch, Verdict
 from vllm_images.runtime.patching.tree import Changes, Overlay, Tree, to_bytes
 from vllm_images.workspace import Workspace
 
@@ -45,18 +48,23 @@ def save_patch(
     origin = work.origin
     if origin.patch != name:
         raise BadInput(f"{shown(work.folder)} holds the patch {origin.patch}, not {name}")
-    before = _reopened(workspace, origin)
+    ground = _reopened(workspace, origin)
+    before = ground.tree
+    if stored and work.takes_upstreams_side(before):
+        say(f"note: you took upstream's side of all of {name}, so a bump to that base retires it")
+        return Saved(stored.manifest.parent, [], [])
     changes, left_out = _edits(workspace, work, before)
     if origin.conflicted and not (work.unsaved() or force):
-        listed = ", ".join(dict.fromkeys(origin.conflicted))
-        raise BadInput(f"nothing was edited since the conflict in {listed}; --force saves it so")
+        paths = ", ".join(dict.fromkeys(origin.conflicted))
+        raise BadInput(f"nothing was edited since the conflict in {paths}; --force saves it so")
     _require_sound(before, changes, force)
 
     applied = judge(stored.spec, before) if stored else None
-    described = {"description": description, "upstream": upstream}
-    if stored and applied and applied.changes == changes:
+    texts = {"description": description, "upstream": upstream}
+    is_mended = origin.carries is not None and "when" in origin.form_keys
+    if stored and applied and applied.changes == changes and not is_mended:
         form = forms_of(stored.spec)[applied.form]
-        if not any(described.values()):
+        if not any(texts.values()):
             work.mark_saved(form_digest(form), left_out)
             return Saved(stored.manifest.parent, list(changes), [])
         pending: Pending = PatchFolder(workspace.files, name, stored).changes
@@ -68,19 +76,30 @@ def save_patch(
     changed = workspace.with_pending(pending)
     manifest = changed.catalog.patch(name).manifest
     editor = YamlEditor(manifest, changed.files.pending)
-    for key, value in described.items():
+    for key, value in texts.items():
         if value:
             editor.put((key,), value)
+    patch, is_edit = changed.catalog.patch(name).spec, bool(applied and applied.changes != changes)
+    count, listed = len(forms_of(patch)), patch.get("forms", [])
+    if origin.carries and listed and form_digest(listed[-1]) == form_digest(form):
+        same_as = [*origin.form_keys.get("same_as", [origin.carries[:12]]), short_digest(form)]
+        editor.put(("forms", len(listed) - 1, "same_as"), same_as)
+    elif stored and is_edit and len(stored.same_as) > 1 and not any(stored.same_as):
+        # From now on, a bump takes no form for the equal of another without a record of that.
+        editor.put(("forms", len(listed) - 1, "same_as"), [short_digest(listed[-1])])
     changed = changed.with_pending({manifest: editor.content})
-    patch = changed.catalog.patch(name).spec
-    count = len(forms_of(patch))
-    atomic.write_all(changed.files.pending, workspace.files.root)
+    for target in _followers(workspace, origin, applied if is_edit and count > 1 else None):
+        changed = _brought_along(changed, origin, target, ground, force)
+    atomic.commit(workspace.files.root, changed.files.stages())
     work.mark_saved(form_digest(form), left_out)
 
     if stored and stored.manifest != manifest:
         say(f"note: the project's copy of {name} now takes the built-in one's place")
-    if count > 1 and not origin.conflicted and applied and applied.changes != changes:
-        say(f"warning: only one of the {count} forms of {name} has this edit")
+    if is_edit and not origin.conflicted:
+        if count > 1:
+            say(f"warning: only one of the {count} forms of {name} has this edit, until a bump")
+        if form.get("fixed_when"):
+            say(f"warning: the `fixed_when` of {name} must cover this edit too, or builds skip it")
     if stored and _count_edits(patch) < _count_edits(stored.spec):
         say(
             f"warning: the `edits` of {name} became a diff, whose context may not fit the other "
@@ -93,12 +112,58 @@ def _count_edits(patch: Patch) -> int:
     return sum("edits" in form for form in forms_of(patch))
 
 
-def _reopened(workspace: Workspace, origin: Origin) -> Tree:
+def _followers(workspace: Workspace, origin: Origin, edited: Verdict | None) -> Iterator[str]:
+    """Yield the targets on other bases that the edit is meant for.
+
+    Some have been bumped since the work tree was written. Others use the `edited` form, and would
+    fall back on another with no word if it no longer fitted.
+    """
+    for target in workspace.targets:
+        if target in origin.bases:
+            yield from [target] if base_of(workspace, target) != origin.bases[target] else []
+        elif edited and edited.changes and target in users_of(workspace, origin.patch):
+            try:
+                own = open_ground(workspace, workspace.plan(target), origin.patch, None, ()).verdict
+            except Failure as error:
+                cause = str(error).partition("\n")[0]
+                workspace.reporter.say(f"warning: the edit may not fit {target}: {cause}")
+            else:
+                yield from [target] if own and own.changes and own.form == edited.form else []
+
+
+def _brought_along(
+    workspace: Workspace, origin: Origin, target: str, ground: Ground, force: bool
+) -> Workspace:
+    """Carry the edit to a target's base, or refuse it."""
+    name, plan = origin.patch, plan_for(workspace, origin.patch, target)
+    old = replace(ground, verdict=judge(workspace.catalog.patch(name).spec, ground.tree))
+    try:
+        if not origin.is_new and target not in users_of(workspace, name):
+            raise Failure(f"it no longer lists {name}")
+        new = open_ground(workspace, plan, name, None, origin.companions)
+        attempt = rebase(workspace, name, lambda: old, new)
+        if attempt.conflicts:
+            raise Failure(described(attempt.conflicts[0]))
+    except Failure as error:
+        sources = ["--from", origin.source, "--onto", plan.source, "--target", target]
+        command = shlex.join(["vllm-images", "patch", "rebase", name, *sources])
+        cause = f"{target} is now on {plan.base}, and would lack this edit: {error}"
+        if not force:
+            advice = f"Your edit is untouched. Save it with --force, then run `{command}`"
+            raise Failure(f"nothing is saved, as {cause}\n{advice}") from None
+        workspace.reporter.say(f"warning: {cause}\nRun `{command}`")
+        return workspace
+    if attempt.outcome == "carried":
+        workspace.reporter.say(f"note: {name} has a new form for the base of {target}; review it")
+    return workspace.with_pending(attempt.pending)
+
+
+def _reopened(workspace: Workspace, origin: Origin) -> Ground:
     target = origin.target if origin.target in workspace.targets else None
     plan = plan_for(workspace, origin.patch, target, origin.packages)
     source, _ = open_source(workspace, plan, origin.source, origin.companions)
-    earlier = origin.earlier.items()
-    return Overlay(source.tree, {p: new if new is None else to_bytes(new) for p, new in earlier})
+    earlier = {p: new if new is None else to_bytes(new) for p, new in origin.earlier.items()}
+    return Ground(source, Overlay(source.tree, earlier), [], None)
 
 
 def _edits(workspace: Workspace, work: WorkTree, before: Tree) -> tuple[Changes, list[str]]:
@@ -106,7 +171,7 @@ def _edits(workspace: Workspace, work: WorkTree, before: Tree) -> tuple[Changes,
     changes = work.changes(before)
     left_out = {path: reason for path in changes if (reason := why_dropped(path))}
     left_out |= dict.fromkeys(work.strays(), f"it is not in {' or '.join(work.origin.packages)}")
-    for path, reason in left_out.items():
+    for path, reason in (left_out | work.oddities()).items():
         workspace.reporter.say(f"note: dropped {path}: {reason}")
     if not changes.keys() - left_out.keys():
         advice = "" if work.origin.is_new else "; if that has the fix, drop the patch"

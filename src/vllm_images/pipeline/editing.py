@@ -27,6 +27,13 @@ def folder_for(workspace: Workspace, name: str, typed: Path | None) -> Path:
     return typed.absolute() if typed else workspace.files.own(f"{_WORK}/{name}")
 
 
+def base_of(workspace: Workspace, target: str) -> str:
+    """Return a target's base and its pin, even if the target lists a patch that is yet to be."""
+    values = workspace.catalog.recipe(target).values
+    pin = workspace.planner.pins.get((values.base, values.platform))
+    return f"{values.base} {pin and pin.digest}"
+
+
 def save_command(workspace: Workspace, name: str, folder: Path) -> str:
     is_usual = folder == workspace.files.root / _WORK / name
     option = [] if is_usual else ["--dir", shown(folder)]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from typing import Any
 
 from vllm_images.authoring.patch_folder import Kind, PatchFolder
@@ -20,6 +21,11 @@ def form_digest(form: Patch) -> str:
     """Return a hash of what a form changes, whatever its conditions and description."""
     change = json.dumps([form.get(kind) for kind in MERGEABLE], sort_keys=True)
     return hashlib.sha256(change.encode()).hexdigest()
+
+
+def short_digest(form: Patch) -> str:
+    """Return the hash by which `same_as` names a form."""
+    return form_digest(form)[:12]
 
 
 def store(
@@ -55,6 +61,12 @@ def store(
             continue
         verdict = judge(patch, before)
         if verdict.state == "needed" and verdict.changes == changes:
+            if kind == "files" and causes:
+                cause = re.sub(r"^\S+:\d+: ", "", causes[0]).removesuffix("; add it with `files`")
+                workspace.reporter.say(
+                    f"warning: {name} is stored as whole files, which fit only a base that has "
+                    f"these very files, as a diff cannot hold it: {cause}"
+                )
             return files.pending, forms_of(patch)[verdict.form]
         causes.append(f"it would be {verdict.state}: {verdict.detail or 'with another result'}")
     raise Failure(f"cannot store this in {name}: {causes[0]}")

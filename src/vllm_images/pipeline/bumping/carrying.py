@@ -1,16 +1,20 @@
 """Take each moved target's patches to its new base, in their order."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from vllm_images.authoring.work_tree import WorkTree
 from vllm_images.errors import BadInput, Failure, Unreachable
 from vllm_images.merging.carry import Conflict
 from vllm_images.pipeline.bumping.moving import Move
+from vllm_images.pipeline.editing import folder_for
 from vllm_images.pipeline.ground import Ground, ground_of, open_source
 from vllm_images.pipeline.rebasing import Attempt, Outcome, rebase
 from vllm_images.plan.model import Plan
+from vllm_images.runtime.patching.forms import forms_of
 from vllm_images.runtime.patching.judge import changed_paths
 from vllm_images.sources import Source
 from vllm_images.workspace import Workspace
@@ -22,13 +26,18 @@ class Fate:
 
     plan: Plan
     patch: str
-    outcome: Outcome | Literal["unchecked"]
+    outcome: Outcome | Literal["unchecked", "dropped"]
     attempt: Attempt
     ground: Ground
 
     @property
-    def fails_if_listed(self) -> bool:
-        return bool(self.ground.verdict and self.ground.verdict.failed)
+    def is_retired(self) -> bool:
+        return self.outcome in ("fixed", "dropped")
+
+    @property
+    def may_stay_listed(self) -> bool:
+        """Tell whether a build would find its fix, and skip it."""
+        return bool(self.ground.verdict and self.ground.verdict.retire)
 
 
 class OldBases:
@@ -57,18 +66,43 @@ class OldBases:
 
 
 def carry_patches(
-    workspace: Workspace, moves: Sequence[Move], old: OldBases
+    workspace: Workspace, moves: Sequence[Move], old: OldBases, drop: Collection[str]
+) -> tuple[Workspace, list[Fate]]:
+    """A form that is added for one target may be taken by an earlier one, so go round again."""
+    workspace, fates = _round(workspace, moves, old, drop)
+    again = fates
+    for _ in moves[1:]:
+        outcomes = {each.outcome for each in again if each.plan.name != moves[0].new.name}
+        if "carried" not in outcomes or any(each.outcome == "conflict" for each in again):
+            break
+        workspace, again = _round(workspace, moves, old, drop)
+        fates = [
+            first if (first.outcome, later.outcome) == ("carried", "unchanged") else later
+            for first, later in zip(fates, again, strict=True)
+        ]
+    return workspace, fates
+
+
+def _round(
+    workspace: Workspace, moves: Sequence[Move], old: OldBases, drop: Collection[str]
 ) -> tuple[Workspace, list[Fate]]:
     fates: list[Fate] = []
     for move in moves:
         source, _ = open_source(workspace, move.new, None, ())
         unsettled: dict[str, str] = {}  # the patch in conflict, by each file that it changes
+        dropped: set[str] = set()
         for patch in move.new.patches:
             name, plan = patch["name"], workspace.plan(move.new.name)
-            ground = ground_of(workspace, plan, name, source)
+            kept = [each for each in plan.patches if each["name"] not in dropped]
+            ground = ground_of(workspace, dataclasses.replace(plan, patches=kept), name, source)
             blocker = next(filter(None, map(unsettled.get, changed_paths(patch))), None)
-            fates.append(fate := _fate(workspace, move, plan, ground, old, blocker))
+            if name in drop:
+                fate = Fate(plan, name, "dropped", Attempt("fixed"), ground)
+            else:
+                fate = _fate(workspace, move, plan, ground, old, blocker)
+            fates.append(fate)
             workspace = workspace.with_pending(fate.attempt.pending)
+            dropped |= {name} if fate.is_retired else set()
             if fate.outcome == "conflict":
                 unsettled |= dict.fromkeys(changed_paths(patch), name)
     return workspace, fates
@@ -81,15 +115,33 @@ def _fate(
     assert verdict
     name = verdict.name
     if verdict.state == "unchecked":
-        return Fate(plan, name, "unchecked", Attempt("unchanged", [verdict.detail]), ground)
-    if blocker and verdict.failed:
+        return Fate(
+            plan,
+            name,
+            "unchecked",
+            Attempt("unchanged", [f"{verdict.detail}; the build will tell"]),
+            ground,
+        )
+    if blocker and (verdict.failed or len(forms_of(workspace.catalog.patch(name).spec)) > 1):
         waiting = Conflict("", 0, f"it changes a file of {blocker}, and is rebased after that")
         return Fate(plan, name, "conflict", Attempt("conflict", conflicts=[waiting]), ground)
     attempt = rebase(workspace, name, lambda: old.ground(move.old, name), ground)
     if attempt.outcome == "fixed" and not verdict.failed and _is_a_guard(move.old, name, old):
         note = "the old base had the fix too, so it is kept for its `requires`"
         attempt = dataclasses.replace(attempt, outcome="unchanged", notes=[note])
-    return Fate(plan, name, attempt.outcome, attempt, ground)
+    if attempt.carries and _is_given_up(workspace, name, attempt.carries, ground):
+        note = "you took upstream's side of every conflict"
+        return Fate(plan, name, "dropped", Attempt("fixed", [note]), ground)
+    return Fate(plan, name, attempt.outcome if attempt.is_proven else "unchecked", attempt, ground)
+
+
+def _is_given_up(workspace: Workspace, name: str, carries: str, ground: Ground) -> bool:
+    """Tell whether this very conflict has been mended by leaving the new base as it is."""
+    with suppress(BadInput):  # there is no work tree, or it still has markers
+        work = WorkTree(folder_for(workspace, name, None))
+        is_this = (work.origin.carries, work.origin.source) == (carries, ground.source.address)
+        return is_this and work.takes_upstreams_side(ground.tree)
+    return False
 
 
 def _is_a_guard(plan: Plan, name: str, old: OldBases) -> bool:

@@ -5,12 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from vllm_images.check.flags import defaults
+from vllm_images.check.python.outliner import cached_outliner
 from vllm_images.check.result import Result, judge_plan
 from vllm_images.errors import Failure, shown
 from vllm_images.pipeline.aids import gather_aids
 from vllm_images.pipeline.bumping.carrying import Fate, OldBases
 from vllm_images.pipeline.bumping.moving import Move
-from vllm_images.pipeline.bumping.summary import MovedBase, PatchOutcome, Setting
+from vllm_images.pipeline.bumping.summary import Default, MovedBase, PatchOutcome, Setting
 from vllm_images.pipeline.editing import save_command
 from vllm_images.pipeline.ground import open_source, users_of
 from vllm_images.pipeline.rebasing import described
@@ -20,7 +22,7 @@ from vllm_images.runtime.patching.record import refusal, report
 from vllm_images.sources import Source
 from vllm_images.workspace import Workspace
 
-Finding = TypeVar("Finding", MovedBase, PatchOutcome, Setting)
+Finding = TypeVar("Finding", Default, MovedBase, PatchOutcome, Setting)
 
 
 def moved_bases(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list[MovedBase]:
@@ -43,7 +45,8 @@ def patch_outcomes(
     carried = {(each.patch, each.plan.source): each for each in fates if each.outcome == "carried"}
     for fate in fates:
         # A later target on the same base finds the form that was made for the first.
-        first = carried.get((fate.patch, fate.plan.source)) if fate.outcome == "unchanged" else None
+        is_plain = fate.outcome == "unchanged" and not fate.attempt.notes
+        first = carried.get((fate.patch, fate.plan.source)) if is_plain else None
         attempt, outcome = (first or fate).attempt, (first or fate).outcome
         details = [*map(described, attempt.conflicts), *attempt.notes]
         spec = next(each for each in fate.plan.patches if each["name"] == fate.patch)
@@ -67,9 +70,34 @@ def settings(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list
                 had = {each[:2] for each in judge_plan(old_way, source, aids).problems}
             for each in result.problems:
                 is_new = None if had is None else each[:2] not in had
-                found.append(Setting([way.recipe.title], *each, result.origin(each), is_new))
+                successor = None
+                if is_new and not isinstance(source, Failure):
+                    before, after = (_defaults(workspace, side) for side in (source, new))
+                    successor = defaults.successor(each.subject, before, after)
+                said = (*each, result.origin(each), is_new, successor)
+                found.append(Setting([way.recipe.title], *said))
     order = ("error", "warning", "unchecked")
     return sorted(_grouped(found), key=lambda each: order.index(each.severity))
+
+
+def changed_defaults(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list[Default]:
+    """Return the defaults that change under a target, those nearest its recipe first."""
+    found: dict[tuple[str, str, str], Default] = {}
+    for was, now in moves:
+        if isinstance(source := old.source(was), Failure):
+            continue
+        new = open_source(workspace, now, None, ())[0]
+        before, after = (_defaults(workspace, side) for side in (source, new))
+        for name, nearness in defaults.changed(now, before, after).items():
+            key = name, before[name], after[name]
+            known = found.get(key, Default([], *key, 0))
+            nearness = max(nearness, known.nearness)
+            found[key] = Default([*known.targets, now.name], *key, nearness)
+    return sorted(found.values(), key=lambda each: (-each.nearness, each.name))
+
+
+def _defaults(workspace: Workspace, source: Source) -> dict[str, str]:
+    return defaults.read_defaults(source, cached_outliner(workspace.cache))
 
 
 def _require_patched(result: Result) -> None:

@@ -1,7 +1,7 @@
 """Say what a bump did, as JSON or as the Markdown of a pull request."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from vllm_images.check.markdown import as_text, item, row
 
@@ -11,8 +11,10 @@ _OUTCOMES = {
     "carried": "rebased; review its new form",
     "fixed": "the new base has the fix",
     "conflict": "**conflict**",
-    "unchecked": "unchecked; the build will tell",
+    "unchecked": "unchecked",
+    "dropped": "**retired on your word**",
 }
+_SHOWN_DEFAULTS = 12
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,16 @@ class Setting:
     message: str
     where: str
     is_new: bool | None  # none if the old base could not be read
+    successor: str | None = None  # of a setting that the new base has removed; a guess by its name
+
+
+@dataclass(frozen=True)
+class Default:
+    targets: list[str]  # that leave it unset
+    name: str
+    old: str
+    new: str
+    nearness: float  # how much its name has in common with what the recipe sets
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,7 @@ class Bumped:
     settings: list[Setting]
     files: list[str]  # from the project's root; they change, or would
     written: bool
+    defaults: list[Default] = field(default_factory=list)
 
     @property
     def targets(self) -> list[str]:
@@ -81,13 +94,15 @@ class Bumped:
         if not self.bases:
             return f"Already on {as_text(self.to)}; nothing was changed."
         parts = [f"## {as_text(self.title)}", self._headline(), *self._bases()]
-        parts += ["### Patches", *self._patches()] if self.patches else []
-        if not self.has_conflict:
-            parts += ["### Serve settings", self._settings()]
-        parts += ["### Packages", *(text for each in self.bases for text in self._packages(each))]
-        if self.files:
-            parts += ["### Files", "\n".join(f"- {as_text(each)}" for each in self.files)]
-        return "\n\n".join(parts)
+        for heading, body in {
+            "Changed defaults": self._defaults(),
+            "Patches": self._patches(),
+            "Serve settings": () if self.has_conflict else self._settings(),
+            "Packages": (text for each in self.bases for text in self._packages(each)),
+        }.items():
+            parts += [f"### {heading}", *texts] if (texts := list(body)) else []
+        files = [f"- {as_text(each)}" for each in self.files]
+        return "\n\n".join([*parts, *_folded(f"{len(files)} files", "\n".join(files))])
 
     def _headline(self) -> str:
         if self.has_conflict:
@@ -111,30 +126,41 @@ class Bumped:
         ]
         yield _table(["targets", "from", "to"], rows)
 
+    def _defaults(self) -> Iterator[str]:
+        header = ["setting", "from", "to", "targets"]
+        rows = [[*map(as_text, (e.name, e.old, e.new)), _names(e.targets)] for e in self.defaults]
+        if rows:
+            yield "These targets do not set them. Those nearest the recipe come first."
+            yield _table(header, rows[:_SHOWN_DEFAULTS])
+        rest = rows[_SHOWN_DEFAULTS:]
+        yield from _folded(f"{len(rest)} further defaults", _table(header, rest))
+
     def _patches(self) -> Iterator[str]:
-        rows = [[as_text(e.name), _names(e.targets), _outcome(e)] for e in self.patches]
-        yield _table(["patch", "targets", "outcome"], rows)
+        def table(patches: list[PatchOutcome]) -> str:
+            rows = [[as_text(e.name), _names(e.targets), _outcome(e)] for e in patches]
+            return _table(["patch", "targets", "outcome"], rows)
+
+        same = [each for each in self.patches if each.outcome == "unchanged" and not each.details]
         items = [item(each.name, text) for each in self.patches for text in each.details]
         items += [
             item(each.name, f"mend it in {each.directory}, then run: {each.then}")
             for each in self.patches
             if each.directory
         ]
-        yield from ["\n".join(items)] if items else []
-
-    def _settings(self) -> str:
-        ages = {True: "new ", False: "earlier ", None: ""}
-        return (
-            "\n".join(
-                item(
-                    f"{ages[each.is_new]}{each.severity}: {each.subject} "
-                    f"({', '.join(each.targets)}; {each.where})",
-                    each.message,
-                )
-                for each in self.settings
-            )
-            or "`check` finds nothing wrong with them."
+        yield from filter(
+            None, [table([e for e in self.patches if e not in same]), "\n".join(items)]
         )
+        yield from _folded(f"{len(same)} that did not change", table(same))
+
+    def _settings(self) -> Iterator[str]:
+        earlier = [e for e in self.settings if e.is_new is False and e.severity != "error"]
+        new = [each for each in self.settings if each not in earlier]
+        nothing = (
+            "`check` finds nothing new." if earlier else "`check` finds nothing wrong with them."
+        )
+        yield "\n".join(map(_finding, new)) or nothing
+        title = f"{len(earlier)} that the old base had too"
+        yield from _folded(title, "\n".join(map(_finding, earlier)))
 
     def _packages(self, base: MovedBase) -> Iterator[str]:
         if len(self.bases) > 1:
@@ -150,14 +176,27 @@ class Bumped:
         }
         if telling := [rows.pop(name) for name in list(rows) if name.startswith(_TELLING)]:
             yield _table(header, telling)
-        if rows:
-            yield f"<details><summary>{len(rows)} other packages</summary>"
-            yield from (_table(header, list(rows.values())), "</details>")
+        yield from _folded(f"{len(rows)} other packages", _table(header, list(rows.values())))
+
+
+def _finding(setting: Setting) -> str:
+    age = {True: "new ", False: "earlier ", None: ""}[setting.is_new]
+    about = f"{setting.subject} ({', '.join(setting.targets)}; {setting.where})"
+    message = setting.message
+    if setting.successor:  # in place of a guess at a slip, which this is not
+        message = (
+            f"{message.partition('; did you')[0]}; its likely successor is {setting.successor}"
+        )
+    return item(f"{age}{setting.severity}: {about}", message)
+
+
+def _folded(title: str, body: str) -> list[str]:
+    return [f"<details><summary>{title}</summary>", body, "</details>"] if body else []
 
 
 def _outcome(patch: PatchOutcome) -> str:
     said = _OUTCOMES[patch.outcome]
-    if patch.outcome != "fixed":
+    if patch.outcome not in ("fixed", "dropped"):
         return said
     others = [each for each in patch.listed_by if each not in patch.targets]
     is_listed = len(others) < len(patch.listed_by)
@@ -167,7 +206,7 @@ def _outcome(patch: PatchOutcome) -> str:
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join([row(header), "|" + "---|" * len(header), *map(row, rows)])
+    return "\n".join([row(header), "|" + "---|" * len(header), *map(row, rows)]) if rows else ""
 
 
 def _names(names: list[str]) -> str:
