@@ -1,6 +1,8 @@
-"""A locked `install` gives the same packages from both builders and a plain `docker build`."""
+"""An `install` gives the same packages from both builders and a plain `docker build`."""
 
-from tests.support.packages import wheel
+import pytest
+
+from tests.support.packages import installed, wheel
 from tests.support.parity import packages_in
 from tests.support.project import write_files
 
@@ -33,3 +35,24 @@ def test_every_way_to_build_installs_the_locks_files_and_no_others(
 
     packages.files |= wheel("dep", "1", {"dep/__init__.py": "changed"})
     assert "DO NOT MATCH THE HASHES" in plain(1)[1]
+
+
+@pytest.mark.parametrize("is_left_to_pip", [False, True])
+def test_an_unlocked_install_never_undoes_the_bases_own_choice(
+    docker, project, stocked, standins, pip_layer, packages, is_left_to_pip, monkeypatch
+):
+    site = standins.system.site
+    own = installed(site, "torch", "2.9a0+rocm", requires=["nccl==1"]) | installed(
+        site, "nccl", "2"
+    )
+    packages.files |= wheel("nccl", "1")
+    if is_left_to_pip:  # only the base's own index has the packages
+        own["/etc/pip.conf"] = f"[global]\nindex-url = {packages.url}\n"
+        monkeypatch.setenv("PIP_INDEX_URL", f"{packages.url}/empty")
+    project.recipe(base=stocked(pip_layer, own), install="lib==2", serve=None, command=["true"])
+    build = ["build", "t", "--builder", "docker", "--network", "host"]
+    log = project.cli(*build, code=int(is_left_to_pip)).stderr
+    if is_left_to_pip:
+        assert "the base has nccl 2 on purpose" in log and docker.tags(project.name) == []
+    else:
+        assert docker.python(f"{project.name}:t", "import nccl; print(nccl.VERSION)") == "2"

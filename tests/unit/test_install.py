@@ -198,7 +198,7 @@ def test_a_private_package_is_never_taken_from_the_main_index(project, base, pac
         index(wheel("indexed", "1")) as extra,
         index(wheel("linked", "1") | wheel("far", "1")) as page,
     ):
-        far = f"far[x] @ http://{page.address}/files/far-1-py3-none-any.whl"
+        far = f"far @ http://{page.address}/files/far-1-py3-none-any.whl"
         install = {
             "packages": ["indexed", "linked", "filed", far, "local-1-py3-none-any.whl"],
             "extra_indexes": extra.url,
@@ -420,3 +420,58 @@ def test_bump_resolves_for_the_new_base(project, base, stocked, standins):
     assert open_project(project.root).bump("t", to=newer).written
     assert [each.file for each in project.plan().install.resolution.packages] == list(LIB_2)
     assert open_project(project.root).render(write=False) == []
+
+
+def test_a_pin_that_the_base_overrides_on_purpose_stays(project, stocked, standins, packages):
+    site = standins.system.site
+    torch = installed(site, "torch", "2.9a0+rocm", requires=["nccl==1"])
+    packages.files |= wheel("nccl", "1") | wheel("app", "1", requires=["nccl<2"])
+    project.recipe(base=(base := stocked(torch | installed(site, "nccl", "2"))), install="lib==2")
+    assert lock(project) == {"dep": "1", "lib": "2"}
+    project.recipe(base=base, install="app==1")
+    with pytest.raises(Failure, match="the base has nccl 2 on purpose"):
+        lock(project)
+
+
+@pytest.mark.parametrize("is_editable", [False, True])
+def test_a_wheel_takes_no_other_distributions_files(
+    project, stocked, standins, packages, is_editable
+):
+    site = standins.system.site
+    own = installed(site, "aiter", "1", {"aiter/__init__.py": "OWN = 1\n", "ns/__init__.py": ""})
+    if is_editable:
+        own = {"/src/aiter/__init__.py": "OWN = 1\n", f"{site}/aiter.pth": "/src\n"}
+    packages.files |= wheel("amd_aiter", "2", {"aiter/__init__.py": ""})
+    packages.files |= wheel("sibling", "1", {"ns/__init__.py": ""})
+    project.recipe(base=(base := stocked(own)), install="amd-aiter==2", **PROGRAM)
+    with pytest.raises(Failure, match=r"aiter/__init__.py, which belongs to the base's aiter"):
+        build(project)
+    install = {"packages": ["amd-aiter==2", "sibling==1"], "replace": "aiter"}
+    project.recipe(base=base, install=install, **PROGRAM)
+    assert build(project).built
+
+
+def test_a_wheel_that_is_rebuilt_at_its_version_makes_the_lock_stale(project, base):
+    write_files(project.root / "recipes/wheels", wheel("filed", "1"))
+    project.recipe(base=base, install={"packages": "filed", "find_links": "wheels"}, **PROGRAM)
+    lock(project)
+    write_files(project.root / "recipes/wheels", wheel("filed", "1", {"filed/new.py": ""}))
+    with pytest.raises(BadInput, match=r"t.yaml:\d+: filed-1.* has changed since it was locked"):
+        build(project)
+    lock(project)
+    assert "filed/new.py" in str(EmbeddedBuilder(job_of(project)).installation.stack.files.keys())
+
+
+def test_a_misspelt_extra_is_an_error(project, base, packages):
+    packages.files |= wheel("app", "1", requires=['dep; extra == "audio"'])
+    project.recipe(base=base, install="app[audoi]==1", **PROGRAM)
+    with pytest.raises(BadInput, match=r"t.yaml:\d+: app has no extra audoi; did you mean audio"):
+        lock(project)
+    assert not checked(project).ok
+    project.recipe(base=base, install="app[Audio]==1", **PROGRAM)
+    assert lock(project) == {"app": "1", "dep": "1"}
+
+
+def test_an_install_that_is_only_unlocked_needs_no_engine_in_ci():
+    (entry,) = (e for e in open_project().matrix()["include"] if e["target"] == "spark-yue2")
+    assert (entry["builder"], entry["runner"]) == ("embedded", "ubuntu-24.04")

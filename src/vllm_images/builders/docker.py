@@ -12,6 +12,7 @@ from vllm_images.builders.protocol import BuilderName, Job
 from vllm_images.containers.building import Context, build_image
 from vllm_images.containers.engine import Engine
 from vllm_images.containers.image import LocalImage
+from vllm_images.installing import NeedsDocker
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan.image_config import SOURCE_ARGUMENT
 from vllm_images.plan.model import from_image
@@ -30,7 +31,7 @@ class DockerBuilder:
     def __init__(self, job: Job, engine: Engine, network: str | None) -> None:
         self.job = job
         self.engine = engine
-        self.network = network if job.plan.needs_docker else "none"
+        self.network = network
 
     @cached_property
     def base_files(self) -> ImageFiles:
@@ -39,9 +40,17 @@ class DockerBuilder:
     @cached_property
     def installation(self) -> Installation | None:
         install = self.job.plan.install
-        if install is None or (install.suits_pip and not install.resolution):
+        if install is None:
             return None
-        return self.job.installation(self.base_files, self.base_image)
+        installation = self.job.installation(self.base_files, self.base_image)
+        try:
+            _ = installation.resolution
+        except NeedsDocker as error:
+            if not install.suits_pip:
+                raise install.unresolvable(str(error)) from None
+            self.job.reporter.say(f"note: the base's own installer resolves `install`, as {error}")
+            return None
+        return installation
 
     def build(self, verdicts: Sequence[Verdict]) -> tuple[LocalImage, Record | None]:
         job, plan = self.job, self.job.plan
@@ -55,11 +64,11 @@ class DockerBuilder:
         user = self.base_image.settings.get("User") or ""
         arguments = {"BASE_USER": user, "BASE_DIGEST": job.base.digest, "PLAN_HASH": plan.hash}
         arguments[SOURCE_ARGUMENT] = job.source_url
+        is_online = plan.needs_docker or (plan.install and not self.installation)
+        network = self.network if is_online else "none"
         with tempfile.TemporaryDirectory() as scratch:
             whole = {**context, **self._wheels(Path(scratch))}
-            image = build_image(
-                self.engine, whole, arguments, plan.platform, self.network, job.reporter
-            )
+            image = build_image(self.engine, whole, arguments, plan.platform, network, job.reporter)
         return image, image_record(plan.name, image, job.cache, job.reporter)
 
     def _wheels(self, scratch: Path) -> Context:

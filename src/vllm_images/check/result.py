@@ -125,9 +125,7 @@ def _install_problems(plan: Plan, source: Source) -> list[Problem]:
     cause = str(failure).removeprefix(f"{plan.install.where}: ")
     if isinstance(failure, NeedsDocker | Unreachable):
         return [Problem(UNCHECKED, "install", f"its packages cannot be seen: {cause}")]
-    # With no lock, Docker leaves it to the base's installer, which may have an index that we lack.
-    is_left = plan.install.suits_pip and not plan.install.resolution
-    return [Problem(WARNING if is_left else ERROR, "install", cause)]
+    return [Problem(ERROR, "install", cause)]
 
 
 def _volume_under(verdict: Verdict, source: Source) -> Verdict | None:

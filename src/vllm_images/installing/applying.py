@@ -10,11 +10,11 @@ from vllm_images.catalog.lock import LockedWheel
 from vllm_images.errors import Failure
 from vllm_images.installing import NeedsDocker
 from vllm_images.installing.fetching import Fetched
-from vllm_images.installing.guards import disturbed
+from vllm_images.installing.guards import disturbed, overwritten
 from vllm_images.installing.interpreter import scheme
 from vllm_images.installing.inventory import Distribution, installed, parse_version
 from vllm_images.installing.layered import Layered
-from vllm_images.installing.removing import record_path, stale_bytecode, uninstall
+from vllm_images.installing.removing import stale_bytecode, uninstall
 from vllm_images.installing.unpacking import unpack
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.locating.interpreter import home_of
@@ -42,7 +42,7 @@ def apply(
     site, has = base.tree.site, installed(base.tree)
     old = [has[name] for wheel, _ in wheels if (name := import_name(wheel.name)) in has]
     old = [each for each in old if not _is_only_hidden(each, stack, site)]
-    stack.prefetch(map(record_path, old))
+    stack.prefetch(each.record_path for each in old)
     for distribution in old:
         uninstall(stack, distribution, base.env)
     for wheel, fetched in wheels:
@@ -61,7 +61,12 @@ def apply(
         site = _surveyed(base, settings, stack)
     tree = Installed(stack, site)
     touched = [name for name in PROTECTED if name in tops and _has(base, name)]
-    if broken := disturbed(base.tree, tree, plan.install.values.replace, plan.platform, touched):
+    lifted, below = plan.install.values.replace, Layered(base.stack)
+    broken = disturbed(base.tree, tree, lifted, plan.platform, touched)
+    names = {import_name(wheel.name) for wheel, _ in wheels}
+    broken += overwritten(Installed(below, base.tree.site), tree, names, lifted)
+    stack.read_below |= below.read_below
+    if broken:
         raise Failure("\n".join([f"{plan.install.where}: `install` disturbs the base:", *broken]))
     _require_found(tree, [wheel for wheel, _ in wheels])
     return dataclasses.replace(base, stack=stack, tree=tree, indexed=None)

@@ -1,14 +1,18 @@
 """Find the packages that a recipe's own steps changed to the base's harm."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from posixpath import dirname, join, relpath
 
 from packaging.requirements import Requirement
 
 from vllm_images.installing.interpreter import markers
 from vllm_images.installing.inventory import applies, fits, installed, requirements
+from vllm_images.oci.stack import Stack
 from vllm_images.runtime.locating.survey import import_name
 from vllm_images.runtime.patching.install import PROTECTED
 from vllm_images.runtime.patching.installed import Installed
+
+_COMPARED_AT_ONCE = 32  # files that two packages share, such as a namespace's __init__.py
 
 
 def disturbed(
@@ -43,6 +47,46 @@ def disturbed(
         f"  {name} {what}. To allow that, list {name} under `install.replace`"
         for name, what in sorted(found.items())
     ]
+
+
+def overwritten(
+    base: Installed, built: Installed, new: Collection[str], allowed: Iterable[str]
+) -> list[str]:
+    """Describe each `new` distribution that takes the place of another's files."""
+    before, after, lifted = installed(base), installed(built), set(map(import_name, allowed))
+    old = base.filesystem
+    assert isinstance(old, Stack)
+    theirs = {path for name in before.keys() & new for path in before[name].files(old)}
+    found = []
+    for name in sorted((after.keys() & new) - lifted):
+        site = dirname(after[name].info)
+        files = sorted(each for each in after[name].files(built.filesystem) - theirs)
+        files = [each for each in files if not each.endswith(".pyc")]
+        pairs = [(path, path) for path in files]
+        if name not in before:  # a package also hides one of its name further on in Python's path
+            tops = [path for path in files if path == join(site, _top(path, site), "__init__.py")]
+            pairs += [(join(d, relpath(p, site)), p) for p in tops for d in base.site.directories]
+        pairs = [
+            each for each in pairs if old.is_file(each[0]) and _top(each[1], site) not in lifted
+        ]
+        old.prefetch(there for there, _ in pairs[:_COMPARED_AT_ONCE])
+        for there, path in pairs:
+            if old.read(there) == built.filesystem.read(path):
+                continue
+            old.prefetch(each.record_path for each in before.values())
+            owner = next((k for k, each in before.items() if there in each.files(old)), None)
+            if owner not in (*lifted, *new) and (owner or name not in before):
+                owner = owner or _top(path, site)
+                found.append(
+                    f"  {name} takes the place of {there}, which belongs to the base's {owner}. "
+                    f"To allow that, list {owner} under `install.replace`"
+                )
+            break
+    return found
+
+
+def _top(path: str, site: str) -> str:
+    return import_name(relpath(path, site).lstrip("./").partition("/")[0].removesuffix(".py"))
 
 
 def guarded_requirements(tree: Installed, platform: str) -> Iterator[tuple[str, Requirement]]:

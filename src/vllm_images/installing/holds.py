@@ -4,14 +4,23 @@ import configparser
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from posixpath import dirname, join
+from posixpath import basename, dirname, join
 from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from vllm_images.catalog.recipe_schema import Install
 from vllm_images.installing import NeedsDocker
-from vllm_images.installing.guards import guarded_requirements
-from vllm_images.installing.inventory import Distribution, fits, parse_version
+from vllm_images.installing.guards import guarded_requirements, overwritten
+from vllm_images.installing.interpreter import markers
+from vllm_images.installing.inventory import (
+    Distribution,
+    applies,
+    fits,
+    installed,
+    parse_version,
+    requirements,
+)
 from vllm_images.oci.stack import Stack
 from vllm_images.runtime.locating.filesystem import read_text
 from vllm_images.runtime.locating.survey import import_name
@@ -27,29 +36,61 @@ class Hold(NamedTuple):
     constraint: str
     reason: str
 
+    def __str__(self) -> str:
+        return f"  {self.reason}. To lift that, list {self.name} under `install.replace`"
+
 
 def holds(
     base: ImageFiles,
-    env: Mapping[str, str],
+    env: Mapping[str, str] | None,
     has: Mapping[str, Distribution],
     platform: str,
     listed: Collection[str],
     replace: Collection[str],
 ) -> list[Hold]:
-    """Return the constraints. `env` is the base's own, and the names are normalised."""
+    """Return the constraints. Names are normalised. With the base's `env`, pip's are among them."""
     found = [
         Hold(name, f"{name}=={each.version}", f"the base's {name} {each.version} must stay")
         for name, each in has.items()
         if name in PROTECTED or (name not in listed and _is_own_build(base.stack, each))
     ]
+    where = markers(base.tree.site, platform)
+    for owner in (each for each in PROTECTED if each in has and each not in replace):
+        for wanted in requirements(has[owner].metadata(base.stack)):
+            name = import_name(wanted.name)
+            version = has[name].version if name in has and name not in listed else ""
+            if parse_version(version) and applies(wanted, where) and not fits(wanted, version):
+                reason = (
+                    f"the base has {name} {version} on purpose, over {owner}'s {wanted.specifier}"
+                )
+                found.append(Hold(name, f"{name}=={version}", reason))
     for owner, wanted in guarded_requirements(base.tree, platform):
         name, text = import_name(wanted.name), f"{wanted.name}{wanted.specifier}"
         # An owner that is replaced brings requirements of its own.
         if owner not in listed and name in has and fits(wanted, has[name].version):
             found += [Hold(name, text, f"{owner} requires {text}")] if wanted.specifier else []
-    for file in _constraint_files(base.tree, env):
+    for file in _constraint_files(base.tree, env) if env is not None else ():
         found += _constraints(base.stack, join(base.workdir, file), ())
     return [each for each in found if each.name not in replace]
+
+
+def broken_by_installer(
+    base: ImageFiles, built: Installed, install: Install, platform: str
+) -> list[str]:
+    """Hold what the base's own installer has resolved to the rules of a resolution made here."""
+    before, after = installed(base.tree), installed(built)
+    new = {name for name, each in after.items() if before.get(name) != each}
+    names = (re.match(r"[\w.-]+(?= *[=@\[])|\w+|", basename(each)) for each in install.packages)
+    listed = {import_name(each[0]) for each in names if each}
+    listed |= {import_name(each.partition("@")[0].strip()) for each in install.packages}
+    has = {name: each for name, each in before.items() if parse_version(each.version)}
+    held = holds(base, None, has, platform, listed, set(map(import_name, install.replace)))
+    broken = (
+        e
+        for e in held
+        if e.name in new and not fits(Requirement(e.constraint), after[e.name].version)
+    )
+    return [*map(str, broken), *overwritten(base.tree, built, new, install.replace)]
 
 
 def _is_own_build(stack: Stack, distribution: Distribution) -> bool:

@@ -1,11 +1,13 @@
 """List the distributions that a base has, and read what they require."""
 
+import csv
 import email.parser
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from email.message import Message
-from posixpath import join
+from posixpath import dirname, join, split
 from typing import NamedTuple
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -26,6 +28,17 @@ class Distribution(NamedTuple):
     @property
     def metadata_path(self) -> str:
         return join(self.info, "METADATA" if self.info.endswith(".dist-info") else "PKG-INFO")
+
+    @property
+    def record_path(self) -> str:
+        return join(self.info, "RECORD")
+
+    def files(self, filesystem: Filesystem) -> set[str]:
+        """Return what its RECORD lists. A link stands for itself, and not for what it leads to."""
+        rows = csv.reader(read_text(filesystem, self.record_path).splitlines())
+        listed = (split(join(dirname(self.info), row[0])) for row in rows if row)
+        real = functools.cache(filesystem.realpath)
+        return {join(real(folder), name) for folder, name in listed}
 
     def metadata(self, filesystem: Filesystem) -> Message:
         return parse_metadata(read_text(filesystem, self.metadata_path))

@@ -1,27 +1,17 @@
 """Remove an installed distribution, and the bytecode that would outlive its source."""
 
-import csv
 from collections.abc import Iterable, Iterator, Mapping
 from posixpath import basename, dirname, join
 
 from vllm_images.installing import NeedsDocker
 from vllm_images.installing.inventory import Distribution
 from vllm_images.installing.layered import Layered
-from vllm_images.runtime.patching.tree import to_text
-
-
-def record_path(distribution: Distribution) -> str:
-    return join(distribution.info, "RECORD")
 
 
 def uninstall(stack: Layered, distribution: Distribution, env: Mapping[str, str]) -> None:
-    record = stack.read(record_path(distribution))
-    if not record:
+    if not (paths := distribution.files(stack)):
         raise NeedsDocker(f"{distribution.info} has no RECORD to show which files are its own")
     site = dirname(distribution.info)
-    listed = (join(site, row[0]) for row in csv.reader(to_text(record).splitlines()) if row)
-    # A link is removed itself, and not what it leads to.
-    paths = {join(stack.realpath(dirname(path)), basename(path)) for path in listed}
     paths |= set(_files_in(stack, distribution.info))
     files = [path for path in paths if (node := stack.node(path)) and node.entry.kind != "dir"]
     files += stale_bytecode(stack, files, env)

@@ -4,6 +4,7 @@ import copy
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
+from email.message import Message
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -11,7 +12,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from vllm_images.catalog.lock import LockedWheel
 from vllm_images.catalog.packages import WHEEL_NAME, wheel_url
-from vllm_images.errors import Failure
+from vllm_images.errors import Failure, Unreachable, suggestion
 from vllm_images.installing import NeedsDocker, inventory
 from vllm_images.installing.fetching import Fetched, Fetcher
 from vllm_images.installing.finding import Offer, offer_at, offers, origins, project_of
@@ -44,20 +45,28 @@ def resolve(
         asked = (list(map(str, wanted)), [each.constraint for each in held])
         try:
             chosen = solve(Path(folder), site, *asked, origins(install), python, values.deps)
-        except NoSolution as error:
-            causes, is_plain = (
-                [*_in_the_way(held, str(error))],
-                install.suits_pip and not values.index,
-            )
+        except (NoSolution, Unreachable) as error:
+            causes = [*_in_the_way(held, str(error))] if isinstance(error, NoSolution) else []
+            is_plain = install.suits_pip and not values.index
             if is_plain and not causes and has_own_index(base.tree, env):
                 raise NeedsDocker(f"only the base's own index may have it: {error}") from None
+            if isinstance(error, Unreachable):
+                raise
             heading = f"{where}: `install` cannot be resolved for {python}: {error}"
             raise Failure("\n".join([heading, *causes])) from None
 
     def fetch(package: tuple[str, str]) -> Fetched:
         return direct.get(package[0]) or fetcher.offered(_best(fetcher, *package, python))
 
-    wheels = list(map(_locked, in_parallel(fetch, sorted(chosen), _PARALLEL_DOWNLOADS)))
+    fetched = in_parallel(fetch, sorted(chosen), _PARALLEL_DOWNLOADS)
+    wheels = list(map(_locked, fetched))
+    new = {import_name(each.name): wheel for each, wheel in zip(wheels, fetched, strict=True)}
+    for each in (each for each in wanted if each.extras):
+        name = import_name(each.name)
+        known = _extras(_metadata(new[name]) if name in new else has[name].metadata(base.stack))
+        for extra in sorted({*map(canonicalize_name, each.extras)} - known):
+            hint = suggestion(extra, known) or f"; it has {', '.join(sorted(known)) or 'none'}"
+            raise where.error(f"{each.name} has no extra {extra}{hint}")
     for warning in _left_broken(needs, wheels, markers(base.tree.site, platform)):
         fetcher.reporter.say(f"warning: {warning}")
     return wheels
@@ -125,12 +134,22 @@ def _wanted(
 
 
 def _require_no_urls(wheel: Fetched, where: Mapping[str, str]) -> None:
-    for name in wheel.names:
-        if re.fullmatch(r"[^/]+\.dist-info/METADATA", name):
-            text = to_text(read_member(wheel.file, wheel.archive, name))
-            for each in inventory.requirements(inventory.parse_metadata(text)):
-                if each.url and applies(each, where):
-                    raise NeedsDocker(f"{wheel.file} requires {each.name} from a URL")
+    for each in inventory.requirements(_metadata(wheel)):
+        if each.url and applies(each, where):
+            raise NeedsDocker(f"{wheel.file} requires {each.name} from a URL")
+
+
+def _metadata(wheel: Fetched) -> Message:
+    names = [each for each in wheel.names if re.fullmatch(r"[^/]+\.dist-info/METADATA", each)]
+    content = read_member(wheel.file, wheel.archive, names[0]) if names else b""
+    return inventory.parse_metadata(to_text(content))
+
+
+def _extras(metadata: Message) -> set[str]:
+    used = re.findall(
+        r"""extra *== *["'](.+?)["']""", " ".join(metadata.get_all("Requires-Dist", []))
+    )
+    return set(map(canonicalize_name, [*metadata.get_all("Provides-Extra", []), *used]))
 
 
 def _best(fetcher: Fetcher, name: str, version: str, python: Interpreter) -> Offer:
@@ -157,7 +176,7 @@ def _in_the_way(held: list[Hold], account: str) -> Iterator[str]:
     named = set(map(canonicalize_name, re.findall(r"\w[\w.-]*\w|\w", account)))
     for each in dict.fromkeys(held):
         if canonicalize_name(each.name) in named:
-            yield f"  {each.reason}. To lift that, list {each.name} under `install.replace`"
+            yield str(each)
 
 
 def _left_broken(

@@ -17,7 +17,7 @@ def may_use_docker(workspace: Workspace, plan: Plan, choice: Choice) -> bool:
     """Tell whether the Docker builder can be chosen, and fail if it is needed but cannot."""
     if choice not in get_args(Choice):
         raise BadInput(f"there is no builder {choice!r}; there are {', '.join(get_args(Choice))}")
-    # An `install` with no resolution is Docker's if an engine can run it, and else is resolved.
+    # An `install` that the lock has no entry for may yet be resolved.
     steps = " and ".join(each for each in plan.needs_docker if each != INSTALL)
     needs = steps and f"{plan.name} needs Docker for {steps}"
     if choice == "embedded":
@@ -49,7 +49,9 @@ def choose_builder(
         return _docker(job, workspace, network, obstacle)
     if builds and (obstacle := embedded.obstacle()):
         if not with_docker:
-            raise BadInput(f"{obstacle}, so it needs --builder docker")
+            is_unlocked = plan.install and not plan.pin
+            advice = "; after `vllm-images lock`, `matrix` chooses that" if is_unlocked else ""
+            raise BadInput(f"{obstacle}, so it needs --builder docker{advice}")
         return _docker(job, workspace, network, obstacle)
     reason = ""
     if choice == "auto":

@@ -56,7 +56,7 @@ def relocked_installs(
         if not (plan.install and pin):
             continue
         has_moved = entry and entry.base != pin.digest
-        is_stale = entry is None or entry.install != plan.install.key
+        is_stale = entry is None or plan.install.resolution is None
         if has_moved or (plan.name in chosen and (update or is_stale)):
             image = workspace.open_image(pinned_source(plan.base, pin), plan.platform, pin.digest)
             unlocked = dataclasses.replace(plan.install, resolution=None)

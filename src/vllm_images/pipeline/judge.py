@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from vllm_images.builders.protocol import Builder, Job
@@ -62,26 +63,32 @@ class Judge:
 
     def _ground(self) -> Source:
         """Return what the patches meet: the base, with the recipe's wheels if they can be seen."""
-        install, installation = self.job.plan.install, self.builder.installation
-        if install and installation:
-            try:
-                _ = installation.resolution
-            except NeedsDocker as error:
-                raise install.unresolvable(str(error)) from None
-            with suppress(NeedsDocker):
-                return installation.source()
+        if self._are_wheels_guarded and self.builder.installation:
+            return self.builder.installation.source()
         return self.builder.base_files.source()
+
+    @cached_property
+    def _are_wheels_guarded(self) -> bool:
+        """Tell whether the wheels could be laid over the base here, which tries the guards."""
+        with suppress(NeedsDocker):
+            return bool(self.builder.installation and self.builder.installation.files)
+        return False
 
     def _judge_steps(self, image: LocalImage) -> None:
         from vllm_images.containers.probe import probe_image
         from vllm_images.installing.guards import disturbed
+        from vllm_images.installing.holds import broken_by_installer
 
         (finding,) = probe_image(image, "patches")
         if not finding.ok:
             raise Failure(f"the finished image fails its own check: {finding.detail}")
         plan, files = self.job.plan, self.job.open(image)
         allowed = plan.recipe.values.install.replace if plan.recipe.values.install else []
-        if broken := disturbed(self.builder.base_files.tree, files.tree, allowed, plan.platform):
+        base = self.builder.base_files
+        broken = disturbed(base.tree, files.tree, allowed, plan.platform)
+        if plan.install and not broken and not self._are_wheels_guarded:
+            broken = broken_by_installer(base, files.tree, plan.install.values, plan.platform)
+        if broken:
             raise Failure("\n".join([f"the steps of {plan.name} disturb the base:", *broken]))
         self._require_resolved(files)
         self._judge(files.source(), built=True)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ class PlannedInstall:
     key: str  # a hash of all that decides the resolution, but for the base and the indexes
     resolution: Resolution | None  # the lock's, if that is for this key and this base
     lack: str  # why no image can be made until `lock` has run
+    is_base_locked: bool
 
     @property
     def git_url(self) -> str | None:
@@ -36,12 +37,12 @@ class PlannedInstall:
 
     @property
     def needs_docker(self) -> list[str]:
-        """Return the step with its reason, or with none if only resolving can tell."""
+        """Return the step with its reason, or with none if `lock` made no entry for it."""
         if self.git_url:
             return [f"{INSTALL}, as {self.git_url} is a git URL"]
         if self.resolution and self.resolution.needs_docker:
             return [f"{INSTALL}, as {self.resolution.needs_docker}"]
-        return [] if self.resolution else [INSTALL]
+        return [INSTALL] if self.is_base_locked and not self.resolution else []
 
     @property
     def suits_pip(self) -> bool:
@@ -80,7 +81,16 @@ def plan_install(
     fits = locked and pin and (locked.base, locked.install) == (pin.digest, key)
     lack = "" if fits else _lack(recipe, values, locked, key, is_own_base)
     folders = catalog.wheel_folders(recipe)
-    return PlannedInstall(values, where, local, folders, key, locked if fits else None, lack)
+    found = PlannedInstall(
+        values, where, local, folders, key, locked if fits else None, lack, pin is not None
+    )
+    hashes = {each.file: each.sha256 for each in locked.packages} if locked else {}
+    for name, content in found.linked().items():
+        if hashlib.sha256(content).hexdigest() != hashes[name]:
+            where = recipe.origin.find("install", "find_links").where
+            cause = f"{name} has changed since it was locked; run `vllm-images lock {recipe.name}`"
+            return replace(found, resolution=None, lack=f"{where}: {cause}")
+    return found
 
 
 def described(values: Install, local: LocalWheels) -> dict[str, Any]:
