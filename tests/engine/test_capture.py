@@ -177,3 +177,36 @@ def test_ctrl_c_removes_the_container(docker, tmp_path, standins):
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130 and containers(docker, base) == []
     assert not (tmp_path / "project").exists()
+
+
+def test_a_spark_recipes_mods_are_captured_in_turn_and_only_whole(engine, tmp_path, standins):
+    site = standins.system.site
+    tool = {"/usr/bin/patch": program("#!/bin/bash\nexit 1\n")}
+    base = engine.load(standins.base(package(site) | tool | {"/work/x": ""}, WorkingDir="/work"))
+    mods = {
+        "one": f"echo 'C = 1' >> {site}/vllm/b.py",
+        "two": f"echo 'D = C' >> {site}/vllm/b.py; patch -p1 < run.sh || echo skipping",
+        "chat": 'echo "{{ x }}" > "$WORKSPACE_DIR/chat.jinja"',
+    }
+    recipe = (
+        "mods: [mods/one, mods/two, mods/chat]\n"
+        "command: vllm serve a/b --chat-template chat.jinja\n"
+    )
+    write_files(tmp_path, {f"mods/{k}/run.sh": v for k, v in mods.items()} | {"r/b.yaml": recipe})
+    root = tmp_path / "project"
+    command = ["init", root, "--from-command", tmp_path / "r/b.yaml", "--base", base]
+    assert "did not apply run.sh" in cli(*command, code=1).stderr and not root.exists()
+    assert "may lack" not in cli(*command, "--allow-partial").stderr
+    recipe = yaml.safe_load((root / "recipes/b.yaml").read_text())
+    assert (recipe["patches"], list(recipe["files"])) == (["one", "two"], ["/work/chat.jinja"])
+    assert " C = 1\n+D = C\n" in (root / "recipes/patches/two/fix.diff").read_text()
+    assert "partial: " in (root / "recipes/patches/two/patch.yaml").read_text()
+
+
+def test_a_server_that_no_recipe_can_describe_is_shown_with_the_scripts_output(
+    docker, tmp_path, small_base
+):
+    write_files(tmp_path, {"own/s.sh": "source ./missing.sh; vllm serve a/b --port $PORT"})
+    script = ["--from-script", tmp_path / "own/s.sh", "--base", small_base]
+    said = cli("init", tmp_path / "project", *script, code=1).stderr
+    assert "`vllm serve a/b --port`" in said and "missing.sh: No such file" in said

@@ -63,8 +63,10 @@ def test_every_failing_script_is_reported_and_no_image_is_left(docker, project, 
     eager = "import sys; open(sys.argv[1].replace('a.py', 'b.py'), 'a').write('C = 1')"
     script(project, "eager", eager, usual)
     project.patch("quiet", {"s.sh": "echo already applied"}, script={"path": "s.sh"})
+    half = {"path": "s.sh", "target": "vllm/b.py", "apply": ["{target}"]}
+    project.patch("half", {"s.sh": 'echo hunk > "$1.rej"'}, script=half)
     script(project, "good", SCRIPT)
-    names = ["idle", "crash", "liar", "odd", "stale", "slow", "eager", "quiet", "good"]
+    names = ["idle", "crash", "liar", "odd", "stale", "slow", "eager", "quiet", "half", "good"]
     project.recipe(base=small_base, patches=names)
     log = project.cli("build", "t", code=1).stderr
     for expected in (
@@ -76,6 +78,7 @@ def test_every_failing_script_is_reported_and_no_image_is_left(docker, project, 
         "slow: error\n    check ran past its time limit",
         "eager: error\n    check must change nothing, and it wrote /",
         "quiet: error\n    apply exited 0 and changed no installed package. With no check",
+        "half: error\n    it left rejected hunks in vllm/b.py.rej",
         "good: needed",
     ):
         assert f"patch {expected}" in log
@@ -96,7 +99,9 @@ def test_install_replaces_torch_only_when_asked(
         base=base, install={"packages": ["torch-2-py3-none-any.whl"], "replace": replace}
     )
     log = project.cli("build", "t", code=code).stderr
-    assert ("torch 1+rocm must stay" if code else "Successfully installed torch-2") in log
+    assert (
+        "the base's torch 1+rocm must stay" if code else "Successfully installed torch-2"
+    ) in log
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,9 @@ def parts_of(*arguments, **options):
     return launch_parts(ran(*arguments, **options), lambda _: "t")
 
 
-def call(role, *argv, code=0, is_read=False):
-    return {"role": role, "argv": list(argv), "folder": "/", "code": code, "is_read": is_read}
+def call(role, *argv, code=0, is_read=False, stdin=""):
+    said = {"role": role, "argv": list(argv), "folder": "/", "code": code}
+    return said | {"is_read": is_read, "stdin": stdin}
 
 
 def noted(parts, *words):
@@ -161,8 +162,11 @@ def test_start_up_code_beside_a_patch_is_said_to_need_docker():
     "line", ["1 out of 1 hunk ignored", "patch: **** malformed patch", "error: corrupt patch"]
 )
 def test_a_diff_that_did_not_apply_is_named(line):
-    parts = parts_of("m", wrote={"/site/vllm/a.py.rej": "@@"}, log=f"{line}\n")
-    assert noted(parts, "warning", line) and noted(parts, "warning", "hunks for vllm/a.py,")
+    run = ran("m", wrote={"/site/vllm/a.py.rej": "@@"}, log=f"{line}\n")
+    with pytest.raises(Failure, match="went on after a step failed"):
+        launch_parts(run, lambda _: "t")
+    parts = launch_parts(run, lambda _: "t", allow_partial=True)
+    assert noted(parts, "warning", line) and noted(parts, "warning", "rejected in vllm/a.py")
 
 
 def test_the_folder_that_a_pth_file_names_is_shipped_with_it():
@@ -242,11 +246,11 @@ def test_what_may_have_steered_the_script_is_said():
         "m",
         calls=[call("accelerator", "rocm-smi", "--showfw", is_read=True)],
         source="N=$(nproc)\n# [ -e /dev/kfd ]",
-        log="+ sed -i x\ns.sh: line 3: sed: command not found\n",
+        log="+ sysctl x\ns.sh: line 3: sysctl: command not found\n",
     )
     assert noted(parts, "warning", "`rocm-smi --showfw`", "may have chosen a branch")
     assert noted(parts, "`nproc`") and not noted(parts, "/dev/kfd")
-    assert noted(parts, "a step may be missing", "sed: command not found")
+    assert noted(parts, "a step may be missing", "sysctl: command not found")
 
 
 def test_a_variable_that_was_never_given_is_pointed_at():
@@ -309,3 +313,45 @@ def test_a_script_patch_has_both_check_and_exit_or_neither(project):
     project.recipe(patches="p")
     with pytest.raises(BadInput, match="check and exit go together"):
         project.plan()
+
+
+EDITED = {"base": {"/site/vllm/a.py": "A = 1\n"}, "wrote": {"/site/vllm/a.py": "A = 2\n"}}
+CHECKED = call("patcher", "git", "apply", "--check", "x.diff", code=1)
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"calls": [call("patcher", "patch", "-p1", code=1, stdin="/m/x.diff")]},
+        {"calls": [call("patcher", "patch", "-p1", code=1)]},
+        {"calls": [CHECKED, call("patcher", "git", "apply", "y.diff")]},
+        {"calls": [call("installer", "pip", "install", "x", code=1)]},
+        {"log": "4 out of 7 hunks FAILED\nskipping\n"},
+        {"log": "cp: cannot stat 'x': No such file or directory\n"},
+    ],
+)
+def test_a_mod_that_went_on_after_a_failure_is_kept_only_on_request(failure):
+    with pytest.raises(Failure, match=r"(?s)went on after a step failed.*--allow-partial"):
+        mod_parts(ran(**EDITED, **failure), "m")
+    assert mod_parts(ran(**EDITED, **failure), "m", allow_partial=True).partial
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        call("patcher", "patch", "-p1", stdin="/m/x.diff"),
+        call("patcher", "git", "apply", "-R", "--check", "x.diff"),
+    ],
+    ids=["another way", "it is there"],
+)
+def test_a_mod_may_try_a_diff_in_several_ways(then):
+    run = ran(**EDITED, calls=[CHECKED, then], log="error: vllm/a.py: patch does not apply\n")
+    assert mod_parts(run, "m").partial == ""
+
+
+def test_comments_and_messages_name_no_library(tmp_path):
+    script = '. ./lib.sh # see also other.sh\necho "or run other.sh"; A="x # y" # $TP\n'
+    write_files(tmp_path, {"s.sh": script, "lib.sh": "LIB=1", "other.sh": "export TP=8"})
+    with tarfile.open(tmp_path / "t.tar", "w") as tar:
+        source = copy_context(tar, tmp_path, tmp_path / "s.sh").sources("s.sh")
+    assert "LIB=1" in source and "x # y" in source and "TP" not in source

@@ -25,12 +25,7 @@ def recipe_values(text: str, base: str | None = None) -> tuple[dict[str, Any], l
 
     The text is a command, a spark-vllm-docker recipe, or the path of a file that holds either.
     """
-    path = Path(text) if os.path.exists(text) else None
-    if path is None and re.fullmatch(r"[^\s=]*[./][^\s=]*", text):
-        raise BadInput(f"--from-command: there is no file {text}")
-    text = read_text(path) if path else re.sub(r"\r*\n|\r", "\n", text.lstrip("\ufeff"))
-    script = PastedScript()
-    spark = SparkRecipe(text, path) if is_spark_recipe(text) else None
+    script, spark, (text, _) = PastedScript(), spark_of(text), _read(text)
     for command in spark.commands() if spark else commands(text):
         script.read(command)
     if script.found is None:
@@ -40,6 +35,19 @@ def recipe_values(text: str, base: str | None = None) -> tuple[dict[str, Any], l
     values, notes = _with_docker(script.found, script.start)
     values, more = spark.completed(values, base) if spark else (values, [])
     return values, script.notes + notes + more + _ray_notes(values, text) + path_notes(values)
+
+
+def spark_of(typed: str) -> SparkRecipe | None:
+    text, path = _read(typed)
+    return SparkRecipe(text, path) if is_spark_recipe(text) else None
+
+
+def _read(typed: str) -> tuple[str, Path | None]:
+    if os.path.exists(typed):
+        return read_text(Path(typed)), Path(typed)
+    if re.fullmatch(r"[^\s=]*[./][^\s=]*", typed):
+        raise BadInput(f"--from-command: there is no file {typed}")
+    return re.sub(r"\r*\n|\r", "\n", typed.lstrip("\ufeff")), None
 
 
 def command_values(argv: list[str], env: dict[str, str]) -> tuple[dict[str, Any], list[str]]:

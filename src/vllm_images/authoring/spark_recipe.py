@@ -6,7 +6,7 @@ import shlex
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -28,6 +28,29 @@ _CLUSTER = {
     "ulimits": {"memlock": "-1:-1"},
 }
 _OF_EACH_HOST = ("VLLM_HOST_IP", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_IB_HCA")
+
+
+class Mod(NamedTuple):
+    name: str  # of its patch
+    typed: str
+    script: Path
+
+    def advice(self, base: str) -> str:
+        command = ["patch", "new", self.name, "--from-script", shown(self.script), "--base", base]
+        return (
+            f"the recipe lacks the mod {self.typed}; {'unzip it, ' * self.typed.endswith('.zip')}"
+            f"run `vllm-images {shlex.join(command)}`, which says what to add to the recipe"
+        )
+
+
+def lacking_files(values: dict[str, Any]) -> list[str]:
+    """Return a note for each file that a flag names and no mod has brought."""
+    return [
+        f"--{name} names {value}, which the base may lack; put it in the image with `files`"
+        for name, value in values["serve"].get("args", {}).items()
+        if re.fullmatch(r"\w[\w./-]*\.(jinja2?|py)", str(value))
+        and not any(each.endswith(f"/{value}") for each in values.get("files", ()))
+    ]
 
 
 def is_spark_recipe(text: str) -> bool:
@@ -83,7 +106,7 @@ class SparkRecipe:
     def completed(
         self, values: dict[str, Any], base: str | None
     ) -> tuple[dict[str, Any], list[str]]:
-        """Return the command's values with the base, the nodes and the mods' absence added."""
+        """Return the command's values with the base and the nodes added."""
         base = self._base(base)
         args = values["serve"].get("args", {})
         if args.get(_BACKEND) == "ray":
@@ -97,14 +120,6 @@ class SparkRecipe:
             by_name = [name for name in _OF_EACH_HOST if name not in values.get("env", {})]
             run = {"nodes": nodes, **_CLUSTER, "host_env": by_name} | run
         evidence = {"source": f"The spark-vllm-docker recipe {self._text('name')}".strip()}
-        if mods := self._texts("mods"):
-            evidence["note"] = f"It lacks that recipe's mods: {', '.join(mods)}."
-            self.notes += [self._mod_note(mod, base) for mod in mods]
-        self.notes += [
-            f"--{name} names {value}, which the base may lack; put it in the image with `files`"
-            for name, value in args.items()
-            if re.fullmatch(r"\w[\w./-]*\.(jinja2?|py)", str(value))
-        ]
         head = {"hardware": f"{nodes}x DGX Spark", "extends": "builtin:shared/dgx-spark.yaml"}
         return head | values | {"base": base, "run": run, "evidence": evidence}, self.notes
 
@@ -172,18 +187,16 @@ class SparkRecipe:
             )
         return nodes
 
-    def _mod_note(self, mod: str, base: str) -> str:
-        # A mod's path starts at the root of the checkout, somewhere above the recipe.
-        places = (each / mod for each in (self.path.absolute().parents if self.path else ()))
-        folder = next((each for each in places if each.exists()), Path(mod))
-        is_packed = folder.suffix == ".zip"
-        folder = folder.with_suffix("") if is_packed else folder
-        name = "-".join(re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", folder.name.lower())) or "mod"
-        command = ["patch", "new", name, "--from-script", shown(folder / "run.sh"), "--base", base]
-        return (
-            f"the recipe lacks the mod {mod}; {'unzip it, ' if is_packed else ''}run "
-            f"`vllm-images {shlex.join(command)}`, and add {name} to its patches"
-        )
+    def mods(self) -> list[Mod]:
+        found = []
+        for typed in self._texts("mods"):
+            # A mod's path starts at the root of the checkout, somewhere above the recipe.
+            above = self.path.absolute().parents if self.path else ()
+            folder = next((e / typed for e in above if (e / typed).exists()), Path(typed))
+            folder = folder.with_suffix("") if folder.suffix == ".zip" else folder
+            name = "-".join(re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", folder.name.lower())) or "mod"
+            found.append(Mod(name, typed, folder / "run.sh"))
+        return found
 
     def _text(self, key: str) -> str:
         value = self.keys[key].value if key in self.keys else ""

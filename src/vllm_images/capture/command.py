@@ -3,15 +3,17 @@
 import json
 import posixpath
 import re
+import shlex
 from typing import Any
 
 import yaml
 
 from vllm_images.authoring.from_command import command_values
+from vllm_images.capture import remarks
 from vllm_images.capture.inside.protocol import HOSTNAME, Server
 from vllm_images.capture.run import Run
 from vllm_images.capture.variables import Variables
-from vllm_images.capture.wording import listed, quoted
+from vllm_images.capture.wording import listed
 from vllm_images.catalog.recipe_schema import Run as RunValues
 from vllm_images.errors import BadInput, Failure
 from vllm_images.runtime.serving.argv import UsageError, flag_name, split_arguments
@@ -29,9 +31,7 @@ def server_values(run: Run, server: Server) -> tuple[dict[str, Any], list[str]]:
         arguments = _with_config(run, server, notes)
         values, said = command_values(["vllm", "serve", *arguments], variables.kept)
     except (BadInput, UsageError) as error:
-        cause = f"the script's `vllm serve` cannot become a recipe: {error}"
-        ran = quoted(["vllm", "serve", *server["arguments"]])
-        raise Failure(run.secrets.masked(f"{cause}\nIt ran {ran}. {_UNSET}")) from None
+        raise unusable(run, error) from None
     if empty := _lacking_values(arguments):
         notes.append(f"warning: the script gives no value to {listed(empty)}. {_UNSET}")
     if held := run.secrets.held_by(values["serve"]["model"]):
@@ -46,6 +46,13 @@ def server_values(run: Run, server: Server) -> tuple[dict[str, Any], list[str]]:
     if any(HOSTNAME in each for each in arguments):
         notes.append(f"warning: a flag holds {HOSTNAME}, the name of the throwaway container")
     return values, [*variables.notes, *(f"note: {each}" for each in said), *notes]
+
+
+def unusable(run: Run, error: Exception) -> Failure:
+    """Return the error for a server that no recipe can describe, with all that explains it."""
+    ran = shlex.join(["vllm", "serve", *run.outcome["servers"][0]["arguments"]])
+    what = f"the script's `vllm serve` cannot become a recipe ({error})"
+    return remarks.failure(run, what, [f"It ran `{ran}`. {_UNSET}"])
 
 
 def _lacking_values(arguments: list[str]) -> list[str]:

@@ -17,13 +17,15 @@ _MAX_BYTES = 1 << 30
 _MAX_FILES = 50_000
 _SKIPPED = {".git", "__pycache__", "node_modules"}
 _SHELL_SUFFIXES = (".sh", ".bash", ".env")
+_COMMENT = re.compile(r"""(\\.|'[^'\n]*'|"(?:\\.|[^"\\\n])*")|(?<![^\s;])#.*""")
+_MESSAGE = re.compile(r"""\b(?:echo|printf) +(?:'[^'\n]*'|"[^"`(\n]*"|[^;&|()`'"\n])*""")
 _SHEBANG = re.compile(rb"(\xef\xbb\xbf)?#!.*\b(ba)?sh\b")
 
 
 @dataclass
 class Copy:
     hollow: dict[str, int] = field(default_factory=dict)  # files too large to copy, and their size
-    shell: dict[str, str] = field(default_factory=dict)  # the text of each shell file
+    shell: dict[str, str] = field(default_factory=dict)  # each shell file, less its comments
     notes: list[str] = field(default_factory=list)
 
     def sources(self, script: str) -> str:
@@ -32,10 +34,16 @@ class Copy:
         while more := {
             path: content
             for path, content in self.shell.items()
-            if path not in found and any(os.path.basename(path) in each for each in found.values())
+            if path not in found and any(_names(each, path) for each in found.values())
         }:
             found |= more
         return "\n".join(found.values())
+
+
+def _names(script: str, path: str) -> bool:
+    name = os.path.basename(path)
+    pattern = rf"(?<![\w.-]){re.escape(name)}(?![\w.-])"
+    return name in script and re.search(pattern, _MESSAGE.sub("", script)) is not None
 
 
 def add(tar: tarfile.TarFile, name: str, content: bytes, mode: int = 0o644) -> None:
@@ -69,7 +77,8 @@ def copy_context(tar: tarfile.TarFile, context: Path, script: Path) -> Copy:
             ):
                 plain = _plain(content, path)
                 converted += [name] * (plain != content)
-                content, copy.shell[name] = plain, plain.decode("utf-8", "replace")
+                content = plain
+                copy.shell[name] = _COMMENT.sub(r"\1", plain.decode("utf-8", "replace"))
             add(tar, entry.name, content, 0o755 if path.stat().st_mode & 0o100 else 0o644)
     if (context / ".git").exists():
         # An empty repository lets a script find its checkout, and holds no history or login.

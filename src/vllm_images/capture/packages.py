@@ -27,6 +27,7 @@ class Edits:
     before: Changes = field(default_factory=dict)
     changes: Changes = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    places: dict[str, str] = field(default_factory=dict)  # of each change, in the container
 
     def read(self, path: str) -> bytes | None:
         return self.before.get(path)
@@ -63,14 +64,11 @@ def package_edits(run: Run) -> Edits:
             if (new := run.content(place)) != old:
                 _require_storable(run, path, old, new)
                 edits.before[path], edits.changes[path] = old, new
+                edits.places[path] = place
             elif new is not None:
                 same.append(path)
     if left_out:
         edits.notes.append(f"note: left out of the patch, as they never run: {listed(left_out)}")
-    if rejected := [path.removesuffix(".rej") for path in left_out if path.endswith(".rej")]:
-        edits.notes.append(
-            f"warning: `patch` rejected hunks for {listed(rejected)}, so the fix may be partial"
-        )
     if same:  # `sed -i` and str.replace succeed when they match nothing
         edits.notes.append(
             f"warning: the script rewrote {listed(same)} with no change, so an edit may have "

@@ -1,11 +1,12 @@
 """Work out a recipe's parts from the run of a launch script or a mod. Nothing is written."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vllm_images.capture import remarks
 from vllm_images.capture.command import server_values
+from vllm_images.capture.failures import failed_edits, failed_steps, troubles
 from vllm_images.capture.naming import Namer
 from vllm_images.capture.packages import Edits, install_pins, package_edits
 from vllm_images.capture.run import Run
@@ -23,9 +24,10 @@ class Parts:
     contents: dict[str, bytes]  # of the files that the keys name, by path from the recipe
     programs: set[str]  # those of them that can be run
     notes: list[str]
+    partial: str = ""  # the steps that failed, if the user has allowed that
 
 
-def launch_parts(run: Run, name_for: Callable[[str], str]) -> Parts:
+def launch_parts(run: Run, name_for: Callable[[str], str], allow_partial: bool = False) -> Parts:
     """Return the parts of a launch script. `name_for` names the target, given its model."""
     if not run.outcome["servers"]:
         raise remarks.failure(run, f"{remarks.ending(run)} before it reached `vllm serve`")
@@ -43,12 +45,15 @@ def launch_parts(run: Run, name_for: Callable[[str], str]) -> Parts:
             "names; mount any that the server reads with run.mounts, or give a "
             "model's name in place of the folder that it is downloaded to"
         )
+    if trouble := troubles(run):
+        lines = "".join(f"\n    {line[:200]}" for line in trouble[:5])
+        notes.append(f"warning: the script went on after these, so a step may be missing:{lines}")
     if others:
         notes.append(f"warning: the script starts {1 + len(others)} servers; this is the first")
-    return _parts(run, name, values, shipment, notes)
+    return _whole(run, _parts(run, name, values, shipment, notes), failed_edits(run), allow_partial)
 
 
-def mod_parts(run: Run, name: str) -> Parts:
+def mod_parts(run: Run, name: str, allow_partial: bool = False) -> Parts:
     if run.outcome["servers"]:
         raise BadInput("the script starts a server; `vllm-images init --from-script` takes those")
     if run.outcome["code"] != 0:
@@ -62,7 +67,18 @@ def mod_parts(run: Run, name: str) -> Parts:
     parts = _parts(run, name, {}, shipment, notes)
     if not (parts.values or parts.edits.changes):
         raise remarks.failure(run, "the script changed nothing that an image can keep", parts.notes)
-    return parts
+    return _whole(run, parts, failed_steps(run), allow_partial)
+
+
+def _whole(run: Run, parts: Parts, failed: list[str], allow_partial: bool) -> Parts:
+    """A capture is kept only if the script did all that it set out to do."""
+    said = run.secrets.masked("; ".join(" ".join(each.split())[:200] for each in failed[:5]))
+    if failed and not allow_partial:
+        advice = "To keep what it did all the same, pass --allow-partial."
+        notes = [*remarks.stand_in_notes(run), advice]
+        raise remarks.failure(run, f"the script went on after a step failed ({said})", notes)
+    notes = [f"warning: a step failed, so this is only a part of the script's change: {said}"]
+    return replace(parts, partial=said, notes=parts.notes + notes) if failed else parts
 
 
 def _parts(

@@ -15,11 +15,6 @@ _LOOKS_AT_MACHINE = re.compile(
     r"|/proc/(?:meminfo|cpuinfo)|/sys/class/\w+|torch\.(?:cuda|npu|xpu)\.\w+|vllm serve --help"
     r"|(?<=[(`])(?:nproc|free|hostname|lscpu|lspci|ip|ifconfig|ibv_dev\w+|date)\b|\$RANDOM"
 )
-_TROUBLE = re.compile(
-    r"(?m)^(?!\+).*(?:command not found|No such file or directory|Permission denied|Read-only file"
-    r"|hunks? (?:FAILED|ignored)|does not apply|^\w*(?:Error|Exception): |^ERROR\b"
-    r"|^(?:fatal|error|sed|patch): ).*"
-)
 _HINTS = {
     r"unbound variable|parameter (null or )?not set|(?i:not set|is required|must be set)": (
         "The script has none of this machine's variables; give it one with --env NAME=VALUE."
@@ -69,9 +64,6 @@ def doubts(run: Run) -> list[str]:
             f"warning: the script has {listed(f'`{each}`' for each in looks)}; what that gave "
             "here, with no accelerator, may not hold on the real machine"
         )
-    if trouble := list(dict.fromkeys(_TROUBLE.findall(run.secrets.masked(run.outcome["log"])))):
-        lines = "".join(f"\n    {line[:200]}" for line in trouble[:5])
-        notes.append(f"warning: the script went on after these, so a step may be missing:{lines}")
     return notes
 
 

@@ -9,11 +9,25 @@ from typing import Protocol
 from vllm_images.capture.inside.protocol import Entry, Outcome
 from vllm_images.capture.secrets import Secrets, find_secrets
 
+Laid = Mapping[str, bytes]  # by path in the container
+
 
 class Files(Protocol):
     def read(self, path: str) -> bytes | None: ...
 
     def exists(self, path: str) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Overlaid:
+    base: Files
+    laid: Laid
+
+    def read(self, path: str) -> bytes | None:
+        return self.laid[path] if path in self.laid else self.base.read(path)
+
+    def exists(self, path: str) -> bool:
+        return path in self.laid or self.base.exists(path)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ class Script:
     answers: Mapping[str, str] = field(default_factory=dict)  # what a program of this name prints
     network: str | None = None
     timeout: int = DEFAULT_TIMEOUT_S
+    allow_partial: bool = False  # keep its changes although a step failed
 
     def __post_init__(self) -> None:
         for name in self.env:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from vllm_images.authoring import json_schema
+from vllm_images.authoring.from_command import spark_of
 from vllm_images.catalog.accelerator import accelerator
 from vllm_images.catalog.project import ProjectFiles
 from vllm_images.check.problems import ASCEND_PLUGIN
@@ -47,20 +48,24 @@ def init(
     answers: scripts.Answers = None,
     network: scripts.Network = None,
     timeout: scripts.Timeout = None,
+    allow_partial: scripts.AllowPartial = False,
 ) -> None:
     """Start a project, or add a recipe to one. No file is overwritten."""
     root = (directory or context.obj or Path()).absolute()
-    script = scripts.script_of(from_script, arguments, variables, folder, answers, network, timeout)
-    if script is None:
-        command = sys.stdin.read() if from_command == "-" else from_command
-        target, written = init_project(root, command, name, base, REPORTER)
+    command = sys.stdin.read() if from_command == "-" else from_command
+    options = (arguments, variables, folder, answers, network, timeout, allow_partial)
+    # With --from-command, these are for the mods of a spark-vllm-docker recipe.
+    has_mods = base and command and spark_of(command)
+    script = scripts.script_of(from_script or (Path() if has_mods else None), *options)
+    if from_script is None or script is None:
+        target, written = init_project(root, command, name, base, REPORTER, script)
     elif base is None or from_command is not None:
         raise BadInput("--from-script needs --base, the image to run it on, and no --from-command")
     else:
         target, written = init_from_script(root, script, name, base, REPORTER)
     for path in written:
         print(f"wrote {shown(path)}")
-    against = "" if script else _against(Workspace(ProjectFiles(root)).plan(target))
+    against = "" if from_script else _against(Workspace(ProjectFiles(root)).plan(target))
     say(f"Next: `vllm-images show {target}`, then `vllm-images check {target}{against}`.")
 
 

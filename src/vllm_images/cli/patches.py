@@ -69,10 +69,13 @@ def new(
     answers: scripts.Answers = None,
     network: scripts.Network = None,
     timeout: scripts.Timeout = None,
+    allow_partial: scripts.AllowPartial = False,
 ) -> None:
     """Store a diff, or what a script changes, as a patch of this project."""
     project = project_of(context)
-    script = scripts.script_of(from_script, arguments, variables, folder, answers, network, timeout)
+    script = scripts.script_of(
+        from_script, arguments, variables, folder, answers, network, timeout, allow_partial
+    )
     made: Path | None
     if inputs and not (script or base):
         made = project.new_patch(
@@ -153,8 +156,9 @@ def save(
         name, directory=directory, description=description, upstream=upstream, force=force
     )
     print(shown(saved.folder))
-    say(f"{'saved' if saved.written else 'unchanged'}: {', '.join(saved.files)}")
-    say("Next: with it in a recipe's `patches`, run `vllm-images check` and `vllm-images render`.")
+    if saved.files:
+        say(f"{'saved' if saved.written else 'unchanged'}: {', '.join(saved.files)}")
+        say("Next: with it in a recipe's `patches`, run `vllm-images check` and `render`.")
 
 
 @patch.command()

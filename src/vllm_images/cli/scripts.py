@@ -33,6 +33,9 @@ Timeout = Annotated[
     int | None,
     typer.Option(metavar="SECONDS", help=f"The script's time; {DEFAULT_TIMEOUT_S} by default."),
 ]
+AllowPartial = Annotated[
+    bool, typer.Option("--allow-partial", help="Keep the script's changes although a step failed.")
+]
 
 
 def script_of(
@@ -43,11 +46,15 @@ def script_of(
     answers: list[str] | None,
     network: str | None,
     timeout: int | None,
+    allow_partial: bool,
 ) -> Script | None:
     if path is None:
-        if arguments or variables or context or answers or network or timeout is not None:
+        if any(
+            [arguments, variables, context, answers, network, timeout is not None, allow_partial]
+        ):
             raise BadInput(
-                "--arg, --env, --context, --answer, --network and --timeout go with --from-script"
+                "--arg, --env, --context, --answer, --network, --timeout and --allow-partial go "
+                "with --from-script"
             )
         return None
     env = {}
@@ -57,4 +64,4 @@ def script_of(
         env[name] = value if equals else os.environ[name]
     texts = {name: text for name, _, text in (each.partition("=") for each in answers or ())}
     seconds = DEFAULT_TIMEOUT_S if timeout is None else timeout
-    return Script(path, arguments or (), env, context, texts, network, seconds)
+    return Script(path, arguments or (), env, context, texts, network, seconds, allow_partial)

@@ -36,7 +36,7 @@ def capture_patch(
     if folder.exists():
         raise BadInput(f"{shown(folder)} exists; remove it first, or choose another name")
     with captured(workspace, script, workspace.image_name(base), is_mod=True) as (run, _):
-        parts = mod_parts(run, name)
+        parts = mod_parts(run, name, script.allow_partial)
     files, modes = stored_files(workspace, parts, description, upstream)
     atomic.write_all(files, workspace.files.root, modes)
     for note in parts.notes:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from vllm_images import atomic
 from vllm_images.authoring import hardware, json_schema, yaml_file
-from vllm_images.authoring.from_command import recipe_values
+from vllm_images.authoring.from_command import recipe_values, spark_of
+from vllm_images.authoring.spark_recipe import lacking_files
 from vllm_images.capture.script import Script
 from vllm_images.catalog.accelerator import Accelerator
 from vllm_images.catalog.project import BUILTIN, ProjectFiles
@@ -25,7 +26,10 @@ _COPIED = (
     "ci/github.py",
     *(f".github/workflows/{name}.yml" for name in ("recipes", "publish", "drift")),
 )
-_IGNORED = "/images/*/*/"
+_GIT_LINES = {
+    ".gitignore": ("Copies that `render` puts beside each Dockerfile", "/images/*/*/"),
+    ".gitattributes": ("So that a pull request shows the recipe", "/images/** linguist-generated"),
+}
 _SETTINGS = """\
 # Images are REGISTRY/NAME:TARGET. With no registry here, a GitHub remote gives ghcr.io/OWNER.
 # registry: ghcr.io/your-team
@@ -55,13 +59,34 @@ class _New(NamedTuple):
     files: Mapping[str, bytes]  # that the recipe needs, by path in the project
     programs: Sequence[str] = ()  # those of them that can be run
 
+    @property
+    def contents(self) -> dict[str, bytes]:
+        return {**self.files, f"recipes/{self.target}.yaml": self.recipe.encode()}
+
 
 def init(
-    root: Path, command: str | None, name: str | None, base: str | None, reporter: Reporter
+    root: Path,
+    command: str | None,
+    name: str | None,
+    base: str | None,
+    reporter: Reporter,
+    for_mods: Script | None = None,
 ) -> tuple[str, list[Path]]:
-    """Start a project or add a recipe to one. Return the new target and the files written."""
+    """Start a project or add a recipe to one. Return the new target and the files written.
+
+    With a base, a spark-vllm-docker recipe's mods are captured, with the options of `for_mods`.
+    """
     values, notes = recipe_values(command, base) if command is not None else (_EXAMPLE_RECIPE, [])
     target = _target(root, name or (None if command else "example"), values["serve"]["model"])
+    files, programs = dict[str, bytes](), list[str]()
+    if spark := command and spark_of(command):
+        from vllm_images.pipeline.mods import with_mods
+
+        workspace = Workspace(ProjectFiles(root), reporter=reporter)
+        how = (for_mods or Script(Path())) if base else None
+        values, stored, modes, said = with_mods(workspace, values, spark.mods(), how)
+        files, programs = _relative(workspace, stored, modes)
+        notes += [*said, *lacking_files(values)]
     base = base or values.get("base")
     kind, reasons = hardware.guess(values, base and normal_base(base))
     notes += reasons
@@ -69,18 +94,20 @@ def init(
         kind = kind or "cuda"
         base = hardware.BASES[kind]
         notes.append(f"the base is {base}; change it if you use another")
-    files = {}
     if command is None:
         example = json_schema.pointer("patch", 3) + _EXAMPLE_PATCH
         files["recipes/patches/example/patch.yaml"] = example.encode()
     recipe = _recipe(values, normal_base(base), kind)
-    return _write(root, _New(target, recipe, [f"note: {each}" for each in notes], files), reporter)
+    notes = [each if re.match("(note|warning): ", each) else f"note: {each}" for each in notes]
+    _require_loadable(new := _New(target, recipe, notes, files, programs))
+    return _write(root, new, reporter)
 
 
 def init_from_script(
     root: Path, script: Script, name: str | None, base: str, reporter: Reporter
 ) -> tuple[str, list[Path]]:
     """Do as `init` does, with a recipe made from what a launch script does on the base."""
+    from vllm_images.capture.command import unusable
     from vllm_images.capture.parts import launch_parts
     from vllm_images.pipeline.capturing import captured, stored_files
 
@@ -89,20 +116,29 @@ def init_from_script(
     if name:
         _target(root, name, "")  # before the script has run for minutes
     with captured(workspace, script, base, is_mod=False) as (run, platform):
-        parts = launch_parts(run, lambda model: _target(root, name, model))
+        parts = launch_parts(run, lambda model: _target(root, name, model), script.allow_partial)
     kind, reasons = hardware.guess(parts.values, base)
     head = {
         "platform": (platform != "linux/amd64" or kind == "npu") and platform,  # Ascend's is arm64
         "patches": [parts.name] * bool(parts.edits.changes),
     }
     description = f"What {script.path.name} changes before it serves."
-    stored, modes = stored_files(workspace, parts, description)
-    own = workspace.files.root
-    files = {path.relative_to(own).as_posix(): new or b"" for path, new in stored.items()}
-    programs = [path.relative_to(own).as_posix() for path in modes]
+    files, programs = _relative(workspace, *stored_files(workspace, parts, description))
     notes = [*parts.notes, *(f"note: {each}" for each in reasons)]
     new = _New(parts.name, _recipe(head | parts.values, base, kind), notes, files, programs)
+    try:
+        _require_loadable(new)
+    except BadInput as error:
+        raise unusable(run, error) from None
     return _write(root, new, reporter)
+
+
+def _relative(
+    workspace: Workspace, stored: Mapping[Path, bytes | None], modes: Mapping[Path, int]
+) -> tuple[dict[str, bytes], list[str]]:
+    own = workspace.files.root
+    files = {path.relative_to(own).as_posix(): new or b"" for path, new in stored.items()}
+    return files, [path.relative_to(own).as_posix() for path in modes]
 
 
 def _target(root: Path, name: str | None, model: str) -> str:
@@ -117,9 +153,7 @@ def _target(root: Path, name: str | None, model: str) -> str:
 
 
 def _write(root: Path, new: _New, reporter: Reporter) -> tuple[str, list[Path]]:
-    files = {f"recipes/{new.target}.yaml": new.recipe.encode(), **new.files}
-    _require_loadable(new.target, files)
-    files |= {path: text.encode() for path, text in _project_files(root).items()}
+    files = new.contents | {path: text.encode() for path, text in _project_files(root).items()}
     missing = {
         root / path: content for path, content in files.items() if not (root / path).exists()
     }
@@ -136,7 +170,7 @@ def _write(root: Path, new: _New, reporter: Reporter) -> tuple[str, list[Path]]:
         )
     for note in notes:
         reporter.say(note)
-    written = [*missing, *_ignore_copies(root / ".gitignore")]
+    written = [*missing, *(root / name for name in _GIT_LINES if _add_line(root / name))]
     rendered = render(Workspace(ProjectFiles(root)), new.target)
     return new.target, written + [each.path for each in rendered]
 
@@ -148,13 +182,13 @@ def _recipe(values: dict[str, Any], base: str, kind: Accelerator | None) -> str:
     return json_schema.pointer("recipe", 1) + yaml_file.dump(recipe)
 
 
-def _require_loadable(target: str, files: Mapping[str, bytes]) -> None:
+def _require_loadable(new: _New) -> None:
     """Load the recipe before anything is written, so that a refusal leaves no half-made project."""
     with tempfile.TemporaryDirectory() as scratch:
-        for path, content in files.items():
+        for path, content in new.contents.items():
             atomic.write(Path(scratch, path), content)
         try:
-            Workspace(ProjectFiles(Path(scratch))).plan(target)
+            Workspace(ProjectFiles(Path(scratch))).plan(new.target)
         except BadInput as error:
             raise BadInput(
                 re.sub(r"(?m)^\S*recipes/\S+ ", "the recipe would be refused: ", str(error))
@@ -187,10 +221,9 @@ def _requirement() -> str:
     )
 
 
-def _ignore_copies(path: Path) -> list[Path]:
-    text = path.read_bytes() if path.exists() else b""
-    if _IGNORED.encode() in text:
-        return []
-    added = f"# Copies that `render` puts beside each Dockerfile\n{_IGNORED}\n".encode()
-    atomic.write(path, text + (b"\n" if text and not text.endswith(b"\n") else b"") + added)
-    return [path]
+def _add_line(path: Path) -> bool:
+    (comment, line), text = _GIT_LINES[path.name], path.read_bytes() if path.exists() else b""
+    if is_new := line.encode() not in text:
+        text += b"\n" * bool(text and not text.endswith(b"\n"))
+        atomic.write(path, text + f"# {comment}\n{line}\n".encode())
+    return is_new

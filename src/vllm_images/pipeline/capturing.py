@@ -13,7 +13,7 @@ from vllm_images.builders.docker import DockerBuilder
 from vllm_images.capture import context, inside
 from vllm_images.capture.inside import protocol
 from vllm_images.capture.parts import Parts
-from vllm_images.capture.run import Run
+from vllm_images.capture.run import Laid, Overlaid, Run
 from vllm_images.capture.script import Script
 from vllm_images.catalog.project import PACKAGE
 from vllm_images.containers import throwaway
@@ -38,14 +38,17 @@ _DRIVER = (
 
 @contextmanager
 def captured(
-    workspace: Workspace, script: Script, base: str, is_mod: bool
+    workspace: Workspace, script: Script, base: str, is_mod: bool, earlier: Laid | None = None
 ) -> Iterator[tuple[Run, str]]:
-    """Yield the run and the base's platform. The run's files can be read until the block ends."""
+    """Yield the run and the base's platform. The run's files can be read until the block ends.
+
+    The script meets the files of `earlier` in place of the base's.
+    """
     root, path, folder = script.locate(is_mod)
     with tempfile.TemporaryFile() as archive:
         with tarfile.open(fileobj=archive, mode="w") as tar:
             copy = context.copy_context(tar, root, path)
-            image = _base_image(workspace, base)
+            image = base_image(workspace, base)
             pairs = (each.partition("=") for each in image.settings.get("Env") or [])
             volumes = [each.rstrip("/") for each in image.settings.get("Volumes") or {}]
             request = protocol.Request(
@@ -56,6 +59,7 @@ def captured(
                 env={name: value for name, _, value in pairs},
                 given=dict(script.env),
                 user=image.settings.get("User") or "",
+                workdir=image.settings.get("WorkingDir") or "/",
                 volumes=volumes,
                 answers=dict(script.answers),
                 hollow=copy.hollow,
@@ -64,6 +68,8 @@ def captured(
                 expects_server=not is_mod,
             )
             _add_driver(tar, request)
+            for place, content in (earlier or {}).items():
+                context.add(tar, place, content)
         archive.seek(0)
         until = "" if is_mod else " as far as `vllm serve`,"
         for line in (*copy.notes, f"running {path}{until} on a copy of {shown(root)}"):
@@ -78,7 +84,8 @@ def captured(
                 cause = outcome.get("problem") or printed.strip() or "its container was killed"
                 raise Failure(f"cannot run the script on {base}: {cause}")
             source = copy.sources(path.as_posix())
-            run = Run(outcome, before, after, script.env, source, script.has_network)
+            under = Overlaid(before, earlier or {})
+            run = Run(outcome, under, after, script.env, source, script.has_network)
             yield run, image.platform
 
 
@@ -94,12 +101,13 @@ def stored_files(
     files: dict[Path, bytes | None] = {recipes / p: new for p, new in parts.contents.items()}
     if changes := parts.edits.changes:
         values = {"description": description or usual_description(changes), "upstream": upstream}
+        values["partial"] = parts.partial
         manifest = new_manifest(workspace.files, values)
         files |= store(workspace, parts.name, manifest, parts.edits, changes, {})[0]
     return files, {recipes / path: 0o755 for path in parts.programs}
 
 
-def _base_image(workspace: Workspace, base: str) -> LocalImage:
+def base_image(workspace: Workspace, base: str) -> LocalImage:
     """Return the base for the first platform that it offers and the engine can run."""
     engine = workspace.require_engine("--from-script runs the script in a container.")
     refusal: Failure = Failure("the engine runs neither amd64 nor arm64 images")

@@ -59,6 +59,8 @@ def _capture(request: Request) -> Outcome:
 
     before = _look(env, python, sites)
     command = [program, f"{context}/{request['script']}", *request["arguments"]]
+    if not request["expects_server"]:  # as the launchers of spark-vllm-docker set it for a mod
+        env["WORKSPACE_DIR"] = request["workdir"]
     folder, start_env = os.path.normpath(f"{context}/{request['folder']}"), env | request["given"]
     ending = running.run(
         command, folder, start_env, pipe, request["timeout"], request["expects_server"]

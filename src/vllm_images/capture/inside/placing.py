@@ -17,6 +17,7 @@ ACCELERATOR_TOOLS = {
 }
 MODEL_TOOLS = ("hf", "huggingface-cli", "modelscope", "s5cmd")
 WEB_TOOLS = ("curl", "wget")
+PATCH_TOOLS = ("patch", "git")
 _SIGNS = {
     "nvidia": ("/usr/local/cuda",),
     "amd": ("/opt/rocm",),
@@ -55,7 +56,7 @@ def stand_in_places(env: Mapping[str, str], answered: Iterable[str]) -> dict[str
     folders = [each for each in env["PATH"].split(":") if each[:1] == "/" and os.path.isdir(each)]
     usual = "/usr/bin" if "/usr/bin" in folders else folders[-1]
     places = {}
-    for name in {*wanted, "uv", *(tool for each in ACCELERATOR_TOOLS.values() for tool in each)}:
+    for name in {*wanted, "uv", *PATCH_TOOLS}.union(*ACCELERATOR_TOOLS.values()):
         found = [*programs(Disk(), env, name), *glob.glob(f"/opt/rocm/bin/{name}")]
         for path in found or [f"{usual}/{name}"] * (name in wanted):
             places[_real_folder(path)] = name

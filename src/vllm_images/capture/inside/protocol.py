@@ -12,7 +12,7 @@ AS_INSTALLED = f"{HOME}/as-installed"  # copies of files, from before anything c
 HOSTNAME = "vllm-images-capture"
 LARGEST_FILE = 16 << 20  # that a patch can hold
 
-Role = Literal["accelerator", "model", "download", "wait", "answer", "installer"]
+Role = Literal["accelerator", "model", "download", "wait", "answer", "installer", "patcher"]
 
 
 class Request(TypedDict):
@@ -23,6 +23,7 @@ class Request(TypedDict):
     env: dict[str, str]  # the base's own
     given: dict[str, str]
     user: str
+    workdir: str
     volumes: list[str]
     answers: dict[str, str]
     hollow: dict[str, int]  # the size of each file of the context that is too large to copy
@@ -52,6 +53,7 @@ class Call(TypedDict):
     folder: str
     code: int
     is_read: bool  # its output went to a pipe or a file, and not to the log
+    stdin: str  # the file that it read, if any
 
 
 class Installed(TypedDict):

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import stat
 import subprocess
 import sys
@@ -35,6 +36,9 @@ def main(name: str = "", path: str = "") -> None:
     elif name == "uv":
         if argv[1:3] in (["pip", "install"], ["pip", "sync"]):
             _finish("installer", argv, state, _install([real, *argv[1:]], request, state))
+    elif name in placing.PATCH_TOOLS:
+        if name == "patch" or {"apply", "am"} & set(argv):
+            _finish("patcher", argv, state, subprocess.call(argv, executable=real, close_fds=False))
     elif name in placing.MODEL_TOOLS:
         _finish("model", argv, state, said=_downloaded_to(argv))
     elif name not in placing.WEB_TOOLS:
@@ -46,13 +50,15 @@ def main(name: str = "", path: str = "") -> None:
     if not os.path.exists(real):
         print(f"{name}: command not found", file=sys.stderr)
         sys.exit(127)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # which Python ignores, and exec would pass on
     os.execv(real, argv)
 
 
 def _finish(role: Role, argv: list[str], state: State, code: int = 0, said: str = "") -> None:
     output = os.fstat(1)
     is_read = output.st_ino != state["log"] and not stat.S_ISCHR(output.st_mode)
-    call = Call(role=role, argv=argv, folder=os.getcwd(), code=code, is_read=is_read)
+    stdin = os.path.realpath("/proc/self/fd/0") * os.path.isfile("/proc/self/fd/0")
+    call = Call(role=role, argv=argv, folder=os.getcwd(), code=code, is_read=is_read, stdin=stdin)
     with open(f"{EVENTS}/calls", "a") as file:
         file.write(json.dumps(call) + "\n")
     if said:

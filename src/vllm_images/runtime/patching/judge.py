@@ -50,6 +50,7 @@ _KINDS: dict[str, Callable[[Patch], list[Step]]] = {
     "script": lambda patch: [],
 }
 _OTHER_KEYS = {"name", "description", "upstream", "requires", "fixed_when", "made_for", "when"}
+_OTHER_KEYS |= {"partial"}
 
 
 def judge_stack(

@@ -77,6 +77,7 @@ class Patch(TypedDict, total=False):
     files: list[FilePart]
     plugin: str
     script: ScriptPart
+    partial: str  # the script may leave hunks out
     forms: "list[Patch]"  # each has a change, and may have conditions and the two keys below
     made_for: str
     when: list[Condition]

@@ -37,9 +37,9 @@ def run_script(patch: Patch, folder: str, tree: Installed) -> Verdict:
         if state != "needed":
             return Verdict(name, state, output, retire=state == "present")
         old = _snapshot(tree, {})
-        code, output = _run(patch, "apply", folder, tree)
+        code, log = _run(patch, "apply", folder, tree)
         if code:
-            raise _Crash(f"apply exited {code}\n{output}")
+            raise _Crash(f"apply exited {code}\n{log}")
         if can_check:
             state, output = _check(patch, folder, tree)
             if state != "present":
@@ -55,9 +55,14 @@ def run_script(patch: Patch, folder: str, tree: Installed) -> Verdict:
             if was != now:
                 before[path], changes[path] = was, now
     if not changes:
-        doubt = "" if can_check else f". {_CANNOT_TELL}\n{output}".rstrip()
+        doubt = "" if can_check else f". {_CANNOT_TELL}\n{log}".rstrip()
         return Verdict(name, "error", f"apply exited 0 and changed no installed package{doubt}")
     error = compile_error(changes, before)
+    rejects = [path for path, new in changes.items() if new and path.endswith(".rej")]
+    if rejects and not can_check and "partial" not in patch:
+        error = (
+            f"it left rejected hunks in {rejects[0]}; `partial` in patch.yaml allows that\n{log}"
+        )
     return Verdict(name, "error", error) if error else Verdict(name, "needed", "", changes, before)
 
 
