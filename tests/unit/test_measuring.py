@@ -8,6 +8,7 @@ from tests.support.project import NO_ENGINE, cli
 from tests.support.servers import serving
 from vllm_images import BadInput, Reporter
 from vllm_images.containers.probe import Finding, without_driver
+from vllm_images.measuring.answers import degeneracy
 from vllm_images.measuring.client import Client
 from vllm_images.measuring.prompts import plain, read_prompts
 from vllm_images.measuring.workload import Workload
@@ -69,7 +70,9 @@ def test_bad_options_are_refused_before_an_engine_is_needed(arguments, message):
     assert message in cli("verify", *arguments, code=2, env=NO_ENGINE).stderr
 
 
-def tried(texts=("a", "b"), refuse=None, each_counts=1, key=None, config=None, **more):
+def tried(
+    texts=("a", "b"), refuse=None, each_counts=1, key=None, config=None, says="x", expect=(), **more
+):
     """Exercise a server of two engines, which accept far more of the unmeasured prompts."""
     counts = dict.fromkeys(["requests", "drafts", "draft_tokens", "accepted_tokens", 0, 1], 0)
 
@@ -94,19 +97,20 @@ def tried(texts=("a", "b"), refuse=None, each_counts=1, key=None, config=None, *
         added = (4, 8, 4, 3, 1) if any(f'"{each}"' in body for each in texts) else (9, 18, 18, 9, 9)
         for name, count in zip(counts, (each_counts, *added), strict=True):
             counts[name] += count if body else 0
-        got = {"data": [{"id": "m"}], "choices": [{"text": "x"}], "usage": {"completion_tokens": 8}}
+        choice = {"text": "x", "message": {"content": says}}
+        got = {"data": [{"id": "m"}], "choices": [choice], "usage": {"completion_tokens": 8}}
         return request.reply(200, json.dumps(got).encode())
 
     with serving(answer) as server:
         where = {"port": server.server_port, "speculates": True}
         client = Client(lambda job: relay(where, job), config)
-        workload = Workload([plain(f"p:{each}", each) for each in texts])
+        workload = Workload([plain(f"p:{each}", each)._replace(expect=expect) for each in texts])
         return exercise(client, workload, Reporter(), **more)
 
 
 def test_figures_leave_out_the_warm_up_and_sum_the_engines():
     checks, not_tried, figures = tried()
-    assert [each.ok for each in checks] == [True, True] and not not_tried
+    assert [each.ok for each in checks] == [True, True, True] and not not_tried
     assert (figures.tokens, figures.drafts, figures.drafted, figures.accepted) == (16, 8, 16, 8)
     assert (figures.mean_accepted_length, figures.acceptance_by_position) == (2, [0.75, 0.25])
     assert figures.tokens_per_second == 16 / figures.seconds
@@ -124,17 +128,56 @@ def test_a_refused_prompt_is_named_and_left_out():
         ({"each_counts": 2}, "acceptance", "another client"),
         ({"is_synthetic": True}, "acceptance", "fakes it"),
         ({"refuse": ("messages", 400, b"provide a chat template")}, "figures", "no chat template"),
-        ({"refuse": ('"b"', 500, b"no such image")}, "figures", "no such image"),
     ],
 )
 def test_what_cannot_be_had_is_said_and_fails_nothing(fault, name, reason):
-    checks, (lack,), figures = tried(**fault)
+    checks, (lack, *_), figures = tried(**fault)
     assert all(each.ok for each in checks) and lack.name == name and reason in lack.reason
     assert figures is None if name == "figures" else figures.mean_accepted_length is None
 
 
-def test_a_server_that_errs_at_any_chat_fails():
-    assert tried(refuse=("messages", 500, b"KeyError")).checks[-1][:2] == ("chat", False)
+@pytest.mark.parametrize("at", ["messages", '"b"'])
+def test_a_server_that_errs_at_any_chat_fails(at):
+    assert tried(refuse=(at, 500, b"KeyError")).checks[-1][:2] == ("chat", False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["!!!!!!!!", "", "The sea" + "!" * 99, "of the " * 30, "0" * 64, "a\ufffd" * 3 + "b\ufffd"],
+)
+def test_a_degenerate_answer_fails(text):
+    assert tried(says=text).checks[-1][:2] == ("answers", False)
+    assert tried(says=text, is_dummy=True).not_tried[-1].name == "answers"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "42",
+        "The tide is high. " * 9,
+        "| a |\n|" + "-" * 80,
+        "潮汐は月の引力です。",
+        "def f():\n" + " " * 40,
+    ],
+)
+def test_a_dull_answer_passes(text):
+    assert tried(says=text).checks[-1][:2] == ("answers", True)
+
+
+def test_soup_is_no_answer_to_an_english_prompt():
+    assert degeneracy("the 潮 реки λόγος 바다 مد") == "jumbles scripts"
+
+
+def test_an_answer_must_hold_what_its_prompt_expects(tmp_path):
+    (path := tmp_path / "p").write_text('{"prompt": "6 x 7?", "expect": 42}')
+    expect = read_prompts(path)[0].expect
+    assert tried(says="It is 42.", expect=expect).checks[-1].ok
+    assert 'p:a lacks "42"' in tried(says="It is 41.", expect=expect).checks[-1].detail
+    for refused in ('"b"', "messages"):
+        assert not tried(says="42", expect=expect, refuse=(refused, 400, b"no")).checks[-1].ok
+    path.write_text('{"prompt": "a", "expect": {}}')
+    with pytest.raises(BadInput, match='p:1: "expect" takes text'):
+        read_prompts(path)
 
 
 @pytest.mark.parametrize("text", ["api_key: right\n", '{"api-key": ["right", "other"]}'])

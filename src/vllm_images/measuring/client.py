@@ -17,6 +17,10 @@ class Reply(NamedTuple):
     text: str
 
     @property
+    def is_refusal(self) -> bool:
+        return self.status in (400, 422)
+
+    @property
     def complaint(self) -> str:
         outcome = f"answered {self.status}" if self.status else "did not answer"
         return f"{self.path} {outcome}: {' '.join(self.text.split())[:300]}"

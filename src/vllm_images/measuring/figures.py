@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from vllm_images.errors import Failure
-from vllm_images.measuring.client import NO_COUNTERS, Client
+from vllm_images.measuring.client import NO_COUNTERS, Client, Reply
 from vllm_images.measuring.counters import Counters
 from vllm_images.measuring.workload import Workload
 
 _CHAT = "/v1/chat/completions"
 
 
-class BrokenChat(Failure):
-    """The server failed at a plain chat request, which no prompt of the user's explains."""
+class NothingAsked(Failure):
+    """The server has rightly refused every prompt."""
 
 
 @dataclass(frozen=True)
@@ -30,23 +31,29 @@ class Figures:
     acceptance_by_position: list[float] | None = None
 
 
-def measure(
-    client: Client, model: str, workload: Workload, is_synthetic: bool = False
-) -> tuple[Figures, Mapping[str, str]]:
-    """Return the figures, and the reason for each that is lacking. Raise if there are none."""
+class Measured(NamedTuple):
+    figures: Figures
+    lacks: Mapping[str, str]  # the reason for each figure that is lacking
+    replies: list[Reply]  # to each prompt
+
+
+def measure(client: Client, model: str, workload: Workload, is_synthetic: bool = False) -> Measured:
+    """Raise a Failure if the server errs at any request."""
     for reply in client.send(_CHAT, workload.warm_up().bodies(model), workload.concurrency).replies:
         if reply.status != 200 and "chat template" in reply.text:
-            raise Failure("the model has no chat template; give one with -- --chat-template FILE")
-        if reply.status >= 500:
-            raise BrokenChat(reply.complaint)
+            raise NothingAsked(
+                "the model has no chat template; give one with -- --chat-template FILE"
+            )
+        if reply.is_refusal:
+            raise NothingAsked(reply.complaint)
         reply.pick("usage")
     before = client.counters()
     batch = client.send(_CHAT, workload.bodies(model), workload.concurrency)
     after = client.counters()
-    # A refusal, as of a prompt that is too long, takes no time. Any other fault spoils the timing.
+    # A refusal, as of a prompt that is too long, takes no time.
     pairs = zip(workload.prompts, batch.replies, strict=True)
-    refused = [(prompt.origin, reply) for prompt, reply in pairs if reply.status in (400, 422)]
-    answered = [reply for reply in batch.replies if reply.status not in (400, 422)]
+    refused = [(prompt.origin, reply) for prompt, reply in pairs if reply.is_refusal]
+    answered = [reply for reply in batch.replies if not reply.is_refusal]
     lacks = {}
     if refused:
         origin, reply = refused[0]
@@ -54,7 +61,7 @@ def measure(
             f"{len(refused)} of {len(batch.replies)} were refused; for {origin}, {reply.complaint}"
         )
     if not answered:
-        raise Failure(f"no prompt was answered: {lacks['prompts']}")
+        raise NothingAsked(f"no prompt was answered: {lacks['prompts']}")
     tokens = sum(reply.pick("usage", "completion_tokens") for reply in answered)
     figures = Figures(
         method=_method(workload, len(answered)),
@@ -77,7 +84,7 @@ def measure(
             )
     elif batch.speculates:
         lacks["acceptance"] = NO_COUNTERS
-    return figures, lacks
+    return Measured(figures, lacks, batch.replies)
 
 
 def _with_acceptance(figures: Figures, counted: Counters) -> Figures:

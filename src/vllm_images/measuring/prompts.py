@@ -20,6 +20,7 @@ _KEPT = ("tools", "tool_choice", "chat_template_kwargs")
 class Prompt(NamedTuple):
     origin: str
     body: dict[str, Any]  # its part of a chat request
+    expect: tuple[str, ...] = ()  # texts that its answer must hold
 
 
 def plain(origin: str, text: str) -> Prompt:
@@ -83,6 +84,14 @@ def _json_values(path: Path, text: str) -> Iterator[tuple[Where, Any]]:
 
 def _from_json(where: Where, value: Any) -> Prompt:
     record = value if isinstance(value, dict) else {"prompt": value}
+    expect = record.get("expect")
+    expect = expect if isinstance(expect, list) else [] if expect is None else [expect]
+    if not all(type(each) in (str, int) and str(each).strip() for each in expect):
+        raise where.error('"expect" takes text that the answer must hold, or a list of such texts')
+    return _asked(where, record)._replace(expect=tuple(map(str, expect)))
+
+
+def _asked(where: Where, record: dict[str, Any]) -> Prompt:
     if "messages" not in record and isinstance(text := record.get("prompt"), str) and text.strip():
         return plain(str(where), text)
     messages = record.get("messages")

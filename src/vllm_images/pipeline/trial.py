@@ -9,8 +9,9 @@ from vllm_images.containers.probe import Finding, Untried, probe_running
 from vllm_images.containers.server import ServerContainer
 from vllm_images.deploy.service import Service
 from vllm_images.errors import Failure
+from vllm_images.measuring.answers import degeneracy, faults
 from vllm_images.measuring.client import NO_COUNTERS, Client
-from vllm_images.measuring.figures import BrokenChat, Figures, measure
+from vllm_images.measuring.figures import Figures, NothingAsked, measure
 from vllm_images.measuring.workload import Workload
 from vllm_images.pipeline.hosting import start_command
 from vllm_images.progress import Reporter
@@ -44,7 +45,8 @@ def try_server(
             checks += probe_running(image.engine, server.name, "patches")
             client = Client(server.relay, service.flags.get("config"))
             is_synthetic = "synthetic" in str(service.flags.get(SPECULATIVE))
-            trial = exercise(client, workload, reporter, is_synthetic)
+            is_dummy = service.flags.get("load-format") == "dummy"
+            trial = exercise(client, workload, reporter, is_synthetic, is_dummy)
             checks += trial.checks
         # Figures that are lacking fail nothing, so a server that died of the prompts is found here.
         if all(each.ok for each in checks) and not server.is_healthy():
@@ -57,29 +59,46 @@ def try_server(
 
 
 def exercise(
-    client: Client, workload: Workload, reporter: Reporter, is_synthetic: bool = False
+    client: Client,
+    workload: Workload,
+    reporter: Reporter,
+    is_synthetic: bool = False,
+    is_dummy: bool = False,
 ) -> Trial:
-    """Complete one prompt, see that the draft is used, and then measure."""
+    """Complete one prompt, see that the draft is used, measure, and read the answers."""
+    is_noise = is_synthetic or is_dummy
     try:
         model = client.model()
-        checks, not_tried, _ = _complete(client, model)
+        checks, not_tried, _ = _complete(client, model, is_noise)
     except Failure as error:
         return Trial([Finding("completion", False, str(error))], [])
     reporter.say(f"measuring with {len(workload.prompts)} prompt(s)")
+    expects = any(each.expect for each in workload.prompts)
     try:
-        figures, lacks = measure(client, model, workload, is_synthetic)
-    except BrokenChat as error:
-        return Trial([*checks, Finding("chat", False, str(error))], not_tried)
-    except Failure as error:
+        figures, lacks, replies = measure(client, model, workload, is_synthetic)
+        not_tried += [Untried(*each) for each in lacks.items()]
+        if is_noise and not expects:
+            cause = "synthetic rejection sampling" if is_synthetic else "--load-format dummy"
+            return Trial(checks, [*not_tried, Untried("answers", f"{cause} spoils them")], figures)
+        wrong = list(faults(workload, replies))
+    except NothingAsked as error:
+        checks += [Finding("answers", False, f"`expect` was not met, as {error}")] * expects
         return Trial(checks, [*not_tried, Untried("figures", str(error))])
-    return Trial(checks, [*not_tried, *(Untried(*each) for each in lacks.items())], figures)
+    except Failure as error:
+        return Trial([*checks, Finding("chat", False, str(error))], not_tried)
+    sound = f"none of {figures.requests} is degenerate{', and each `expect` is met' * expects}"
+    detail = f"{len(wrong)} of {len(replies)} are wrong; {wrong[0]}" if wrong else sound
+    return Trial([*checks, Finding("answers", not wrong, detail)], not_tried, figures)
 
 
-def _complete(client: Client, model: str) -> Trial:
+def _complete(client: Client, model: str, is_noise: bool) -> Trial:
     body = {"model": model, "prompt": REPETITIVE, "max_tokens": 48, "temperature": 0}
     batch = client.send("/v1/completions", [body])
     text = batch.replies[0].pick("choices", 0, "text")
-    completion = Finding("completion", bool(text.strip()), repr(text))
+    fault = None if is_noise else degeneracy(text)
+    completion = Finding(
+        "completion", bool(text.strip()) and not fault, f"{text!r} {fault or ''}".strip()
+    )
     if (counted := client.counters()) is None:
         if batch.speculates:
             return Trial([completion], [Untried("speculation", NO_COUNTERS)])
