@@ -75,7 +75,7 @@ class Hub:
 
 
 def _oid(content):
-    return hashlib.sha1(content).hexdigest()
+    return hashlib.sha256(content).hexdigest()
 
 
 class Listener(Reporter):

@@ -280,7 +280,8 @@ def test_a_local_folder_gets_the_command_that_fills_it(project, hub, tmp_path):
 def test_modelscope_gets_its_own_command(project, hub, tmp_path):
     project.recipe(env={"VLLM_USE_MODELSCOPE": "true"})
     found = download(project, model_cache=tmp_path, arguments=["--revision", "v1"])
-    command = f"MODELSCOPE_CACHE={tmp_path} modelscope download --model org/model --revision v1"
+    client = f"MODELSCOPE_CACHE={tmp_path} uvx --from 'modelscope<1.38' modelscope"
+    command = f"{client} download --model org/model --revision v1"
     assert not found.ok and found.checkpoints[0].command == command
     write_files(tmp_path / "models/org/model", MODEL)
     assert download(project, model_cache=tmp_path).ok and not hub.seen
@@ -294,3 +295,55 @@ def test_it_says_what_it_does_not_fetch(project, hub, model, state):
     project.recipe(serve={"model": model})
     (found,) = download(project).checkpoints
     assert found.state == state and found.reason and not hub.seen
+
+
+@pytest.mark.parametrize(
+    ("layout", "mounted"),
+    [
+        ("models/org--m.5/snapshots/master", ""),
+        ("models/org/m___5", ""),
+        ("hub/models/org/m___5", "/hub"),
+    ],
+)
+def test_modelscopes_layouts_are_found(project, monkeypatch, tmp_path, layout, mounted):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_files(tmp_path / ".cache/modelscope" / layout, MODEL)
+    project.recipe(serve={"model": "org/m.5"}, env={"VLLM_USE_MODELSCOPE": "true"})
+    found = download(project)
+    assert states(found) == [("model", "present")]
+    assert found.cache == f"{tmp_path}/.cache/modelscope{mounted}"
+    assert ("1.38 or later" in str(found.checkpoints[0].reason)) == ("snapshots" in layout)
+
+
+@pytest.mark.parametrize("fault", ["other bytes", "no shard"])
+def test_a_corrupt_or_incomplete_revision_never_takes_the_place_of_a_sound_one(project, hub, fault):
+    project.recipe()
+    download(project)
+    newer = MODEL | {ONE: "3" * 100}
+    hub.add("org/model", {k: v for k, v in newer.items() if k != TWO or fault == "other bytes"})
+    if fault == "other bytes":
+        hub.faults[ONE] = lambda request, _: request.reply(200, b"x" * 100) or True
+    for _ in range(2):
+        with pytest.raises(Failure, match=f"{ONE} .* the hash|lacks {TWO}"):
+            download(project)
+        assert offline(hub.cache, "org/model") == MODEL
+    hub.faults.clear()
+    hub.add("org/model", newer)
+    assert download(project).ok and offline(hub.cache, "org/model") == newer
+
+
+@pytest.mark.parametrize(
+    ("variable", "models"), [("HF_HUB_CACHE", ""), ("XDG_CACHE_HOME", "huggingface/hub")]
+)
+def test_run_mounts_the_cache_that_check_reads(
+    project, hub, monkeypatch, tmp_path, variable, models
+):
+    monkeypatch.delenv("HF_HOME")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv(variable, str(tmp_path / "disk"))
+    project.recipe()
+    download(project)
+    assert offline(tmp_path / "disk" / models, "org/model") == MODEL
+    mount = "disk/huggingface:/cache/huggingface" if models else "disk:/cache/huggingface/hub"
+    for form in ("docker", "compose"):
+        assert f"{tmp_path}/{mount}" in open_project(project.root).deployment("t", form)

@@ -21,7 +21,7 @@ class HubSettings:
 
     @classmethod
     def from_environment(cls) -> Self:
-        home = _path("HF_HOME") or (_path("XDG_CACHE_HOME") or _home_cache()) / "huggingface"
+        home = hub_home()
         token = _variable("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN").strip()
         token = token or _content(_path("HF_TOKEN_PATH") or home / "token")
         return cls(
@@ -45,6 +45,10 @@ class HubSettings:
     def snapshot(self, key: ModelKey) -> Path | None:
         """Return the folder that a download of this model would have filled."""
         return snapshot_in(self.cache, key)
+
+
+def hub_home() -> Path:
+    return _path("HF_HOME") or (_path("XDG_CACHE_HOME") or _home_cache()) / "huggingface"
 
 
 def repository_in(cache: Path, name: str) -> Path:

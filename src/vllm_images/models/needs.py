@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from vllm_images.catalog.lock import ModelKey
 from vllm_images.catalog.mounts import Mount
 from vllm_images.catalog.process import Server
+from vllm_images.models import modelscope
 from vllm_images.models.places import REPOSITORY, draft_key, flag_text, mount_of
 from vllm_images.runtime.serving.argv import SPECULATIVE
 
@@ -40,6 +41,7 @@ class Elsewhere(NamedTuple):
     folder: Path | None = None  # where it would be on this machine
     command: str | None = None  # that would fetch it
     is_fetched_at_start: bool = False
+    other_folders: tuple[Path, ...] = ()  # where only a newer ModelScope looks
 
 
 @dataclass(frozen=True)
@@ -148,12 +150,10 @@ class Container:
         inside = self._download_dir or self.env.get("MODELSCOPE_CACHE", "")
         if (cache := self._on_host(inside)) is None:
             return _out_of_reach(inside)
-        words = shlex.join(["modelscope", "download", "--model", need.key.name, *_revision(need)])
-        quoted = shlex.quote(str(cache))
-        command = f"MODELSCOPE_CACHE={quoted} {words}"
-        command = f"{words} --cache_dir {quoted}" if self._download_dir else command
-        folder = (cache if self._download_dir else cache / "models") / need.name
-        return Elsewhere("it comes from ModelScope", folder, command, is_fetched_at_start=True)
+        has_own_folder = bool(self._download_dir)
+        command = modelscope.command(need.key, cache, has_own_folder)
+        first, *others = modelscope.folders(need.key, cache, has_own_folder)
+        return Elsewhere("it comes from ModelScope", first, command, True, tuple(others))
 
 
 def _out_of_reach(inside: str) -> Elsewhere:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 from vllm_images.errors import Failure, NotFound, shown
 from vllm_images.models.hub_settings import HubSettings, repository_in
@@ -33,8 +34,16 @@ class Order:
         return self.repository / "blobs" / file.blob
 
     def unlinked(self) -> list[File]:
-        """Return the files that the snapshot lacks, or has at the wrong size."""
-        return [each for each in self.files if _size(self.snapshot / each.path) != each.size]
+        """Return the files that the snapshot lacks, has at the wrong size, or has unverified."""
+        return [
+            each
+            for each in self.files
+            if _size(self.snapshot / each.path) != each.size or os.path.exists(self.mark(each))
+        ]
+
+    def mark(self, file: File) -> Path:
+        """Return the file that is there from before a fetch until its hash is known to be right."""
+        return self.repository / ".unverified" / quote(file.blob, safe="")
 
     def missing(self) -> dict[Path, int]:
         """Return the size of each blob to fetch. Another revision may have brought it already."""

@@ -15,30 +15,47 @@ _SHARD = re.compile(r".*-\d+-of-(\d+)\.\w+")
 def whole_copy(need: Need, source: OnHub | Elsewhere) -> Path | None:
     """Return the folder that holds all of the checkpoint's weights, if there is one."""
     folder = snapshot_in(source.cache, need.key) if isinstance(source, OnHub) else source.folder
-    return folder if folder and _is_whole(folder, need) else None
+    others = () if isinstance(source, OnHub) else source.other_folders
+    return next((each for each in (folder, *others) if each and _is_whole(each, need)), None)
 
 
 def _is_whole(folder: Path, need: Need) -> bool:
     if os.path.isfile(folder):  # as a GGUF model is
         return True
-    try:
-        names = [name for name in os.listdir(folder) if os.path.isfile(folder / name)]
-    except OSError:
-        return False
+    names = _files_in(folder)
     if not need.load_format:
         return bool(names)
-    at_top = need._replace(key=need.key._replace(subfolder=None))
-    weights = [name for name in select(names, at_top) if name.endswith(WEIGHTS)]
-    if not {"config.json", "params.json"} & set(names):
-        return False
+    has_config = bool({"config.json", "params.json"} & set(names))
+    return has_config and bool(_weights(names, need)) and not lacking_shard(folder, need)
+
+
+def lacking_shard(folder: Path, need: Need) -> str | None:
+    """Say which shard is not there, by an index or by the numbers in the shards' names."""
+    names = _files_in(folder)
+    weights = _weights(names, need)
     for index in (name for name in names if name.endswith(".index.json")):
-        if (shards := _listed(folder / index)) and all(os.path.isfile(folder / s) for s in shards):
-            return True
+        shards = _listed(folder / index)
+        lacking = sorted(each for each in shards if not os.path.isfile(folder / each))
+        if shards and not lacking:
+            return None
         # An index of another format says nothing of these weights.
         if shards & set(weights) or (shards and not _has_main_file(weights)):
-            return False
-    shards_of = [match for name in weights if (match := _SHARD.fullmatch(name))]
-    return bool(weights) and all(len(shards_of) >= int(match[1]) for match in shards_of)
+            return f"{lacking[0]}, which {index} names"
+    numbered = [match for name in weights if (match := _SHARD.fullmatch(name))]
+    count = max((int(match[1]) for match in numbered), default=0)
+    return f"{count - len(numbered)} of its {count} shards" if len(numbered) < count else None
+
+
+def _files_in(folder: Path) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if os.path.isfile(folder / name)]
+    except OSError:
+        return []
+
+
+def _weights(names: list[str], need: Need) -> list[str]:
+    at_top = need._replace(key=need.key._replace(subfolder=None))
+    return [name for name in select(names, at_top) if name.endswith(WEIGHTS)]
 
 
 def _has_main_file(weights: list[str]) -> bool:

@@ -1,13 +1,16 @@
 """Fetch an order's files with huggingface_hub, which owns the cache's layout and its locks."""
 
 import errno
+import hashlib
 import logging
 import os
+import re
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Self
 
 from huggingface_hub import hf_hub_download
@@ -108,6 +111,7 @@ def _fetch_file(hub: HubSettings, order: Order, file: File, advance: Callable[[i
 
     bar: Any = Bar
     copies = (order.snapshot / file.path, order.blob(file))
+    atomic.write(order.mark(file), b"")
     hf_hub_download(
         order.need.key.name,
         file.path,
@@ -118,7 +122,23 @@ def _fetch_file(hub: HubSettings, order: Order, file: File, advance: Callable[[i
         force_download=any(each.exists() and each.stat().st_size != file.size for each in copies),
         tqdm_class=bar,
     )
+    if not _is_as_listed(copies[0], file):
+        for each in (copies[0].resolve(), copies[0]):
+            each.unlink(missing_ok=True)
+        raise Failure(
+            f"{file.path} of {order.need.key.name} does not have the hash that {hub.host} lists "
+            f"for it, and is removed; {_AGAIN}"
+        )
+    order.mark(file).unlink(missing_ok=True)
     advance(file.size - counted)
+
+
+def _is_as_listed(path: Path, file: File) -> bool:
+    """The hub lists the SHA-256 of each large file. A mirror's other ids need be no hashes."""
+    if not re.fullmatch("[0-9a-f]{64}", file.blob):
+        return True
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest() == file.blob
 
 
 def _in_threads(work: Callable[[], None], count: int, stop: threading.Event) -> None:
@@ -157,6 +177,8 @@ def _quiet() -> Iterator[None]:
 
 
 def _failure(hub: HubSettings, order: Order, file: File, error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return error
     cache, number = shown(order.cache), getattr(error, "errno", None)
     if number in (errno.EACCES, errno.EPERM, errno.EROFS):
         return Failure(

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from vllm_images.deploy.service import RunOptions, make_service
-from vllm_images.errors import BadInput, Unreachable, shown
+from vllm_images.errors import BadInput, Failure, Unreachable, shown
 from vllm_images.models.hub_settings import HubSettings
 from vllm_images.models.needs import Container, Elsewhere, Need, OnHub, Role
 from vllm_images.models.order import Order, amount, make_order, require_room
-from vllm_images.models.presence import whole_copy
+from vllm_images.models.presence import lacking_shard, whole_copy
 from vllm_images.pipeline.weights import container_of
 from vllm_images.progress import Reporter
 from vllm_images.workspace import Workspace
@@ -108,6 +108,10 @@ def _fetch_all(hub: HubSettings, orders: list[Order], reporter: Reporter) -> Non
         if size := sum(order.missing().values()):
             reporter.say(f"fetching {amount(size)} of {order.need.name} into {shown(order.cache)}")
         transfer.fetch(hub, order, reporter)
+        need = order.need
+        folder = order.snapshot / (need.key.subfolder or "")
+        if need.load_format and (shard := lacking_shard(folder, need)):
+            raise Failure(f"{need.name} on {hub.host} lacks {shard}; an earlier copy still serves")
     for order in orders:  # last, so that an older whole copy serves until the new one is whole
         transfer.point_at(order)
 
@@ -129,7 +133,9 @@ def _ordered(order: Order) -> Checkpoint:
 def _on_disk(need: Need, source: OnHub | Elsewhere) -> Checkpoint:
     known = (need.role, need.name, need.key.revision)
     if folder := whole_copy(need, source):
-        return Checkpoint(*known, "present", str(folder))
+        is_newer = isinstance(source, Elsewhere) and folder in source.other_folders
+        reason = f"in {folder}, where only a base with modelscope 1.38 or later looks"
+        return Checkpoint(*known, "present", str(folder), reason=reason if is_newer else None)
     if isinstance(source, OnHub):
         raise Unreachable(
             f"{shown(source.cache)} does not hold all of {need.name}, and HF_HUB_OFFLINE is set"
