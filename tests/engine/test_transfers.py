@@ -324,3 +324,19 @@ def test_a_signal_ends_a_stalled_transfer(
     assert process.returncode == 128 + number and not re.search(b"Traceback|retrying", log)
     assert not list(tmp_path.glob("cache/*/.*.partial"))
     assert digest_of_tag(f"{registry}/{project.name}:t") is None
+
+
+def test_an_upload_resumes_where_a_status_states_one_byte_too_many(parcel):
+    """Quay does so."""
+    fails = on("PATCH", 2)
+
+    def answer(request):
+        if fails(request):
+            request.body()
+            return request.reply(503)
+        if request.command == "GET" and "/uploads/" in request.path:
+            return request.reply(204, b"", {"Range": f"bytes=0-{2 * PART}"})
+        return parcel.forward(request)
+
+    assert parcel.upload(answer).count("POST") == 1
+    assert parcel.offsets == [0, 2 * PART]

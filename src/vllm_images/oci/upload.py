@@ -97,6 +97,9 @@ class Upload:
         except Refused:
             return False
         held = _held(status)
+        # Quay's range ends one byte late, which shows where it holds whole parts only.
+        if held and held - 1 in (self.held, min(self.held + self.part, self.blob.size)):
+            held -= 1
         # An empty session says 0-0, and so does one that holds a byte or cannot resume.
         if not (status.ok and held and 1 < held <= self.blob.size):
             return False
@@ -120,7 +123,7 @@ class Upload:
     def _send_part(self) -> bool:
         end = min(self.held + self.part, self.blob.size)
         answer = self._request("PATCH", self.location, end)
-        if answer.ok and _held(answer) in (end, None):
+        if answer.ok and _held(answer) in (end, end + 1, None):
             self._follow(answer, end)
             return True
         if answer.status_code == 404 and self.held:
