@@ -4,6 +4,7 @@ on: pull_request
 
 permissions:
   contents: read
+  packages: read # for a private base, or a mirror of one
 
 jobs:
   check:
@@ -17,6 +18,11 @@ jobs:
         with:
           python-version: "3.14"
       - run: pip install --requirement ci/requirements.txt
+      - uses: docker/login-action@v3
+        with:
+          registry: ghcr.io
+          username: ${{ github.actor }}
+          password: ${{ github.token }}
       - run: vllm-images render --check
       - run: python ci/github.py check
         env:

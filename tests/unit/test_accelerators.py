@@ -110,3 +110,19 @@ def test_an_nvidia_gpu_under_wsl2_is_accepted(project, monkeypatch, tmp_path):
     present.append("/dev/dxg")
     require_host(service, None, engine)
     assert (tmp_path / "cache").is_dir()
+
+
+@pytest.mark.parametrize("form", ["docker", "compose"])
+def test_the_ascend_devices_that_are_named_are_passed(project, form):
+    run = {"devices": ["/dev/davinci{n}"]}
+    project.recipe(serve=SERVE, run=run, env={"ASCEND_RT_VISIBLE_DEVICES": "4,5,7,6"})
+    text = open_project(project.root).deployment("t", form)
+    assert [n for n in range(8) if f"/dev/davinci{n}" in text] == [4, 5, 6, 7]
+    assert "ASCEND_RT_VISIBLE_DEVICES=0,1,3,2" in text  # as the container numbers them
+
+
+@pytest.mark.parametrize("second", [["--profile", "b"], ["--", "--profile", "b"]])
+def test_two_profiles_are_refused(project, second):
+    project.recipe(profiles={"a": {"args": {"seed": 1}}, "b": {"args": {"seed": 2}}})
+    said = project.cli("run", "t", "--print", "docker", "--profile", "a", *second, code=2).stderr
+    assert "both a and b" in said

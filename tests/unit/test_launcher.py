@@ -332,3 +332,16 @@ def test_the_launcher_reads_and_writes_json_as_python_does(value, text):
     except ValueError:
         expected = text
     assert json_or_text(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--max-model-len 4096"], "is one word"),
+        (["--seed", "1", "-tp 2"], "is one word"),
+        (["org/other --enforce-eager"], "is one word"),
+        (["--profile", "a", "--profile=b"], "both a and b"),
+    ],
+)
+def test_words_that_would_be_misread_are_refused(launch, words, cause):
+    assert cause in launch(*words, code=2).stderr

@@ -277,3 +277,21 @@ def test_accept_needs_a_reason_and_waives_no_patch(project, accept, cause):
     project.recipe(patches="fix", accept=accept)
     with pytest.raises(BadInput, match=rf"t\.yaml:\d+: accept.*{cause}"):
         open_project(project.root).plan("t")
+
+
+@pytest.mark.parametrize(
+    "env", [{"AZURE_STORAGE_KEY": "x"}, {"STORE": f"AccountName=a;AccountKey={'Ab1' * 20}=="}]
+)
+def test_a_storage_key_is_not_baked(project, env):
+    project.recipe(env=env)
+    with pytest.raises(BadInput, match="secret"):
+        project.plan()
+
+
+def test_a_git_conflict_in_the_lock_says_what_to_run(project):
+    project.recipe()
+    project.write("vllm-images.lock", "format: 1\n<<<<<<< HEAD\nbases: {}\n=======\n>>>>>>> b\n")
+    with pytest.raises(
+        BadInput, match=r"lock:2: git has left a merge conflict.*`vllm-images lock`"
+    ):
+        project.plan()

@@ -3,11 +3,15 @@
 import importlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from vllm_images import __version__
+from vllm_images.errors import BadInput
+from vllm_images.runtime.serving import profiles
+from vllm_images.runtime.serving.argv import UsageError
 
 _COMMANDS = {
     "list": "targets.list_targets",
@@ -49,8 +53,19 @@ def make_app(arguments: Sequence[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name, cls=_Command)(command)
     return app
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse two profiles where one is taken, as the parser would keep the last."""
+        if any(each.name == "profile" for each in self.params):
+            try:
+                profiles.split(args[: [*args, "--"].index("--")])
+            except UsageError as error:
+                raise BadInput(str(error)) from None
+        return super().parse_args(ctx, args)
 
 
 def _print_version(asked: bool) -> None:

@@ -65,7 +65,10 @@ def binds(service: Service, tool: str, unsafe: str) -> Binds:
 
 def preparation(service: Service) -> list[str]:
     """Return the lines that find the model cache and set the recipe's limits."""
-    usual = f'"${{{service.cache.variable}:-$HOME/.cache/{service.cache.name}}}"'
+    caches = (
+        "${XDG_CACHE_HOME:-$HOME/.cache}" if service.cache.variable == "HF_HOME" else "$HOME/.cache"
+    )
+    usual = f'"${{{service.cache.variable}:-{caches}/{service.cache.name}}}"'
     folder = quoted(service.cache_folder) if service.names_cache else usual
     lines = [f"model_cache={folder}"] if service.cache_mount else []
     for name in sorted(service.run.ulimits.keys() & _LIMITS):

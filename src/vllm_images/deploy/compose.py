@@ -40,7 +40,8 @@ def _service(service: Service, rank: int) -> dict[str, Any]:
         "network_mode": service.network,
         "ports": port and service.network not in ("host", "none") and [f"{port}:{port}"],
         "volumes": list(map(str, service.all_mounts)),  # Compose expands ~ itself
-        "environment": [f"{name}={value}" for name, value in service.env.items()] + service.passed,
+        "environment": [f"{name}={value}" for name, value in service.container_env.items()]
+        + service.container_passed,
         "healthcheck": not port and {"disable": True},
     }
     return {key: value for key, value in values.items() if value}

@@ -30,8 +30,8 @@ def host_options(service: Service, rank: int, publish: bool = True) -> list[list
         *each("--network", [service.network] if service.network else []),
         *each("--publish", [f"{port}:{port}"] if publishes else []),
         *(["--volume", _volume(mount)] for mount in service.all_mounts),
-        *each("--env", (f"{name}={value}" for name, value in service.env.items())),
-        *each("--env", service.passed),
+        *each("--env", (f"{name}={value}" for name, value in service.container_env.items())),
+        *each("--env", service.container_passed),
         *([] if port else [["--no-healthcheck"]]),
     ]
 

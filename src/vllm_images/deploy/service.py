@@ -14,11 +14,15 @@ from vllm_images.catalog.parallelism import needed_on_each_node
 from vllm_images.catalog.recipe_schema import Run
 from vllm_images.deploy import accelerators
 from vllm_images.errors import BadInput
+from vllm_images.models import modelscope
+from vllm_images.models.hub_settings import HubSettings, hub_home
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.serving import argv, caches, profiles
 from vllm_images.runtime.serving.endpoint import DEFAULT_PORT
 from vllm_images.runtime.serving.overrides import Command
 from vllm_images.runtime.serving.secrecy import is_secret, masked
+
+_ASCEND_DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
 
 
 class RunOptions(TypedDict, total=False):
@@ -77,9 +81,31 @@ class Service:
 
     @property
     def devices(self) -> list[str]:
-        numbers = range(self.run.accelerators or 1)
+        numbers = self._named_devices or range(self.run.accelerators or 1)
         found = (each.replace("{n}", str(n)) for each in self.run.devices for n in numbers)
         return list(dict.fromkeys(found))
+
+    @property
+    def container_env(self) -> dict[str, str]:
+        """Return `env` for a container that has only `devices`, which Ascend numbers from 0."""
+        named = self._named_devices
+        renumbered = ",".join(str(sorted(named).index(each)) for each in named)
+        return self.env | ({_ASCEND_DEVICES: renumbered} if named else {})
+
+    @property
+    def container_passed(self) -> list[str]:
+        return [name for name in self.passed if name in self.env or name not in self.container_env]
+
+    @property
+    def _named_devices(self) -> list[int]:
+        """Return the devices that Ascend's variable chooses, unless the first ones hold them."""
+        passed = {name: os.environ[name] for name in self.passed if name in os.environ}
+        words = {**self.image_env, **passed, **self.env}.get(_ASCEND_DEVICES, "").split(",")
+        named = [int(each) for each in words] if all(e.strip().isdecimal() for e in words) else []
+        is_numbered = any("{n}" in each for each in self.run.devices)
+        return (
+            named if is_numbered and max(named, default=0) >= (self.run.accelerators or 1) else []
+        )
 
     @property
     def cache_mount(self) -> Mount | None:
@@ -92,7 +118,18 @@ class Service:
 
     @property
     def all_mounts(self) -> list[Mount]:
-        return [self.cache_mount, *self.mounts] if self.cache_mount else self.mounts
+        return [*self.cache_mounts, *self.mounts]
+
+    @property
+    def cache_mounts(self) -> list[Mount]:
+        """Return the model cache, and within it this machine's models if they are kept apart."""
+        if not (cache := self.cache_mount):
+            return []
+        hub = Mount(str(HubSettings.from_environment().cache.absolute()), f"{cache.path}/hub")
+        is_usual = self.cache.variable == "HF_HOME" and not self.names_cache
+        is_taken = any(os.path.normpath(each.path) == hub.path for each in self.mounts)
+        is_apart = is_usual and not is_taken and hub.host != f"{cache.host}/hub"
+        return [cache, hub] if is_apart else [cache]
 
     @property
     def shared_arguments(self) -> list[str]:
@@ -155,7 +192,7 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
     cache = ModelCache("huggingface", "HF_HOME")
     if (plan.env | given).get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"):
         cache = ModelCache("modelscope", "MODELSCOPE_CACHE")
-    usual = os.environ.get(cache.variable) or Path.home() / ".cache" / cache.name
+    usual = hub_home() if cache.variable == "HF_HOME" else modelscope.usual_cache()
     passed = [*run.secrets, *run.host_env, *(each for each in env if "=" not in each)]
     own = {cache.variable: plan.env.get(cache.variable, cache.path)}
     if caches.ROOT not in (*plan.env, *passed):  # inside the one mount that every format has
@@ -194,10 +231,16 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
 def _profile_and_arguments(plan: Plan, options: RunOptions) -> tuple[str | None, list[str]]:
     """Take a --profile among the launcher's flags too, or it would get the wrong accelerators."""
     name, arguments = None, list(options.get("arguments") or ())
-    if plan.recipe.server:
-        rest = profiles.split(arguments, only_leading=True)[1]
-        name, arguments = profiles.split(arguments, only_leading=may_be_program(rest))
-    return options.get("profile") if name is None else name, arguments
+    chosen = options.get("profile")
+    try:
+        if plan.recipe.server:
+            rest = profiles.split(arguments, only_leading=True)[1]
+            name, arguments = profiles.split(arguments, only_leading=may_be_program(rest))
+        return profiles.split([f"{profiles.OPTION}={e}" for e in (chosen, name) if e is not None])[
+            0
+        ], arguments
+    except argv.UsageError as error:
+        raise BadInput(str(error)) from None
 
 
 def may_be_program(words: Sequence[str]) -> bool:

@@ -41,8 +41,10 @@ def require_host(service: Service, rank: int | None, engine: Engine) -> None:
     missing += [f"{each}, to mount" for each in folders if not os.path.exists(each)]
     if missing:
         raise Failure(f"{service.name} needs what this machine lacks: {'; '.join(missing)}")
-    if service.cache_mount:
-        os.makedirs(service.cache_folder, exist_ok=True)  # or the engine would make it, as root's
+    for mount in service.cache_mounts:  # or the engine would make these, as root's
+        os.makedirs(mount.host, exist_ok=True)
+    if len(service.cache_mounts) > 1:
+        os.makedirs(f"{service.cache_folder}/hub", exist_ok=True)
 
 
 def start_command(

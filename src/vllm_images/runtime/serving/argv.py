@@ -97,6 +97,8 @@ def split_arguments(arguments: Sequence[str]) -> tuple[str | None, list[Given]]:
             break
         elif _is_flag(argument):
             flags.append(Given(argument))
+        elif _holds_flags(argument) and not (last and last.arity != 0 and not last.values):
+            raise UsageError(f"{argument!r} is one word; leave out the quotes around it")
         elif last and (models or last.arity is None or len(last.values) < last.arity):
             last.values.append(argument)
         elif last and last.arity == 0 and argument.lower() in ("true", "false", "0", "1"):
@@ -156,3 +158,8 @@ def _joined(flag: str, values: list[str]) -> list[str]:
 def _is_flag(argument: str) -> bool:
     body = argument[2:] if argument[:2] == "--" else argument[1:]
     return argument[:1] == "-" and body[:1].isalpha() and " " not in body.partition("=")[0]
+
+
+def _holds_flags(argument: str) -> bool:
+    words = argument.split()
+    return len(words) > 1 and (_is_flag(words[0]) or _is_flag(words[1]))

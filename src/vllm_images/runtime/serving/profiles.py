@@ -14,13 +14,15 @@ BAKED = "_BAKED_"  # before a variable's name, it holds the base's own value of 
 
 
 def split(arguments: Sequence[str], only_leading: bool = False) -> tuple[str | None, list[str]]:
-    """Return the last profile that the arguments name, and the other arguments."""
+    """Return the profile that the arguments name, and the other arguments."""
     name, rest, pending = None, list[str](), list(arguments)
     while pending and not (only_leading and rest):
         option, equals, value = (word := pending.pop(0)).partition("=")
         value = value if equals or not pending else pending[0]
         # With JSON, it is vLLM's abbreviation of --profiler-config.
         if option == OPTION and not value.lstrip().startswith("{"):
+            if name not in (None, value):
+                raise UsageError(f"{OPTION} is given as both {name} and {value}; a server has one")
             name, pending = value, pending if equals else pending[1:]
         else:
             rest.append(word)

@@ -10,7 +10,10 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-_KINDS_OF_KEY = "API ACCESS ACCOUNT AUTH ENCRYPTION LICENSE MASTER PRIVATE SECRET SIGNING"
+_KINDS_OF_KEY = """
+API ACCESS ACCOUNT ADMIN APPLICATION AUTH CLIENT ENCRYPTION LICENSE MASTER OPENAI PRIVATE SAS SECRET
+SERVICE SHARED SIGNING STORAGE SUBSCRIPTION
+"""
 _SECRET_ENDINGS: tuple[str, ...] = (
     "TOKEN",
     "SECRET",
@@ -25,6 +28,7 @@ _SECRET_INSIDE = ("_SECRET_", "_PASSWORD_", "_API_KEY_", "_HF_TOKEN_", "_AUTH_TO
 _ABOUT_A_SECRET = ("_PATH", "_FILE", "_DIR", "_NAME", "_ID", "_ARN", "_HEADER")
 _CREDENTIALS = (
     r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,})|PRIVATE KEY--"
+    r"|\b(AccountKey|SharedAccessKey|sig)=[\w%+/]{30,}"
 )
 
 
