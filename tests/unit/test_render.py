@@ -135,11 +135,14 @@ def test_changed_since_counts_the_runtime(project):
 
 def test_the_matrix_uses_the_embedded_builder_wherever_it_can():
     entries = json.loads(cli("matrix", "--registry", "GHCR.io/Team").stdout)["include"]
-    by_docker = [
-        (each["target"], each["runner"]) for each in entries if each["builder"] == "docker"
-    ]
-    assert by_docker == [("spark-yue2", "ubuntu-24.04-arm")]
+    assert {(each["builder"], each["runner"]) for each in entries} == {("embedded", "ubuntu-24.04")}
     assert entries[0]["tags"] == ["ghcr.io/team/vllm-images:ascend"]
+
+
+def test_the_matrix_gives_steps_a_runner_of_their_platform(project):
+    project.recipe(platform="linux/arm64", install=["x @ git+https://example.org/x@" + "a" * 40])
+    (entry,) = project.json("matrix")["include"]
+    assert (entry["builder"], entry["runner"]) == ("docker", "ubuntu-24.04-arm")
 
 
 def test_a_bake_file_keeps_targets_whose_names_are_alike(project):
