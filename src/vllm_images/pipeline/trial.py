@@ -48,8 +48,7 @@ def try_server(
             is_dummy = service.flags.get("load-format") == "dummy"
             trial = exercise(client, workload, reporter, is_synthetic, is_dummy)
             checks += trial.checks
-        # Figures that are lacking fail nothing, so a server that died of the prompts is found here.
-        if all(each.ok for each in checks) and not server.is_healthy():
+        if checks[0].ok and not server.is_healthy():
             checks.append(
                 Finding("load", False, "the server was no longer healthy after the prompts")
             )
