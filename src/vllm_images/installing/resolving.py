@@ -27,6 +27,7 @@ from vllm_images.sources.image import ImageFiles
 from vllm_images.sources.wheel import read_member
 
 _PARALLEL_DOWNLOADS = 4
+_ABSENT = "was not found in the|there (is|are) no versions? of"  # in uv's words
 
 
 def resolve(
@@ -48,7 +49,8 @@ def resolve(
         except (NoSolution, Unreachable) as error:
             causes = [*_in_the_way(held, str(error))] if isinstance(error, NoSolution) else []
             is_plain = install.suits_pip and not values.index
-            if is_plain and not causes and has_own_index(base.tree, env):
+            is_absent = not causes or re.search(_ABSENT, str(error))
+            if is_plain and is_absent and has_own_index(base.tree, env):
                 raise NeedsDocker(f"only the base's own index may have it: {error}") from None
             if isinstance(error, Unreachable):
                 raise
