@@ -1,4 +1,4 @@
-"""What the first release offered to scripts, and the files that it wrote, still work."""
+"""What earlier releases offered to scripts, and the files that the first one wrote, still work."""
 
 import json
 import re
@@ -57,19 +57,20 @@ def written(release, project, small_base):
     return project
 
 
-def test_every_command_flag_and_choice_remains(release):
+def test_every_command_flag_and_choice_remains(each_release):
     then, now = (
         set(json.loads(run(python, "-c", _LIST_PARAMETERS).stdout))
-        for python in (release.python, sys.executable)
+        for python in (each_release.python, sys.executable)
     )
     assert len(then) > 80 and then - now == set()
 
 
-def test_every_make_target_passes_the_same_arguments(release):
+def test_every_make_target_passes_the_same_arguments(each_release):
+    release = each_release
     variables = ["TARGET", "BASE", "TAG", "PLATFORM", "REGISTRY", "OUTPUT", "BUILDER", "PUSH"]
     given = [f"{name}=1" for name in (*variables, "AGAINST", "WITH", "ARGS")]
     targets = re.findall(r"(?m)^make (\S+)", run("make", "help", cwd=release.source).stdout)
-    assert len(targets) == 14
+    assert len(targets) in (14, 15)
     for target in targets:
         then, now = (
             run("make", "--dry-run", "--always-make", target, *given, cwd=folder).stdout
@@ -117,7 +118,8 @@ def test_its_project_opens_whole_and_its_lock_keeps_its_pins(release, written):
     written.cli("render", "--check")
 
 
-def test_the_built_in_recipes_that_it_shipped_give_the_same_images(release, project):
+def test_the_built_in_recipes_that_it_shipped_give_the_same_images(each_release, project):
+    release = each_release
     run("cp", "-r", release.source / "recipes", project.root)
     project.cli("render")
     described = sorted(release.source.glob("images/*/image.json"))
