@@ -18,7 +18,8 @@ from tests.fixtures.registry import digest_of_tag
 from tests.support.project import NO_ENGINE, NOWHERE, TOOL, write_files
 from tests.support.servers import serving
 from vllm_images.errors import Failure, Unreachable
-from vllm_images.oci import hosts, patience, transport, upload
+from vllm_images.net import retries
+from vllm_images.oci import hosts, transport, upload
 from vllm_images.oci.image import LAYER, Blob
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.registry import Repository
@@ -31,8 +32,8 @@ PART = 256 << 10
 def scaled_down(monkeypatch):
     monkeypatch.setattr(upload, "PART", PART)
     monkeypatch.setattr(upload, "SMALLEST_PART", PART // 16)
-    monkeypatch.setattr(patience, "_FIRST_PAUSE_S", 0.001)
-    monkeypatch.setattr(patience, "_LONGEST_PAUSE_S", 0.02)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE_S", 0.001)
+    monkeypatch.setattr(retries, "_LONGEST_PAUSE_S", 0.02)
 
 
 class Parcel(Reporter):
@@ -276,7 +277,7 @@ def test_a_cache_that_is_slow_to_start_is_given_longer(parcel, monkeypatch):
 
 def test_an_optional_read_soon_gives_up_and_says_nothing(parcel, monkeypatch):
     monkeypatch.setenv("VLLM_IMAGES_RETRY_SECONDS", "60")
-    monkeypatch.setattr(patience, "BRIEF_S", 0.05)
+    monkeypatch.setattr(retries, "BRIEF_S", 0.05)
     with pytest.raises(Unreachable, match=r"503.* tries in [0-9] s"):
         parcel.download(lambda request: request.reply(503), patient=False)
     assert not parcel.said

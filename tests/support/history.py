@@ -19,7 +19,7 @@ from ci import wheels
 from tests.support.answers import fault, has_code_change, is_one_change, parsed
 from vllm_images.check.patches.reader import Reader
 from vllm_images.check.python.outline import make_outline
-from vllm_images.merging.carry import carry
+from vllm_images.patchwork.merging.carry import carry
 from vllm_images.runtime.patching.tree import Overlay, Tree, split_lines, to_bytes, to_text
 from vllm_images.sources.wheel import Wheel
 

@@ -2,7 +2,7 @@
 
 from tests.support.project import write_files
 from vllm_images import open_project
-from vllm_images.pipeline.ground import open_ground, plan_for
+from vllm_images.patchwork.base import open_ground, plan_for
 from vllm_images.runtime.patching.tree import Overlay
 
 OLD = """\

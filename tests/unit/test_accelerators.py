@@ -10,8 +10,8 @@ from vllm_images import open_project
 from vllm_images.deploy.service import make_service
 from vllm_images.errors import BadInput, Failure
 from vllm_images.operations.init import init
-from vllm_images.pipeline.hosting import require_host
 from vllm_images.progress import SILENT
+from vllm_images.running.host import require_host
 
 SERVE = {"model": "org/model", "args": {"tensor-parallel-size": 4}}
 RUN = {"accelerators": 4, "resource": "amd.com/gpu", "devices": ["/dev/card{n}"]}

@@ -16,9 +16,9 @@ from tests.support import sources
 from tests.support.project import write_files
 from tests.support.sources import NEARBY, OLD, REWRITTEN, fixed, result, snapshot, write_fix
 from vllm_images import BadInput, Failure, atomic, open_project
-from vllm_images.authoring.work_tree import WorkTree
 from vllm_images.catalog.patches import load_patch
 from vllm_images.catalog.project import ProjectFiles
+from vllm_images.patchwork.work_tree import WorkTree
 from vllm_images.workspace import Workspace
 
 MORE = "vllm/more.py"

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support.project import REPO, cli, run
-from vllm_images.authoring.json_schema import schema
+from vllm_images.catalog.json_schema import schema
 
 README = (REPO / "README.md").read_text()
 PAGES = [REPO / "README.md", REPO / "CONTRIBUTING.md", *sorted(REPO.glob("docs/*.md"))]

@@ -10,7 +10,7 @@ from tests.support.project import NOWHERE
 from tests.support.servers import serving
 from vllm_images import open_project
 from vllm_images.deploy.service import make_service
-from vllm_images.pipeline import download_notice
+from vllm_images.running import download_notice
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.project import cli, write_files
 from vllm_images import open_project
-from vllm_images.authoring.from_command import command_values, recipe_values
 from vllm_images.errors import BadInput
+from vllm_images.importing.from_command import command_values, recipe_values
 
 SPARK = """\
 recipe_version: "1"

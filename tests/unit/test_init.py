@@ -7,7 +7,7 @@ import yaml
 
 from tests.support.project import AWKWARD, REPO, after, cli
 from vllm_images import open_project
-from vllm_images.authoring.json_schema import MODELS, schema
+from vllm_images.catalog.json_schema import MODELS, schema
 
 SCRIPT = r"""#!/bin/bash
 set -e

@@ -11,13 +11,13 @@ from tests.fixtures.packages import LIB_2
 from tests.support.packages import index, installed, wheel
 from tests.support.project import NO_ENGINE, NOWHERE, write_files
 from vllm_images import open_project
-from vllm_images.builders.embedded import EmbeddedBuilder
+from vllm_images.bases.job import make_job
+from vllm_images.bases.resolving import resolve_base
+from vllm_images.building.embedded import EmbeddedBuilder
 from vllm_images.errors import BadInput, Failure, Unreachable
 from vllm_images.oci.listing import Listing
-from vllm_images.pipeline.origin import accept
-from vllm_images.pipeline.reading import make_job
-from vllm_images.pipeline.resolve import resolve_base
 from vllm_images.progress import SILENT, Reporter
+from vllm_images.running.matching import accept
 
 pytestmark = pytest.mark.usefixtures("packages")
 PROGRAM = {"serve": None, "command": ["true"]}

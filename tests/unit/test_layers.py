@@ -19,7 +19,7 @@ from vllm_images.oci.image import LAYER, digest_of
 from vllm_images.oci.listing import Listing
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.stack import Stack
-from vllm_images.oci.streams import Reader
+from vllm_images.oci.tar_reader import ChunkReader
 
 GOOD = tar_of(
     [
@@ -83,7 +83,7 @@ def test_our_tar_reader_reads_what_tarfile_writes(form, members):
                 tar.addfile(info, io.BytesIO(data))
                 written.append((info.name, uid, uid, info.linkname, data[: info.size]))
     whole = buffer.getvalue()
-    reader = Reader(whole[at : at + 700] for at in range(0, len(whole), 700))
+    reader = ChunkReader(whole[at : at + 700] for at in range(0, len(whole), 700))
     read = [
         (h.name, h.uid, h.mtime, h.link, tar_reader.content(reader, h))
         for h in tar_reader.headers(reader)

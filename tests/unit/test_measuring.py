@@ -12,8 +12,7 @@ from vllm_images.measuring.answers import degeneracy
 from vllm_images.measuring.client import Client
 from vllm_images.measuring.prompts import plain, read_prompts
 from vllm_images.measuring.workload import Workload
-from vllm_images.pipeline.secrets import secrets_by_name
-from vllm_images.pipeline.trial import exercise
+from vllm_images.running.serving import exercise, secrets_by_name
 from vllm_images.runtime.serving.relay import relay
 
 TEXTS = ["[INST] Café?", "{name}, a\u2028b"]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from vllm_images import git
 from vllm_images.errors import Failure
-from vllm_images.merging.carry import carry
+from vllm_images.patchwork.merging.carry import carry
 from vllm_images.sources.wheel import Wheel
 
 A, B, C = "vllm/a.py", "vllm/b.py", "vllm/c.py"

@@ -12,7 +12,8 @@ from tests.support.project import need, run, write_files
 from tests.support.servers import serving
 from vllm_images import progress
 from vllm_images.errors import BadInput, Unreachable
-from vllm_images.oci import endpoint, hosts, patience, trust
+from vllm_images.net import retries, trust
+from vllm_images.oci import endpoint, hosts
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.transport import Transport
 
@@ -171,14 +172,14 @@ def clock(monkeypatch):
     clock = types.SimpleNamespace(now=0)
     clock.monotonic = lambda: clock.now
     monkeypatch.setattr(progress, "time", clock)
-    monkeypatch.setattr(patience, "time", clock)
-    monkeypatch.setattr(patience, "sleep", lambda pause: setattr(clock, "now", clock.now + pause))
+    monkeypatch.setattr(retries, "time", clock)
+    monkeypatch.setattr(retries, "sleep", lambda pause: setattr(clock, "now", clock.now + pause))
     return clock
 
 
 def test_patience_lasts_a_minute_from_the_last_progress(clock, monkeypatch):
     monkeypatch.delenv("VLLM_IMAGES_RETRY_SECONDS")
-    waiting, fault = patience.Patience(progress.SILENT), patience.Interrupted("down")
+    waiting, fault = retries.Patience(progress.SILENT), retries.Interrupted("down")
     while clock.now < 50:
         waiting.wait(fault)
     waiting.wait(fault, advanced=True)

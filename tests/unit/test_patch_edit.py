@@ -7,7 +7,7 @@ from tests.support import sources
 from tests.support.project import run, write_files
 from tests.support.sources import NEARBY, OLD, fixed, result, snapshot, write_fix
 from vllm_images import Failure, open_project
-from vllm_images.authoring import work_tree
+from vllm_images.patchwork import work_tree
 
 MANIFEST = """\
 # Ask the serving team before changing this.

@@ -10,7 +10,7 @@ from tests.support.project import write_files
 from tests.support.sources import OLD, fixed, result
 from tests.support.trees import MemoryTree, diff
 from vllm_images import Failure, open_project
-from vllm_images.authoring import series
+from vllm_images.patchwork import series
 from vllm_images.runtime.patching.judge import judge
 from vllm_images.runtime.patching.textdiff import file_diff
 

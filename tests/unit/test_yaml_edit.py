@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vllm_images.authoring.yaml_edit import YamlEditor
+from vllm_images.catalog.yaml_edit import YamlEditor
 
 
 def edited(tmp_path, content, *steps):

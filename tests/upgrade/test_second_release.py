@@ -33,8 +33,9 @@ public |= {e.__name__: e for e in (Script, read_prompts, Workload, vllm_images.o
 lines = [line for name, each in public.items() for line in parameters(name, each)]
 print(json.dumps(lines + vllm_images.__all__))
 """
-_METHODS = """plan plans check build lock render matrix pull promote inspect verify compare download
-run_command deployment new_patch capture_patch edit_patch save_patch rebase_patch prune_patch bump"""
+_METHODS = """plan plans check build lock render matrix pull promote inspect verify compare
+download run_command deployment new_patch capture_patch edit_patch save_patch rebase_patch
+prune_patch bump"""
 _USE_API = """
 import json, vllm_images
 project = vllm_images.open_project()
@@ -43,9 +44,10 @@ results += [project.build("t", output="api.tar"), project.bump("t", to=project.p
 results += [project.rebase_patch("fix", onto=project.plan("t").base), *project.render()[:1]]
 print(json.dumps([[name for name in dir(each) if name[0] != "_"] for each in results]))
 """
-_PROMISED = """name base platform command env patches follows hash recipe_hash with_profile ok as_json
-as_markdown bases installs report cache checkpoints target builder built tags digest base_digest
-written targets files title patch onto outcome notes conflicts directory then state path"""
+_PROMISED = """name base platform command env patches follows hash recipe_hash with_profile ok
+as_json as_markdown bases installs report cache checkpoints target builder built tags digest
+base_digest written targets files title patch onto outcome notes conflicts directory then
+state path"""
 _HASHES = """
 import json, vllm_images
 print(json.dumps({plan.name: plan.recipe_hash for plan in vllm_images.open_project().plans()}))

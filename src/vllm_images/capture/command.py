@@ -8,7 +8,6 @@ from typing import Any
 
 import yaml
 
-from vllm_images.authoring.from_command import command_values
 from vllm_images.capture import remarks
 from vllm_images.capture.inside.protocol import HOSTNAME, Server
 from vllm_images.capture.run import Run
@@ -16,6 +15,7 @@ from vllm_images.capture.variables import Variables
 from vllm_images.capture.wording import listed
 from vllm_images.catalog.recipe_schema import Run as RunValues
 from vllm_images.errors import BadInput, Failure
+from vllm_images.importing.from_command import command_values
 from vllm_images.runtime.serving.argv import UsageError, flag_name, split_arguments
 from vllm_images.runtime.serving.secrecy import is_secret_key
 

@@ -28,9 +28,9 @@ _COMMANDS = {
     "download": "download.download",
     "run": "run.run",
     "matrix": "build.matrix",
-    "init": "authoring.init",
+    "init": "init.init",
     "patch": "patches.patch",
-    "schema": "authoring.schema",
+    "schema": "init.schema",
 }
 
 

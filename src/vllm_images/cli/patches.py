@@ -123,7 +123,7 @@ def edit(
     registry: Registry = None,
 ) -> None:
     """Write a source's Python files to a git work tree, with the patch applied if it exists."""
-    from vllm_images.pipeline.editing import save_command
+    from vllm_images.patchwork.editing import save_command
 
     project = project_of(context, registry)
     folder = project.edit_patch(

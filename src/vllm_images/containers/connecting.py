@@ -10,7 +10,7 @@ import requests
 
 from vllm_images.containers.events import failure_in
 from vllm_images.errors import Unreachable
-from vllm_images.oci.transport import root_cause
+from vllm_images.net.retries import root_cause
 
 _CONNECT_TIMEOUT_S = 20
 _WORK_TIMEOUT_S = 3600  # the SDK's 60 s would end a large push or export

@@ -16,12 +16,12 @@ from vllm_images.containers.connecting import connect
 from vllm_images.containers.events import failure_in, follow
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure, NotFound, Unreachable
+from vllm_images.net.retries import root_cause
 from vllm_images.oci.archive import archive_chunks
 from vllm_images.oci.credentials import IDENTITY_TOKEN, find_login
 from vllm_images.oci.hosts import upload_limits
 from vllm_images.oci.image import Image
 from vllm_images.oci.reference import DOCKER_HUB, Reference, normal_platform
-from vllm_images.oci.transport import root_cause
 from vllm_images.progress import Reporter
 
 _QEMU_NAMES = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}

@@ -12,7 +12,7 @@ from vllm_images.cache import SEAL_BYTES, Cache
 from vllm_images.catalog.lock import FILE_NAME, LockedWheel
 from vllm_images.catalog.packages import wheel_url
 from vllm_images.errors import Failure
-from vllm_images.oci.streams import in_parallel
+from vllm_images.net.threads import in_parallel
 from vllm_images.plan.install import PlannedInstall
 from vllm_images.progress import Reporter
 from vllm_images.sources.wheel import member_names, open_zip

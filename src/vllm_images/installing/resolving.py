@@ -20,7 +20,7 @@ from vllm_images.installing.holds import Hold, has_own_index, holds
 from vllm_images.installing.interpreter import Interpreter, interpreter_of, markers
 from vllm_images.installing.inventory import Distribution, applies, fits, parse_version
 from vllm_images.installing.solver import NoSolution, solve
-from vllm_images.oci.streams import in_parallel
+from vllm_images.net.threads import in_parallel
 from vllm_images.runtime.locating.survey import import_name
 from vllm_images.runtime.patching.tree import to_text
 from vllm_images.sources.image import ImageFiles

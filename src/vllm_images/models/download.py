@@ -10,7 +10,7 @@ import requests
 from vllm_images.catalog.lock import ModelKey
 from vllm_images.models.config_file import MAX_BYTES, NAME, Answer, no_answer, parse
 from vllm_images.models.hub_settings import HubSettings
-from vllm_images.oci.trust import TrustingAdapter
+from vllm_images.net.trust import TrustingAdapter
 
 
 def download(hub: HubSettings, key: ModelKey, timeout: float) -> Answer:

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 import requests
 
 from vllm_images.errors import Unreachable
-from vllm_images.oci import patience, trust
-from vllm_images.oci.patience import Interrupted, Patience, innermost, is_hopeless, root_cause
+from vllm_images.net import retries
+from vllm_images.net.retries import Interrupted, Patience, innermost, is_hopeless, root_cause
+from vllm_images.oci import engine_settings
 from vllm_images.oci.reference import DOCKER_HUB
 from vllm_images.progress import SILENT
 
@@ -23,12 +24,12 @@ class Endpoint:
 
     def __init__(self, registry: str) -> None:
         self.registry = registry
-        self.is_insecure = trust.is_insecure(registry)
+        self.is_insecure = engine_settings.is_insecure(registry)
         self.session = requests.Session()
         self.session.auth = lambda request: request  # or requests would send ~/.netrc's login
         self.session.headers["Accept-Encoding"] = "identity"
         for scheme in ("http://", "https://"):
-            self.session.mount(scheme, trust.registry_adapter(registry, self.is_insecure))
+            self.session.mount(scheme, engine_settings.registry_adapter(registry, self.is_insecure))
         self._root: str | None = None
         self._lock = threading.Lock()
 
@@ -36,7 +37,7 @@ class Endpoint:
         """Return the registry's address, once it is known to answer."""
         with self._lock:
             if self._root is None:
-                seconds = patience.BRIEF_S if brief else patience.FIRST_CONTACT_S
+                seconds = retries.BRIEF_S if brief else retries.FIRST_CONTACT_S
                 self._root = Patience(SILENT, seconds, tries=1).retrying(
                     lambda: self._find(brief or _FIRST_CONTACT)
                 )

@@ -11,9 +11,9 @@ import zstandard
 from isal import igzip, isal_zlib
 
 from vllm_images.errors import BadInput, Failure
+from vllm_images.net.threads import read_ahead, stop_if_cancelled
 from vllm_images.oci.image import CHUNK
-from vllm_images.oci.streams import Reader, read_ahead, stop_if_cancelled
-from vllm_images.oci.tar_reader import Header, content, headers
+from vllm_images.oci.tar_reader import ChunkReader, Header, content, headers
 
 MAX_PATH = 4096
 _INFLATED_AHEAD = 8  # chunks: enough to keep inflating through a run of small files
@@ -27,7 +27,7 @@ def walk(name: str, chunks: Iterable[bytes], visit: Visit) -> None:
     """Call visit(absolute path, header, read) for each entry, then drain the stream."""
     try:
         with closing(read_ahead(_inflated(read_ahead(chunks, 2)), _INFLATED_AHEAD)) as plain:
-            reader = Reader(stop_if_cancelled(plain))
+            reader = ChunkReader(stop_if_cancelled(plain))
             for header in headers(reader):
                 visit(absolute(header.name), header, functools.partial(content, reader, header))
     except _DAMAGE as error:
@@ -50,7 +50,7 @@ def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
     while len(first) < 4 and (more := next(chunks, b"")):
         first += more
     whole = itertools.chain([first], chunks)
-    source = cast(BinaryIO, Reader(whole))  # the decompressors only read
+    source = cast(BinaryIO, ChunkReader(whole))  # the decompressors only read
     stream: igzip.IGzipFile | zstandard.ZstdDecompressionReader
     if first.startswith(b"\x1f\x8b"):
         stream = igzip.IGzipFile(fileobj=source, mode="rb")  # type: ignore[no-untyped-call]

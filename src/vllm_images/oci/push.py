@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from vllm_images.net.threads import in_parallel
 from vllm_images.oci.image import Blob, Image
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.registry import Repository
-from vllm_images.oci.streams import in_parallel
 from vllm_images.progress import SILENT, Reporter
 
 _PARALLEL_UPLOADS = 4

@@ -9,14 +9,14 @@ import requests
 
 from vllm_images.cache import Cache
 from vllm_images.errors import BadInput, Failure, NotFound, Unreachable
+from vllm_images.net.download import body, download
+from vllm_images.net.retries import Patience
+from vllm_images.net.threads import interruptibly
 from vllm_images.oci import image as images
 from vllm_images.oci import transport
-from vllm_images.oci.download import body, download
 from vllm_images.oci.endpoint import Timeout
 from vllm_images.oci.image import MAX_JSON_BYTES, Blob, Image, digest_of, verified
-from vllm_images.oci.patience import Patience
 from vllm_images.oci.reference import Reference
-from vllm_images.oci.streams import interruptibly
 from vllm_images.oci.transport import Transport
 from vllm_images.oci.upload import Chunks, Upload
 from vllm_images.progress import SILENT, Reporter

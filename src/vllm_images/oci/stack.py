@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from posixpath import basename, dirname
 from typing import Any
 
+from vllm_images.net.threads import in_parallel
 from vllm_images.oci.listing import Listing
-from vllm_images.oci.streams import in_parallel
 from vllm_images.oci.summary import Children, Summary
 from vllm_images.oci.table import Entry, Merged, follow
 

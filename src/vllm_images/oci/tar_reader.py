@@ -5,11 +5,10 @@ thread waiting, and it takes a damaged header for the end of the archive.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from vllm_images.errors import BadInput
-from vllm_images.oci.streams import Reader
 from vllm_images.runtime.patching.tree import to_text
 
 MAX_ENTRIES = 1_000_000
@@ -20,6 +19,52 @@ _HEADER = struct.Struct("100s8s8s8s12s12s8sc100s6s82x155s12x")
 _KINDS = {b"0": "file", b"\0": "file", b"7": "file", b"1": "hardlink", b"2": "symlink", b"5": "dir"}
 _LONG_FIELDS = {b"L": "path", b"K": "linkpath"}  # GNU's, under their PAX names
 _NO_CONTENT = b"123456"
+
+
+class ChunkReader:
+    """This file can only move forward, and skipping copies nothing."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = iter(chunks)
+        self._chunk = b""
+        self._at = 0
+        self._position = 0
+
+    def read(self, size: int) -> bytes:
+        if self._at + size <= len(self._chunk):
+            self._advance(size)
+            return self._chunk[self._at - size : self._at]
+        parts = []
+        while size > 0 and self._fill():
+            parts.append(self._chunk[self._at : self._at + size])
+            size -= self._advance(len(parts[-1]))
+        return b"".join(parts)
+
+    def readinto(self, buffer: memoryview) -> int:
+        self._fill()
+        part = memoryview(self._chunk)[self._at : self._at + len(buffer)]
+        buffer[: len(part)] = part
+        return self._advance(len(part))
+
+    def seek(self, position: int, whence: int = 0) -> int:
+        if whence or position < self._position:
+            raise ValueError("a stream cannot go back")
+        while self._position < position and self._fill():
+            self._advance(min(position - self._position, len(self._chunk) - self._at))
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def _fill(self) -> bool:
+        if self._at == len(self._chunk):
+            self._chunk, self._at = next(filter(None, self._chunks), b""), 0
+        return bool(self._chunk)
+
+    def _advance(self, count: int) -> int:
+        self._at += count
+        self._position += count
+        return count
 
 
 class Header(NamedTuple):
@@ -34,7 +79,7 @@ class Header(NamedTuple):
     extended: dict[str, str]
 
 
-def headers(reader: Reader) -> Iterator[Header]:
+def headers(reader: ChunkReader) -> Iterator[Header]:
     """Yield each header with the reader at its entry's content. Damage raises ValueError."""
     extended: dict[str, str] = {}
     for _ in range(MAX_ENTRIES + 1):  # extended headers count too
@@ -59,7 +104,7 @@ def headers(reader: Reader) -> Iterator[Header]:
     raise BadInput(f"more than the limit of {MAX_ENTRIES} entries")
 
 
-def content(reader: Reader, header: Header) -> bytes:
+def content(reader: ChunkReader, header: Header) -> bytes:
     if header.size > MAX_READ_BYTES:
         raise BadInput(f"{header.name} is over the limit of {MAX_READ_BYTES >> 20} MB for reading")
     return reader.read(header.size)
@@ -110,7 +155,7 @@ def _records(data: bytes) -> dict[str, str]:
     return records
 
 
-def _require_end(reader: Reader) -> None:
+def _require_end(reader: ChunkReader) -> None:
     """This also drains the stream, at whose end the digest is checked."""
     rest = reader.read(MAX_READ_BYTES + 1)
     if rest.count(0) < len(rest) or len(rest) > MAX_READ_BYTES:

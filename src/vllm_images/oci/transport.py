@@ -10,11 +10,10 @@ from urllib.parse import urljoin, urlsplit
 import requests
 
 from vllm_images.errors import Unreachable
+from vllm_images.net.retries import Interrupted, may_pass
 from vllm_images.oci.credentials import IDENTITY_TOKEN, find_login
 from vllm_images.oci.endpoint import Endpoint, Timeout
 from vllm_images.oci.hosts import why_denied
-from vllm_images.oci.patience import Interrupted, may_pass
-from vllm_images.oci.patience import root_cause as root_cause
 from vllm_images.oci.reference import Reference
 
 CONNECT_S = 10

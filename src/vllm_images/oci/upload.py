@@ -7,11 +7,12 @@ from contextlib import suppress
 import requests
 
 from vllm_images.errors import Failure, Unreachable
+from vllm_images.net.retries import Interrupted, Patience
+from vllm_images.net.threads import stop_if_cancelled
 from vllm_images.oci import hosts, transport
 from vllm_images.oci.image import CHUNK, Blob
-from vllm_images.oci.patience import Interrupted, Patience
 from vllm_images.oci.reference import Reference
-from vllm_images.oci.streams import Reader, stop_if_cancelled
+from vllm_images.oci.tar_reader import ChunkReader
 from vllm_images.oci.transport import Refused, Transport
 from vllm_images.progress import Reporter
 
@@ -190,7 +191,7 @@ class _Source:
         self.chunks = chunks
         self.size = size
         self.pulled = 0  # in all, counting what was sent twice
-        self._reader = Reader(())
+        self._reader = ChunkReader(())
         self._at = -1
 
     def between(self, start: int, end: int) -> Iterator[bytes]:
@@ -198,7 +199,7 @@ class _Source:
 
     def _read(self, start: int, end: int) -> Iterator[bytes]:
         if self._at != start:
-            self._reader, self._at = Reader(stop_if_cancelled(self.chunks(start))), start
+            self._reader, self._at = ChunkReader(stop_if_cancelled(self.chunks(start))), start
         while self._at < end:
             at, self._at = self._at, -1  # a stream that has raised is of no more use
             try:

@@ -4,15 +4,15 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_images.builders.protocol import BuilderName
+from vllm_images.bases.job import make_job
+from vllm_images.bases.resolving import resolve_base
+from vllm_images.building.builder import BuilderName
+from vllm_images.building.choosing import Choice, choose_builder, may_use_docker
+from vllm_images.building.gate import Gate
+from vllm_images.building.publishing import Destination, move_tag, sharing_summary
+from vllm_images.check.context import gather_aids
 from vllm_images.errors import BadInput
 from vllm_images.oci.reference import Reference
-from vllm_images.pipeline.aids import gather_aids
-from vllm_images.pipeline.choose import Choice, choose_builder, may_use_docker
-from vllm_images.pipeline.judge import Judge
-from vllm_images.pipeline.publish import Destination, move_tag
-from vllm_images.pipeline.reading import make_job, sharing_summary
-from vllm_images.pipeline.resolve import resolve_base
 from vllm_images.runtime.patching.model import RecordedPatch
 from vllm_images.workspace import Workspace
 
@@ -67,9 +67,9 @@ def build(
     chosen = choose_builder(job, destination, builder, with_docker, network, builds)
 
     if builds:
-        judge = Judge(job, chosen, gather_aids(workspace, [plan]), skip_serve_check)
-        image, record = chosen.build(judge.base())
-        judge.result(image)
+        gate = Gate(job, chosen, gather_aids(workspace, [plan]), skip_serve_check)
+        image, record = chosen.build(gate.base())
+        gate.result(image)
     with sharing_summary(job, chosen) if push and not tag else nullcontext():
         if builds:
             delivered = destination.deliver(image, upload=push and digest is None)

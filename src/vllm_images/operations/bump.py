@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vllm_images import atomic
-from vllm_images.authoring.work_tree import require_free
 from vllm_images.catalog.lock import FILE_NAME, dump_lock
 from vllm_images.errors import BadInput, suggestion
 from vllm_images.oci.reference import Reference
 from vllm_images.operations.lock import relocked
 from vllm_images.operations.render import differences
-from vllm_images.pipeline.bumping import findings
-from vllm_images.pipeline.bumping.carrying import Fate, OldBases, carry_patches
-from vllm_images.pipeline.bumping.moving import Move, followed, move
-from vllm_images.pipeline.bumping.retiring import retire
-from vllm_images.pipeline.bumping.summary import Bumped
-from vllm_images.pipeline.editing import folder_for, lay_out_conflict
+from vllm_images.patchwork.bumping import findings
+from vllm_images.patchwork.bumping.carrying import Fate, OldBases, carry_patches
+from vllm_images.patchwork.bumping.moving import Move, followed, move
+from vllm_images.patchwork.bumping.retiring import retire
+from vllm_images.patchwork.bumping.summary import Bumped
+from vllm_images.patchwork.editing import folder_for, lay_out_conflict
+from vllm_images.patchwork.work_tree import require_free
 from vllm_images.plan.planner import REVIEWED_FILES
 from vllm_images.workspace import Workspace
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vllm_images import atomic
-from vllm_images.authoring import yaml_file
+from vllm_images.capture.capturing import captured, stored_files
 from vllm_images.capture.parts import mod_parts
 from vllm_images.capture.script import Script
+from vllm_images.catalog import yaml_file
 from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BadInput, shown
-from vllm_images.pipeline.capturing import captured, stored_files
 from vllm_images.workspace import Workspace
 
 

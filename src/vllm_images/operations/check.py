@@ -3,13 +3,12 @@
 import itertools
 from collections.abc import Sequence
 
+from vllm_images.bases.opening import Sources, plan_without_recipe
+from vllm_images.check.columns import judge_columns
 from vllm_images.check.ranges import Successors
 from vllm_images.check.report import Report
 from vllm_images.check.result import Result
 from vllm_images.errors import BadInput
-from vllm_images.pipeline.bare import bare_plan
-from vllm_images.pipeline.columns import judge_columns
-from vllm_images.pipeline.sources import Sources
 from vllm_images.sources.releases import Releases
 from vllm_images.workspace import Workspace
 
@@ -29,7 +28,7 @@ def check(
         raise BadInput("--patch judges patches with no recipe, so name either targets or patches")
     if patches and not against:
         raise BadInput("a patch has no base of its own, so add one such as --against 'vllm>=0.24'")
-    plans = [bare_plan(workspace, patches)] if patches else workspace.plans(targets)
+    plans = [plan_without_recipe(workspace, patches)] if patches else workspace.plans(targets)
     for plan in plans:
         plan.require_locked()
     sources = Sources(workspace)

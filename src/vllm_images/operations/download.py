@@ -11,8 +11,8 @@ from vllm_images.models.hub_settings import HubSettings
 from vllm_images.models.needs import Container, Elsewhere, Need, OnHub, Role
 from vllm_images.models.order import Order, amount, make_order, require_room
 from vllm_images.models.presence import lacking_shard, whole_copy
-from vllm_images.pipeline.weights import container_of
 from vllm_images.progress import Reporter
+from vllm_images.running.download_notice import container_of
 from vllm_images.workspace import Workspace
 
 State = Literal["fetched", "present", "missing", "manual", "unchecked"]

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from vllm_images.authoring.work_tree import require_free
 from vllm_images.errors import BadInput, Failure, NotFound, shown
-from vllm_images.pipeline.editing import base_of, folder_for, lay_out
-from vllm_images.pipeline.ground import Ground, only_user, open_ground, plan_for, users_of
-from vllm_images.pipeline.storing import form_digest
+from vllm_images.patchwork.base import Ground, only_user, open_ground, plan_for, users_of
+from vllm_images.patchwork.editing import base_of, folder_for, lay_out
+from vllm_images.patchwork.storing import form_digest
+from vllm_images.patchwork.work_tree import require_free
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.locating.survey import import_name
 from vllm_images.runtime.patching.forms import forms_of, is_mergeable

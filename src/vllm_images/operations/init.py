@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vllm_images import atomic
-from vllm_images.authoring import hardware, json_schema, yaml_file
-from vllm_images.authoring.from_command import recipe_values, spark_of
-from vllm_images.authoring.spark_recipe import lacking_files
 from vllm_images.capture.script import Script
+from vllm_images.catalog import json_schema, yaml_file
 from vllm_images.catalog.accelerator import Accelerator
 from vllm_images.catalog.project import BUILTIN, ProjectFiles
 from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BadInput, shown
+from vllm_images.importing import hardware
+from vllm_images.importing.from_command import recipe_values, spark_of
+from vllm_images.importing.spark_recipe import lacking_files
 from vllm_images.oci.reference import normal_base
 from vllm_images.operations.render import render
 from vllm_images.progress import Reporter
@@ -80,7 +81,7 @@ def init(
     target = _target(root, name or (None if command else "example"), values["serve"]["model"])
     files, programs = dict[str, bytes](), list[str]()
     if spark := command and spark_of(command):
-        from vllm_images.pipeline.mods import with_mods
+        from vllm_images.capture.mods import with_mods
 
         workspace = Workspace(ProjectFiles(root), reporter=reporter)
         how = (for_mods or Script(Path())) if base else None
@@ -107,9 +108,9 @@ def init_from_script(
     root: Path, script: Script, name: str | None, base: str, reporter: Reporter
 ) -> tuple[str, list[Path]]:
     """Do as `init` does, with a recipe made from what a launch script does on the base."""
+    from vllm_images.capture.capturing import captured, stored_files
     from vllm_images.capture.command import unusable
     from vllm_images.capture.parts import launch_parts
-    from vllm_images.pipeline.capturing import captured, stored_files
 
     workspace = Workspace(ProjectFiles(root), reporter=reporter)
     base = workspace.image_name(base)

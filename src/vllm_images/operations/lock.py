@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from vllm_images import atomic
-from vllm_images.builders.protocol import search_for
+from vllm_images.bases.installs import relocked_installs
+from vllm_images.bases.job import search_for
+from vllm_images.bases.resolving import base_failure
 from vllm_images.catalog.lock import FILE_NAME, Lock, LockedWheel, Pin, Resolutions, dump_lock
 from vllm_images.catalog.settings import normal_registry
 from vllm_images.check.report import Report
@@ -15,8 +17,6 @@ from vllm_images.oci.image import Image
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.operations.check import check
-from vllm_images.pipeline.installs import relocked_installs
-from vllm_images.pipeline.resolve import base_failure
 from vllm_images.plan.model import Plan
 from vllm_images.sources import base_index
 from vllm_images.sources.copies import Search

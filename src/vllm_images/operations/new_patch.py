@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vllm_images import atomic
-from vllm_images.authoring import comparing, series
-from vllm_images.authoring.given_diffs import GivenDiff, is_url, read_diffs
-from vllm_images.authoring.patch_folder import new_manifest, usual_description
 from vllm_images.catalog import text
 from vllm_images.catalog.diff_paths import require_rooted, select
 from vllm_images.catalog.diffs import parse_diff
 from vllm_images.catalog.patch_schema import ROOT
 from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BadInput, shown
-from vllm_images.pipeline.ground import open_packages
+from vllm_images.patchwork import comparing, series
+from vllm_images.patchwork.base import open_packages
+from vllm_images.patchwork.given_diffs import GivenDiff, is_url, read_diffs
+from vllm_images.patchwork.patch_folder import new_manifest, usual_description
 from vllm_images.runtime.patching.drift import Drift
 from vllm_images.runtime.patching.hunks import file_change
 from vllm_images.runtime.patching.model import DiffPart

@@ -1,8 +1,8 @@
 """Move a target's moving tag."""
 
+from vllm_images.building.publishing import move_tag
 from vllm_images.errors import BadInput, Failure
 from vllm_images.oci.reference import Reference
-from vllm_images.pipeline.publish import move_tag
 from vllm_images.plan.image_config import TARGET_LABEL
 from vllm_images.workspace import Workspace
 

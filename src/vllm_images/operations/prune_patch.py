@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 
 from vllm_images import atomic
-from vllm_images.authoring.patch_folder import PatchFolder
 from vllm_images.errors import BadInput, Failure, Unreachable
-from vllm_images.pipeline.ground import Ground, open_ground, plan_for, users_of
+from vllm_images.patchwork.base import Ground, open_ground, plan_for, users_of
+from vllm_images.patchwork.patch_folder import PatchFolder
 from vllm_images.runtime.patching.forms import forms_of, title
 from vllm_images.runtime.patching.judge import judge
 from vllm_images.runtime.patching.model import Patch, Verdict

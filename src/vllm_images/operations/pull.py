@@ -1,6 +1,6 @@
 """Fetch a target's published image."""
 
-from vllm_images.pipeline.matching import pull_published
+from vllm_images.running.matching import pull_published
 from vllm_images.workspace import Workspace
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from vllm_images import atomic
 from vllm_images.errors import shown
-from vllm_images.merging.carry import Conflict
-from vllm_images.pipeline.editing import folder_for, lay_out_conflict, save_command
-from vllm_images.pipeline.ground import Ground, only_user, open_ground, plan_for
-from vllm_images.pipeline.rebasing import Outcome, described, rebase
+from vllm_images.patchwork.base import Ground, only_user, open_ground, plan_for
+from vllm_images.patchwork.editing import folder_for, lay_out_conflict, save_command
+from vllm_images.patchwork.merging.carry import Conflict
+from vllm_images.patchwork.rebasing import Outcome, described, rebase
 from vllm_images.workspace import Workspace
 
 _SUMMARIES = {

@@ -3,9 +3,9 @@
 from typing import Unpack
 
 from vllm_images.deploy.service import RunOptions, make_service
-from vllm_images.pipeline.download_notice import announce_download
-from vllm_images.pipeline.hosting import require_host, start_command
-from vllm_images.pipeline.matching import image_to_run
+from vllm_images.running.download_notice import announce_download
+from vllm_images.running.host import require_host, start_command
+from vllm_images.running.matching import image_to_run
 from vllm_images.workspace import Workspace
 
 

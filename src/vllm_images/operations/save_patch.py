@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vllm_images import atomic
-from vllm_images.authoring.patch_folder import PatchFolder, new_manifest, usual_description
-from vllm_images.authoring.work_tree import Origin, WorkTree
-from vllm_images.authoring.yaml_edit import YamlEditor
 from vllm_images.catalog.diff_paths import why_dropped
 from vllm_images.catalog.patches import LoadedPatch
 from vllm_images.catalog.text import Pending
+from vllm_images.catalog.yaml_edit import YamlEditor
 from vllm_images.check.patches.findings import new_findings
 from vllm_images.errors import BadInput, Failure, shown
-from vllm_images.pipeline.editing import base_of, folder_for
-from vllm_images.pipeline.ground import Ground, open_ground, open_source, plan_for, users_of
-from vllm_images.pipeline.rebasing import described, rebase
-from vllm_images.pipeline.storing import form_digest, short_digest, store
+from vllm_images.patchwork.base import Ground, open_ground, open_source, plan_for, users_of
+from vllm_images.patchwork.editing import base_of, folder_for
+from vllm_images.patchwork.patch_folder import PatchFolder, new_manifest, usual_description
+from vllm_images.patchwork.rebasing import described, rebase
+from vllm_images.patchwork.storing import form_digest, short_digest, store
+from vllm_images.patchwork.work_tree import Origin, WorkTree
 from vllm_images.runtime.patching.compiling import compile_error
 from vllm_images.runtime.patching.forms import forms_of
 from vllm_images.runtime.patching.judge import judge

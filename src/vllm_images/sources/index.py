@@ -16,9 +16,9 @@ import urllib3
 
 from vllm_images import atomic
 from vllm_images.errors import Failure, Unreachable
-from vllm_images.oci.download import download as resumed
-from vllm_images.oci.patience import Interrupted, Patience, innermost, may_pass, root_cause
-from vllm_images.oci.trust import TrustingAdapter
+from vllm_images.net.download import download as resumed
+from vllm_images.net.retries import Interrupted, Patience, innermost, may_pass, root_cause
+from vllm_images.net.trust import TrustingAdapter
 from vllm_images.progress import SILENT, Reporter
 from vllm_images.sources.pip_settings import PipSettings, pip_settings
 from vllm_images.sources.wheel import Listed

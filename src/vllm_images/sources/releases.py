@@ -143,8 +143,8 @@ class _RemoteWheel:
         return [n for n in self._open().namelist() if n.startswith(package) and n.endswith(".py")]
 
     def _fetch(self, wanted: Collection[str]) -> None:
-        from vllm_images.oci.patience import Interrupted, Patience
-        from vllm_images.oci.streams import interruptibly
+        from vllm_images.net.retries import Interrupted, Patience
+        from vllm_images.net.threads import interruptibly
 
         patience = Patience.of(self.reporter, self.patient)
         while left := set(wanted) - self._members.keys():
@@ -163,7 +163,7 @@ class _RemoteWheel:
                 self.cache.put(f"{self.key} file {each}", self._members[each])
 
     def _open(self) -> zipfile.ZipFile:
-        from vllm_images.oci.patience import Patience
+        from vllm_images.net.retries import Patience
         from vllm_images.sources import index
 
         if self._archive is None and not self.cache.find(self.key):

@@ -8,12 +8,13 @@ from typing import BinaryIO, TypedDict, cast
 
 from vllm_images.cache import Cache
 from vllm_images.errors import Failure, NotFound
+from vllm_images.net.threads import read_ahead
 from vllm_images.oci.image import CHUNK, MANIFEST, Blob, Image, canonical_json, verified
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.registry import Repository
-from vllm_images.oci.streams import Reader, read_ahead
 from vllm_images.oci.summary import Summary
+from vllm_images.oci.tar_reader import ChunkReader
 from vllm_images.progress import Reporter
 
 _CONFIG = "application/vnd.vllm-images.base-summary.config.v1+json"
@@ -95,7 +96,7 @@ class Summaries:
         repository = self._repository(pinned)
         try:
             (layer,) = Image(repository.manifest(_tag(pinned)), b"", repository).layers
-            packed = cast(BinaryIO, Reader(repository.chunks(layer)))  # it is only read
+            packed = cast(BinaryIO, ChunkReader(repository.chunks(layer)))  # it is only read
             plain = zstandard.ZstdDecompressor().read_to_iter(packed, CHUNK >> 2, CHUNK)
             with closing(read_ahead(plain, _CHUNKS_AHEAD)) as unpacked:
                 _keep(unpacked, pinned, self.cache)

@@ -25,7 +25,7 @@ from vllm_images.check.evaluation.values import (
     same,
     unknown_from,
 )
-from vllm_images.oci.streams import raise_if_cancelled
+from vllm_images.net.threads import raise_if_cancelled
 
 _MOST_STEPS = 1_000_000  # over ten times what vLLM's start takes
 _MOST_SECONDS = 10  # of this thread's own work, for steps that are each slow

@@ -1,1 +1,0 @@
-"""Read and write what users would otherwise type: commands, YAML files and schemas."""

@@ -1,0 +1,101 @@
+"""Bring a plan's `install` to the lock, and to the sources that the plan is judged against."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from vllm_images.bases.job import Base, Job, make_job
+from vllm_images.catalog.lock import Pins, Resolution, Resolutions
+from vllm_images.errors import Failure
+from vllm_images.installing import NeedsDocker
+from vllm_images.oci.image import Image
+from vllm_images.plan.model import Plan, pinned_source
+from vllm_images.sources import Source
+from vllm_images.workspace import Workspace
+
+if TYPE_CHECKING:
+    from vllm_images.containers.image import LocalImage
+    from vllm_images.installing.installation import Installation
+    from vllm_images.sources.image import ImageFiles
+
+
+def installed_source(workspace: Workspace, job: Job, image: Image | LocalImage) -> Source:
+    """Return the job's base as its `install` leaves it, or else as it is, with the reason."""
+    files = job.open(image)
+    if job.plan.install is None:
+        return files.source()
+    try:
+        return _installation(workspace, job, image, files).source()
+    except Failure as error:
+        if job.resolution and not isinstance(error, NeedsDocker):
+            raise  # a build would stop at the same place
+        return dataclasses.replace(files.source(), install_failure=error)
+
+
+def beside_source(workspace: Workspace, plan: Plan, source: Source) -> Source:
+    """Return a source that is no image with the lock's wheels. Nothing can be resolved for it."""
+    if not (plan.install and plan.install.resolution):
+        return source
+    from vllm_images.installing.beside import with_wheels
+    from vllm_images.installing.fetching import Fetcher
+
+    fetcher = Fetcher(plan.install, workspace.cache, workspace.reporter)
+    return with_wheels(source, fetcher.locked(plan.install.resolution.packages))
+
+
+def relocked_installs(
+    workspace: Workspace, named: Sequence[Plan], pins: Pins, update: bool
+) -> Resolutions:
+    """Resolve for the named plans that need it, and for others whose base these pins move."""
+    old, chosen, found = workspace.planner.installs, {plan.name for plan in named}, {}
+    for plan in workspace.plans():
+        pin, entry = pins.get((plan.base, plan.platform)), old.get(plan.name)
+        if not (plan.install and pin):
+            continue
+        has_moved = entry and entry.base != pin.digest
+        is_stale = entry is None or plan.install.resolution is None
+        if has_moved or (plan.name in chosen and (update or is_stale)):
+            image = workspace.open_image(pinned_source(plan.base, pin), plan.platform, pin.digest)
+            unlocked = dataclasses.replace(plan.install, resolution=None)
+            entry = _resolve(workspace, dataclasses.replace(plan, pin=pin, install=unlocked), image)
+        if entry:
+            found[plan.name] = entry
+    return found
+
+
+def _resolve(workspace: Workspace, plan: Plan, image: Image) -> Resolution | None:
+    """Return the lock's entry, or none where the base's own installer must resolve."""
+    assert plan.install
+    try:
+        installation = _on(workspace, plan, image)
+    except NeedsDocker as error:
+        if not plan.install.suits_pip:
+            raise plan.install.unresolvable(str(error)) from None
+        cause = f"`install` is not locked and needs Docker, as {error}"
+        workspace.reporter.say(f"warning: {plan.install.where}: {cause}")
+        return None
+    try:
+        doubts, reads = installation.files.tree.site.doubts, sorted(installation.stack.read_below)
+        obstacle = " and ".join(doubts) if plan.patches else ""
+    except NeedsDocker as error:
+        obstacle, reads = str(error), []
+    return installation.resolution.model_copy(update={"needs_docker": obstacle, "reads": reads})
+
+
+def _on(workspace: Workspace, plan: Plan, image: Image) -> Installation:
+    job = make_job(workspace, plan, Base(image.digest, image))
+    return _installation(workspace, job, image, job.open(image))
+
+
+def _installation(
+    workspace: Workspace, job: Job, image: Image | LocalImage, files: ImageFiles
+) -> Installation:
+    """Resolve at most once in a command, so that what `bump` has judged is what it locks."""
+    assert job.plan.install
+    key = (job.base.digest, job.plan.install.key)
+    installation = job.installation(files, image, workspace.resolved.get(key))
+    if not job.resolution:
+        workspace.resolved[key] = installation.resolution
+    return installation

@@ -1,0 +1,111 @@
+"""A job is a plan with its base, and reads that base at most once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from vllm_images.cache import Cache
+from vllm_images.catalog.lock import Resolution
+from vllm_images.oci.image import Image
+from vllm_images.oci.reference import Reference
+from vllm_images.oci.registry import Repository
+from vllm_images.oci.relay import Relay
+from vllm_images.plan.model import Plan
+from vllm_images.progress import Reporter
+from vllm_images.runtime.patching.judge import changed_paths
+from vllm_images.sources import base_index
+from vllm_images.sources.copies import Search
+from vllm_images.sources.image import ImageFiles, open_files
+from vllm_images.sources.inputs import recipe_inputs
+from vllm_images.sources.summaries import Summaries
+from vllm_images.sources.summarising import SOURCE_SUFFIXES
+from vllm_images.workspace import Workspace
+
+if TYPE_CHECKING:
+    from vllm_images.containers.image import LocalImage
+    from vllm_images.installing.installation import Installation
+
+
+@dataclass(frozen=True)
+class Base:
+    """This is one image, with at least one of the two places where it can be."""
+
+    digest: str
+    remote: Image | None = None  # in a registry or a layout
+    local: LocalImage | None = None  # in the engine
+    may_be_stale: bool = False  # it may be an older copy of what its name means by now
+
+
+@dataclass(frozen=True)
+class Job:
+    plan: Plan
+    base: Base
+    cache: Cache
+    reporter: Reporter
+    summaries: Summaries
+    relay_to: Repository | None = None  # takes each layer of the base that is read
+    source_url: str = ""  # of the project's repository, for the image's label
+
+    @property
+    def indexed(self) -> base_index.Index | None:
+        """Return what the lock's index says of this base, for this recipe."""
+        index = self.plan.pin.index if self.plan.pin else None
+        return base_index.find(index, self.base.digest, search_for(self.plan))
+
+    def open(self, image: Image | LocalImage) -> ImageFiles:
+        """Locate the plan's packages in a copy of its base, or in the image built on it."""
+        plan, search, indexed, summary = self.plan, search_for(self.plan), None, None
+        if plan.pin and plan.pin.index and image is self.base.remote:
+            if (indexed := self.indexed) and "summary" in indexed:
+                summary = self.summaries.open(indexed["summary"])
+                search = search._replace(files=search.files.union(indexed["summary"]["files"]))
+            if not (summary or (indexed and base_index.covers_destinations(indexed, search))):
+                cause = f"the lock's index of {plan.base} does not cover this digest and recipe"
+                self.reporter.say(f"{cause}, so every layer is read; `vllm-images lock` mends it")
+        if self.relay_to and isinstance(image, Image) and image is self.base.remote:
+            image = replace(image, store=Relay(image.store, self.relay_to))
+        return open_files(plan.base, image, search, self.cache, self.reporter, indexed, summary)
+
+    @property
+    def resolution(self) -> Resolution | None:
+        """Return the lock's packages, if they were resolved for this very base."""
+        locked = self.plan.install and self.plan.install.resolution
+        return locked if locked and locked.base == self.base.digest else None
+
+    def installation(
+        self, base: ImageFiles, image: Image | LocalImage, earlier: Resolution | None = None
+    ) -> Installation:
+        """Return the plan's `install` on the base. With no resolution, it makes one in memory."""
+        from vllm_images.installing.installation import Installation
+
+        known, digest = earlier or self.resolution, self.base.digest
+        return Installation(
+            self.plan, base, image.settings, digest, known, self.cache, self.reporter
+        )
+
+
+def search_for(plan: Plan) -> Search:
+    paths = frozenset(each.path for way in plan.recipe.ways for each in recipe_inputs(way))
+    scripts = plan.recipe.values.serve.source
+    changed = (
+        path for patch in plan.patches if "plugin" not in patch for path in changed_paths(patch)
+    )
+    files = frozenset(path for path in changed if not path.endswith(SOURCE_SUFFIXES))
+    if plan.install and plan.install.resolution:
+        files = files.union(plan.install.resolution.reads)
+    return Search(plan.packages, plan.env, scripts, paths, frozenset(plan.added), files)
+
+
+def make_job(
+    workspace: Workspace, plan: Plan, base: Base, pushed: str | None = None, source_url: str = ""
+) -> Job:
+    """`pushed` is a tag that the image will be pushed to."""
+    to = Reference.parse(pushed) if pushed else None
+    usual = workspace.repository if plan.pin and workspace.registry else None
+    origin = base.remote.store if base.remote else None
+    # Within one registry the layers are mounted, and a layout is cheap to read again.
+    is_far = to and isinstance(origin, Repository) and origin.reference.registry != to.registry
+    relay_to = Repository(to, workspace.reporter, push=True) if to and is_far else None
+    summaries = Summaries(workspace.cache, workspace.reporter, to.name if to else usual, usual)
+    return Job(plan, base, workspace.cache, workspace.reporter, summaries, relay_to, source_url)

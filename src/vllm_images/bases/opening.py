@@ -1,0 +1,136 @@
+"""Open the sources that `--against` and `--with` name."""
+
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from vllm_images.catalog.document import Node
+from vllm_images.catalog.process import Program
+from vllm_images.catalog.recipe_schema import RecipeFile
+from vllm_images.catalog.recipes import Recipe
+from vllm_images.errors import BadInput, NotFound, Where, WrongPlatform
+from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
+from vllm_images.plan.model import Plan, pinned_source
+from vllm_images.sources import Source
+from vllm_images.sources.directory import open_directory
+from vllm_images.sources.releases import Releases
+from vllm_images.sources.wheel import Listed, open_wheel
+from vllm_images.workspace import Workspace
+
+Opener = Callable[[Plan], Source]  # an image depends on the plan's platform and environment
+_RELEASE = re.compile(r"([A-Za-z][\w.-]*)\s*([=<>!~].*)")
+_NO_BASE = f"{LAYOUT_PREFIX}none"
+_NO_PROGRAM = ["true"]
+
+
+class Sources:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.releases = Releases(workspace.cache, workspace.reporter)
+
+    def is_release(self, typed: str) -> bool:
+        return not os.path.exists(Path(typed).expanduser()) and bool(
+            _RELEASE.fullmatch(typed.strip())
+        )
+
+    def expanded(self, typed: str) -> list[str]:
+        """Return each release of a range, or else just what was typed."""
+        if not self.is_release(typed):
+            self.opener(typed)  # which refuses what names nothing
+            return [typed]
+        project, listed = self._selected(typed)
+        return [f"{project}=={each['version']}" for each in listed]
+
+    def opener(self, typed: str) -> Opener:
+        path = Path(typed).expanduser()
+        if self.is_release(typed):
+            project, (listed, *more) = self._selected(typed)
+            exact = [each for each in (listed, *more) if typed.endswith(f"=={each['version']}")]
+            if more and not exact:
+                raise BadInput(f"one release is needed here, and {typed} matches several")
+            return self._once(functools.partial(self.releases.open, project, [*exact, listed][0]))
+        if os.path.exists(path) and not (path / "oci-layout").is_file():
+            read, address = open_directory if path.is_dir() else open_wheel, str(path.resolve())
+            return self._once(lambda: dataclasses.replace(read(typed, path), address=address))
+        if os.path.isdir(path):
+            typed = LAYOUT_PREFIX + str(path)
+        elif typed.startswith((".", "/", "~")) or typed.endswith(".whl"):
+            raise NotFound(f"{typed} does not exist")
+        elif re.fullmatch(r"v?[0-9][\w.]*|vllm([-_]ascend)?", typed):
+            raise BadInput(
+                "for a release, write it as vllm==0.35.0, 'vllm>=0.30' or vllm==latest, not "
+                f"{typed}"
+            )
+        return lambda plan: self.base(self._moved(plan, typed), any_platform=True)
+
+    def one(self, typed: str, plan: Plan) -> Source:
+        return self.opener(typed)(plan)
+
+    def companion(self, typed: str, plan: Plan) -> Source:
+        return self.one(typed, dataclasses.replace(plan, install=None))
+
+    def base(self, plan: Plan, any_platform: bool = False) -> Source:
+        from vllm_images.bases.installs import installed_source
+        from vllm_images.bases.job import make_job
+        from vllm_images.bases.resolving import resolve_base
+
+        workspace = self.workspace
+        try:
+            base = resolve_base(workspace, plan)
+        except WrongPlatform as error:
+            if not (any_platform and error.offered):
+                raise
+            other = error.offered[0]
+            workspace.reporter.say(
+                f"note: {plan.base} has no image for {plan.platform}; reading {other}"
+            )
+            return self.base(dataclasses.replace(plan, platform=other))
+        image = base.local or base.remote
+        assert image
+        source = installed_source(workspace, make_job(workspace, plan, base), image)
+        if plan.base.startswith(LAYOUT_PREFIX):
+            address = LAYOUT_PREFIX + str(workspace.files.root / plan.base.partition(":")[2])
+        elif base.remote and not plan.pin:
+            address = str(Reference.parse(plan.base).pinned(base.digest))
+        else:
+            address = plan.source
+        return dataclasses.replace(source, address=address)
+
+    def _selected(self, typed: str) -> tuple[str, list[Listed]]:
+        release = _RELEASE.fullmatch(typed.strip())
+        assert release
+        project = release[1].lower().replace("_", "-")
+        return project, self.releases.select(project, release[2])
+
+    def _moved(self, plan: Plan, typed: str) -> Plan:
+        """Return the plan with another base, which serves to open that base and not to build."""
+        name = self.workspace.image_name(typed)
+        for (base, platform), pin in self.workspace.planner.pins.items():
+            if platform == plan.platform and name in (base, pinned_source(base, pin)):
+                return dataclasses.replace(plan, base=base, pin=pin)
+        return dataclasses.replace(plan, base=name, pin=None)
+
+    def _once(self, open_source: Callable[[], Source]) -> Opener:
+        cached = functools.cache(open_source)
+
+        def opener(plan: Plan) -> Source:
+            if plan.install is None:
+                return cached()
+            from vllm_images.bases.installs import beside_source
+
+            return beside_source(self.workspace, plan, cached())
+
+        return opener
+
+
+def plan_without_recipe(workspace: Workspace, names: Sequence[str]) -> Plan:
+    """Return a plan with these patches, no base and no server. It has the first one's name."""
+    manifests = [workspace.catalog.patch(name).manifest for name in names]
+    where = Where(manifests[0] if names else workspace.files.root, 1)
+    values = RecipeFile(base=_NO_BASE, patches=list(names), command=_NO_PROGRAM)
+    origin = Node({"patches": Node([Node(name, where) for name in names], where)}, where)
+    recipe = Recipe(names[0] if names else "none", values, Program(_NO_PROGRAM), origin)
+    return workspace.planner.plan(recipe)

@@ -1,0 +1,90 @@
+"""Find a plan's base. This is the one answer to "the engine's copy, or the registry's?"."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from vllm_images.bases.job import Base
+from vllm_images.errors import Failure, NotFound, Unreachable, WrongPlatform
+from vllm_images.oci.reference import DOCKER_HUB, LAYOUT_PREFIX, Reference
+from vllm_images.oci.registry import Repository
+from vllm_images.plan.model import Plan
+from vllm_images.workspace import Workspace
+
+if TYPE_CHECKING:
+    from vllm_images.containers.image import LocalImage
+
+_OTHER_BASE = (
+    "Name another base with BASE=... (--base), or see the whole job on a stand-in base with "
+    "`make demo` in a checkout of vllm-images."
+)
+_GONE = (
+    "The lock pins a digest that is gone. `vllm-images lock --update` takes what the tag is now; "
+    "`lock --mirror` keeps a copy that cannot vanish."
+)
+
+
+def resolve_base(
+    workspace: Workspace, plan: Plan, *, for_engine: bool = False, publishing: bool = False
+) -> Base:
+    """Learn the base's digest and places. With `for_engine`, an engine may pull and build it."""
+    engine = workspace.engine if for_engine or plan.may_be_local else None
+    say = workspace.reporter.say
+    name = None if plan.base.startswith(LAYOUT_PREFIX) else plan.source
+    held = engine.find(name) if engine and name else None
+    is_exact = "@" in plan.source
+    if held and is_exact and for_engine:
+        return _in_engine(plan, held)
+    if held and not is_exact and _came_from_no_registry(workspace, held, plan.source):
+        say(f"using the engine's own {plan.base}, which came from no registry")
+        return _in_engine(plan, held, held.id)
+    try:
+        remote = workspace.open_image(plan.source, plan.platform, plan.base_digest)
+    except (NotFound, Unreachable) as error:
+        if held and is_exact:
+            return _in_engine(plan, held)
+        if held and isinstance(error, NotFound) and not held.engine.knows_origins:
+            say(f"using the engine's own {plan.base}, which its registry does not have")
+            return _in_engine(plan, held, held.id, may_be_stale=True)
+        if engine and for_engine and name:
+            with suppress(Failure):  # the engine may have a mirror or a certificate that we lack
+                pulled = engine.pull(Reference.parse(name), plan.platform, workspace.reporter)
+                return _in_engine(plan, pulled)
+        if held is None or (publishing and held.engine.knows_origins):
+            raise base_failure(plan, error) from None
+        say(f"warning: {error}; using the engine's copy")
+        return _in_engine(plan, held, may_be_stale=True)
+    local = engine.find_copy(remote, name) if engine else None
+    if held and not (local or is_exact or _was_pulled(workspace, held, plan.source)):
+        say(f"warning: using the engine's own {plan.base}; its registry has another by that name")
+        return _in_engine(plan, held, held.id, may_be_stale=True)
+    return Base(remote.digest, remote, local)
+
+
+def _came_from_no_registry(workspace: Workspace, image: LocalImage, name: str) -> bool:
+    if image.engine.knows_origins:
+        return not image.digests_in(name)
+    # A name with neither a host nor an owner, such as my-base:1, is not worth sending anywhere.
+    is_bare = image.name.startswith((f"{DOCKER_HUB}/library/", "localhost/"))
+    return is_bare or workspace.is_local_name(name)
+
+
+def _was_pulled(workspace: Workspace, image: LocalImage, name: str) -> bool:
+    """Tell whether the image is an older one of its registry, and not one made on this machine."""
+    if image.engine.knows_origins:
+        return True
+    references = map(Reference.parse(name).pinned, image.digests_in(name))
+    return any(Repository(each, workspace.reporter).find_image(None) for each in references)
+
+
+def base_failure(plan: Plan, error: NotFound | Unreachable) -> Failure:
+    advice = _GONE if plan.pin and isinstance(error, NotFound) else _OTHER_BASE
+    return type(error)(f"cannot get the base {plan.base}: {error}\n{advice}")
+
+
+def _in_engine(plan: Plan, image: LocalImage, digest: str = "", may_be_stale: bool = False) -> Base:
+    if image.platform != plan.platform:
+        raise WrongPlatform(plan.base, plan.platform, [image.platform])
+    digest = digest or plan.base_digest or (*image.digests_in(plan.source), image.id)[0]
+    return Base(digest, local=image, may_be_stale=may_be_stale)

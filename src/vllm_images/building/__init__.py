@@ -1,0 +1,1 @@
+"""Choose a builder, pass the gate, build the image and publish it."""

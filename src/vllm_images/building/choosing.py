@@ -1,0 +1,77 @@
+"""Choose the builder for a job. The Docker SDK loads only if it is needed."""
+
+from typing import Literal, get_args
+
+from vllm_images.bases.job import Job
+from vllm_images.building.builder import Builder
+from vllm_images.building.embedded import EmbeddedBuilder
+from vllm_images.building.publishing import Destination
+from vllm_images.errors import BadInput
+from vllm_images.plan.install import INSTALL
+from vllm_images.plan.model import Plan
+from vllm_images.workspace import Workspace
+
+Choice = Literal["auto", "docker", "embedded"]
+
+
+def may_use_docker(workspace: Workspace, plan: Plan, choice: Choice) -> bool:
+    """Tell whether the Docker builder can be chosen, and fail if it is needed but cannot."""
+    if choice not in get_args(Choice):
+        raise BadInput(f"there is no builder {choice!r}; there are {', '.join(get_args(Choice))}")
+    # An `install` that the lock has no entry for may yet be resolved.
+    steps = " and ".join(each for each in plan.needs_docker if each != INSTALL)
+    needs = steps and f"{plan.name} needs Docker for {steps}"
+    if choice == "embedded":
+        if needs:
+            raise BadInput(f"{needs}; build it with --builder docker")
+        return False
+    if choice == "docker" or needs:
+        return bool(workspace.require_engine(needs))
+    return bool(workspace.engine and workspace.engine.can_run(plan.platform))
+
+
+def choose_builder(
+    job: Job,
+    destination: Destination,
+    choice: Choice,
+    with_docker: bool,
+    network: str | None,
+    builds: bool,
+) -> Builder:
+    """Return the builder that was asked for, or else the faster of those that can do the job."""
+    plan, workspace, embedded = job.plan, destination.workspace, EmbeddedBuilder(job)
+    # Docker would first have to pull the whole base, and only to hand the result on.
+    spares_a_pull = choice == "auto" and not (
+        destination.is_engine or job.base.local or plan.needs_docker
+    )
+    if with_docker and not spares_a_pull:
+        return _docker(job, workspace, network, "")
+    if with_docker and (obstacle := destination.obstacle()):
+        return _docker(job, workspace, network, obstacle)
+    if builds and (obstacle := embedded.obstacle()):
+        if not with_docker:
+            is_unlocked = plan.install and not plan.pin
+            advice = "; after `vllm-images lock`, `matrix` chooses that" if is_unlocked else ""
+            raise BadInput(f"{obstacle}, so it needs --builder docker{advice}")
+        return _docker(job, workspace, network, obstacle)
+    reason = ""
+    if choice == "auto":
+        cannot = (
+            f"the engine cannot run {plan.platform}"
+            if workspace.engine
+            else workspace.engine_or_absence
+        )
+        reason = "it needs no pull of the base" if with_docker else str(cannot)
+    return _announced(embedded, job, reason)
+
+
+def _docker(job: Job, workspace: Workspace, network: str | None, reason: str) -> Builder:
+    from vllm_images.building.docker import DockerBuilder
+
+    return _announced(DockerBuilder(job, workspace.require_engine(), network), job, reason)
+
+
+def _announced(builder: Builder, job: Job, reason: str) -> Builder:
+    what = f"building {job.plan.name} for {job.plan.platform} with the {builder.name} builder"
+    job.reporter.say(f"{what}: {reason}" if reason else what)
+    return builder

@@ -1,0 +1,83 @@
+"""Define `init` and `schema`."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from vllm_images.catalog import json_schema
+from vllm_images.catalog.accelerator import accelerator
+from vllm_images.catalog.project import ProjectFiles
+from vllm_images.check.problems import ASCEND_PLUGIN
+from vllm_images.cli import scripts
+from vllm_images.cli.options import REPORTER, say
+from vllm_images.cli.output import print_json
+from vllm_images.errors import BadInput, shown
+from vllm_images.importing.from_command import spark_of
+from vllm_images.operations.init import init as init_project
+from vllm_images.operations.init import init_from_script
+from vllm_images.plan.model import Plan
+from vllm_images.workspace import Workspace
+
+Kind = Literal["recipe", "patch", "settings"]
+
+
+def init(
+    context: typer.Context,
+    directory: Annotated[Path | None, typer.Argument(help="Where; by default here.")] = None,
+    from_command: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT",
+            help="A serve command or spark-vllm-docker recipe: text, a file, or - for stdin.",
+        ),
+    ] = None,
+    name: Annotated[str | None, typer.Option(metavar="TARGET", help="The recipe's name.")] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="REF", help="The recipe's base image.")
+    ] = None,
+    from_script: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A launch script to run on --base, up to `vllm serve`."),
+    ] = None,
+    arguments: scripts.Arguments = None,
+    variables: scripts.Variables = None,
+    folder: scripts.Context = None,
+    answers: scripts.Answers = None,
+    network: scripts.Network = None,
+    timeout: scripts.Timeout = None,
+    allow_partial: scripts.AllowPartial = False,
+) -> None:
+    """Start a project, or add a recipe to one. No file is overwritten."""
+    root = (directory or context.obj or Path()).absolute()
+    command = sys.stdin.read() if from_command == "-" else from_command
+    options = (arguments, variables, folder, answers, network, timeout, allow_partial)
+    # With --from-command, these are for the mods of a spark-vllm-docker recipe.
+    has_mods = base and command and spark_of(command)
+    script = scripts.script_of(from_script or (Path() if has_mods else None), *options)
+    if from_script is None or script is None:
+        target, written = init_project(root, command, name, base, REPORTER, script)
+    elif base is None or from_command is not None:
+        raise BadInput("--from-script needs --base, the image to run it on, and no --from-command")
+    else:
+        target, written = init_from_script(root, script, name, base, REPORTER)
+    for path in written:
+        print(f"wrote {shown(path)}")
+    against = "" if from_script else _against(Workspace(ProjectFiles(root)).plan(target))
+    say(f"Next: `vllm-images show {target}`, then `vllm-images check {target}{against}`.")
+
+
+def _against(plan: Plan) -> str:
+    """An Ascend base has the release of vLLM that its plugin is numbered for."""
+    if accelerator(plan.recipe, plan.base) != "npu":
+        return " --against vllm==latest"
+    number = re.search(r":v(\d+\.\d+\.\d+)(rc\d+)?", plan.base)
+    vllm, plugin = (number[1], number[0][2:]) if number else ("latest", "latest")
+    return f" --against vllm=={vllm} --with {ASCEND_PLUGIN}=={plugin}"
+
+
+def schema(kind: Annotated[Kind, typer.Argument(help="The kind of file.")] = "recipe") -> None:
+    """Print the JSON Schema that gives editors completion."""
+    print_json(json_schema.schema(kind))

@@ -1,0 +1,238 @@
+"""Read a recipe of eugr/spark-vllm-docker as its run-recipe.py would, without running anything."""
+
+import math
+import re
+import shlex
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from vllm_images.catalog import document
+from vllm_images.catalog.document import Node
+from vllm_images.errors import BadInput, shown, suggestion
+from vllm_images.importing.shell import Command, Word, commands
+from vllm_images.oci.reference import DOCKER_HUB, Reference, normal_base
+
+_KEYS = {"recipe_version", "name", "description", "model", "container", "build_args", "mods"}
+_KEYS |= {"defaults", "env", "command", "cluster_only", "solo_only"}
+_BRACES = re.compile(r"\{\{|\}\}|\{(\w+)\}|[{}]")
+_BACKEND = "distributed-executor-backend"
+_SIZES = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
+_CLUSTER = {
+    "network": "host",
+    "devices": ["/dev/infiniband"],
+    "cap_add": ["IPC_LOCK"],
+    "ulimits": {"memlock": "-1:-1"},
+}
+_OF_EACH_HOST = ("VLLM_HOST_IP", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_IB_HCA")
+
+
+class Mod(NamedTuple):
+    name: str  # of its patch
+    typed: str
+    script: Path
+
+    def advice(self, base: str) -> str:
+        command = ["patch", "new", self.name, "--from-script", shown(self.script), "--base", base]
+        return (
+            f"the recipe lacks the mod {self.typed}; {'unzip it, ' * self.typed.endswith('.zip')}"
+            f"run `vllm-images {shlex.join(command)}`, which says what to add to the recipe"
+        )
+
+
+def lacking_files(values: dict[str, Any]) -> list[str]:
+    """Return a note for each file that a flag names and no mod has brought."""
+    return [
+        f"--{name} names {value}, which the base may lack; put it in the image with `files`"
+        for name, value in values["serve"].get("args", {}).items()
+        if re.fullmatch(r"\w[\w./-]*\.(jinja2?|py)", str(value))
+        and not any(each.endswith(f"/{value}") for each in values.get("files", ()))
+    ]
+
+
+def is_spark_recipe(text: str) -> bool:
+    key = re.search(
+        r"""(?m)^["']?(command|container|recipe_version)["']? *:\s""", textwrap.dedent(text)
+    )
+    return key is not None and not text.startswith("#!")
+
+
+class SparkRecipe:
+    def __init__(self, text: str, path: Path | None) -> None:
+        self.path, self.lines = path, text.split("\n")
+        try:
+            self.root = document.parse(textwrap.dedent(text), Path("text"))
+        except BadInput as error:
+            raise BadInput(f"--from-command, line {str(error).removeprefix('text:')}") from None
+        self.keys = {key: node for key, node in self.root.mapping.items() if not node.is_null}
+        self.notes = [
+            f"left out {key} (line {node.where.line}), which is not a key that is known here"
+            for key, node in self.keys.items()
+            if key not in _KEYS
+        ]
+        if (version := self._text("recipe_version") or "1") != "1":
+            self.notes.append(f"recipe_version {version} is read as version 1, the only one known")
+
+    def error(self, key: str, cause: str) -> BadInput:
+        return _at(self.root.find(key)).error(f"{key}: {cause}")
+
+    def commands(self) -> Iterator[Command]:
+        """Yield the launch script: an export for each variable, and then the filled-in command."""
+        for name, node in self._mapping("env").items():
+            value = _as_python_prints(node, name)
+            if not name.isidentifier():
+                raise _at(node).error(f"env: {name!r} is not a variable's name")
+            word = f'{name}="{value}"'
+            if re.search(r'(?<!\\)"|(?<!\\)\\$', value):
+                word = f"{name}={shlex.quote(value)}"
+                self.notes.append(f"{name} is kept as typed, though run-recipe.py drops its quotes")
+            yield Command([_at(node, "export"), _at(node, word)], "", False)
+        if not (template := self._text("command")):
+            raise self.error("command", "a spark-vllm-docker recipe needs this key")
+        first = self.keys["command"].where.line
+        first += bool(re.search(r":\s*[|>]", self.lines[first - 1]))
+        lines = (
+            self._filled(Word(text, at)) for at, text in enumerate(template.split("\n"), first)
+        )
+        # run-recipe.py removes blank lines, so one does not end a continued command.
+        joined = re.sub(
+            r"(?<=\\\n)(?: *\n)+", lambda blank: blank[0].replace("\n", "\\\n"), "\n".join(lines)
+        )
+        yield from commands(joined, first)
+
+    def completed(
+        self, values: dict[str, Any], base: str | None
+    ) -> tuple[dict[str, Any], list[str]]:
+        """Return the command's values with the base and the nodes added."""
+        base = self._base(base)
+        args = values["serve"].get("args", {})
+        if args.get(_BACKEND) == "ray":
+            del args[_BACKEND]
+            self.notes.append(
+                f"left out --{_BACKEND} ray, as run-recipe.py does without --ray: Ray clusters "
+                "are out of scope, and vLLM joins its nodes itself"
+            )
+        nodes, run = self._nodes(args), values.get("run", {})
+        if nodes > 1:
+            by_name = [name for name in _OF_EACH_HOST if name not in values.get("env", {})]
+            run = {"nodes": nodes, **_CLUSTER, "host_env": by_name} | run
+        evidence = {"source": f"The spark-vllm-docker recipe {self._text('name')}".strip()}
+        head = {"hardware": f"{nodes}x DGX Spark", "extends": "builtin:shared/dgx-spark.yaml"}
+        return head | values | {"base": base, "run": run, "evidence": evidence}, self.notes
+
+    def _filled(self, line: Word) -> str:
+        defaults = self._mapping("defaults")
+
+        def replace(match: re.Match[str]) -> str:
+            if match[0] in ("{{", "}}"):
+                return match[0][0]
+            if not (name := match[1]):
+                raise line.error(f"this {match[0]} is no {{placeholder}}; double it to keep it")
+            if name == "tensor_parallel" and self._is_set("solo_only"):
+                return "1"  # whatever the default is
+            if name not in defaults or defaults[name].is_null:
+                hint = suggestion(name, defaults.keys() - {name})
+                raise line.error(f"{match[0]} has no value under defaults{hint}")
+            return _as_python_prints(defaults[name], name)
+
+        return _BRACES.sub(replace, line.text)
+
+    def _base(self, given: str | None) -> str:
+        container, built_with = self._text("container"), shlex.join(self._texts("build_args"))
+        named = container + (f" (built with {built_with})" if built_with else "")
+        if given:
+            if container and given != container:
+                self.notes.append(f"the command was written for {named}; `check` it on this base")
+            elif "/" not in given:
+                self.notes.append(
+                    f"your engine must hold {named}; the recipe has Docker's full name for it, "
+                    f"{normal_base(given)}, and Docker Hub is asked only if the engine lacks it"
+                )
+            return given
+        if not container:
+            raise self.error("container", "the recipe names none, so --base is needed")
+        if "/" not in container or built_with:
+            raise self.error(
+                "container",
+                f"{named} is an image that spark-vllm-docker builds, and no registry's, so --base "
+                f"is needed: an arm64 image of vLLM, or `--base {container}` if your engine has it",
+            )
+        try:
+            reference = Reference.parse(container)
+        except BadInput as error:
+            raise self.error("container", str(error)) from None
+        if reference.registry == DOCKER_HUB and not container.startswith(DOCKER_HUB):
+            self.notes.append(f"the container is taken to be {reference}; --base names another")
+        return container
+
+    def _nodes(self, args: dict[str, Any]) -> int:
+        """Return how many Sparks the command needs, each having one GPU."""
+        sizes = [args["nnodes"]] if "nnodes" in args else [args.get(name, 1) for name in _SIZES]
+        if not all(type(size) is int and size > 0 for size in sizes):
+            raise self.error("command", "its parallel sizes must be whole numbers from 1")
+        nodes: int = math.prod(sizes)
+        if nodes > 1 and self._is_set("solo_only"):
+            raise self.error("solo_only", f"the command needs {nodes} GPUs, and a Spark has one")
+        if nodes > 1:
+            note = f"it serves from {nodes} Sparks, which each set {', '.join(_OF_EACH_HOST)}"
+            alone = "; for one Spark, remove `run` and make each parallel size 1"
+            self.notes.append(note + ("" if self._is_set("cluster_only") else alone))
+        elif self._is_set("cluster_only"):
+            self.notes.append(
+                "it is cluster_only, but the command does not say for how many Sparks; set "
+                "run.nodes and a parallel size"
+            )
+        return nodes
+
+    def mods(self) -> list[Mod]:
+        found = []
+        for typed in self._texts("mods"):
+            # A mod's path starts at the root of the checkout, somewhere above the recipe.
+            above = self.path.absolute().parents if self.path else ()
+            folder = next((e / typed for e in above if (e / typed).exists()), Path(typed))
+            folder = folder.with_suffix("") if folder.suffix == ".zip" else folder
+            name = "-".join(re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", folder.name.lower())) or "mod"
+            found.append(Mod(name, typed, folder / "run.sh"))
+        return found
+
+    def _text(self, key: str) -> str:
+        value = self.keys[key].value if key in self.keys else ""
+        if not isinstance(value, str):
+            raise self.error(key, "must be text")
+        return value
+
+    def _texts(self, key: str) -> list[str]:
+        return (
+            [_as_python_prints(node, key) for node in self.keys[key].items]
+            if key in self.keys
+            else []
+        )
+
+    def _mapping(self, key: str) -> dict[str, Node]:
+        value = self.keys[key].value if key in self.keys else {}
+        if not isinstance(value, dict):
+            raise self.error(key, "must be a mapping")
+        return value
+
+    def _is_set(self, key: str) -> bool:
+        text = self._text(key).lower()
+        if text not in ("", "true", "yes", "on", "false", "no", "off"):
+            raise self.error(key, "must be true or false")
+        return text in ("true", "yes", "on")
+
+
+def _as_python_prints(node: Node, name: str) -> str:
+    """Return a value as it reaches the launch script, where true is True and 0.70 is 0.7."""
+    if not isinstance(node.value, str):
+        raise _at(node).error(f"{name} must be one value; put quotes around it")
+    if node.is_null:
+        raise _at(node).error(f'{name} has no value; write "" for an empty one')
+    is_typed = node.bare and re.fullmatch(r"[-+]?[0-9][0-9_]*(\.[0-9]*)?|[A-Za-z]+", node.value)
+    return str(yaml.safe_load(node.value)) if is_typed else node.value
+
+
+def _at(node: Node, text: str = "") -> Word:
+    return Word(text, node.where.line)

@@ -1,0 +1,1 @@
+"""Sessions, trust, retries and threads, for every client of the network."""

@@ -1,0 +1,1 @@
+"""Write, store, rebase and retire a project's patches."""

@@ -1,0 +1,108 @@
+"""A patch's ground is what it meets: a source, with the patches before it applied."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from vllm_images.bases.opening import Sources, plan_without_recipe
+from vllm_images.catalog.process import Program
+from vllm_images.check.python.outliner import cached_outliner
+from vllm_images.check.result import judge_plan
+from vllm_images.check.server import Aids
+from vllm_images.errors import BadInput, Failure
+from vllm_images.oci.reference import LAYOUT_PREFIX
+from vllm_images.plan.model import Plan
+from vllm_images.runtime.patching.model import Verdict
+from vllm_images.runtime.patching.tree import Overlay, Tree
+from vllm_images.sources import Source
+from vllm_images.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Ground:
+    source: Source
+    tree: Overlay
+    earlier: list[Verdict]
+    verdict: Verdict | None  # none for a patch that does not exist yet
+    companions: Sequence[str] = ()  # their addresses
+
+    @property
+    def title(self) -> str:
+        """Return a name for the source that means the same on another machine."""
+        source = self.source
+        if not source.address.startswith(("/", LAYOUT_PREFIX)):
+            return source.label
+        version = source.tree.version("vllm")
+        return f"vllm {version}" if version else source.address.rpartition("/")[2]
+
+
+def ground_of(workspace: Workspace, plan: Plan, name: str, source: Source) -> Ground:
+    """Judge the plan's patches as `check` does, and leave its serve settings aside."""
+    recipe = dataclasses.replace(plan.recipe, process=Program([]))
+    aids = Aids(cached_outliner(workspace.cache), workspace.cache)
+    verdicts = judge_plan(dataclasses.replace(plan, recipe=recipe, added={}), source, aids).verdicts
+    at = next((n for n, each in enumerate(verdicts) if each.name == name), len(verdicts))
+    changes = {path: new for each in verdicts[:at] for path, new in each.changes.items()}
+    own = next(iter(verdicts[at:]), None)
+    return Ground(source, Overlay(source.tree, changes), verdicts[:at], own)
+
+
+def plan_for(
+    workspace: Workspace, name: str, target: str | None, packages: Iterable[str] = ()
+) -> Plan:
+    """Return the target's plan, with the patch last if it is not listed, or a plan of it alone."""
+    plan = workspace.plan(target) if target else plan_without_recipe(workspace, [])
+    is_listed = any(each["name"] == name for each in plan.patches)
+    stored = None if is_listed else workspace.catalog.find_patch(name)
+    patches = [*plan.patches, *([stored.spec] if stored else [])]
+    return dataclasses.replace(plan, patches=patches, also_reads=frozenset(packages))
+
+
+def open_source(
+    workspace: Workspace, plan: Plan, typed: str | None, companions: Sequence[str]
+) -> tuple[Source, list[str]]:
+    """Open a source, or else the plan's base. Return the addresses of its companions too."""
+    sources = Sources(workspace)
+    source = sources.one(typed, plan) if typed else sources.base(plan)
+    beside = [sources.companion(each, plan) for each in companions]
+    source = source.with_companions(beside)
+    if failure := source.install_failure:
+        workspace.reporter.say(f"warning: {source.label} is read without `install`: {failure}")
+    if not any(map(source.tree.has_package, plan.packages)):
+        raise BadInput(f"{source.label} holds no {' or '.join(sorted(plan.packages))}")
+    return source, [each.address for each in beside]
+
+
+def open_packages(workspace: Workspace, typed: str, names: Iterable[str]) -> Tree:
+    packages = frozenset(filter(str.isidentifier, names))
+    plan = dataclasses.replace(plan_without_recipe(workspace, []), also_reads=packages)
+    return open_source(workspace, plan, typed, ())[0].tree
+
+
+def open_ground(
+    workspace: Workspace, plan: Plan, name: str, typed: str | None, companions: Sequence[str]
+) -> Ground:
+    """Return the patch's ground in a source, if every patch before it fits there."""
+    source, addresses = open_source(workspace, plan, typed, companions)
+    ground = ground_of(workspace, plan, name, source)
+    for each in ground.earlier:
+        said = f"{each.name}, which comes before {name}, is {each.state} on {source.label}"
+        if each.failed:
+            raise Failure(f"{said}; rebase that first\n{each.detail}")
+        if each.state == "unchecked" and not each.changes:
+            workspace.reporter.say(f"warning: {said}, and is not applied: {each.detail}")
+    return dataclasses.replace(ground, companions=addresses)
+
+
+def users_of(workspace: Workspace, name: str) -> list[str]:
+    recipes = map(workspace.catalog.recipe, workspace.targets)
+    return [each.name for each in recipes if name in each.values.patches]
+
+
+def only_user(workspace: Workspace, name: str, option: str) -> str:
+    """Return the target whose base is meant when no source is named."""
+    users = users_of(workspace, name)
+    if len(users) != 1:
+        listed = f"; its users are {', '.join(users)}" if users else ""
+        raise BadInput(f"name a source with {option}, or a target's base with --target{listed}")
+    return users[0]

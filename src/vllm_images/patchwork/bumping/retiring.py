@@ -1,0 +1,73 @@
+"""Take the patches whose fix a new base has off the recipes that no longer need them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from vllm_images import git
+from vllm_images.catalog.recipes import Catalog
+from vllm_images.errors import BadInput, Failure, Unreachable, shown
+from vllm_images.patchwork import recipe_edits
+from vllm_images.patchwork.base import ground_of, open_source, users_of
+from vllm_images.patchwork.bumping.carrying import Fate
+from vllm_images.patchwork.sharing import users_outside
+from vllm_images.workspace import Workspace
+
+
+def retire(workspace: Workspace, fates: Sequence[Fate]) -> Workspace:
+    """Remove each entry that none of its users needs, and then each patch that none lists."""
+    files, recipes = workspace.files, list(map(workspace.catalog.recipe, workspace.targets))
+    wanted = {recipe.name: dict.fromkeys(recipe.values.patches) for recipe in recipes}
+    fixed = [fate for fate in fates if fate.is_retired]
+    for fate in fixed:
+        entries = {r.name: recipe_edits.listing_files(files, r, fate.patch) for r in recipes}
+        for path in entries[fate.plan.name]:
+            users = [name for name in entries if path in entries[name]]
+            if all(_has_fix(workspace, name, fate.patch, fates) for name in users):
+                files = recipe_edits.without_entry(files, path, fate.patch)
+        # An entry that others need does no harm where the build finds the fix present.
+        if not fate.may_stay_listed or fate.outcome == "dropped" or not entries[fate.plan.name]:
+            del wanted[fate.plan.name][fate.patch]
+    for recipe in map(Catalog(files).recipe, wanted):
+        for lost in wanted[recipe.name].keys() - set(recipe.values.patches):
+            del wanted[recipe.name][lost]
+    retired = workspace.with_pending(recipe_edits.with_patch_lists(files, wanted).pending)
+    unlisted = {fate.patch for fate in fixed if not users_of(retired, fate.patch)}
+    gone = [path for name in sorted(unlisted) for path in _spare_files(retired, name)]
+    return retired.with_pending(dict.fromkeys(gone))
+
+
+def _has_fix(workspace: Workspace, target: str, patch: str, fates: Sequence[Fate]) -> bool:
+    for fate in fates:
+        if (fate.plan.name, fate.patch) == (target, patch):
+            return fate.is_retired
+    plan = workspace.plan(target)
+    try:
+        source, _ = open_source(workspace, plan, None, ())
+    except (BadInput, Unreachable) as error:
+        cause = str(error).partition("\n")[0]
+        workspace.reporter.say(f"warning: {target} may still need {patch}: {cause}")
+        return False
+    verdict = ground_of(workspace, plan, patch, source).verdict
+    return bool(verdict and verdict.retire)
+
+
+def _spare_files(workspace: Workspace, name: str) -> list[Path]:
+    """Return a patch's files if git has them all, and nothing else in the project uses one.
+
+    Other projects may list a built-in patch.
+    """
+    project, folder = workspace.files, workspace.catalog.patch(name).manifest.parent
+    top = next((each for each in folder.parents if (each / ".git").exists()), None)
+    if top is None or project.root == project.builtin or not project.owns(folder):
+        return []
+    if user := next(iter(users_outside(project, folder).values()), None):
+        workspace.reporter.say(f"note: {shown(folder)} is kept, as {shown(user)} uses it")
+        return []
+    try:
+        changed = git.run("status", "--porcelain", "--ignored", "--", str(folder), cwd=top).stdout
+    except Failure:
+        return []
+    inside = list(folder.rglob("*"))
+    # Git vouches only for a link, but what would be deleted is the file that it points to.
+    has_link = folder.resolve() != folder or any(each.is_symlink() for each in inside)
+    return [] if changed or has_link else [each for each in inside if each.is_file()]

@@ -1,0 +1,46 @@
+"""Merge three texts by lines. Git does it, so that the result is git's own."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from vllm_images import git
+from vllm_images.patchwork.merging.markers import Merged, clash
+from vllm_images.runtime.patching.tree import to_bytes, to_text
+
+BOTH_CHANGED = "upstream and the patch both changed these lines"
+
+
+def merge_lines(old: str, upstream: str, patched: str, reason: str = BOTH_CHANGED) -> Merged:
+    if old == upstream:
+        return Merged(patched)
+    if patched in (old, upstream):
+        return Merged(upstream)
+    texts = {"upstream": upstream, "old": old, "patched": patched}
+    # Longer than any line of the texts that looks like a marker.
+    size = 8 + max(map(len, re.findall(r"(?m)^[<|=>]+", "\n".join(texts.values()))), default=0)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, text in texts.items():
+            Path(scratch, name).write_bytes(to_bytes(text))
+
+        def run(*options: str) -> tuple[int, str]:
+            arguments = ("merge-file", "--stdout", f"--marker-size={size}", *options, *texts)
+            done = git.run(*arguments, cwd=Path(scratch), allowed=range(128))
+            return done.returncode, to_text(done.stdout)
+
+        _, marked = run("--diff3")
+        block = re.compile(
+            rf"(?ms)^<{{{size}}} upstream\r?\n(.*?)^\|{{{size}}} old\r?\n(.*?)"
+            rf"^={{{size}}}\r?\n(.*?)^>{{{size}}} patched\r?\n"
+        )
+        # With --diff3, git keeps a conflict whose sides came out the same by different edits.
+        if any(each[1] == each[3] for each in block.finditer(marked)):
+            conflicts, text = run()
+            if not conflicts:
+                return Merged(text)
+
+    def held(found: re.Match[str]) -> str:
+        is_agreed = found[1] == found[3] and found.end() < len(marked)  # git ends the last line
+        return found[1] if is_agreed else clash(found[2], found[1], found[3], reason)
+
+    return Merged(block.sub(held, marked))

@@ -1,1 +1,0 @@
-"""Operations share these steps, each of which is written once."""

@@ -1,0 +1,1 @@
+"""Find a recipe's image, check this machine, and start or test its server."""

@@ -1,0 +1,182 @@
+"""Find the image of exactly one recipe, in the engine or the registry. A stale one never passes."""
+
+import dataclasses
+import re
+
+from vllm_images.catalog.project import BUILTIN
+from vllm_images.catalog.recipes import Recipe
+from vllm_images.containers.building import with_health_check
+from vllm_images.containers.image import LocalImage
+from vllm_images.errors import Failure, Unreachable
+from vllm_images.net.threads import in_parallel
+from vllm_images.oci.image import Image, parse_env
+from vllm_images.oci.reference import Reference
+from vllm_images.oci.registry import Repository
+from vllm_images.plan.identity import first_release_hash
+from vllm_images.plan.image_config import (
+    BASE_DIGEST_LABEL,
+    BASE_NAME_LABEL,
+    PLAN_LABEL,
+    PROFILES_LABEL,
+    RECIPE_LABEL,
+)
+from vllm_images.plan.model import Plan
+from vllm_images.runtime import IMAGE_DIR
+from vllm_images.runtime.serving.environment import MORE_LIBRARIES
+from vllm_images.sources.image import top_files
+from vllm_images.workspace import Workspace
+
+_PARALLEL_LOOKUPS = 8
+
+
+def image_to_run(workspace: Workspace, plan: Plan, named: str | None) -> tuple[str, LocalImage]:
+    """Return the image to start: the local copy if it is the recipe's, else the published one."""
+    engine, reporter = workspace.require_engine(), workspace.reporter
+    if named:
+        if not (image := engine.find(named)):
+            workspace.require_published(named)
+            image = engine.pull(Reference.parse(named), None, reporter)
+        if not accept(workspace, plan, image):
+            reporter.say(f"warning: {named} was built from another plan than {plan.name} is now")
+        return named, image
+    state = f"there is no image of {plan.name} here"
+    for tag in plan.locked_tags(workspace.repository):
+        if found := engine.find(tag):
+            if accept(workspace, plan, found):
+                return tag, found
+            state = f"{tag} was built from another plan"
+    if workspace.registry:
+        return pull_published(workspace, plan)
+    raise Failure(
+        f"{state}; build it with `vllm-images build {plan.name}`, or name one with --image"
+    )
+
+
+def pull_published(
+    workspace: Workspace, plan: Plan, any_plan: bool = False
+) -> tuple[str, LocalImage]:
+    engine, reporter = workspace.require_engine(), workspace.reporter
+    wanted, moving = (plan.locked_tags(workspace.repository)[end] for end in (0, -1))
+    tag, remote = wanted, _find(workspace, wanted)
+    if remote is None and wanted != moving:
+        tag, remote = _from_another_release(workspace, plan, moving) or (tag, None)
+    if remote is None and any_plan:
+        tag, remote = moving, _find(workspace, moving)
+    advice = (
+        f"Publish it with `vllm-images build {plan.name} --push`, or build it here without --push."
+    )
+    if remote is None:
+        raise Failure(f"{tag} is not published. {advice}")
+    if not accept(workspace, plan, remote):
+        stale = f"{tag} was built from another plan than this recipe's"
+        if not any_plan:
+            raise Failure(f"{stale}. {advice} `pull --any-plan` takes it as it is.")
+        reporter.say(f"warning: {stale}")
+    # By digest, so that a tag which moves meanwhile cannot bring another image.
+    pulled = engine.pull(Reference.parse(tag).pinned(remote.digest), remote.platform, reporter)
+    pulled = with_health_check(pulled, remote)
+    pulled.tag([tag, moving])
+    return tag, engine.find(tag) or pulled
+
+
+def _from_another_release(
+    workspace: Workspace, plan: Plan, moving: str
+) -> tuple[str, Image] | None:
+    """Look for the recipe's image under other tags, as each release has its own immutable one."""
+
+    def matching(tag: str) -> tuple[str, Image] | None:
+        image = _find(workspace, tag)
+        return (tag, image) if image and is_of_recipe(workspace, plan, image) else None
+
+    if found := matching(moving):
+        return found
+    try:
+        listed = Repository(Reference.parse(moving), workspace.reporter).tags()
+    except Unreachable as error:
+        workspace.reporter.say(f"warning: cannot look for an image of another release: {error}")
+        return None
+    immutable = re.compile(re.escape(plan.name) + "-[0-9a-f]{12}")
+    tags = [f"{workspace.repository}:{tag}" for tag in sorted(listed) if immutable.fullmatch(tag)]
+    return next(filter(None, in_parallel(matching, tags, _PARALLEL_LOOKUPS)), None)
+
+
+def _find(workspace: Workspace, tag: str) -> Image | None:
+    return Repository(Reference.parse(tag), workspace.reporter, workspace.cache).find_image(None)
+
+
+def accept(workspace: Workspace, plan: Plan, image: Image | LocalImage) -> bool:
+    """Tell whether the image may stand for the plan, and say how it differs if it does."""
+    base, platform = image.labels.get(BASE_NAME_LABEL) or plan.base, image.platform
+    if (base, platform) == (plan.base, plan.platform):
+        as_built, matches = plan, is_of_recipe(workspace, plan, image)
+    else:  # it was built with --base or --platform
+        as_built = workspace.planner.plan(plan.recipe, base, platform)
+        # The lock's packages are for the recipe's own base, so such an image has others.
+        has_others = plan.install and plan.install.resolution
+        if matches := not has_others and _has_recipe(workspace, as_built, image):
+            other = f"it was built on {base} ({platform}), not on the recipe's {plan.base}"
+            workspace.reporter.say(f"warning: another plan: {other}")
+    if matches and image.labels[PLAN_LABEL] != as_built.hash:
+        workspace.reporter.say(
+            "note: another release of vllm-images built this image from the same recipe and base; "
+            f"`vllm-images build {plan.name}` makes one with this release's launcher and checks"
+        )
+    if matches and _predates_libraries(plan.recipe, image):
+        folders = plan.env[MORE_LIBRARIES]
+        workspace.reporter.say(
+            f"note: this image is older than the recipe's {folders} on its library path"
+        )
+    return matches
+
+
+def is_of_recipe(workspace: Workspace, plan: Plan, image: Image | LocalImage) -> bool:
+    """Tell whether any release built the image from this recipe on this very base."""
+    on_its_base = plan.base_digest in (None, image.labels.get(BASE_DIGEST_LABEL))
+    return on_its_base and image.platform == plan.platform and _has_recipe(workspace, plan, image)
+
+
+def _has_recipe(workspace: Workspace, plan: Plan, image: Image | LocalImage) -> bool:
+    labels = image.labels
+    if not labels.get(PLAN_LABEL):  # a plain `docker build`, which no check has passed
+        return False
+    if plan.recipe.profiles and PROFILES_LABEL not in labels:
+        # Its release had no profiles, and a built-in recipe may have gained some since.
+        plain = dataclasses.replace(plan.recipe, profiles={})
+        plan = workspace.planner.plan(plain, plan.base, plan.platform)
+    if _predates_libraries(plan.recipe, image):
+        plan = workspace.planner.plan(_as_released(plan.recipe), plan.base, plan.platform)
+    if RECIPE_LABEL in labels:
+        return labels[RECIPE_LABEL] == plan.recipe_hash
+    # The first release labelled only the plan, whose hash needs the image's own runtime.
+    if any(
+        labels.get(key, "") != text
+        for key, text in plan.config.labels.items()
+        if key not in (RECIPE_LABEL, PROFILES_LABEL)
+    ):
+        return False
+    modules, program = (
+        top_files(image, f"{IMAGE_DIR}/{name}", workspace.cache, workspace.reporter)
+        for name in ("vllm_images_runtime", "patch")
+    )
+    toolchain = workspace.planner.toolchain
+    return labels[PLAN_LABEL] == first_release_hash(
+        plan, toolchain, modules, program.get("patch", b"")
+    )
+
+
+def _predates_libraries(recipe: Recipe, image: Image | LocalImage) -> bool:
+    """Tell whether the image lacks a library path that a built-in recipe has gained since."""
+    if MORE_LIBRARIES not in recipe.values.env or MORE_LIBRARIES in parse_env(image.settings):
+        return False
+    written_in = recipe.origin.find("env", MORE_LIBRARIES).where.file
+    return written_in.resolve().is_relative_to((BUILTIN / "recipes").resolve())
+
+
+def _as_released(recipe: Recipe) -> Recipe:
+    """Return the recipe and its profiles without that library path."""
+    env = {name: value for name, value in recipe.values.env.items() if name != MORE_LIBRARIES}
+    return dataclasses.replace(
+        recipe,
+        values=recipe.values.model_copy(update={"env": env}),
+        profiles={name: _as_released(each) for name, each in recipe.profiles.items()},
+    )

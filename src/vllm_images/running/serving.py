@@ -1,0 +1,135 @@
+"""Start an image's server, test it, measure it and remove it."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from vllm_images.containers import container
+from vllm_images.containers.image import LocalImage
+from vllm_images.containers.probe import Finding, Untried, probe_running
+from vllm_images.containers.server import ServerContainer
+from vllm_images.deploy.service import RunOptions, Service
+from vllm_images.errors import Failure
+from vllm_images.measuring.answers import degeneracy, faults
+from vllm_images.measuring.client import NO_COUNTERS, Client
+from vllm_images.measuring.figures import Figures, NothingAsked, measure
+from vllm_images.measuring.workload import Workload
+from vllm_images.progress import Reporter
+from vllm_images.running.host import start_command
+from vllm_images.runtime.serving.argv import SPECULATIVE
+from vllm_images.runtime.serving.health import REPETITIVE
+from vllm_images.runtime.serving.secrecy import is_secret
+
+_LAST_LINES = 40
+# vLLM reads each of these flags, however it is shortened, from a variable too.
+_FLAGS = {"VLLM_API_KEY": r"--api[-_]k(ey?)?", "HF_TOKEN": r"--hf[-_]t(o(k(en?)?)?)?"}
+
+
+class Trial(NamedTuple):
+    checks: list[Finding]
+    not_tried: list[Untried]
+    figures: Figures | None = None
+
+
+def try_server(
+    service: Service,
+    image: LocalImage,
+    secrets: Mapping[str, str],
+    workload: Workload,
+    timeout: int,
+    reporter: Reporter,
+) -> Trial:
+    server = ServerContainer(image, secrets)
+    command = start_command(service, image, 0, ["--detach", "--name", server.name], publish=False)
+    with container.removed_after(image.engine, server.name):
+        server.start(command)
+        checks = [Finding("health", *server.wait_for_health(timeout, reporter))]
+        trial = Trial([], [])
+        if checks[0].ok:
+            checks += probe_running(image.engine, server.name, "patches")
+            client = Client(server.relay, service.flags.get("config"))
+            is_synthetic = "synthetic" in str(service.flags.get(SPECULATIVE))
+            is_dummy = service.flags.get("load-format") == "dummy"
+            trial = exercise(client, workload, reporter, is_synthetic, is_dummy)
+            checks += trial.checks
+        if checks[0].ok and not server.is_healthy():
+            checks.append(
+                Finding("load", False, "the server was no longer healthy after the prompts")
+            )
+        if not all(each.ok for each in checks):
+            reporter.say(f"The server's last lines:\n{server.logs(_LAST_LINES)}")
+        return trial._replace(checks=checks)
+
+
+def exercise(
+    client: Client,
+    workload: Workload,
+    reporter: Reporter,
+    is_synthetic: bool = False,
+    is_dummy: bool = False,
+) -> Trial:
+    """Complete one prompt, see that the draft is used, measure, and read the answers."""
+    is_noise = is_synthetic or is_dummy
+    try:
+        model = client.model()
+        checks, not_tried, _ = _complete(client, model, is_noise)
+    except Failure as error:
+        return Trial([Finding("completion", False, str(error))], [])
+    reporter.say(f"measuring with {len(workload.prompts)} prompt(s)")
+    expects = any(each.expect for each in workload.prompts)
+    try:
+        figures, lacks, replies = measure(client, model, workload, is_synthetic)
+        not_tried += [Untried(*each) for each in lacks.items()]
+        if is_noise and not expects:
+            cause = "synthetic rejection sampling" if is_synthetic else "--load-format dummy"
+            return Trial(checks, [*not_tried, Untried("answers", f"{cause} spoils them")], figures)
+        wrong = list(faults(workload, replies))
+    except NothingAsked as error:
+        checks += [Finding("answers", False, f"`expect` was not met, as {error}")] * expects
+        return Trial(checks, [*not_tried, Untried("figures", str(error))])
+    except Failure as error:
+        return Trial([*checks, Finding("chat", False, str(error))], not_tried)
+    sound = f"none of {figures.requests} is degenerate{', and each `expect` is met' * expects}"
+    detail = f"{len(wrong)} of {len(replies)} are wrong; {wrong[0]}" if wrong else sound
+    return Trial([*checks, Finding("answers", not wrong, detail)], not_tried, figures)
+
+
+def _complete(client: Client, model: str, is_noise: bool) -> Trial:
+    body = {"model": model, "prompt": REPETITIVE, "max_tokens": 48, "temperature": 0}
+    batch = client.send("/v1/completions", [body])
+    text = batch.replies[0].pick("choices", 0, "text")
+    fault = None if is_noise else degeneracy(text)
+    completion = Finding(
+        "completion", bool(text.strip()) and not fault, f"{text!r} {fault or ''}".strip()
+    )
+    if (counted := client.counters()) is None:
+        if batch.speculates:
+            return Trial([completion], [Untried("speculation", NO_COUNTERS)])
+        return Trial([completion, Finding("speculation", True, "off")], [])
+    drafted, accepted = counted.drafted, counted.accepted
+    # A checkpoint may bring its own draft, with no flag.
+    speculates = batch.speculates or drafted > 0
+    detail = f"{'' if speculates else 'off; '}{drafted} tokens drafted, {accepted} accepted"
+    is_sound = accepted > 0 or not speculates
+    return Trial([completion, Finding("speculation", is_sound, detail, drafted, accepted)], [])
+
+
+def secrets_by_name(options: RunOptions) -> tuple[RunOptions, dict[str, str]]:
+    """Return options that only name each secret, and the variables that hold the values."""
+    variables = [(each, *each.partition("=")) for each in options.get("env") or ()]
+    secrets = {name: value for _, name, equals, value in variables if equals and is_secret(name)}
+    env = [each for each, name, _, _ in variables if name not in secrets]
+    arguments, pending = [], list(options.get("arguments") or ())
+    while pending:
+        flag, equals, value = (word := pending.pop(0)).partition("=")
+        name = next((name for name, form in _FLAGS.items() if re.fullmatch(form, flag)), None)
+        values = [value] if equals else []
+        while name and not equals and pending and not pending[0].startswith("-"):
+            values.append(pending.pop(0))
+            if name == "HF_TOKEN":  # it takes one value, and a model may follow
+                break
+        if name and values:
+            secrets[name] = values[0]  # of several keys, one is enough to verify with
+        else:
+            arguments.append(word)
+    return options | {"arguments": arguments, "env": [*env, *secrets]}, secrets
