@@ -8,7 +8,8 @@ from unittest.mock import Mock
 import certifi
 import pytest
 
-from tests.support.project import need, run, write_files
+from tests.support.hub import MODEL, Hub
+from tests.support.project import TOOL, need, run, write_files
 from tests.support.servers import serving
 from vllm_images import progress
 from vllm_images.errors import BadInput, Unreachable
@@ -206,3 +207,18 @@ def test_a_line_is_written_whole_so_that_threads_cannot_mix_theirs(monkeypatch):
     monkeypatch.setattr("sys.stderr", stderr := Mock())
     progress.StderrReporter().say("one")
     assert stderr.write.call_args_list[0].args == ("one\n",)
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
+def test_check_and_download_trust_the_same_private_hub(project, keys, tmp_path, variable):
+    tls, hub = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), Hub()
+    tls.load_cert_chain(keys / "server.crt", keys / "server.key")
+    hub.add("org/model", MODEL)
+    project.recipe()
+    with serving(hub, tls) as server:
+        hub.url, hub.seen = f"https://{server.address}", server.seen
+        env = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        download = [*TOOL, "download", "t", "--model-cache", tmp_path / "models"]
+        run(*download, env=env, cwd=project.root, code=3)
+        env[variable] = str(keys / "server.crt")
+        assert run(*download, env=env, cwd=project.root).stdout.startswith("fetched")

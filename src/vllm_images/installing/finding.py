@@ -6,17 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-import pypi_simple
-import requests
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion
 
 from vllm_images.plan.install import PlannedInstall
 from vllm_images.runtime.patching.install import file_in
 from vllm_images.sources import index
-from vllm_images.sources.pip_settings import pip_settings
-
-_TIMEOUT_S = (10, 120)
 
 
 class Origin(NamedTuple):
@@ -33,8 +28,8 @@ class Offer(NamedTuple):
 
 def origins(install: PlannedInstall) -> list[Origin]:
     """Return the sources. A package comes only from the first that has it, so the main is last."""
-    values, settings = install.values, pip_settings()
-    usual = [*settings.extra_indexes, settings.main_index or pypi_simple.PYPI_SIMPLE_ENDPOINT]
+    values, (main, *extras) = install.values, index.usual_indexes()
+    usual = [*extras, main]
     links = [Origin(install.folders.get(each, each), True) for each in values.find_links]
     indexes = [*values.extra_indexes, *([values.index] if values.index else usual)]
     return [*links, *map(Origin, indexes)]
@@ -42,8 +37,8 @@ def origins(install: PlannedInstall) -> list[Origin]:
 
 def with_login(url: str) -> str:
     """Add the login that pip's settings have for this host, as a recipe may hold none."""
-    settings, parts = pip_settings(), urlsplit(url)
-    for known in map(urlsplit, filter(None, [settings.main_index, *settings.extra_indexes])):
+    parts = urlsplit(url)
+    for known in map(urlsplit, index.usual_indexes()):
         if (known.scheme, known.netloc.rpartition("@")[2]) == (parts.scheme, parts.netloc):
             return parts._replace(netloc=known.netloc).geturl()
     return url
@@ -71,21 +66,8 @@ def offer_at(url: str) -> Offer:
 def _files(origin: Origin, project: str, is_main: bool) -> list[Offer]:
     if isinstance(url := origin.address, Path):
         return [Offer(each.name, each) for each in sorted(url.iterdir())]
-    with index.reaching(url):
-        if origin.is_flat:
-            response = index.session(url).get(url, timeout=_TIMEOUT_S)
-            response.raise_for_status()
-            page = pypi_simple.RepositoryPage.from_html(response.content, response.url)
-            return [offer_at(link.url) for link in page.links]
-        client = pypi_simple.PyPISimple(url, session=index.session(url))
-        try:
-            listed = client.get_project_page(project, timeout=_TIMEOUT_S).packages
-        except pypi_simple.NoSuchProjectError:
-            return []
-        except requests.HTTPError as error:
-            # An index in a bucket, such as PyTorch's, says this of each project that it lacks.
-            # Going on is safe, as uv has chosen the version or the lock has the hash.
-            if is_main or getattr(error.response, "status_code", None) != 403:
-                raise
-            return []
+    if origin.is_flat:
+        return list(map(offer_at, index.links_on(url)))
+    # Going on after a 403 is safe, as uv has chosen the version or the lock has the hash.
+    listed = index.project_files(url, project, may_deny=not is_main)
     return [Offer(e.filename, e.url, e.digests.get("sha256", ""), e.is_yanked) for e in listed]

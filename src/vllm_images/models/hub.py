@@ -1,9 +1,8 @@
 """Get the hub's answers within one allowance of time, and remember them between runs."""
 
+import functools
 import json
-import threading
 import time
-from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -45,26 +44,14 @@ class Hub:
         return answers
 
     def _download(self, keys: Collection[ModelKey]) -> dict[ModelKey, Answer]:
-        """No socket timeout ends a dribbling answer, so threads that are late are left behind."""
         deadline = time.monotonic() + self._left_s
-        from vllm_images.models.download import download
+        from vllm_images.models.hub_client import fetch_config  # a locked check needs no network
+        from vllm_images.net.threads import in_background
 
-        waiting, answers = deque(keys), {}
-
-        def work() -> None:
-            with suppress(IndexError):  # none is left
-                while time.monotonic() < deadline:
-                    key = waiting.popleft()
-                    answers[key] = download(self.settings, key, ALLOWED_S + 1)
-
-        count = min(len(keys), _AT_ONCE)
-        threads = [threading.Thread(target=work, daemon=True) for _ in range(count)]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join(max(deadline - time.monotonic(), 0))
+        fetch = functools.partial(fetch_config, self.settings, timeout=ALLOWED_S + 1)
+        answers = in_background(fetch, keys, _AT_ONCE, deadline - time.monotonic())
         self._left_s = deadline - time.monotonic()
-        return answers.copy()
+        return answers
 
     def _recall(self, key: ModelKey) -> tuple[Answer, bool]:
         """Return the last answer, and whether it still holds."""

@@ -9,8 +9,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from vllm_images.errors import Failure, NotFound, shown
+from vllm_images.models.hub_client import HubFile, list_files, require_access
 from vllm_images.models.hub_settings import HubSettings, repository_in
-from vllm_images.models.listing import File, list_files, require_access
 from vllm_images.models.needs import Need
 from vllm_images.models.selection import WEIGHTS, select
 
@@ -20,7 +20,7 @@ class Order:
     need: Need
     cache: Path
     commit: str
-    files: list[File] = field(repr=False)
+    files: list[HubFile] = field(repr=False)
 
     @property
     def repository(self) -> Path:
@@ -30,10 +30,10 @@ class Order:
     def snapshot(self) -> Path:
         return self.repository / "snapshots" / self.commit
 
-    def blob(self, file: File) -> Path:
+    def blob(self, file: HubFile) -> Path:
         return self.repository / "blobs" / file.blob
 
-    def unlinked(self) -> list[File]:
+    def unlinked(self) -> list[HubFile]:
         """Return the files that the snapshot lacks, has at the wrong size, or has unverified."""
         return [
             each
@@ -41,7 +41,7 @@ class Order:
             if _size(self.snapshot / each.path) != each.size or os.path.exists(self.mark(each))
         ]
 
-    def mark(self, file: File) -> Path:
+    def mark(self, file: HubFile) -> Path:
         """Return the file that is there from before a fetch until its hash is known to be right."""
         return self.repository / ".unverified" / quote(file.blob, safe="")
 

@@ -1,68 +1,58 @@
 """Fetch an order's files with huggingface_hub, which owns the cache's layout and its locks."""
 
 import errno
+import functools
 import hashlib
 import logging
 import os
 import re
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import get_session, hf_hub_download, set_client_factory
 
 from vllm_images import atomic
 from vllm_images.errors import Failure, Unreachable, shown
+from vllm_images.models.hub_client import HubFile
 from vllm_images.models.hub_settings import HubSettings
-from vllm_images.models.listing import File
 from vllm_images.models.order import Order
 from vllm_images.models.selection import WEIGHTS
+from vllm_images.net.threads import in_background, raise_if_cancelled
+from vllm_images.net.trust import TrustingAdapter
 from vllm_images.progress import Reporter
 
 _AT_ONCE = 8
 _ABANDONED_AFTER_S = 600
-_TIME_TO_STOP_S = 2
 _AGAIN = "run this again to go on; the finished files are kept"
 
 
-class _Stopped(Exception):
-    """The user has interrupted the download."""
-
-
 def fetch(hub: HubSettings, order: Order, reporter: Reporter) -> None:
-    total, lock, stop = sum(each.size for each in order.files), threading.Lock(), threading.Event()
+    total, lock = sum(each.size for each in order.files), threading.Lock()
     # The weights go last, as whole weights are taken for a whole checkpoint.
-    waiting = deque(sorted(order.unlinked(), key=lambda file: file.path.endswith(WEIGHTS)))
+    waiting = sorted(order.unlinked(), key=lambda file: file.path.endswith(WEIGHTS))
     done = total - sum(each.size for each in waiting)
-    failures: list[Failure] = []
 
     def advance(count: int) -> None:
         nonlocal done
-        if stop.is_set():
-            raise _Stopped
+        raise_if_cancelled()  # on which huggingface_hub removes its unfinished file
         with lock:
             done += count
             reporter.transfer(order.need.name, done, total)
 
-    def work() -> None:
-        with suppress(IndexError):  # none is left
-            while not failures and not stop.is_set():
-                file = waiting.popleft()
-                try:
-                    _fetch_file(hub, order, file, advance)
-                except Exception as error:
-                    failures.append(_failure(hub, order, file, error))
+    def work(file: HubFile) -> None:
+        try:
+            _fetch_file(hub, order, file, advance)
+        except Exception as error:
+            raise _failure(hub, order, file, error) from None
 
     if waiting:
         advance(0)
-        with _quiet():
-            _in_threads(work, min(len(waiting), _AT_ONCE), stop)
-    if failures:
-        raise failures[0]
+        with _quiet(), _trusting(hub):
+            in_background(work, waiting, _AT_ONCE)
     sweep(order)
 
 
@@ -83,7 +73,9 @@ def sweep(order: Order) -> None:
                 part.unlink()
 
 
-def _fetch_file(hub: HubSettings, order: Order, file: File, advance: Callable[[int], None]) -> None:
+def _fetch_file(
+    hub: HubSettings, order: Order, file: HubFile, advance: Callable[[int], None]
+) -> None:
     counted = 0
 
     class Bar:
@@ -133,7 +125,7 @@ def _fetch_file(hub: HubSettings, order: Order, file: File, advance: Callable[[i
     advance(file.size - counted)
 
 
-def _is_as_listed(path: Path, file: File) -> bool:
+def _is_as_listed(path: Path, file: HubFile) -> bool:
     """The hub lists the SHA-256 of each large file. A mirror's other ids need be no hashes."""
     if not re.fullmatch("[0-9a-f]{64}", file.blob):
         return True
@@ -141,27 +133,21 @@ def _is_as_listed(path: Path, file: File) -> bool:
         return hashlib.file_digest(content, "sha256").hexdigest() == file.blob
 
 
-def _in_threads(work: Callable[[], None], count: int, stop: threading.Event) -> None:
-    """A pool would hold up an interrupted command until each of its files had arrived."""
-    ended = threading.Semaphore(0)
-
-    def run() -> None:
-        try:
-            work()
-        finally:
-            ended.release()
-
-    for _ in range(count):
-        threading.Thread(target=run, daemon=True).start()
+@contextmanager
+def _trusting(hub: HubSettings) -> Iterator[None]:
+    """Give huggingface_hub the authorities that our own requests trust."""
+    if not hub.endpoint.startswith("https:"):
+        yield
+        return
+    usual = get_session()
+    make = functools.partial(
+        type(usual), event_hooks=usual.event_hooks, follow_redirects=True, timeout=None
+    )
+    set_client_factory(functools.partial(make, verify=TrustingAdapter().context()))
     try:
-        while count:
-            ended.acquire()
-            count -= 1
+        yield
     finally:
-        stop.set()
-        deadline = time.monotonic() + _TIME_TO_STOP_S
-        for _ in range(count):  # each removes its unfinished file
-            ended.acquire(timeout=max(deadline - time.monotonic(), 0))
+        set_client_factory(make)
 
 
 @contextmanager
@@ -176,7 +162,7 @@ def _quiet() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _failure(hub: HubSettings, order: Order, file: File, error: Exception) -> Failure:
+def _failure(hub: HubSettings, order: Order, file: HubFile, error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
     cache, number = shown(order.cache), getattr(error, "errno", None)

@@ -1,8 +1,10 @@
 """Work on other threads in ways that Ctrl-C, a failure or a deadline can end."""
 
+import math
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import suppress
@@ -11,6 +13,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _POLL_S = 0.05
+_TIME_TO_STOP_S = 2
 
 
 class _Worker(threading.local):
@@ -68,6 +71,49 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], width: in
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)
+
+
+def in_background(
+    work: Callable[[Item], Result], items: Iterable[Item], width: int, seconds: float = math.inf
+) -> dict[Item, Result]:
+    """Return the results that are in by the deadline. A failure lets the started items finish.
+
+    No socket timeout ends a dribbling answer, so the threads are daemons, and late ones are left
+    behind. After Ctrl-C they have a moment to tidy up.
+    """
+    waiting, results, failures = deque(items), dict[Item, Result](), list[Exception]()
+    ended, cancelled = threading.Semaphore(0), threading.Event()
+
+    def run() -> None:
+        with suppress(IndexError):  # none is left
+            while not failures and not cancelled.is_set():
+                item = waiting.popleft()
+                try:
+                    results[item] = work(item)
+                except Exception as error:
+                    failures.append(error)
+        ended.release()
+
+    def wait(seconds: float) -> None:
+        nonlocal running
+        deadline = time.monotonic() + min(seconds, threading.TIMEOUT_MAX / 2)
+        while running and ended.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            running -= 1
+
+    running = min(len(waiting), width)
+    for _ in range(running):
+        _detach(run, cancelled)
+    try:
+        wait(seconds)
+    except BaseException:
+        cancelled.set()
+        wait(_TIME_TO_STOP_S)
+        raise
+    done, failed = results.copy(), failures.copy()
+    cancelled.set()
+    if failed:
+        raise failed[0]
+    return done
 
 
 def interruptibly(action: Callable[[], Result]) -> Result:

@@ -40,9 +40,12 @@ class TrustingAdapter(requests.adapters.HTTPAdapter):
         host, _ = super().build_connection_pool_key_attributes(request, True)
         if host["scheme"] != "https":
             return host, {}
-        with _loading:
-            context = _context(self.authorities, self.client, host["host"] != self.unverified)
+        context = self.context(verifies=host["host"] != self.unverified)
         return host, {"ssl_context": context, "cert_reqs": context.verify_mode}
+
+    def context(self, verifies: bool = True) -> ssl.SSLContext:
+        with _loading:
+            return _context(self.authorities, self.client, verifies)
 
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
         """Do nothing, as the context holds it all."""

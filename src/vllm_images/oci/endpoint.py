@@ -11,6 +11,7 @@ import requests
 from vllm_images.errors import Unreachable
 from vllm_images.net import retries
 from vllm_images.net.retries import Interrupted, Patience, innermost, is_hopeless, root_cause
+from vllm_images.net.sessions import make_session
 from vllm_images.oci import engine_settings
 from vllm_images.oci.reference import DOCKER_HUB
 from vllm_images.progress import SILENT
@@ -25,11 +26,8 @@ class Endpoint:
     def __init__(self, registry: str) -> None:
         self.registry = registry
         self.is_insecure = engine_settings.is_insecure(registry)
-        self.session = requests.Session()
-        self.session.auth = lambda request: request  # or requests would send ~/.netrc's login
+        self.session = make_session(engine_settings.registry_adapter(registry, self.is_insecure))
         self.session.headers["Accept-Encoding"] = "identity"
-        for scheme in ("http://", "https://"):
-            self.session.mount(scheme, engine_settings.registry_adapter(registry, self.is_insecure))
         self._root: str | None = None
         self._lock = threading.Lock()
 

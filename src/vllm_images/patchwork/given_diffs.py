@@ -12,7 +12,7 @@ import requests
 from vllm_images.catalog import text
 from vllm_images.errors import BadInput, NotFound, Unreachable, Where
 from vllm_images.net.retries import root_cause
-from vllm_images.net.trust import TrustingAdapter
+from vllm_images.net.sessions import make_session, read_limited
 
 _PULL_REQUEST = re.compile(
     r"(.+/(?:pulls?|merge_requests)/\d+)(\.diff|\.patch|/(files|commits|diffs|changes))?/?"
@@ -78,8 +78,7 @@ def _by_number(path: Path) -> str:
 
 
 def _download(url: str, link: str) -> bytes:
-    session = requests.Session()
-    session.mount("https://", TrustingAdapter())
+    session = make_session(with_netrc=True)
     try:
         with session, session.get(url, stream=True, timeout=60) as response:
             if not response.ok:
@@ -88,13 +87,9 @@ def _download(url: str, link: str) -> bytes:
                     f"{link} answered {response.status_code}; if it is private, save its diff "
                     "to a file"
                 )
-            content = b""
-            for chunk in response.iter_content(1 << 20):
-                content += chunk
-                if len(content) > text.MAX_PATCH_BYTES:
-                    raise BadInput(
-                        f"{link} is larger than the limit of {text.MAX_PATCH_BYTES >> 20} MB"
-                    )
+            content = read_limited(response, text.MAX_PATCH_BYTES)
     except requests.RequestException as error:
         raise Unreachable(f"cannot reach {link}: {root_cause(error)}") from None
+    if len(content) > text.MAX_PATCH_BYTES:
+        raise BadInput(f"{link} is larger than the limit of {text.MAX_PATCH_BYTES >> 20} MB")
     return content

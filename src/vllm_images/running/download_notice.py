@@ -1,8 +1,6 @@
 """Say that a server is about to download its weights, before it takes the accelerators."""
 
 import os
-import threading
-import time
 from contextlib import suppress
 
 from vllm_images.catalog.process import Server
@@ -12,6 +10,7 @@ from vllm_images.errors import BadInput, Failure, shown
 from vllm_images.models.hub_settings import HubSettings
 from vllm_images.models.needs import Container, Elsewhere, Need, OnHub
 from vllm_images.models.presence import whole_copy
+from vllm_images.net.threads import in_background
 from vllm_images.plan.model import Plan
 from vllm_images.progress import Reporter
 from vllm_images.runtime.serving.argv import UsageError
@@ -75,22 +74,14 @@ def _ask(hub: HubSettings, lacking: dict[Need, OnHub]) -> dict[Need, int | str]:
         return dict.fromkeys(lacking, "HF_HUB_OFFLINE is set here")
     from vllm_images.models.order import make_order
 
-    answers: dict[Need, int | str] = {}
-
-    def work(need: Need) -> None:
+    def ask(need: Need) -> int | str:
         try:
             order = make_order(hub, need, lacking[need].cache, ALLOWED_S + 1)
-            answers[need] = sum(order.missing().values())
+            return sum(order.missing().values())
         except Exception as error:
-            answers[need] = str(error) if isinstance(error, Failure) else type(error).__name__
+            return str(error) if isinstance(error, Failure) else type(error).__name__
 
-    # No socket timeout ends a dribbling answer, so threads that are late are left behind.
-    deadline = time.monotonic() + ALLOWED_S
-    threads = [threading.Thread(target=work, args=[need], daemon=True) for need in lacking]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(max(deadline - time.monotonic(), 0))
+    answers = in_background(ask, lacking, len(lacking), ALLOWED_S)
     return {need: answers[need] for need in lacking if need in answers}
 
 

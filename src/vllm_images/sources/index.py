@@ -18,6 +18,7 @@ from vllm_images import atomic
 from vllm_images.errors import Failure, Unreachable
 from vllm_images.net.download import download as resumed
 from vllm_images.net.retries import Interrupted, Patience, innermost, may_pass, root_cause
+from vllm_images.net.sessions import make_session
 from vllm_images.net.trust import TrustingAdapter
 from vllm_images.progress import SILENT, Reporter
 from vllm_images.sources.pip_settings import PipSettings, pip_settings
@@ -32,16 +33,10 @@ _answered: set[str] = set()  # the hosts that are known to be reachable
 
 def list_wheels(project: str, reporter: Reporter = SILENT, patient: bool = True) -> list[Listed]:
     """Return one Linux wheel for each version. They differ only in their compiled parts."""
-
-    def listed(index: str) -> list[pypi_simple.DistributionPackage]:
-        with reaching(index), suppress(pypi_simple.NoSuchProjectError):
-            client = pypi_simple.PyPISimple(index, session=session(index))
-            return client.get_project_page(project, timeout=_TIMEOUT_S).packages
-        return []
-
     packages = []
-    for index in _indexes(pip_settings()):
-        packages += Patience.of(reporter, patient).retrying(functools.partial(listed, index))
+    for index in usual_indexes():
+        listed = functools.partial(project_files, index, project)
+        packages += Patience.of(reporter, patient).retrying(listed)
     wheels = [each for each in packages if each.package_type == "wheel" and each.version]
     wheels.sort(
         key=lambda each: ("linux" in each.filename, "x86_64" in each.filename, each.filename)
@@ -59,6 +54,33 @@ def list_wheels(project: str, reporter: Reporter = SILENT, patient: bool = True)
     ]
 
 
+def usual_indexes() -> list[str]:
+    """Return the indexes of pip's settings, the main one first."""
+    return _indexes(pip_settings())
+
+
+def project_files(
+    index: str, project: str, may_deny: bool = False
+) -> list[pypi_simple.DistributionPackage]:
+    """With `may_deny`, 403 means that the project is absent, as it does from a bucket."""
+    with reaching(index), suppress(pypi_simple.NoSuchProjectError):
+        try:
+            client = pypi_simple.PyPISimple(index, session=_session(index))
+            return client.get_project_page(project, timeout=_TIMEOUT_S).packages
+        except requests.HTTPError as error:
+            if not (may_deny and _status(error) == 403):
+                raise
+    return []
+
+
+def links_on(page: str) -> list[str]:
+    with reaching(page):
+        response = _session(page).get(page, timeout=_TIMEOUT_S)
+        response.raise_for_status()
+        found = pypi_simple.RepositoryPage.from_html(response.content, response.url)
+    return [link.url for link in found.links]
+
+
 def open_remote(url: str) -> zipfile.ZipFile | None:
     """Open the wheel, or return None if the server refuses ranges."""
     with reaching(url):
@@ -67,7 +89,7 @@ def open_remote(url: str) -> zipfile.ZipFile | None:
             try:
                 archive: zipfile.ZipFile = remotezip.RemoteZip(
                     url,
-                    session=session(url),
+                    session=_session(url),
                     timeout=_TIMEOUT_S,
                     initial_buffer_size=4096,
                     support_suffix_range=from_the_end,
@@ -107,7 +129,7 @@ def download(wheel: Listed, path: Path, reporter: Reporter = SILENT) -> None:
     def get(headers: dict[str, str]) -> requests.Response:
         nonlocal total
         with reaching(url):
-            request = functools.partial(session(url).get, url, stream=True, timeout=_TIMEOUT_S)
+            request = functools.partial(_session(url).get, url, stream=True, timeout=_TIMEOUT_S)
             response = request(headers=_AS_STORED | headers)
             if headers and response.status_code in _NO_SUCH_RANGE:
                 response.close()
@@ -162,19 +184,17 @@ def _indexes(settings: PipSettings) -> list[str]:
     return [settings.main_index or pypi_simple.PYPI_SIMPLE_ENDPOINT, *settings.extra_indexes]
 
 
-def session(url: str) -> requests.Session:
+def _session(url: str) -> requests.Session:
     return _session_for(urlsplit(_without_login(url)).netloc, pip_settings())
 
 
 @functools.cache
 def _session_for(host: str, settings: PipSettings) -> requests.Session:
-    session = requests.Session()
-    session.hooks["response"].append(lambda *_, **__: _answered.add(host))
     adapter = TrustingAdapter([Path(settings.certificate)] if settings.certificate else [])
     # These few quick tries are all that a host gets until it has answered once.
     adapter.max_retries = urllib3.Retry(2, backoff_factor=0.2, respect_retry_after_header=False)
-    for scheme in ("http://", "https://"):
-        session.mount(scheme, adapter)
+    session = make_session(adapter, with_netrc=True)
+    session.hooks["response"].append(lambda *_, **__: _answered.add(host))
     for index in _indexes(settings):
         if urlsplit(index).username and urlsplit(_without_login(index)).netloc == host:
             session.auth = requests.utils.get_auth_from_url(index)

@@ -1,0 +1,134 @@
+"""Ask the hub for a config.json or for a repository's files, and say what its answer means.
+
+huggingface_hub's own calls retry, have no limit on size and write to the user's cache.
+"""
+
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
+
+import requests
+
+from vllm_images.catalog.lock import ModelKey
+from vllm_images.errors import BadInput, NotFound, Unreachable
+from vllm_images.models.config_file import MAX_BYTES, NAME, Answer, no_answer, parse
+from vllm_images.models.hub_settings import COMMIT, HubSettings
+from vllm_images.net.sessions import make_session, read_limited
+
+_MAX_PAGES = 200
+
+
+class HubFile(NamedTuple):
+    path: str
+    size: int
+    blob: str  # the name of its content in the cache
+
+
+class HubListing(NamedTuple):
+    commit: str
+    files: dict[str, HubFile]
+
+
+def list_files(hub: HubSettings, key: ModelKey, timeout: float) -> HubListing:
+    if ".." in (key.revision or ""):  # it becomes a path in the cache
+        raise BadInput(f"{key.revision} cannot be a revision of {key.name}")
+    api, query = f"api/models/{key.name}", "recursive=true&expand=false"
+    files: dict[str, HubFile] = {}
+    try:
+        revision = quote(key.revision or "main", safe="")
+        commit = _ask(hub, key, "GET", f"{api}/revision/{revision}", timeout).json()["sha"]
+        if not COMMIT.fullmatch(commit):
+            raise ValueError(commit)
+        for _ in range(_MAX_PAGES):
+            page = _ask(hub, key, "GET", f"{api}/tree/{commit}?{query}", timeout)
+            files |= {each["path"]: _file(each) for each in page.json() if each["type"] == "file"}
+            if "next" not in page.links:
+                return HubListing(commit, files)
+            # A mirror's link may lead to another host, which must not get the token.
+            query = urlsplit(page.links["next"]["url"]).query
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise Unreachable(f"{hub.host} did not answer as a hub does for {key.name}") from None
+    raise Unreachable(f"{hub.host} lists files of {key.name} without end")
+
+
+def require_access(hub: HubSettings, key: ModelKey, commit: str, path: str, timeout: float) -> None:
+    """Ask for one file's headers, as the hub lists a gated model's files for anyone."""
+    _ask(hub, key, "HEAD", f"{key.name}/resolve/{commit}/{quote(path)}", timeout)
+
+
+def _file(entry: dict[str, Any]) -> HubFile:
+    return HubFile(entry["path"], int(entry["size"]), str((entry.get("lfs") or entry)["oid"]))
+
+
+def _ask(
+    hub: HubSettings, key: ModelKey, method: str, path: str, timeout: float
+) -> requests.Response:
+    url = f"{hub.endpoint}/{path}"
+    try:
+        with _session(hub) as session:
+            response = session.request(
+                method, url, timeout=timeout, allow_redirects=method == "GET"
+            )
+            is_own = not session.should_strip_auth(url, response.url)
+    except (OSError, ValueError) as error:  # only the kind, as its text may quote the token
+        kind = type(error).__name__
+        raise Unreachable(f"{hub.host} could not be asked for {key.name} ({kind})") from None
+    if response.ok:
+        return response
+    _, lack, cause, _ = _refusal(hub, key, response, is_own)
+    if lack == "gated":
+        page = f"{hub.host}/{key.name}"
+        whose = "the token in use has no access" if hub.token else "no token was sent"
+        cause = (
+            f"{key.name} is gated, and {whose}: accept its terms at {page}, "
+            "and set HF_TOKEN to a token of that account"
+        )
+    if hub.is_token_withheld and response.status_code in (401, 403, 404):
+        cause += ". The recipe's HF_ENDPOINT gets your token only if you export the same one"
+    raise (NotFound if lack in ("missing", "no revision") else Unreachable)(cause)
+
+
+def fetch_config(hub: HubSettings, key: ModelKey, timeout: float) -> Answer:
+    file = f"{key.subfolder}/{NAME}" if key.subfolder else NAME
+    revision = quote(key.revision or "main", safe="")
+    url = f"{hub.endpoint}/{key.name}/resolve/{revision}/{quote(file)}"
+    try:
+        with _session(hub) as session, session.get(url, timeout=timeout, stream=True) as response:
+            if response.status_code != 200:
+                return _refusal(
+                    hub, key, response, not session.should_strip_auth(url, response.url)
+                )
+            content = read_limited(response, MAX_BYTES)
+    except (OSError, ValueError) as error:  # only the kind, as its text may quote the token
+        return no_answer(f"{hub.host} could not be asked for {key.name} ({type(error).__name__})")
+    if content.lstrip().startswith(b"<"):  # a proxy's or a portal's
+        return no_answer(f"{hub.host} answered with a web page for {key.name}")
+    return parse(content, f"{key.name}/{file}")
+
+
+def _session(hub: HubSettings) -> requests.Session:
+    session = make_session()
+    if hub.token:  # requests drops this header on a redirect to another host or port
+        session.headers["Authorization"] = f"Bearer {hub.token}"
+    return session
+
+
+def _refusal(hub: HubSettings, key: ModelKey, response: requests.Response, is_own: bool) -> Answer:
+    """Only the hub's own codes are definite, as a proxy or a mirror may answer 403 or 404 too."""
+    code, status, name = response.headers.get("X-Error-Code"), response.status_code, key.name
+    if code == "GatedRepo":
+        remedy = "this token has no access" if hub.token else "set HF_TOKEN to a token with access"
+        return Answer(None, "gated", f"{name} is gated on {hub.host}; {remedy}")
+    if code == "RevisionNotFound":
+        cause = f"{name} has no revision {key.revision or 'main'} on {hub.host}"
+        return Answer(None, "no revision", cause)
+    if code == "EntryNotFound" and key.subfolder:
+        return Answer(None, "missing", f"{key.subfolder}/{NAME} is missing from {name}")
+    if code == "EntryNotFound":
+        return no_answer(f"{name} has no {NAME}; it may be in the Mistral or GGUF format")
+    # With no token the hub answers 401, so as not to tell a missing model from a private one.
+    if code == "RepoNotFound" or (status == 401 and is_own and not hub.token):
+        reader = "this token cannot see it" if hub.token else "no HF_TOKEN is set"
+        return Answer(None, "missing", f"{name} is missing on {hub.host}, or private and {reader}")
+    if status == 401 and is_own:
+        return no_answer(f"{hub.host} refused the token when asked for {name}")
+    return no_answer(f"{hub.host} answered HTTP {status} for {name}")
