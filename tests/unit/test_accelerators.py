@@ -7,6 +7,8 @@ import pytest
 import yaml
 
 from vllm_images import open_project
+from vllm_images.catalog.recipe_schema import Run
+from vllm_images.check.flags.rules import broken_rules
 from vllm_images.deploy.service import make_service
 from vllm_images.errors import BadInput, Failure
 from vllm_images.operations.init import init
@@ -126,3 +128,18 @@ def test_two_profiles_are_refused(project, second):
     project.recipe(profiles={"a": {"args": {"seed": 1}}, "b": {"args": {"seed": 2}}})
     said = project.cli("run", "t", "--print", "docker", "--profile", "a", *second, code=2).stderr
     assert "both a and b" in said
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_refused"),
+    [
+        ({"data-parallel-size-local": 4}, True),
+        ({"data-parallel-size-local": 2}, False),
+        ({"data-parallel-backend": "mp"}, True),
+        ({"data-parallel-backend": "ray"}, False),
+        ({"data-parallel-rank": 1}, False),
+    ],
+)
+def test_check_counts_the_replicas_on_this_node_as_run_does(flags, is_refused):
+    found = list(broken_rules({"data-parallel-size": 4} | flags, Run(accelerators=2), False))
+    assert ["needs 4 accelerators" in each.message for each in found] == [True] * is_refused

@@ -353,7 +353,7 @@ def test_every_built_in_server_states_its_architecture_and_accelerator():
     assert set(workspace.targets) - set(found) == {"spark-yue2"}
     assert all(each.model.config["architectures"] for each in found.values())
     kinds = {"as": "npu", "cp": "cpu", "mi": "rocm", "sp": "cuda"}
-    assert all(accelerator(each, each.values.base) == kinds[each.name[:2]] for each in recipes)
+    assert all(accelerator(each, each.values.base).kind == kinds[each.name[:2]] for each in recipes)
 
 
 @pytest.mark.parametrize(
@@ -373,4 +373,4 @@ def test_every_built_in_server_states_its_architecture_and_accelerator():
 )
 def test_the_accelerator_is_what_the_host_must_have_or_the_base_says(project, needs, name, kind):
     project.recipe(run=needs)
-    assert accelerator(project.plan().recipe, name) == kind
+    assert accelerator(project.plan().recipe, name).kind == (kind or "")

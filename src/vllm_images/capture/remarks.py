@@ -7,11 +7,13 @@ from vllm_images.capture.inside.protocol import Call, Role
 from vllm_images.capture.run import Run
 from vllm_images.capture.wording import listed, quoted
 from vllm_images.errors import Failure
+from vllm_images.runtime.accelerators import ACCELERATORS
 
 _LAST_LINES = 25
-_TOOLS = "|".join(tool for tools in ACCELERATOR_TOOLS.values() for tool in tools)
+_TOOLS = "|".join(ACCELERATOR_TOOLS)
+_DEVICES = "|".join(each.device for each in ACCELERATORS.values() if each.device)
 _LOOKS_AT_MACHINE = re.compile(
-    rf"(?:command -v|which|type|hash)(?: -\w)? (?:{_TOOLS})|/dev/(?:kfd|dri|nvidia|davinci)\w*"
+    rf"(?:command -v|which|type|hash)(?: -\w)? (?:{_TOOLS})|(?:/dev/dri|{_DEVICES})\w*"
     r"|/proc/(?:meminfo|cpuinfo)|/sys/class/\w+|torch\.(?:cuda|npu|xpu)\.\w+|vllm serve --help"
     r"|(?<=[(`])(?:nproc|free|hostname|lscpu|lspci|ip|ifconfig|ibv_dev\w+|date)\b|\$RANDOM"
 )

@@ -1,51 +1,60 @@
-"""Tell which kind of accelerator a recipe is written for."""
+"""Tell which accelerator a recipe is written for, and how many of them its flags need."""
 
+import math
 import re
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.oci.reference import LAYOUT_PREFIX
+from vllm_images.runtime.accelerators import ACCELERATORS, CUDA, UNKNOWN, Accelerator
 
-Accelerator = Literal["cuda", "rocm", "npu", "cpu"]
-_VENDORS: dict[str, Accelerator] = {"nvidia.com": "cuda", "amd.com": "rocm", "huawei.com": "npu"}
-_DEVICES: dict[str, Accelerator] = {
-    "/dev/kfd": "rocm",
-    "/dev/davinci": "npu",
-    "/dev/nvidia": "cuda",
-}
-_WORDS: dict[str, Accelerator] = {
-    r"rocm[0-9]*": "rocm",
-    r"ascend|npu": "npu",
-    r"cpu": "cpu",
-    r"cuda[0-9]*|cu[0-9]{3}|nvidia": "cuda",
-}
+_SIZES = ("tensor-parallel-size", "pipeline-parallel-size", "prefill-context-parallel-size")
 
 
-def accelerator(recipe: Recipe, base: str) -> Accelerator | None:
-    """Go by what the recipe asks of its host, else by the base's name. None means unknown."""
+def accelerator(recipe: Recipe, base: str) -> Accelerator:
+    """Go by what the recipe asks of its host, else by the base's name."""
     run = recipe.values.run
-    if run.resource and (kind := _VENDORS.get(run.resource.partition("/")[0])):
-        return kind
-    if run.gpus:
-        return "cuda"
-    if kind := of_devices(run.devices):
-        return kind
+    vendor = (run.resource or "").partition("/")[0]
+    by_vendor = [each for each in ACCELERATORS.values() if vendor and each.vendor == vendor]
     # Another vendor's resource rules out whatever the name suggests.
-    return None if run.resource else named_by(base)
+    by_name = UNKNOWN if run.resource else named_by(base)
+    return first_known([*by_vendor, CUDA if run.gpus else of_devices(run.devices), by_name])
 
 
-def of_devices(devices: Sequence[str]) -> Accelerator | None:
-    found = (kind for start, kind in _DEVICES.items() for each in devices if each.startswith(start))
-    return next(found, None)
+def first_known(candidates: Iterable[Accelerator]) -> Accelerator:
+    return next((each for each in candidates if each.kind), UNKNOWN)
 
 
-def named_by(base: str) -> Accelerator | None:
+def of_devices(devices: Sequence[str]) -> Accelerator:
+    known = (each for each in ACCELERATORS.values() if each.device)
+    return first_known(each for each in known for path in devices if path.startswith(each.device))
+
+
+def named_by(base: str) -> Accelerator:
     # A registry's host and the folders above a layout say nothing of the image.
     path = base.lower().partition("@")[0].split("/")
     name = "/".join(path[-1:] if base.startswith(LAYOUT_PREFIX) else path[1:] or path)
-    words = re.split(r"[^a-z0-9]+", name)
-    for pattern, kind in _WORDS.items():
-        if any(re.fullmatch(pattern, word) for word in words):
-            return kind
-    return "cuda" if name.partition(":")[0].rpartition("/")[2] == "vllm-openai" else None
+    words = re.findall(r"[a-z0-9]+", name)
+    for each in ACCELERATORS.values():
+        if any(re.fullmatch(each.base_words, word) for word in words):
+            return each
+    return CUDA if name.partition(":")[0].rpartition("/")[2] == "vllm-openai" else UNKNOWN
+
+
+def parallel_sizes(flags: Mapping[str, Any], nodes: int) -> dict[str, Any]:
+    """Return the flags whose product is the number of accelerators on all these nodes."""
+    replicas = ["data-parallel-size"]
+    if nodes == 1 and "data-parallel-size-local" in flags:  # the others are started elsewhere
+        replicas = ["data-parallel-size-local"]
+    elif nodes == 1 and "data-parallel-rank" in flags:
+        replicas = []
+    return {name: flags[name] for name in (*_SIZES, *replicas) if name in flags}
+
+
+def needed_on_each_node(flags: Mapping[str, Any], nodes: int) -> int | None:
+    """Return None if a size is not a whole number, which vLLM refuses in its own words."""
+    sizes = list(map(str, parallel_sizes(flags, nodes).values()))
+    if nodes < 1 or not all(size.isdecimal() for size in sizes):
+        return None
+    return -(-math.prod(map(int, sizes)) // nodes)

@@ -12,7 +12,6 @@ MODEL, DRAFT = "serve.model", "--speculative-config.model"
 FILES = "files"  # with a path, the subject of a file that may not go there
 PATCHES = "patches"  # with a name, the subject of a patch that makes vLLM refuse to start
 ACCEPT = "accept"  # with a subject, the subject of an entry that meets no finding
-ASCEND_PLUGIN = "vllm-ascend"
 OUR_RULE = "vLLM would start, but vllm-images refuses this: "
 NO_CLASS = "this vLLM has no class for the architecture "
 

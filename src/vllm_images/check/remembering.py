@@ -10,7 +10,7 @@ from vllm_images.check.problems import Problem
 from vllm_images.runtime.patching.judge import content_hash
 from vllm_images.runtime.patching.tree import Overlay, Tree
 
-_CODE = ("check/**/*.py", "runtime/serving/dry/request.py")
+_CODE = ("check/**/*.py", "runtime/serving/dry/request.py", "runtime/accelerators.py")
 # Threads that all compute only fight over the interpreter, so they take turns between reads.
 _TURN = threading.Lock()
 

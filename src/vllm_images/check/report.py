@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from vllm_images.catalog.accelerator import accelerator
 from vllm_images.check.markdown import as_text, item, row
 from vllm_images.check.notes import Note, Notes
-from vllm_images.check.problems import ASCEND_PLUGIN, ERROR
+from vllm_images.check.problems import ERROR
 from vllm_images.check.ranges import Successors
 from vllm_images.check.result import Result
 from vllm_images.check.tables import Table, tables
@@ -15,10 +15,6 @@ from vllm_images.runtime.patching.record import explain
 _CUDA_BUILD = (
     "A release's wheel is the CUDA build. The image of the same number for another accelerator "
     "may differ from it: confirm with --against IMAGE."
-)
-_NO_PLUGIN = (
-    f"An Ascend recipe also needs its plugin's source: add --with {ASCEND_PLUGIN}==VERSION, with "
-    "the version that the base has."
 )
 _FOR_VERIFY = "Back ends and kernels are not judged here: `vllm-images verify` tries them."
 _FAILURES = ("FAILS", "drifted", "blocked", ERROR)
@@ -84,7 +80,10 @@ def _result_json(result: Result) -> dict[str, object]:
 def _cautions(result: Result) -> Iterator[str]:
     plan, source = result.plan, result.source
     is_base = source.label == plan.base
-    if not (is_base or source.plugins) and accelerator(plan.recipe, plan.base) == "npu":
-        yield _NO_PLUGIN
+    if not (is_base or source.plugins) and (plugin := accelerator(plan.recipe, plan.base).plugin):
+        yield (
+            f"This recipe also needs its plugin's source: add --with {plugin}==VERSION, with the "
+            "version that the base has."
+        )
     if source.is_release and "/vllm/vllm-openai:" not in plan.base:
         yield _CUDA_BUILD

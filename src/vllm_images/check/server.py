@@ -117,7 +117,7 @@ def server_problems(
         ({"nnodes": values.run.nodes} if values.run.nodes > 1 else {})
         | server.flags,  # as in `run`
         served,
-        accelerator(plan.recipe, plan.base) or (built_for[1] if built_for else None),
+        accelerator(plan.recipe, plan.base).kind or (built_for[1] if built_for else None),
         tuple(sorted(each for each in env.items() if each[0] not in plan.recipe.unset)),
         not (values.serve.source or (source.record or {}).get("source")),
         tuple(e.subject for e in broken if e.severity == ERROR and OUR_RULE not in e.message),

@@ -10,7 +10,6 @@ import typer
 from vllm_images.catalog import json_schema
 from vllm_images.catalog.accelerator import accelerator
 from vllm_images.catalog.project import ProjectFiles
-from vllm_images.check.problems import ASCEND_PLUGIN
 from vllm_images.cli import scripts
 from vllm_images.cli.options import REPORTER, say
 from vllm_images.cli.output import print_json
@@ -70,12 +69,12 @@ def init(
 
 
 def _against(plan: Plan) -> str:
-    """An Ascend base has the release of vLLM that its plugin is numbered for."""
-    if accelerator(plan.recipe, plan.base) != "npu":
+    """A plugin's base has the release of vLLM that its plugin is numbered for."""
+    if not (package := accelerator(plan.recipe, plan.base).plugin):
         return " --against vllm==latest"
     number = re.search(r":v(\d+\.\d+\.\d+)(rc\d+)?", plan.base)
     vllm, plugin = (number[1], number[0][2:]) if number else ("latest", "latest")
-    return f" --against vllm=={vllm} --with {ASCEND_PLUGIN}=={plugin}"
+    return f" --against vllm=={vllm} --with {package}=={plugin}"
 
 
 def schema(kind: Annotated[Kind, typer.Argument(help="The kind of file.")] = "recipe") -> None:

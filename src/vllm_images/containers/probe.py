@@ -9,18 +9,15 @@ from vllm_images.containers.engine import Engine
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure
 from vllm_images.runtime import IMAGE_DIR
+from vllm_images.runtime.accelerators import ACCELERATORS
 from vllm_images.runtime.serving.dry.request import REQUEST_FILE, TEST, Request
 from vllm_images.runtime.serving.probe import RESULT_MARK
 from vllm_images.runtime.serving.profiles import OPTION
 
 _LAST_LINES = 40
 _SERVE, _PROBE = f"{IMAGE_DIR}/serve", f"{IMAGE_DIR}/probe"
-# These libraries come from the host. A missing one of the image's own is the image's fault.
-_NO_DRIVER = (
-    r"\blib(ascend_hal|drvdsmi_host|dcmi|cuda|nvidia-ml)\.so[.\d]*: cannot open"
-    r"|Failed to load the backend extension: torch_npu|call acl api failed"
-    r"|Found no NVIDIA driver|No (HIP|CUDA) GPUs are available"
-)
+# A driver comes from the host. A missing library of the image's own is the image's fault.
+_NO_DRIVER = "|".join(each.no_driver for each in ACCELERATORS.values() if each.no_driver)
 
 
 class Finding(NamedTuple):

@@ -8,13 +8,6 @@ from vllm_images.deploy.shell_text import MASTER, command
 from vllm_images.oci.reference import Reference
 
 _UNSAFE = r'[,:"\\\n]'
-_DRIVERS = {"cuda": "--nv", "rocm": "--rocm"}
-# A scheduler names the job's accelerators in these.
-_VISIBLE = {
-    "cuda": ["CUDA_VISIBLE_DEVICES"],
-    "rocm": ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"],
-    "npu": ["ASCEND_RT_VISIBLE_DEVICES"],
-}
 
 
 def script(service: Service, ranks: Sequence[int]) -> str:
@@ -38,9 +31,9 @@ def notes(service: Service) -> list[str]:
 
 
 def _lines(service: Service, rank: int) -> list[str]:
-    binds, kind = cluster.binds(service, "Apptainer", _UNSAFE), service.kind or ""
-    names = dict.fromkeys([*cluster.passed_names(service), *_VISIBLE.get(kind, [])])
-    driver = [_DRIVERS[kind]] if kind in _DRIVERS and service.run.accelerators else []
+    binds, accelerator = cluster.binds(service, "Apptainer", _UNSAFE), service.accelerator
+    names = dict.fromkeys([*cluster.passed_names(service), *accelerator.visible])
+    driver = [accelerator.apptainer] if accelerator.apptainer and service.run.accelerators else []
     words = [
         # Without these, the host's variables and Python packages would beat the image's.
         ["apptainer", "exec", "--cleanenv", "--no-eval", "--no-mount", "home,cwd", "--pwd", "/"],

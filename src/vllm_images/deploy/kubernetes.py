@@ -12,7 +12,6 @@ from vllm_images.plan.image_config import HEALTH_COMMAND, HEALTH_SECONDS
 _NODE_CACHE = "/var/cache/vllm-images"
 _PROBE_PERIOD_S = 10
 _PULL_S = 1800  # for scheduling a pod and pulling its image
-_RESOURCES = {"cuda": "nvidia.com/gpu", "rocm": "amd.com/gpu"}  # Ascend's depends on the chip
 Manifest = dict[str, Any]
 
 
@@ -132,7 +131,7 @@ def _container(service: Service, name: str, rank: int) -> Manifest:
 
 
 def _resource(service: Service) -> str:
-    if resource := service.run.resource or _RESOURCES.get(service.kind or ""):
+    if resource := service.run.resource or service.accelerator.resource:
         return resource
     raise BadInput(
         f"{service.name} needs {service.run.accelerators} accelerator(s), and Kubernetes needs "

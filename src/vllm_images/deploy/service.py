@@ -8,21 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from vllm_images.catalog.accelerator import Accelerator, accelerator
+from vllm_images.catalog.accelerator import accelerator, needed_on_each_node
 from vllm_images.catalog.mounts import Mount
-from vllm_images.catalog.parallelism import needed_on_each_node
 from vllm_images.catalog.recipe_schema import Run
-from vllm_images.deploy import accelerators
+from vllm_images.catalog.recipes import Recipe
 from vllm_images.errors import BadInput
 from vllm_images.models import modelscope
 from vllm_images.models.hub_settings import HubSettings, hub_home
 from vllm_images.plan.model import Plan
+from vllm_images.runtime.accelerators import CPU, Accelerator
 from vllm_images.runtime.serving import argv, caches, profiles
 from vllm_images.runtime.serving.endpoint import DEFAULT_PORT
 from vllm_images.runtime.serving.overrides import Command
 from vllm_images.runtime.serving.secrecy import is_secret, masked
-
-_ASCEND_DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
 
 
 class RunOptions(TypedDict, total=False):
@@ -56,7 +54,7 @@ class Service:
     image: str
     platform: str
     run: Run  # with the accelerators that the flags need
-    kind: Accelerator | None
+    accelerator: Accelerator
     arguments: list[str]
     flags: Mapping[str, Any]  # the baked ones with the overrides
     is_server: bool
@@ -86,11 +84,17 @@ class Service:
         return list(dict.fromkeys(found))
 
     @property
+    def server_env(self) -> dict[str, str]:
+        """Return the variables that the server would have, if it were started from here."""
+        passed = {name: os.environ[name] for name in self.passed if name in os.environ}
+        return {**self.image_env, **passed, **self.env}
+
+    @property
     def container_env(self) -> dict[str, str]:
-        """Return `env` for a container that has only `devices`, which Ascend numbers from 0."""
+        """Return `env` for a container that has only `devices`, and numbers them from 0."""
         named = self._named_devices
         renumbered = ",".join(str(sorted(named).index(each)) for each in named)
-        return self.env | ({_ASCEND_DEVICES: renumbered} if named else {})
+        return self.env | ({self.accelerator.visible[0]: renumbered} if named else {})
 
     @property
     def container_passed(self) -> list[str]:
@@ -98,9 +102,10 @@ class Service:
 
     @property
     def _named_devices(self) -> list[int]:
-        """Return the devices that Ascend's variable chooses, unless the first ones hold them."""
-        passed = {name: os.environ[name] for name in self.passed if name in os.environ}
-        words = {**self.image_env, **passed, **self.env}.get(_ASCEND_DEVICES, "").split(",")
+        """Return the devices that a variable chooses, unless the first ones hold them."""
+        if not self.accelerator.is_renumbered:
+            return []
+        words = self.server_env.get(self.accelerator.visible[0], "").split(",")
         named = [int(each) for each in words] if all(e.strip().isdecimal() for e in words) else []
         is_numbered = any("{n}" in each for each in self.run.devices)
         return (
@@ -157,7 +162,7 @@ class Service:
         count, needed = self.run.accelerators, needed_on_each_node(self.flags, self.nodes) or 1
         if count and "config" in self.flags:
             return [f"warning: the count of {count} accelerator(s) ignores the --config file"]
-        if count is None and self.kind != "cpu" and (self.kind or needed > 1):
+        if count is None and self.accelerator != CPU and (self.accelerator.kind or needed > 1):
             return [
                 f"warning: {self.name} passes no accelerator; give it `run.gpus` or `run.devices`, "
                 "or `run.accelerators: 0` if it needs none"
@@ -202,7 +207,7 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
     picks = any(name.endswith("_VISIBLE_DEVICES") for name in (*plan.env, *given, *passed))
     may_shrink = not picks and not may_be_program(arguments)
     changed = {
-        "accelerators": accelerators.count(recipe, profile, flags, nodes, may_shrink),
+        "accelerators": _count(recipe, profile, flags, nodes, may_shrink),
         "pull_secrets": list(options.get("pull_secrets") or run.pull_secrets),
     }
     return Service(
@@ -210,7 +215,7 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
         image=options.get("image") or plan.locked_tags(repository)[0],
         platform=plan.platform,
         run=run.model_copy(update=changed),
-        kind=accelerator(plan.recipe, plan.base),
+        accelerator=accelerator(plan.recipe, plan.base),
         arguments=list(arguments),
         flags=flags,
         is_server=server is not None,
@@ -256,3 +261,25 @@ def _mounts(own: Sequence[str], given: Sequence[str]) -> list[Mount]:
     """Let a given mount take the place of the recipe's at the same path."""
     mounts = map(Mount.parse, (*own, *given))
     return list({os.path.normpath(each.path): each for each in mounts}.values())
+
+
+def _count(
+    recipe: Recipe, profile: str | None, flags: Mapping[str, Any], nodes: int, may_shrink: bool
+) -> int | None:
+    """Return `run.accelerators`, unless it was written for other parallel sizes than these."""
+    chosen = recipe.with_profile(profile)
+    run, needed = chosen.values.run, needed_on_each_node(flags, nodes)
+    if run.accelerators is None:
+        return needed if run.resource or run.gpus or run.devices else None
+    if not run.accelerators or needed is None or not chosen.server:
+        return run.accelerators
+    is_profiles = profile and recipe.values.profiles[profile].run.accelerators is not None
+    if needed == _needed_by(chosen if is_profiles else recipe):
+        return run.accelerators
+    return needed if may_shrink else max(needed, run.accelerators)
+
+
+def _needed_by(recipe: Recipe) -> int | None:
+    flags = recipe.server.flags if recipe.server else {}
+    nodes = str(flags.get("nnodes", recipe.values.run.nodes))
+    return needed_on_each_node(flags, int(nodes)) if nodes.isdecimal() else None

@@ -65,7 +65,7 @@ def notes(service: Service) -> list[str]:
             f"note: with no registry, the job starts {file}; make that with "
             f"`enroot import -o {file} dockerd://{service.image}`"
         )
-    if service.run.accelerators and service.kind not in ("cuda", "rocm"):
+    if service.run.accelerators and not service.accelerator.is_cuda_alike:
         found.append(
             f"note: the script asks for {_asked(service)[-1]}, but each site names its own "
             "accelerators; `sinfo -o %G` lists yours"
@@ -78,7 +78,8 @@ def _asked(service: Service) -> list[str]:
     cpus = f"--cpus-per-task={_CPUS_EACH * (count or 1)}"
     if not count:
         return [cpus]
-    return [cpus, f"--gres=npu:{count}" if service.kind == "npu" else f"--gpus-per-node={count}"]
+    gres = service.accelerator.gres
+    return [cpus, f"--gres={gres}:{count}" if gres else f"--gpus-per-node={count}"]
 
 
 def _guard(binds: cluster.Binds) -> list[str]:

@@ -5,13 +5,15 @@ from typing import Any
 
 from vllm_images.catalog.mounts import Mount
 from vllm_images.errors import BadInput
+from vllm_images.importing.hardware import GPUS
 from vllm_images.importing.shell import Word
+from vllm_images.runtime.accelerators import CUDA
 
 MOUNT_OPTIONS = ("-v", "--volume")
 _LISTS = {"--device": "devices", "--group-add": "groups", "--cap-add": "cap_add"}
 _LISTS |= {"--security-opt": "security_opt", **dict.fromkeys(MOUNT_OPTIONS, "mounts")}
 _VALUES = {"--ipc": "ipc", "--shm-size": "shm_size", "--network": "network", "--net": "network"}
-_ALSO_NVIDIA = (("--runtime", "nvidia"), ("--device", "nvidia.com/gpu"))
+_ALSO_NVIDIA = (("--runtime", "nvidia"), ("--device", CUDA.resource))
 _UNNEEDED = ("--rm", "-d", "--detach", "-i", "-t", "-it", "-ti", "-itd", "-dit", "--init")
 _SWITCHES = (*_UNNEEDED, "--privileged", "--read-only", "--interactive", "--tty")
 
@@ -46,7 +48,7 @@ def _take(command: DockerCommand, option: str, value: str) -> None:
     elif option in MOUNT_OPTIONS and (reason := _why_not_mounted(value)):
         command.left_out.append(f"{option} {value}, as {reason}")
     elif option == "--gpus" or (option, name) in _ALSO_NVIDIA:
-        command.run |= {"gpus": True, "resource": "nvidia.com/gpu"}
+        command.run |= GPUS
     elif option in _LISTS:
         entry = value.partition(":")[0] if option == "--device" else value
         command.run.setdefault(_LISTS[option], []).append(entry)

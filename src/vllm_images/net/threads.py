@@ -83,6 +83,7 @@ def in_background(
     """
     waiting, results, failures = deque(items), dict[Item, Result](), list[Exception]()
     ended, cancelled = threading.Semaphore(0), threading.Event()
+    running = min(len(waiting), width)
 
     def run() -> None:
         with suppress(IndexError):  # none is left
@@ -100,7 +101,6 @@ def in_background(
         while running and ended.acquire(timeout=max(deadline - time.monotonic(), 0)):
             running -= 1
 
-    running = min(len(waiting), width)
     for _ in range(running):
         _detach(run, cancelled)
     try:

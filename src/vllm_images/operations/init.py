@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from vllm_images import atomic
 from vllm_images.capture.script import Script
 from vllm_images.catalog import json_schema, yaml_file
-from vllm_images.catalog.accelerator import Accelerator
+from vllm_images.catalog.accelerator import first_known
 from vllm_images.catalog.project import BUILTIN, ProjectFiles
 from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BadInput, shown
@@ -21,6 +21,7 @@ from vllm_images.importing.spark_recipe import lacking_files
 from vllm_images.oci.reference import normal_base
 from vllm_images.operations.render import render
 from vllm_images.progress import Reporter
+from vllm_images.runtime.accelerators import ACCELERATORS, CUDA, Accelerator
 from vllm_images.workspace import Workspace
 
 _COPIED = (
@@ -89,16 +90,16 @@ def init(
         files, programs = _relative(workspace, stored, modes)
         notes += [*said, *lacking_files(values)]
     base = base or values.get("base")
-    kind, reasons = hardware.guess(values, base and normal_base(base))
+    accelerator, reasons = hardware.guess(values, base and normal_base(base))
     notes += reasons
     if not base:
-        kind = kind or "cuda"
-        base = hardware.BASES[kind]
+        accelerator = first_known([accelerator, CUDA])
+        base = accelerator.base
         notes.append(f"the base is {base}; change it if you use another")
     if command is None:
         example = json_schema.pointer("patch", 3) + _EXAMPLE_PATCH
         files["recipes/patches/example/patch.yaml"] = example.encode()
-    recipe = _recipe(values, normal_base(base), kind)
+    recipe = _recipe(values, normal_base(base), accelerator)
     notes = [each if re.match("(note|warning): ", each) else f"note: {each}" for each in notes]
     _require_loadable(new := _New(target, recipe, notes, files, programs))
     return _write(root, new, reporter)
@@ -118,15 +119,15 @@ def init_from_script(
         _target(root, name, "")  # before the script has run for minutes
     with captured(workspace, script, base, is_mod=False) as (run, platform):
         parts = launch_parts(run, lambda model: _target(root, name, model), script.allow_partial)
-    kind, reasons = hardware.guess(parts.values, base)
+    accelerator, reasons = hardware.guess(parts.values, base)
     head = {
-        "platform": (platform != "linux/amd64" or kind == "npu") and platform,  # Ascend's is arm64
+        "platform": (platform != "linux/amd64" or accelerator.is_arm) and platform,
         "patches": [parts.name] * bool(parts.edits.changes),
     }
     description = f"What {script.path.name} changes before it serves."
     files, programs = _relative(workspace, *stored_files(workspace, parts, description))
     notes = [*parts.notes, *(f"note: {each}" for each in reasons)]
-    new = _New(parts.name, _recipe(head | parts.values, base, kind), notes, files, programs)
+    new = _New(parts.name, _recipe(head | parts.values, base, accelerator), notes, files, programs)
     try:
         _require_loadable(new)
     except BadInput as error:
@@ -161,9 +162,10 @@ def _write(root: Path, new: _New, reporter: Reporter) -> tuple[str, list[Path]]:
     atomic.write_all(missing, root, {root / path: 0o755 for path in new.programs})
     notes = list(new.notes)
     if not re.search(r"(?m)^(extends|  gpus|  devices):", new.recipe):
+        fragments = " or ".join(each.fragment for each in ACCELERATORS.values() if each.fragment)
         notes.append(
             "note: the recipe passes no accelerator; add `run: {gpus: true, resource: "
-            f"nvidia.com/gpu}}`, or extend {' or '.join(hardware.FRAGMENTS.values())}"
+            f"{CUDA.resource}}}`, or extend {fragments}"
         )
     if b"git+" not in missing.get(root / "ci/requirements.txt", b"git+"):
         notes.append(
@@ -176,8 +178,8 @@ def _write(root: Path, new: _New, reporter: Reporter) -> tuple[str, list[Path]]:
     return new.target, written + [each.path for each in rendered]
 
 
-def _recipe(values: dict[str, Any], base: str, kind: Accelerator | None) -> str:
-    fragment, run = hardware.host_keys(values, kind)
+def _recipe(values: dict[str, Any], base: str, accelerator: Accelerator) -> str:
+    fragment, run = hardware.host_keys(values, accelerator)
     head = {"description": f"Serves {values['serve']['model']}", "extends": fragment, "base": base}
     recipe = {key: value for key, value in (head | values | head | {"run": run}).items() if value}
     return json_schema.pointer("recipe", 1) + yaml_file.dump(recipe)

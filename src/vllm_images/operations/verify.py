@@ -121,7 +121,7 @@ def _dry_start(
         return [], [Untried(name, reason) for name in names]
     draft_lack = f"it needs the draft's config.json ({draft.cause})" if draft and draft.lack else ""
     request = Request(
-        accelerator=accelerator(plan.recipe, plan.base),
+        accelerator=accelerator(plan.recipe, plan.base).kind or None,
         models=named_models(server.model, server.flags),
         config=model.config,
         draft=draft.config if draft else None,

@@ -12,14 +12,12 @@ from vllm_images.deploy import docker_run
 from vllm_images.deploy.service import Service, may_be_program
 from vllm_images.errors import BadInput, Failure
 from vllm_images.plan.image_config import PROFILES_LABEL
+from vllm_images.runtime.accelerators import CUDA
 from vllm_images.runtime.patching.record import DESCRIPTION_PATH, RECORD_PATH
 from vllm_images.runtime.serving.argv import UsageError
 from vllm_images.runtime.serving.overrides import Command
 from vllm_images.runtime.serving.profiles import with_profile
 from vllm_images.sources.inputs import CHAT_TEMPLATE, SCRIPTS, Input, inputs, is_mounted
-
-# WSL2 has only /dev/dxg, and a headless machine makes its devices when a GPU is first used.
-_NVIDIA_SIGNS = ("/dev/nvidiactl", "/dev/dxg", "/proc/driver/nvidia/version")
 
 
 def require_host(service: Service, rank: int | None, engine: Engine) -> None:
@@ -35,7 +33,7 @@ def require_host(service: Service, rank: int | None, engine: Engine) -> None:
     if not engine.is_local:
         return
     missing = [f"the device {each}" for each in service.devices if not os.path.exists(each)]
-    if service.run.gpus and not any(map(os.path.exists, _NVIDIA_SIGNS)):
+    if service.run.gpus and not any(map(os.path.exists, CUDA.gpus_need)):
         missing.append("the device /dev/nvidiactl, or /dev/dxg under WSL2")
     folders = (each.expanded().host for each in service.mounts if not each.is_volume)
     missing += [f"{each}, to mount" for each in folders if not os.path.exists(each)]

@@ -5,25 +5,15 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 
+from ...runtime.accelerators import ACCELERATORS
 from ...runtime.locating.filesystem import Disk
 from ...runtime.locating.interpreter import import_paths, programs
 from .protocol import EVENTS, HOME
 
-ACCELERATOR_TOOLS = {
-    "nvidia": ("nvidia-smi",),
-    "amd": ("rocm-smi", "amd-smi", "rocminfo", "rocm_agent_enumerator"),
-    "ascend": ("npu-smi",),
-    "intel": ("xpu-smi", "hl-smi"),
-}
+ACCELERATOR_TOOLS = [tool for each in ACCELERATORS.values() for tool in each.tools]
 MODEL_TOOLS = ("hf", "huggingface-cli", "modelscope", "s5cmd")
 WEB_TOOLS = ("curl", "wget")
 PATCH_TOOLS = ("patch", "git")
-_SIGNS = {
-    "nvidia": ("/usr/local/cuda",),
-    "amd": ("/opt/rocm",),
-    "ascend": ("/usr/local/Ascend",),
-    "intel": ("/opt/intel/oneapi", "/opt/habanalabs"),
-}
 _HOOK = "00-vllm-images-capture.pth"
 
 
@@ -50,13 +40,13 @@ def place_hook(env: Mapping[str, str], serving: str) -> None:
 def stand_in_places(env: Mapping[str, str], answered: Iterable[str]) -> dict[str, str]:
     """Return the paths that get a stand-in, each with the name that it answers to."""
     # Scripts choose a branch by which tool exists, so another vendor's must not appear.
-    vendors = [name for name, signs in _SIGNS.items() if any(map(os.path.exists, signs))]
-    tools = [tool for name in vendors or ACCELERATOR_TOOLS for tool in ACCELERATOR_TOOLS[name]]
+    own = [each for each in ACCELERATORS.values() if any(map(os.path.exists, each.toolkits))]
+    tools = [tool for each in own for tool in each.tools] or ACCELERATOR_TOOLS
     wanted = [*tools, *MODEL_TOOLS, *WEB_TOOLS, *answered]
     folders = [each for each in env["PATH"].split(":") if each[:1] == "/" and os.path.isdir(each)]
     usual = "/usr/bin" if "/usr/bin" in folders else folders[-1]
     places = {}
-    for name in {*wanted, "uv", *PATCH_TOOLS}.union(*ACCELERATOR_TOOLS.values()):
+    for name in {*wanted, "uv", *PATCH_TOOLS, *ACCELERATOR_TOOLS}:
         found = [*programs(Disk(), env, name), *glob.glob(f"/opt/rocm/bin/{name}")]
         for path in found or [f"{usual}/{name}"] * (name in wanted):
             places[_real_folder(path)] = name

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from vllm_images.check.flags.surface import Flag, Surface
-from vllm_images.check.problems import ASCEND_PLUGIN, ERROR, UNCHECKED, WARNING, Problem
+from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
 from vllm_images.check.python.symbols import ClassSymbol, Hints
 from vllm_images.errors import nearest, suggestion
+from vllm_images.runtime.accelerators import NPU
 from vllm_images.runtime.serving.argv import ALIASES, SPECULATIVE
 
 _TYPO = 0.75  # this alike to a known name, and it is a slip rather than something new
@@ -44,7 +45,7 @@ class Checker:
                 yield Problem(UNCHECKED, name, "this source's list of variables could not be read")
             elif name not in known and name.startswith("VLLM_ASCEND_") and not self.plugins:
                 yield Problem(
-                    UNCHECKED, name, f"this source lacks {ASCEND_PLUGIN}, which would read it"
+                    UNCHECKED, name, f"this source lacks {NPU.plugin}, which would read it"
                 )
             elif name not in known:
                 near = nearest(name, known, 0.85)

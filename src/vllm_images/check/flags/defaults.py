@@ -31,7 +31,7 @@ def changed(plan: Plan, old: Defaults, new: Defaults) -> dict[str, float]:
     """Return each changed default that the recipe relies on, with how near it is to the recipe."""
     ways = [set(_settings(way)) for way in plan.ways]
     texts = (str(way.recipe.process.argv) for way in plan.ways)
-    own = _words(" ".join([*set().union(*ways), *texts, accelerator(plan.recipe, plan.base) or ""]))
+    own = _words(" ".join([*set().union(*ways), *texts, accelerator(plan.recipe, plan.base).kind]))
     uses = Counter(word for name in new for word in _words(name))
     return {
         name: round(sum(math.log(len(new) / uses[word]) for word in _words(name) & own), 1)

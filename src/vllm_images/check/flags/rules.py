@@ -5,30 +5,17 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from vllm_images.catalog.accelerator import needed_on_each_node, parallel_sizes
 from vllm_images.catalog.recipe_schema import Run
 from vllm_images.check.problems import ERROR, OUR_RULE, WARNING, Problem
 from vllm_images.runtime.serving.argv import SPECULATIVE
 
 _NEED_A_DRAFT = ("eagle", "eagle3", "dflash", "draft_model", "medusa", "mlp_speculator")
-_SPREAD_ELSEWHERE = ("data-parallel-rank", "data-parallel-size-local", "data-parallel-backend")
 
 
 def broken_rules(flags: Mapping[str, Any], run: Run, has_draft: bool) -> Iterator[Problem]:
     yield from _speculation(flags.get(SPECULATIVE, {}), has_draft)
-    kinds = ["tensor", "pipeline", "prefill-context"]
-    kinds += [] if flags.keys() & _SPREAD_ELSEWHERE else ["data"]
-    sizes = {
-        name: size
-        for kind in kinds
-        if type(size := flags.get(name := f"{kind}-parallel-size")) is int
-    }
-    nodes = flags["nnodes"] if type(flags.get("nnodes")) is int else run.nodes
-    needed, available = math.prod(sizes.values()), (run.accelerators or 0) * nodes
-    is_on_ray = flags.get("distributed-executor-backend") == "ray"  # whose cluster may be larger
-    if available and needed > available and not is_on_ray:
-        product = " x ".join(f"{name} {size}" for name, size in sizes.items())
-        message = f"{product} needs {needed} accelerators, and `run` gives {available}"
-        yield Problem(ERROR, f"--{next(iter(sizes))}", message)
+    yield from _too_few_accelerators(flags, run)
     yield from _graphs(flags)
     if flags.get("enable-auto-tool-choice") is True and "tool-call-parser" not in flags:
         yield Problem(ERROR, "--enable-auto-tool-choice", "needs --tool-call-parser")
@@ -39,6 +26,21 @@ def unexpanded(env: Mapping[str, str]) -> Iterator[Problem]:
         if re.search(rf"\$\{{?{name}\b", value):
             advice = "write the whole value, or extend it in a serve.source script"
             yield Problem(WARNING, name, f"${name} is not expanded; {advice}")
+
+
+def _too_few_accelerators(flags: Mapping[str, Any], run: Run) -> Iterator[Problem]:
+    nodes = flags["nnodes"] if type(flags.get("nnodes")) is int else run.nodes
+    if not run.accelerators or flags.get("distributed-executor-backend") == "ray":
+        return  # Ray's cluster may be larger
+    is_ranked = "data-parallel-rank" in flags or "data-parallel-size-local" in flags
+    if flags.get("data-parallel-backend") == "ray" or (nodes > 1 and is_ranked):
+        flags = {name: value for name, value in flags.items() if "data-parallel" not in name}
+    if (needed_on_each_node(flags, nodes) or 0) > run.accelerators:
+        sizes, available = parallel_sizes(flags, nodes), run.accelerators * nodes
+        product = " x ".join(f"{name} {size}" for name, size in sizes.items())
+        needed = math.prod(map(int, sizes.values()))
+        message = f"{product} needs {needed} accelerators, and `run` gives {available}"
+        yield Problem(ERROR, f"--{next(iter(sizes))}", message)
 
 
 def _graphs(flags: Mapping[str, Any]) -> Iterator[Problem]:

@@ -29,12 +29,13 @@ from vllm_images.check.model.config_classes import implied_keys
 from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.python.outliner import Outliner
 from vllm_images.check.python.symbols import Symbols
+from vllm_images.runtime.accelerators import ACCELERATORS, CUDA, CUDA_ALIKE
 
 REGISTRY = "vllm.model_executor.models.registry"
-PLATFORMS = {
-    "cuda": ("vllm.platforms.cuda", "NvmlCudaPlatform"),
-    "rocm": ("vllm.platforms.rocm", "RocmPlatform"),
-    "cpu": ("vllm.platforms.cpu", "CpuPlatform"),
+PLATFORMS = {  # the most usual first, as its findings are the ones that are worded
+    each.kind: (f"vllm.platforms.{each.kind}", each.platform_class)
+    for each in (CUDA, *ACCELERATORS.values())
+    if each.platform_class
 }
 STAND_INS = "stand_ins"
 # These deal in files, devices and processes, so reading them would only find unknowns.
@@ -121,9 +122,7 @@ class World:
             if name in names and f"{module}.".startswith(f"{package}."):
                 own = name.rpartition(".")[2].replace("Pretrained", "PreTrained")
                 return self.machine.find(STAND_INS, own)
-        if name == "HAS_TRITON" and self._varying(
-            name, lambda: self.accelerator in ("cuda", "rocm")
-        ):
+        if name == "HAS_TRITON" and self._varying(name, lambda: self.accelerator in CUDA_ALIKE):
             return True
         if name in self._anywhere and module.startswith("vllm."):
             return self._anywhere[name]

@@ -9,12 +9,14 @@ import tempfile
 from typing import Any
 from urllib.parse import quote, unquote
 
+from ..accelerators import ACCELERATORS
 from ..locating.filesystem import Disk, read_text
 from ..locating.interpreter import import_paths
 from ..locating.survey import distributions, import_name
 
 # The index has only CUDA or CPU builds of these, which would quietly replace the base's.
-PROTECTED = ("torch", "torch_npu", "torchaudio", "torchvision", "triton", "vllm", "vllm_ascend")
+_BUILDS = (name for each in ACCELERATORS.values() for name in each.packages)
+PROTECTED = tuple(sorted({"torch", "torchaudio", "torchvision", "triton", "vllm", *_BUILDS}))
 CONSTRAINT_VARIABLES = ("PIP_CONSTRAINT", "UV_CONSTRAINT")
 
 

@@ -11,21 +11,19 @@ from importlib.metadata import entry_points
 from types import ModuleType
 from typing import Any
 
+from ...accelerators import ACCELERATORS, CUDA_ALIKE, UNKNOWN
 from .blame import KERNEL_CODE, NotTried
 
 _MODEL_CODE = ("vllm.models.", "vllm.model_executor.models.")
-_TRUE_OF = {
-    "is_cuda": ["cuda"],
-    "is_rocm": ["rocm"],
-    "is_cuda_alike": ["cuda", "rocm"],
-    "is_cpu": ["cpu"],
-    "is_out_of_tree": [],
-}
+_TRUE_OF = {f"is_{kind}": [kind] for kind, each in ACCELERATORS.items() if each.platform_class}
+_TRUE_OF |= {"is_cuda_alike": CUDA_ALIKE, "is_out_of_tree": []}
 
 
 def stand_in(accelerator: str | None) -> list[str]:
     """Set the platform. The list returned will name the packages that had to guess a class."""
-    if accelerator == "npu" or entry_points(group="vllm.platform_plugins"):
+    if ACCELERATORS.get(accelerator or "", UNKNOWN).plugin or entry_points(
+        group="vllm.platform_plugins"
+    ):
         raise NotTried("a platform plugin changes vLLM's config and models, and needs its device")
     guessed: list[str] = []
     platform = import_module("vllm.platforms").current_platform

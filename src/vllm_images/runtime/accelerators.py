@@ -1,0 +1,110 @@
+"""This table holds all that depends on the kind of accelerator."""
+
+from typing import NamedTuple
+
+
+class Accelerator(NamedTuple):
+    kind: str  # as vLLM names its platform
+
+    # What shows that a recipe, a base or a machine has it
+    base_words: str = ""  # matches a word in an image's name
+    settings: str = ""  # matches a variable's name, or FLAG=VALUE
+    vendor: str = ""  # of its Kubernetes resources
+    device: str = ""  # how the paths of its device files start
+    toolkits: tuple[str, ...] = ()  # folders in an image
+    tools: tuple[str, ...] = ()  # programs that scripts ask about it
+
+    # What a new recipe gets
+    base: str = ""
+    fragment: str = ""
+    is_arm: bool = False  # the fragment's platform is arm64
+
+    # How it is passed to a container
+    resource: str = ""  # empty where that depends on the chip
+    gpus_need: tuple[str, ...] = ()  # `run.gpus` passes it, on a host with one of these files
+    visible: tuple[str, ...] = ()  # the variables in which a scheduler names a job's devices
+    is_renumbered: bool = False  # a container counts the devices that it has from 0
+    apptainer: str = ""  # the option that brings in the host's driver
+    gres: str = ""  # Slurm's name for it, unless it counts as a GPU
+
+    # How vLLM runs on it
+    platform_class: str = ""  # in vllm.platforms.KIND
+    is_cuda_alike: bool = False
+    plugin: str = ""  # the distribution that has its platform, if vLLM does not
+    packages: tuple[str, ...] = ()  # its own builds, which an `install` must leave alone
+    no_driver: str = ""  # matches the errors of a container that lacks its driver
+
+
+_TABLE = (
+    Accelerator(
+        "rocm",
+        base_words=r"rocm[0-9]*",
+        # ROCm reads CUDA's variables too, so those show nothing.
+        settings=r"(VLLM_ROCM|PYTORCH_(ROCM|HIP)|ROCM|ROCR|HIP|HSA|RCCL|AITER|MIOPEN)_\w+"
+        r"|[\w-]+-backend=(?i:rocm_\w+|aiter\w*)",
+        vendor="amd.com",
+        device="/dev/kfd",
+        toolkits=("/opt/rocm",),
+        tools=("rocm-smi", "amd-smi", "rocminfo", "rocm_agent_enumerator"),
+        base="docker.io/vllm/vllm-openai-rocm:v0.27.1",
+        fragment="builtin:shared/rocm.yaml",
+        resource="amd.com/gpu",
+        visible=("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
+        apptainer="--rocm",
+        platform_class="RocmPlatform",
+        is_cuda_alike=True,
+        no_driver="No HIP GPUs are available",
+    ),
+    Accelerator(
+        "npu",
+        base_words="ascend|npu",
+        settings=r"(VLLM_ASCEND|PYTORCH_NPU|ASCEND|HCCL)_\w+|quantization=ascend",
+        vendor="huawei.com",
+        device="/dev/davinci",
+        toolkits=("/usr/local/Ascend",),
+        tools=("npu-smi",),
+        base="quay.io/ascend/vllm-ascend:v0.23.0",
+        fragment="builtin:shared/ascend.yaml",
+        is_arm=True,
+        visible=("ASCEND_RT_VISIBLE_DEVICES",),
+        is_renumbered=True,
+        gres="npu",
+        plugin="vllm-ascend",
+        packages=("torch_npu", "vllm_ascend"),
+        no_driver=r"\blib(ascend_hal|drvdsmi_host|dcmi)\.so[.\d]*: cannot open"
+        "|Failed to load the backend extension: torch_npu|call acl api failed",
+    ),
+    Accelerator(
+        "cpu",
+        base_words="cpu",
+        settings="VLLM_CPU_(KVCACHE_SPACE|OMP_THREADS_BIND)",
+        base="docker.io/vllm/vllm-openai-cpu:v0.32.0-x86_64",
+        platform_class="CpuPlatform",
+    ),
+    Accelerator(
+        "cuda",
+        base_words="cuda[0-9]*|cu[0-9]{3}|nvidia",
+        vendor="nvidia.com",
+        device="/dev/nvidia",
+        toolkits=("/usr/local/cuda",),
+        tools=("nvidia-smi",),
+        base="docker.io/vllm/vllm-openai:v0.35.0",
+        resource="nvidia.com/gpu",
+        # WSL2 has only /dev/dxg, and a headless machine makes its devices when a GPU is first used.
+        gpus_need=("/dev/nvidiactl", "/dev/dxg", "/proc/driver/nvidia/version"),
+        visible=("CUDA_VISIBLE_DEVICES",),
+        apptainer="--nv",
+        platform_class="NvmlCudaPlatform",
+        is_cuda_alike=True,
+        no_driver=r"\blib(cuda|nvidia-ml)\.so[.\d]*: cannot open|Found no NVIDIA driver"
+        "|No CUDA GPUs are available",
+    ),
+    # Intel's are known only so that a captured script sees no other vendor's tools on their bases.
+    Accelerator(
+        "xpu", toolkits=("/opt/intel/oneapi", "/opt/habanalabs"), tools=("xpu-smi", "hl-smi")
+    ),
+)
+ACCELERATORS = {each.kind: each for each in _TABLE}  # the first that a sign matches wins
+CUDA, CPU, NPU = ACCELERATORS["cuda"], ACCELERATORS["cpu"], ACCELERATORS["npu"]
+CUDA_ALIKE = [each.kind for each in _TABLE if each.is_cuda_alike]
+UNKNOWN = Accelerator("")
