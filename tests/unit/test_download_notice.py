@@ -22,7 +22,7 @@ def hub(monkeypatch, tmp_path):
 def notice(project, is_local=True, **options):
     plan, listener = project.plan(), Listener()
     service, engine = make_service(plan, "r", options), SimpleNamespace(is_local=is_local)
-    download_notice.announce_download(plan, service, engine, listener)
+    download_notice.announce_download(service, engine, listener)
     return "\n".join(listener.said)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from vllm_images.catalog.mounts import Mount
 from vllm_images.check.problems import FILES, UNCHECKED, WARNING, Problem
+from vllm_images.models.location import model_cache
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.patching.tree import Overlay
 from vllm_images.sources import Source
@@ -43,10 +44,11 @@ def path_problems(plan: Plan, source: Source, patched: Overlay, unseen: str) -> 
 
 def _mounts(plan: Plan) -> list[str]:
     """Return the places in the container that `run` mounts, the model cache among them."""
-    uses_modelscope = plan.env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
-    cache = plan.env.get("HF_HOME", "/cache/huggingface")
-    cache = plan.env.get("MODELSCOPE_CACHE", "/cache/modelscope") if uses_modelscope else cache
-    return [cache, *(Mount.parse(each).path for each in plan.recipe.values.run.mounts)]
+    cache = model_cache(plan.env)
+    return [
+        plan.env.get(cache.variable, cache.path),
+        *(Mount.parse(each).path for each in plan.recipe.values.run.mounts),
+    ]
 
 
 def _is_built_in(each: Input, tree: Overlay) -> bool:

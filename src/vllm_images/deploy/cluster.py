@@ -7,6 +7,7 @@ from vllm_images.catalog.mounts import Mount
 from vllm_images.deploy.service import Expansion, Service
 from vllm_images.deploy.shell_text import in_home, quoted
 from vllm_images.errors import BadInput
+from vllm_images.models.location import HUB_CACHE
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan.image_config import ENTRYPOINT
 
@@ -65,9 +66,7 @@ def binds(service: Service, tool: str, unsafe: str) -> Binds:
 
 def preparation(service: Service) -> list[str]:
     """Return the lines that find the model cache and set the recipe's limits."""
-    caches = (
-        "${XDG_CACHE_HOME:-$HOME/.cache}" if service.cache.variable == "HF_HOME" else "$HOME/.cache"
-    )
+    caches = "${XDG_CACHE_HOME:-$HOME/.cache}" if service.cache == HUB_CACHE else "$HOME/.cache"
     usual = f'"${{{service.cache.variable}:-{caches}/{service.cache.name}}}"'
     folder = quoted(service.cache_folder) if service.names_cache else usual
     lines = [f"model_cache={folder}"] if service.cache_mount else []

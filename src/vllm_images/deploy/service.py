@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 from vllm_images.catalog.accelerator import accelerator, needed_on_each_node
 from vllm_images.catalog.mounts import Mount
+from vllm_images.catalog.process import Server
 from vllm_images.catalog.recipe_schema import Run
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.errors import BadInput
 from vllm_images.models import modelscope
 from vllm_images.models.hub_settings import HubSettings, hub_home
+from vllm_images.models.location import HUB_CACHE, ModelCache, model_cache
+from vllm_images.models.needs import ServerView
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.accelerators import CPU, Accelerator
 from vllm_images.runtime.serving import argv, caches, profiles
+from vllm_images.runtime.serving.arguments import (
+    PRINT_COMMAND,
+    Arguments,
+    may_be_program,
+    overrides,
+)
 from vllm_images.runtime.serving.endpoint import DEFAULT_PORT
 from vllm_images.runtime.serving.overrides import Command
 from vllm_images.runtime.serving.secrecy import is_secret, masked
@@ -39,15 +49,6 @@ class Expansion(str):
     """The format must expand this argument, whereas every other is kept as text."""
 
 
-class ModelCache(NamedTuple):
-    name: str  # its folder under ~/.cache
-    variable: str
-
-    @property
-    def path(self) -> str:
-        return f"/cache/{self.name}"
-
-
 @dataclass(frozen=True)
 class Service:
     name: str
@@ -58,6 +59,7 @@ class Service:
     arguments: list[str]
     flags: Mapping[str, Any]  # the baked ones with the overrides
     is_server: bool
+    started: Server | None  # unless these arguments would start something else
     nodes: int
     network: str | None
     env: dict[str, str]
@@ -88,6 +90,10 @@ class Service:
         """Return the variables that the server would have, if it were started from here."""
         passed = {name: os.environ[name] for name in self.passed if name in os.environ}
         return {**self.image_env, **passed, **self.env}
+
+    @property
+    def server_view(self) -> ServerView | None:
+        return self.started and ServerView(self.started, self.server_env, self.all_mounts)
 
     @property
     def container_env(self) -> dict[str, str]:
@@ -131,7 +137,7 @@ class Service:
         if not (cache := self.cache_mount):
             return []
         hub = Mount(str(HubSettings.from_environment().cache.absolute()), f"{cache.path}/hub")
-        is_usual = self.cache.variable == "HF_HOME" and not self.names_cache
+        is_usual = self.cache == HUB_CACHE and not self.names_cache
         is_taken = any(os.path.normpath(each.path) == hub.path for each in self.mounts)
         is_apart = is_usual and not is_taken and hub.host != f"{cache.host}/hub"
         return [cache, hub] if is_apart else [cache]
@@ -178,26 +184,23 @@ class Service:
 def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
     if unknown := sorted(options.keys() - RunOptions.__annotations__.keys()):
         raise TypeError(f"there is no option {', '.join(unknown)}")
-    profile, arguments = _profile_and_arguments(plan, options)
-    recipe, plan, env = plan.recipe, plan.with_profile(profile), options.get("env") or ()
-    server, run = plan.recipe.server, plan.recipe.values.run
-    flags: Mapping[str, Any] = {}
-    if server:
-        overrides = [each for each in arguments if each != "--print-command"]
-        # The launcher reads what comes before the first flag: a model, `serve`, or a program.
-        start = next((at for at, each in enumerate(overrides) if each[:1] == "-"), len(overrides))
-        try:
-            flags = Command(server.model, server.flags, overrides[start:]).flags
-        except argv.UsageError as error:
-            raise BadInput(str(error)) from None
+    recipe, env, typed = plan.recipe, options.get("env") or (), options.get("arguments") or ()
+    try:
+        words = Arguments(typed, recipe.server is not None, may_be_program)
+        # One among the launcher's flags counts too, or it would get the wrong accelerators.
+        named = (each for each in (options.get("profile"), words.profile) if each is not None)
+        profile = profiles.split([f"{profiles.OPTION}={each}" for each in named])[0]
+        plan = plan.with_profile(profile)
+        server = plan.recipe.server and _overridden(plan.recipe.server, words)
+    except argv.UsageError as error:
+        raise BadInput(str(error)) from None
+    flags, run = server.flags if server else {}, plan.recipe.values.run
     for name in ("port", "nnodes"):
         if not str(flags.get(name, 1)).isdecimal():
             raise BadInput(f"--{name} takes a whole number, not {flags[name]}")
     given = dict(each.split("=", 1) for each in env if "=" in each)
-    cache = ModelCache("huggingface", "HF_HOME")
-    if (plan.env | given).get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"):
-        cache = ModelCache("modelscope", "MODELSCOPE_CACHE")
-    usual = hub_home() if cache.variable == "HF_HOME" else modelscope.usual_cache()
+    cache = model_cache(plan.env | given)
+    usual = hub_home() if cache == HUB_CACHE else modelscope.usual_cache()
     passed = [*run.secrets, *run.host_env, *(each for each in env if "=" not in each)]
     own = {cache.variable: plan.env.get(cache.variable, cache.path)}
     if caches.ROOT not in (*plan.env, *passed):  # inside the one mount that every format has
@@ -205,7 +208,7 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
     nodes = int(flags.get("nnodes", run.nodes))
     # A program's flags are not the server's, and a variable may choose the later devices.
     picks = any(name.endswith("_VISIBLE_DEVICES") for name in (*plan.env, *given, *passed))
-    may_shrink = not picks and not may_be_program(arguments)
+    may_shrink = not picks and not words.names_program
     changed = {
         "accelerators": _count(recipe, profile, flags, nodes, may_shrink),
         "pull_secrets": list(options.get("pull_secrets") or run.pull_secrets),
@@ -216,9 +219,10 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
         platform=plan.platform,
         run=run.model_copy(update=changed),
         accelerator=accelerator(plan.recipe, plan.base),
-        arguments=list(arguments),
+        arguments=[PRINT_COMMAND] * words.only_prints + words.words,
         flags=flags,
         is_server=server is not None,
+        started=None if words.only_prints or words.names_program else server,
         nodes=nodes,
         network=options.get("network") or run.network,
         env=own | given,
@@ -233,28 +237,12 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
     )
 
 
-def _profile_and_arguments(plan: Plan, options: RunOptions) -> tuple[str | None, list[str]]:
-    """Take a --profile among the launcher's flags too, or it would get the wrong accelerators."""
-    name, arguments = None, list(options.get("arguments") or ())
-    chosen = options.get("profile")
-    try:
-        if plan.recipe.server:
-            rest = profiles.split(arguments, only_leading=True)[1]
-            name, arguments = profiles.split(arguments, only_leading=may_be_program(rest))
-        return profiles.split([f"{profiles.OPTION}={e}" for e in (chosen, name) if e is not None])[
-            0
-        ], arguments
-    except argv.UsageError as error:
-        raise BadInput(str(error)) from None
-
-
-def may_be_program(words: Sequence[str]) -> bool:
-    """Tell whether the launcher may take these words for a program to run, and not for a server."""
-    if words[:1] == ["serve"] or words[:2] == ["vllm", "serve"]:
-        return False
-    first = words[0] if words else "-"
-    is_named_so = "/" not in first or "bin/" in first or first.endswith((".sh", ".py"))
-    return is_named_so and not first.startswith("-")
+def _overridden(server: Server, given: Arguments) -> Server:
+    words = overrides(given.words)
+    if given.names_program:  # which is a guess, so its flags may be the server's after all
+        words = list(itertools.dropwhile(lambda word: word[:1] != "-", words))
+    command = Command(server.model, server.flags, words)
+    return Server(command.model or server.model, command.flags)
 
 
 def _mounts(own: Sequence[str], given: Sequence[str]) -> list[Mount]:

@@ -1,4 +1,4 @@
-"""Read huggingface_hub's variables and folders as it does, without the time its import takes."""
+"""Read huggingface_hub's variables and folders as it does. Its own constants are set on import."""
 
 import os
 import re
@@ -26,9 +26,9 @@ class HubSettings:
         token = token or _content(_path("HF_TOKEN_PATH") or home / "token")
         return cls(
             endpoint=(_variable("HF_ENDPOINT") or "https://huggingface.co").rstrip("/"),
-            is_offline=_is_true("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"),
+            is_offline=is_true(_variable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")),
             cache=_path("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") or home / "hub",
-            token="" if _is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN") else token,
+            token="" if is_true(_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN")) else token,
         )
 
     def at(self, endpoint: str | None) -> Self:
@@ -67,8 +67,8 @@ def _variable(*names: str) -> str:
     return next(filter(None, map(os.environ.get, names)), "")
 
 
-def _is_true(*names: str) -> bool:
-    return _variable(*names).upper() in ("1", "ON", "YES", "TRUE")
+def is_true(value: str) -> bool:
+    return value.upper() in ("1", "ON", "YES", "TRUE")
 
 
 def _path(*names: str) -> Path | None:

@@ -12,11 +12,11 @@ from vllm_images.catalog.lock import ModelKey
 from vllm_images.catalog.mounts import Mount
 from vllm_images.catalog.process import Server
 from vllm_images.models import modelscope
-from vllm_images.models.places import REPOSITORY, draft_key, flag_text, mount_of
+from vllm_images.models.location import GGUF, locate_model, mount_of
+from vllm_images.models.places import draft_key, flag_text
 from vllm_images.runtime.serving.argv import SPECULATIVE
 
 Role = Literal["model", "draft", "tokenizer", "config", "code"]
-_GGUF = re.compile(r"(\w[\w.-]*/[\w.-]+)(?::([\w-]+)|/(.+\.gguf))")
 
 
 class Need(NamedTuple):
@@ -45,7 +45,7 @@ class Elsewhere(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Container:
+class ServerView:
     """This is what a server sees when it starts."""
 
     server: Server
@@ -104,20 +104,21 @@ class Container:
 
     def source(self, need: Need) -> OnHub | Elsewhere:
         name = need.key.name
-        if "://" in name:
+        kind = locate_model(name, self.env, self.mounts).kind
+        if kind == "store":
             return Elsewhere("it is in a store that only vLLM reads")
-        if not REPOSITORY.fullmatch(name) and not _GGUF.fullmatch(name):
+        if kind == "path":
             return self._at_path(need)
-        if self.env.get("VLLM_MODEL_REDIRECT_PATH"):
+        if kind == "redirected":
             return Elsewhere("VLLM_MODEL_REDIRECT_PATH may send vLLM to another place for it")
-        if self.env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"):
+        if kind == "modelscope":
             return self._on_modelscope(need)
         inside = self._download_dir if need.load_format and not need.key.subfolder else None
         inside = inside or self.env.get("HF_HUB_CACHE") or self.env.get("HUGGINGFACE_HUB_CACHE")
         inside = inside or f"{self.env.get('HF_HOME')}/hub"
         if (cache := self._on_host(inside)) is None:
             return _out_of_reach(inside)
-        if gguf := _GGUF.fullmatch(name):
+        if gguf := GGUF.fullmatch(name):
             words = ["hf", "download", gguf[1], "--include", gguf[3] or f"*{gguf[2]}*.gguf"]
             command = shlex.join([*words, *_revision(need), "--cache-dir", str(cache)])
             return Elsewhere("it is a GGUF model", None, command, is_fetched_at_start=True)

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -10,12 +9,18 @@ from vllm_images.catalog.lock import ModelKey
 from vllm_images.catalog.mounts import Mount
 from vllm_images.catalog.process import Server
 from vllm_images.catalog.recipes import Recipe
+from vllm_images.models.location import locate_model
 from vllm_images.runtime.serving.argv import SPECULATIVE
 
-REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _NOT_CHECKPOINTS = ("ngram", "[ngram]", "ngram_gpu", "suffix", "extract_hidden_states")
 # With no `model`, vLLM looks for these in the target's subfolder of the method's name.
 BUNDLED = ("eagle", "eagle3", "dflash", "dspark", "medusa", "mlp_speculator", "draft_model")
+_UNREADABLE = {
+    "store": "{} is in a store that only vLLM reads",
+    "gguf": "{} is a GGUF model, which has no config.json",
+    "modelscope": "{} comes from ModelScope, which is not asked",
+    "redirected": "VLLM_MODEL_REDIRECT_PATH may redirect {}",
+}
 
 
 class Place(NamedTuple):
@@ -66,33 +71,23 @@ def _place(name: str, key: ModelKey, recipe: Recipe, server: Server, root: Path)
     source, env = key.name, recipe.values.env
     if (form := server.flags.get("config-format", "auto")) not in ("auto", "hf"):
         return Place(name, key, unreadable=f"{source} has its config in the {form} format")
-    if "://" in source:
-        return Place(name, key, unreadable=f"{source} is in a store that only vLLM reads")
-    if re.search(r"\.gguf$|^[\w./-]+:[\w-]+$", source) and not source.startswith("/"):
-        return Place(name, key, unreadable=f"{source} is a GGUF model, which has no config.json")
-    mount = mount_of(source, map(Mount.parse, recipe.values.run.mounts))
+    kind, mount = locate_model(source, env, map(Mount.parse, recipe.values.run.mounts))
+    if re.search(r"\.gguf$|^[\w./-]+:[\w-]+$", source) and kind != "store" and source[0] != "/":
+        kind = "gguf"
+    if kind in ("store", "gguf"):
+        return Place(name, key, unreadable=_UNREADABLE[kind].format(source))
     if mount and mount.is_volume:
         cause = f"{source} is in the volume {mount.host.partition('/')[0]}, which is not read"
         return Place(name, key, unreadable=cause)
     # The key keeps its ~, so that the lock is the same for every user.
     path, here = (mount.host, mount.expanded().host) if mount else (source, source)
     folder = root / here / (key.subfolder or "")
-    if not REPOSITORY.fullmatch(source) or os.path.isfile(folder / "config.json"):
+    if kind == "path" or os.path.isfile(folder / "config.json"):
         # Two recipes may mount different models at one path, so the host's path is the key.
         return Place(name, key._replace(name=path), folder)
-    if env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"):
-        return Place(name, key, unreadable=f"{source} comes from ModelScope, which is not asked")
-    if env.get("VLLM_MODEL_REDIRECT_PATH"):
-        return Place(name, key, unreadable=f"VLLM_MODEL_REDIRECT_PATH may redirect {source}")
+    if kind != "hub":
+        return Place(name, key, unreadable=_UNREADABLE[kind].format(source))
     return Place(name, key, is_on_hub=True, endpoint=env.get("HF_ENDPOINT"))
-
-
-def mount_of(path: str, mounts: Iterable[Mount]) -> Mount | None:
-    """Return the deepest mount that holds a container's path, narrowed to that path."""
-    inside = PurePosixPath(os.path.normpath(path))
-    hosts = {PurePosixPath(each.path): each.host for each in mounts}
-    point = next((each for each in (inside, *inside.parents) if each in hosts), None)
-    return Mount(str(hosts[point] / inside.relative_to(point)), path) if point else None
 
 
 def flag_text(value: object) -> str | None:

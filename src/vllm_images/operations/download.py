@@ -8,11 +8,10 @@ from typing import Any, Literal
 from vllm_images.deploy.service import RunOptions, make_service
 from vllm_images.errors import BadInput, Failure, Unreachable, shown
 from vllm_images.models.hub_settings import HubSettings
-from vllm_images.models.needs import Container, Elsewhere, Need, OnHub, Role
+from vllm_images.models.needs import Elsewhere, Need, OnHub, Role, ServerView
 from vllm_images.models.order import Order, amount, make_order, require_room
 from vllm_images.models.presence import lacking_shard, whole_copy
 from vllm_images.progress import Reporter
-from vllm_images.running.download_notice import container_of
 from vllm_images.workspace import Workspace
 
 State = Literal["fetched", "present", "missing", "manual", "unchecked"]
@@ -64,27 +63,27 @@ def download(
     plan = workspace.plan(target)
     options = RunOptions(profile=profile, model_cache=model_cache, arguments=arguments)
     service = make_service(plan, workspace.repository, options | {"env": env, "mounts": mounts})
-    if (container := container_of(plan, service)) is None:
+    if (view := service.server_view) is None:
         raise BadInput(
             f"{plan.name} would start a command, not a server, so its model is not known"
         )
-    hub = HubSettings.from_environment().at(container.env.get("HF_ENDPOINT"))
-    needs = container.needs()
-    found = _obtain(container, hub, needs, dry_run, workspace.reporter)
+    hub = HubSettings.from_environment().at(view.env.get("HF_ENDPOINT"))
+    needs = view.needs()
+    found = _obtain(view, hub, needs, dry_run, workspace.reporter)
     folders = [(Path(each.path), each.role) for each in found if each.path]
-    named = (need for folder, role in folders for need in container.named_in(folder, role))
+    named = (need for folder, role in folders for need in view.named_in(folder, role))
     further = [need for need in dict.fromkeys(named) if need not in needs]
-    found += _obtain(container, hub, further, dry_run, workspace.reporter)
+    found += _obtain(view, hub, further, dry_run, workspace.reporter)
     return Downloaded(plan.name, service.profile, service.cache_folder, found)
 
 
 def _obtain(
-    container: Container, hub: HubSettings, needs: list[Need], dry_run: bool, reporter: Reporter
+    view: ServerView, hub: HubSettings, needs: list[Need], dry_run: bool, reporter: Reporter
 ) -> list[Checkpoint]:
     """Ask about every checkpoint first, so that a gated draft is not met hours later."""
     found, orders = [], []
     for need in needs:
-        source = container.source(need)
+        source = view.source(need)
         if isinstance(source, OnHub) and not hub.is_offline:
             if (order := make_order(hub, need, source.cache, _TIMEOUT_S)).files:
                 orders.append(order)

@@ -23,7 +23,7 @@ def run_command(
     (own_rank, *_), engine = service.ranks(rank), workspace.require_engine()
     require_host(service, rank, engine)
     name, image = image_to_run(workspace, plan, options.get("image"))
-    announce_download(plan, service, engine, workspace.reporter)
+    announce_download(service, engine, workspace.reporter)
     workspace.reporter.say(f"starting {name}")
     own = ["--rm", "--interactive", "--tty"] if terminal else ["--rm"]
     return start_command(service, image, own_rank, own)

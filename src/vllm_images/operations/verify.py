@@ -96,7 +96,7 @@ def verify(
         stale = Finding("recipe", False, f"the image was not built with today's {missing}")
         return Verified(plan.name, name, [stale], profile=service.profile)
     if serve:
-        announce_download(plan, service, engine, reporter)
+        announce_download(service, engine, reporter)
         checks, not_tried, figures = try_server(
             service, image, secrets, workload or Workload(), timeout, reporter
         )

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from vllm_images.containers.engine import Engine
 from vllm_images.containers.image import LocalImage
 from vllm_images.deploy import docker_run
-from vllm_images.deploy.service import Service, may_be_program
+from vllm_images.deploy.service import Service
 from vllm_images.errors import BadInput, Failure
 from vllm_images.plan.image_config import PROFILES_LABEL
 from vllm_images.runtime.accelerators import CUDA
 from vllm_images.runtime.patching.record import DESCRIPTION_PATH, RECORD_PATH
+from vllm_images.runtime.serving.arguments import Arguments, may_be_program, overrides
 from vllm_images.runtime.serving.argv import UsageError
 from vllm_images.runtime.serving.overrides import Command
 from vllm_images.runtime.serving.profiles import with_profile
@@ -98,10 +99,12 @@ def _inputs(service: Service, image: LocalImage) -> list[Input]:
         for path in (DESCRIPTION_PATH, RECORD_PATH)
     )
     scripts = list(dict.fromkeys([*record.get("source", []), *baked.get("source", [])]))
-    baked, words = with_profile(baked, service.profile), service.arguments
-    while words[:1] in (["vllm"], ["serve"]):
-        words = words[1:]
-    if not baked.get("model") or "--print-command" in words or may_be_program(words):
+    baked, given = (
+        with_profile(baked, service.profile),
+        Arguments(service.arguments, True, may_be_program),
+    )
+    words = overrides(given.words)
+    if not baked.get("model") or given.only_prints or given.names_program:
         return inputs(None, {}, scripts)
     try:
         command = Command(baked["model"], baked["flags"], words)

@@ -7,6 +7,7 @@ import os
 
 from .. import PLUGIN_PREFIX
 from . import caches, endpoint, environment, profiles, quickjson
+from .arguments import Arguments, names_program, overrides
 from .argv import UsageError
 from .environment import note
 from .overrides import Command
@@ -23,16 +24,23 @@ def main(arguments: list[str]) -> int:
     # As PID 1 this process would otherwise ignore a `docker stop` that comes before the exec.
     _signal.signal(_signal.SIGTERM, lambda number, _: os._exit(128 + number))
     image, record = read_json("image.json"), read_json("record.json")
-    print_only = "--print-command" in arguments
     try:
         scripts = list(dict.fromkeys([*record.get("source", []), *image["source"]]))
-        env, arguments = dict(os.environ), [each for each in arguments if each != "--print-command"]
-        baked, (image, arguments) = image, _choose_profile(image, arguments, env)
+        env, has_server = dict(os.environ), bool(image["model"])
+        given = Arguments(arguments, has_server, lambda word: environment.which(word, env))
+        arguments, print_only = given.words, given.only_prints
+        baked, image = image, _with_profile(image, given.profile, env)
         kept = None if print_only else caches.make_folder(env, baked, record, _rank(arguments))
         env = environment.prepare(env, scripts, plugins(image, record), kept)
         if kept:
             caches.point_at(kept, env)
-        command = _program(image, arguments, env) or _server(image, arguments, env, print_only)
+        # The scripts may have changed PATH.
+        if names_program(arguments, has_server, lambda word: environment.which(word, env)):
+            command = arguments
+        elif has_server:
+            command = _server(image, overrides(arguments), print_only)
+        else:
+            command = [*image["command"], *arguments]
         if print_only:
             print(quickjson.dumps(command))
             return 0
@@ -64,19 +72,11 @@ def plugins(image: Mapping[str, Any], record: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys([*image["plugins"], *applied]))
 
 
-def _choose_profile(
-    image: dict[str, Any], arguments: list[str], env: dict[str, str]
-) -> tuple[dict[str, Any], list[str]]:
-    """A program keeps a --profile that follows its name, as `vllm bench serve` has its own."""
-    name, rest = (
-        profiles.split(arguments, only_leading=True) if image["model"] else (None, arguments)
-    )
-    if not _program(image, rest, env):
-        name, rest = profiles.split(arguments)
+def _with_profile(image: dict[str, Any], name: str | None, env: dict[str, str]) -> dict[str, Any]:
     chosen = profiles.with_profile(image, name)
     for variable in profiles.set_variables(image, name, env):
         note(f"{variable} was set for this container, so the profile {name} leaves it alone")
-    return chosen, rest
+    return chosen
 
 
 def _rank(arguments: list[str]) -> str:
@@ -85,20 +85,7 @@ def _rank(arguments: list[str]) -> str:
     return given[-1] if given and given[-1].isdecimal() else "0"
 
 
-def _program(image: Mapping[str, Any], arguments: list[str], env: Mapping[str, str]) -> list[str]:
-    """Return the command, if it is anything but `vllm serve`."""
-    first = arguments[0] if arguments else "-"
-    serves = image["model"] and (first == "serve" or _is_vllm_serve(arguments))
-    if not serves and not first.startswith("-") and environment.which(first, env):
-        return arguments
-    return [*image["command"], *arguments] if not image["model"] else []
-
-
-def _server(
-    image: Mapping[str, Any], arguments: list[str], env: Mapping[str, str], print_only: bool
-) -> list[str]:
-    while arguments[:1] == ["serve"] or _is_vllm_serve(arguments):
-        arguments = arguments[1:]
+def _server(image: Mapping[str, Any], arguments: list[str], print_only: bool) -> list[str]:
     command = Command(image["model"], image["flags"], arguments, _config_file)
     if not print_only:
         environment.warn_of_small_shm(command.flags)
@@ -115,10 +102,6 @@ def _mind_other_copies(env: Mapping[str, str], record: Mapping[str, Any]) -> Non
         if shadow not in environment.shadows(os.environ, record):
             raise UsageError(f"after serve.source, {shadow}; set it in the recipe's env instead")
         note(f"warning: {shadow}")
-
-
-def _is_vllm_serve(arguments: list[str]) -> bool:
-    return arguments[1:2] == ["serve"] and os.path.basename(arguments[0]) == "vllm"
 
 
 def _config_file(path: str) -> Mapping[str, Any]:
