@@ -10,7 +10,7 @@ from vllm_images.bases.job import Job
 from vllm_images.building.builder import BuilderName
 from vllm_images.errors import Failure
 from vllm_images.installing import NeedsDocker
-from vllm_images.oci.append import append, append_packed, make_layer
+from vllm_images.oci.append import append, make_layer
 from vllm_images.oci.image import Image
 from vllm_images.plan.model import additions
 from vllm_images.plan.planner import locked_files
@@ -94,7 +94,7 @@ class EmbeddedBuilder:
         for wheel in self.installation.wheels:
             self.job.reporter.say(f"installing {wheel.file}")
         layer = pack(self.installation.stack)
-        return append_packed(self._base, layer, self._base.settings, "vllm-images install")
+        return append(self._base, layer, self._base.settings, "vllm-images install")
 
     @cached_property
     def _base(self) -> Image:

@@ -18,7 +18,7 @@ from vllm_images.capture.parts import Parts
 from vllm_images.capture.run import Laid, Overlaid, Run
 from vllm_images.capture.script import Script
 from vllm_images.catalog.project import PACKAGE
-from vllm_images.containers import throwaway
+from vllm_images.containers.container import Container, add_file
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import BadInput, Failure, WrongPlatform, shown
 from vllm_images.patchwork.patch_folder import new_manifest, usual_description
@@ -69,19 +69,21 @@ def captured(
             )
             _add_driver(tar, request)
             for place, content in (earlier or {}).items():
-                context.add(tar, place, content)
+                add_file(tar, place, content)
         archive.seek(0)
         until = "" if is_mod else " as far as `vllm serve`,"
         for line in (*copy.notes, f"running {path}{until} on a copy of {shown(root)}"):
             workspace.reporter.say(line)
         command, limit = ["python3", "-ISBc", _DRIVER], script.timeout + _LOOKING_S
-        running = throwaway.finished(
-            image, command, archive, protocol.HOSTNAME, script.network, limit
-        )
-        with running as (after, printed), throwaway.untouched(image) as before:
+        made = Container.create_for_script(image, command, protocol.HOSTNAME, script.network)
+        with made as after, Container.create(image) as before:
+            after.unpack(archive, "run the script")
+            after.run(limit, "run the script")
             outcome: protocol.Outcome = json.loads(after.read(protocol.OUTCOME) or "{}")
             if "log" not in outcome:
-                cause = outcome.get("problem") or printed.strip() or "its container was killed"
+                cause = (
+                    outcome.get("problem") or after.logs(20).strip() or "its container was killed"
+                )
                 raise Failure(f"cannot run the script on {base}: {cause}")
             source = copy.sources(path.as_posix())
             under = Overlaid(before, earlier or {})
@@ -127,9 +129,9 @@ def base_image(workspace: Workspace, base: str) -> LocalImage:
 
 def _add_driver(tar: tarfile.TarFile, request: protocol.Request) -> None:
     home = f"{protocol.HOME}/{PACKAGE.name}"
-    context.add(tar, protocol.REQUEST, json.dumps(request).encode())
+    add_file(tar, protocol.REQUEST, json.dumps(request).encode())
     for name in ("__init__.py", "capture/__init__.py"):
-        context.add(tar, f"{home}/{name}", b"")
+        add_file(tar, f"{home}/{name}", b"")
     for folder in ("runtime", "capture/inside"):
         for path in sorted((PACKAGE / folder).rglob("*.py")):
-            context.add(tar, f"{home}/{path.relative_to(PACKAGE).as_posix()}", path.read_bytes())
+            add_file(tar, f"{home}/{path.relative_to(PACKAGE).as_posix()}", path.read_bytes())

@@ -1,6 +1,5 @@
 """Copy a script's surroundings into an archive."""
 
-import io
 import os
 import re
 import tarfile
@@ -10,6 +9,7 @@ from pathlib import Path
 from vllm_images.capture.inside.protocol import CONTEXT
 from vllm_images.capture.wording import listed
 from vllm_images.catalog import text
+from vllm_images.containers.container import add_file
 from vllm_images.errors import BadInput, shown
 
 _LARGEST_FILE = 256 << 20
@@ -46,12 +46,6 @@ def _names(script: str, path: str) -> bool:
     return name in script and re.search(pattern, _MESSAGE.sub("", script)) is not None
 
 
-def add(tar: tarfile.TarFile, name: str, content: bytes, mode: int = 0o644) -> None:
-    entry = tarfile.TarInfo(name.lstrip("/"))
-    entry.size, entry.mode = len(content), mode
-    tar.addfile(entry, io.BytesIO(content))
-
-
 def copy_context(tar: tarfile.TarFile, context: Path, script: Path) -> Copy:
     copy, converted, left_out = Copy(), [], []
     for path in _paths(context):
@@ -79,11 +73,11 @@ def copy_context(tar: tarfile.TarFile, context: Path, script: Path) -> Copy:
                 converted += [name] * (plain != content)
                 content = plain
                 copy.shell[name] = _COMMENT.sub(r"\1", plain.decode("utf-8", "replace"))
-            add(tar, entry.name, content, 0o755 if path.stat().st_mode & 0o100 else 0o644)
+            add_file(tar, entry.name, content, 0o755 if path.stat().st_mode & 0o100 else 0o644)
     if (context / ".git").exists():
         # An empty repository lets a script find its checkout, and holds no history or login.
         for name in ("HEAD", "objects/.keep", "refs/.keep"):
-            add(tar, f"{CONTEXT}/.git/{name}", b"ref: refs/heads/main\n")
+            add_file(tar, f"{CONTEXT}/.git/{name}", b"ref: refs/heads/main\n")
     said = {
         "ran these as UTF-8 with Unix line ends": converted,
         "did not copy these, which cannot be read or link out of the context": left_out,

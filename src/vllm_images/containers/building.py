@@ -1,6 +1,5 @@
 """Run a Dockerfile on an engine's classic builder. The result has no tag."""
 
-import io
 import json
 import re
 import tarfile
@@ -9,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from vllm_images.containers.container import add_file
 from vllm_images.containers.engine import Engine
 from vllm_images.containers.events import Event, failure_in
 from vllm_images.containers.image import LocalImage
@@ -106,12 +106,11 @@ def _tar(files: Context) -> IO[bytes]:
     buffer = tempfile.TemporaryFile()  # noqa: SIM115
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         folders = {str(parent) for name in files for parent in PurePosixPath(name).parents[:-1]}
-        for name in sorted({*folders, *files}):
-            info, (content, mode) = tarfile.TarInfo(name), files.get(name, (b"", 0o755))
-            info.type = tarfile.REGTYPE if name in files else tarfile.DIRTYPE
-            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
-                info.mode, info.size = mode, file.seek(0, io.SEEK_END)
-                file.seek(0)
-                tar.addfile(info, file)
+        for name in sorted(folders):
+            folder = tarfile.TarInfo(name)
+            folder.type, folder.mode = tarfile.DIRTYPE, 0o755
+            tar.addfile(folder)
+        for name, (content, mode) in sorted(files.items()):
+            add_file(tar, name, content, mode)
     buffer.seek(0)
     return buffer

@@ -1,14 +1,18 @@
-"""Make containers that last as long as a block of code, and look into them."""
+"""A container lasts as long as a block of code. Through it, run programs and read files."""
 
 from __future__ import annotations
 
 import io
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Literal
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Literal
 
 import docker.errors
+import requests
+
+from vllm_images.oci.image import CHUNK
 
 if TYPE_CHECKING:
     from vllm_images.containers.engine import Engine
@@ -17,72 +21,123 @@ if TYPE_CHECKING:
 _STOP_TIMEOUT_S = 30
 
 
-@contextmanager
-def removed_after(engine: Engine, container: str, grace: int = _STOP_TIMEOUT_S) -> Iterator[str]:
-    try:
-        yield container
-    finally:
-        with engine.talking(), suppress(docker.errors.NotFound):
-            try:
-                engine.api.stop(container, timeout=grace)
-            finally:
-                engine.api.remove_container(container, v=True, force=True)
+class Container:
+    def __init__(self, engine: Engine, name: str, grace: int = _STOP_TIMEOUT_S) -> None:
+        """Leaving its block stops it within `grace` seconds and removes it, if it exists."""
+        self.engine, self.name, self._grace = engine, name, grace
 
+    @classmethod
+    def create(
+        cls, image: LocalImage, network: str | None = None, grace: int = _STOP_TIMEOUT_S, **how: Any
+    ) -> Container:
+        """Create one with no devices, without starting it. `how` is for the Docker SDK."""
+        api = image.engine.api
+        with image.engine.talking():
+            host = api.create_host_config(network_mode=network or "none")
+            how = how or {"command": ["none"]}
+            made = api.create_container(image.id, host_config=host, platform=image.platform, **how)
+        return cls(image.engine, made["Id"], grace)
 
-@contextmanager
-def created(image: LocalImage, command: Sequence[str] = ("none",)) -> Iterator[str]:
-    """Create a container with no network and no devices, without starting it."""
-    engine = image.engine
-    with engine.talking():
-        host = engine.api.create_host_config(network_mode="none")
-        made = engine.api.create_container(
-            image.id, list(command), host_config=host, platform=image.platform
+    @classmethod
+    def create_for_script(
+        cls, image: LocalImage, program: Sequence[str], hostname: str, network: str | None
+    ) -> Container:
+        """Create one that runs a program as root, in place of the image's entrypoint."""
+        return cls.create(
+            image,
+            network,
+            grace=0,
+            entrypoint=list(program),
+            user="0:0",
+            hostname=hostname,
+            # Where NVIDIA's runtime is the default one, the base's own value would bring devices.
+            environment={"NVIDIA_VISIBLE_DEVICES": "void"},
+            healthcheck={"test": ["NONE"]},
+            use_config_proxy=False,
         )
-        with removed_after(engine, made["Id"]) as container:
-            yield container
+
+    def __enter__(self) -> Container:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self.engine.talking(), suppress(docker.errors.NotFound):
+            try:
+                self.engine.api.stop(self.name, timeout=self._grace)
+            finally:
+                self.engine.api.remove_container(self.name, v=True, force=True)
+
+    def run(self, timeout: int | None = None, doing: str = "") -> None:
+        """Start it, and wait for its end or for the timeout."""
+        late = (requests.ReadTimeout, requests.ConnectionError) if timeout else ()
+        with self.engine.talking(doing):
+            self.engine.api.start(self.name)
+            with suppress(*late):
+                self.engine.api.wait(self.name, timeout=timeout)
+
+    def execute(self, command: Sequence[str]) -> tuple[bool, str]:
+        """Run another program in it. Return whether that succeeded, and what it printed."""
+        api = self.engine.api
+        with self.engine.talking():
+            try:
+                started = api.exec_create(self.name, list(command))["Id"]
+                output = api.exec_start(started).decode("utf-8", "replace")
+            except docker.errors.APIError as error:  # it has just stopped
+                return False, str(error.explanation)
+            return api.exec_inspect(started)["ExitCode"] == 0, output
+
+    def exit_code(self) -> int | None:
+        with self.engine.talking():
+            state = self.engine.api.inspect_container(self.name)["State"]
+        return None if state["Running"] else int(state["ExitCode"])
+
+    def logs(self, lines: int | Literal["all"] = "all", stderr: bool = True) -> str:
+        with self.engine.talking():
+            output = self.engine.api.logs(self.name, tail=lines, stderr=stderr)
+        return str(output.decode("utf-8", "replace"))
+
+    def put(self, files: Mapping[str, bytes]) -> None:
+        with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
+            for path, content in files.items():
+                add_file(tar, path, content)
+        self.unpack(buffer.getvalue())
+
+    def unpack(self, archive: bytes | IO[bytes], doing: str = "") -> None:
+        with self.engine.talking(doing):
+            self.engine.api.put_archive(self.name, "/", archive)
+
+    def read(self, path: str) -> bytes | None:
+        """Return a plain file's content. The path must not end in a link."""
+        return next((content for _, content in self._entries(path)), None)
+
+    def read_files(self, path: str) -> dict[str, bytes]:
+        """Return a file, or the files in a folder, by name."""
+        return {name: content for name, content in self._entries(path) if content is not None}
+
+    def exists(self, path: str) -> bool:
+        api = self.engine.api
+        # The SDK can only ask for the content too, which may be a whole folder's.
+        url = f"{api.base_url}/v{api.api_version}/containers/{self.name}/archive"
+        with self.engine.talking():
+            return api.head(url, params={"path": path}).ok
+
+    def export(self) -> Iterator[bytes]:
+        with self.engine.talking():
+            yield from self.engine.api.export(self.name, chunk_size=CHUNK)
+
+    def _entries(self, path: str) -> Iterator[tuple[str, bytes | None]]:
+        archive = b""
+        with self.engine.talking(), suppress(docker.errors.NotFound):
+            archive = b"".join(self.engine.api.get_archive(self.name, path)[0])
+        if archive:
+            with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+                for entry in tar:
+                    file = tar.extractfile(entry) if entry.isfile() else None
+                    yield entry.name.rpartition("/")[2], file.read() if file else None
 
 
-def run(image: LocalImage, command: Sequence[str], files: Mapping[str, bytes] | None = None) -> str:
-    """Run a command in a new container that holds these files, and return all that it printed."""
-    with created(image, command) as container:
-        if files:
-            put(image.engine, container, files)
-        image.engine.api.start(container)
-        image.engine.api.wait(container)
-        return logs(image.engine, container, "all")
-
-
-def put(engine: Engine, container: str, files: Mapping[str, bytes]) -> None:
-    with engine.talking():
-        engine.api.put_archive(container, "/", _archive(files))
-
-
-def _archive(files: Mapping[str, bytes]) -> bytes:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as tar:
-        for path, content in files.items():
-            entry = tarfile.TarInfo(path.lstrip("/"))
-            entry.size = len(content)
-            tar.addfile(entry, io.BytesIO(content))
-    return buffer.getvalue()
-
-
-def execute(engine: Engine, container: str, command: Sequence[str]) -> tuple[bool, str]:
-    with engine.talking():
-        try:
-            started = engine.api.exec_create(container, list(command))["Id"]
-            output = engine.api.exec_start(started).decode("utf-8", "replace")
-        except docker.errors.APIError as error:  # it has just stopped
-            return False, str(error.explanation)
-        return engine.api.exec_inspect(started)["ExitCode"] == 0, output
-
-
-def exit_code(engine: Engine, container: str) -> int | None:
-    with engine.talking():
-        state = engine.api.inspect_container(container)["State"]
-    return None if state["Running"] else int(state["ExitCode"])
-
-
-def logs(engine: Engine, container: str, lines: int | Literal["all"]) -> str:
-    with engine.talking():
-        return str(engine.api.logs(container, tail=lines).decode("utf-8", "replace"))
+def add_file(tar: tarfile.TarFile, path: str, content: bytes | Path, mode: int = 0o644) -> None:
+    entry = tarfile.TarInfo(path.lstrip("/"))
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+        entry.mode, entry.size = mode, file.seek(0, io.SEEK_END)
+        file.seek(0)
+        tar.addfile(entry, file)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import io
 import json
-import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import docker.errors
 
-from vllm_images.containers import container
+from vllm_images.containers.container import Container
+from vllm_images.errors import Unreachable
 from vllm_images.oci.archive import Saved
 from vllm_images.oci.image import CHUNK, Image
 from vllm_images.oci.reference import Reference
@@ -74,36 +73,22 @@ class LocalImage:
     def export(self, reporter: Reporter) -> Iterator[bytes]:
         """Yield the whole filesystem as one tar, from a container that is never started."""
         done, total = 0, self._details.get("Size", 0)
-        with container.created(self) as created:
-            for chunk in self.engine.api.export(created, chunk_size=CHUNK):
+        with Container.create(self) as container:
+            for chunk in container.export():
                 done += len(chunk)
                 reporter.transfer("reading the local image", min(done, total), total)
                 yield chunk
 
     def locate(self, patterns: Sequence[str]) -> list[tuple[str, bool]] | None:
         """Return where each path or glob leads, and whether it exists, if the image can say."""
-        api, program = self.engine.api, ["python3", "-ISBc", _LOCATE, *patterns]
-        with self.engine.talking():
-            host = api.create_host_config(network_mode="none")
-            made = api.create_container(
-                self.id, entrypoint=program, host_config=host, platform=self.platform
-            )
-            with (
-                container.removed_after(self.engine, made["Id"]) as created,
-                suppress(docker.errors.APIError, ValueError),
-            ):
-                api.start(created)
-                api.wait(created)
-                return [
-                    (path, exists) for path, exists in json.loads(api.logs(created, stderr=False))
-                ]
-        return None
+        program = ["python3", "-ISBc", _LOCATE, *patterns]
+        with Container.create(self, entrypoint=program) as container:
+            with suppress(Unreachable, ValueError):  # it has no such Python
+                container.run()
+                return [(path, exists) for path, exists in json.loads(container.logs(stderr=False))]
+            return None
 
     def read_files(self, path: str) -> dict[str, bytes]:
         """Return a file, or the files in a folder, by name."""
-        with container.created(self) as created, suppress(docker.errors.NotFound):
-            chunks, _ = self.engine.api.get_archive(created, path)
-            with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as tar:
-                files = ((each, tar.extractfile(each)) for each in tar if each.isfile())
-                return {each.name.rpartition("/")[2]: file.read() for each, file in files if file}
-        return {}
+        with Container.create(self) as container:
+            return container.read_files(path)

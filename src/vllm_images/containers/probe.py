@@ -4,8 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
-from vllm_images.containers import container
-from vllm_images.containers.engine import Engine
+from vllm_images.containers.container import Container
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure
 from vllm_images.runtime import IMAGE_DIR
@@ -37,9 +36,7 @@ def probe_dry_start(
     image: LocalImage, request: Request, stages: list[str], profile: str | None = None
 ) -> tuple[list[Finding], list[Untried]]:
     """Return the stages that passed or failed, and those that were not tried."""
-    output = container.run(
-        image, [*_probe(profile), TEST], {REQUEST_FILE: json.dumps(request).encode()}
-    )
+    output = _run(image, [*_probe(profile), TEST], {REQUEST_FILE: json.dumps(request).encode()})
     _, mark, rest = output.rpartition(RESULT_MARK)
     results = json.loads(rest.partition("\n")[0]) if mark else []
     last_line = output.strip().rpartition("\n")[2][-160:].partition(RESULT_MARK)[0]
@@ -53,7 +50,15 @@ def probe_dry_start(
 
 
 def probe_image(image: LocalImage, *tests: str, profile: str | None = None) -> list[Finding]:
-    return _probed(container.run(image, [*_probe(profile), *tests]))
+    return _probed(_run(image, [*_probe(profile), *tests]))
+
+
+def _run(image: LocalImage, command: list[str], files: dict[str, bytes] | None = None) -> str:
+    with Container.create(image, command=command) as container:
+        if files:
+            container.put(files)
+        container.run()
+        return container.logs()
 
 
 def _probe(profile: str | None) -> list[str]:
@@ -62,8 +67,8 @@ def _probe(profile: str | None) -> list[str]:
     return [*chosen, _PROBE, *chosen]
 
 
-def probe_running(engine: Engine, name: str, *tests: str) -> list[Finding]:
-    return _probed(container.execute(engine, name, [_SERVE, _PROBE, *tests])[1])
+def probe_running(container: Container, *tests: str) -> list[Finding]:
+    return _probed(container.execute([_SERVE, _PROBE, *tests])[1])
 
 
 def without_driver(findings: list[Finding]) -> tuple[list[Finding], list[Untried]]:

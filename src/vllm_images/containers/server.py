@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_images import runtime
-from vllm_images.containers import container
+from vllm_images.containers.container import Container
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure
 from vllm_images.progress import Reporter
@@ -30,10 +30,10 @@ _RELAY_MAIN = f"from vllm_images_relay.serving.relay import main\nmain({_JOB!r})
 _LOGGED_KEY = r"""(['"](?:api_key|hf_token)['"]: )(\[.*?\]|'.*?'|".*?")"""
 
 
-class ServerContainer:
+class ServerContainer(Container):
     def __init__(self, image: LocalImage, secrets: Mapping[str, str]) -> None:
-        self.name = f"vllm-images-verify-{os.urandom(4).hex()}"
-        self._image, self._engine = image, image.engine
+        super().__init__(image.engine, f"vllm-images-verify-{os.urandom(4).hex()}")
+        self._image = image
         self._env = {**os.environ, **secrets}
 
     def start(self, command: list[str]) -> None:
@@ -42,30 +42,32 @@ class ServerContainer:
             raise Failure(f"the container did not start: {self._hidden(done.stderr.strip())}")
 
     def is_healthy(self) -> bool:
-        return container.execute(self._engine, self.name, [_HEALTH])[0]
+        return self.execute([_HEALTH])[0]
 
     def wait_for_health(self, timeout: int, reporter: Reporter) -> tuple[bool, str]:
         start = reported = time.monotonic()
         while not self.is_healthy():
             waited = time.monotonic() - start
-            if (code := container.exit_code(self._engine, self.name)) is not None:
+            if (code := self.exit_code()) is not None:
                 return False, f"the server exited with code {code} after {waited:.0f} s"
             if waited > timeout:
                 return False, f"not healthy after {timeout} s; --timeout allows more"
             if time.monotonic() - reported > _PROGRESS_EVERY_S:
-                reporter.say(f"waiting for health, {waited:.0f} s: {self.logs(1).strip()[-160:]}")
+                reporter.say(
+                    f"waiting for health, {waited:.0f} s: {self.last_lines(1).strip()[-160:]}"
+                )
                 reported = time.monotonic()
             time.sleep(min(0.2 + waited / 20, 3))
         return True, f"healthy after {time.monotonic() - start:.0f} s"
 
-    def logs(self, lines: int) -> str:
-        return self._hidden(container.logs(self._engine, self.name, lines))
+    def last_lines(self, count: int) -> str:
+        return self._hidden(self.logs(count))
 
     def relay(self, job: Mapping[str, Any]) -> dict[str, Any]:
         """Run a job of the runtime's relay, behind the launcher, which may set the server's key."""
         command = self._relay_command
-        container.put(self._engine, self.name, {_JOB: json.dumps(job).encode()})
-        output = container.execute(self._engine, self.name, command)[1]
+        self.put({_JOB: json.dumps(job).encode()})
+        output = self.execute(command)[1]
         _, mark, rest = output.partition(MARK)
         if not mark:
             raise Failure(f"the requests did not finish: {self._hidden(output.strip())[-500:]}")
@@ -73,7 +75,7 @@ class ServerContainer:
 
     @cached_property
     def _relay_command(self) -> list[str]:
-        container.put(self._engine, self.name, {_RELAY: _relay_archive()})
+        self.put({_RELAY: _relay_archive()})
         first_line = self._image.read_files(_HEALTH)["health"].decode().partition("\n")[0]
         return [_SERVE, first_line.removeprefix("#!").rpartition(" ")[0], "-ISB", _RELAY]
 

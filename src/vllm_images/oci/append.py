@@ -1,21 +1,23 @@
-"""Add one small layer to an image. The same input gives the same bytes."""
+"""Write layers, and add them to an image. The same input gives the same bytes."""
 
 import gzip
-import io
+import hashlib
 import json
+import os
 import tarfile
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from posixpath import basename, dirname, join
 from typing import Any, NamedTuple
 
 from vllm_images.errors import Failure
 from vllm_images.oci.image import (
+    CHUNK,
     LAYER,
     Blob,
     Image,
     Spooled,
     canonical_json,
-    digest_of,
     make_manifest,
 )
 from vllm_images.oci.stack import Stack
@@ -24,14 +26,29 @@ from vllm_images.oci.table import WHITEOUT_PREFIX, Entry
 MTIME = 1  # some tools read 0 as "unset"
 
 
-class Packed(NamedTuple):
+Member = tuple[Entry, int, Iterable[bytes]]  # with its size and its content
+
+
+class Layer(NamedTuple):
     blob: Blob
     diff_id: str
-    content: bytes | Spooled
+    content: Spooled
 
 
-def make_layer(stack: Stack, writes: Mapping[str, bytes | None], modes: Mapping[str, int]) -> bytes:
-    """Return a plain tar. A path with a stated mode is root's, and any other keeps its owner."""
+class _Spool:
+    """This file has no name, so it goes with the process however that ends."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def chunks(self, offset: int = 0) -> Iterator[bytes]:
+        while chunk := os.pread(self.file.fileno(), CHUNK, offset):
+            offset += len(chunk)
+            yield chunk
+
+
+def make_layer(stack: Stack, writes: Mapping[str, bytes | None], modes: Mapping[str, int]) -> Layer:
+    """Return a small layer. A path with a stated mode is root's, and any other keeps its owner."""
     members: dict[str, tuple[Entry, bytes]] = {}
 
     def folder_entry(folder: str) -> Entry:
@@ -58,18 +75,27 @@ def make_layer(stack: Stack, writes: Mapping[str, bytes | None], modes: Mapping[
             node = stack.node(path)
             like = node.entry if node else parent._replace(mode=0o644)
             members[path] = (Entry("file", like.mode, like.uid, like.gid, MTIME), content)
-    return _tar(members)
+    files = {path: (entry, len(content), [content]) for path, (entry, content) in members.items()}
+    return write_layer(files, level=6, block=tarfile.RECORDSIZE)
 
 
-def append(base: Image, layer: bytes, settings: Mapping[str, Any], comment: str) -> Image:
-    packed = io.BytesIO()
-    with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=6, mtime=0) as file:
-        file.write(layer)
-    blob = Blob.of(f"{LAYER}+gzip", packed.getvalue())
-    return append_packed(base, Packed(blob, digest_of(layer), packed.getvalue()), settings, comment)
+def write_layer(members: Mapping[str, Member], level: int, block: int = tarfile.BLOCKSIZE) -> Layer:
+    """Pack through a temporary file. The tar is padded to a whole `block`."""
+    spool, plain = _Spool(), hashlib.sha256()
+    with gzip.GzipFile("", "wb", level, spool.file, mtime=0) as packed:
+        for chunk in _tar(members):
+            plain.update(chunk)
+            packed.write(chunk)
+        plain.update(padding := bytes(-packed.tell() % block))
+        packed.write(padding)
+    size = spool.file.tell()
+    spool.file.seek(0)
+    digest = hashlib.file_digest(spool.file, "sha256").hexdigest()
+    blob = Blob(f"{LAYER}+gzip", f"sha256:{digest}", size)
+    return Layer(blob, f"sha256:{plain.hexdigest()}", spool)
 
 
-def append_packed(base: Image, layer: Packed, settings: Mapping[str, Any], comment: str) -> Image:
+def append(base: Image, layer: Layer, settings: Mapping[str, Any], comment: str) -> Image:
     config = {key: value for key, value in base.config.items() if not key.startswith("container")}
     diff_ids = config["rootfs"]["diff_ids"]
     step = {"created_by": comment} | ({"created": config["created"]} if "created" in config else {})
@@ -83,24 +109,20 @@ def append_packed(base: Image, layer: Packed, settings: Mapping[str, Any], comme
     )
 
 
+def _tar(members: Mapping[str, Member]) -> Iterator[bytes]:
+    for path in sorted(members):
+        entry, size, chunks = members[path]
+        info = tarfile.TarInfo(path.lstrip("/"))
+        info.type = tarfile.DIRTYPE if entry.kind == "dir" else tarfile.REGTYPE
+        info.mode, info.mtime, info.size = entry.mode, entry.mtime, size
+        info.uid, info.gid = entry.uid, entry.gid
+        info.pax_headers = json.loads(entry.xattrs or "{}")
+        yield info.tobuf(tarfile.PAX_FORMAT)
+        yield from chunks
+        yield bytes(-size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
 def _as_oci(layer: Blob) -> Blob:
     suffix = next((f"+{kind}" for kind in ("gzip", "zstd") if layer.media_type.endswith(kind)), "")
     return layer._replace(media_type=LAYER + suffix)
-
-
-def _tar(members: Mapping[str, tuple[Entry, bytes]]) -> bytes:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.PAX_FORMAT) as tar:
-        for path, (entry, content) in sorted(members.items()):
-            tar.addfile(tar_header(path, entry, len(content)), io.BytesIO(content))
-    return buffer.getvalue()
-
-
-def tar_header(path: str, entry: Entry, size: int) -> tarfile.TarInfo:
-    info = tarfile.TarInfo(path.lstrip("/"))
-    info.type = tarfile.DIRTYPE if entry.kind == "dir" else tarfile.REGTYPE
-    info.mode, info.mtime = entry.mode, entry.mtime
-    info.uid, info.gid = entry.uid, entry.gid
-    info.pax_headers = json.loads(entry.xattrs or "{}")
-    info.size = size
-    return info

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from vllm_images.containers import container
 from vllm_images.containers.image import LocalImage
 from vllm_images.containers.probe import Finding, Untried, probe_running
 from vllm_images.containers.server import ServerContainer
@@ -41,12 +40,12 @@ def try_server(
 ) -> Trial:
     server = ServerContainer(image, secrets)
     command = start_command(service, image, 0, ["--detach", "--name", server.name], publish=False)
-    with container.removed_after(image.engine, server.name):
+    with server:
         server.start(command)
         checks = [Finding("health", *server.wait_for_health(timeout, reporter))]
         trial = Trial([], [])
         if checks[0].ok:
-            checks += probe_running(image.engine, server.name, "patches")
+            checks += probe_running(server, "patches")
             client = Client(server.relay, service.flags.get("config"))
             is_synthetic = "synthetic" in str(service.flags.get(SPECULATIVE))
             is_dummy = service.flags.get("load-format") == "dummy"
@@ -57,7 +56,7 @@ def try_server(
                 Finding("load", False, "the server was no longer healthy after the prompts")
             )
         if not all(each.ok for each in checks):
-            reporter.say(f"The server's last lines:\n{server.logs(_LAST_LINES)}")
+            reporter.say(f"The server's last lines:\n{server.last_lines(_LAST_LINES)}")
         return trial._replace(checks=checks)
 
 
