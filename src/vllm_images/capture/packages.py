@@ -13,7 +13,7 @@ from vllm_images.capture.wording import listed
 from vllm_images.catalog.diff_paths import why_dropped
 from vllm_images.errors import Failure
 from vllm_images.patchwork.edited_files import is_litter
-from vllm_images.runtime.locating.survey import import_name
+from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.patching.install import PROTECTED
 from vllm_images.runtime.patching.tree import Changes, package_of, to_text
 

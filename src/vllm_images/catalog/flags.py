@@ -5,8 +5,9 @@ import math
 import re
 from typing import Any
 
-from vllm_images.catalog.document import MAX_DEPTH, Node, add_key
+from vllm_images.catalog.document import Node, add_key
 from vllm_images.catalog.merge import ADDS
+from vllm_images.catalog.yaml_tree import MAX_DEPTH
 from vllm_images.errors import Where
 from vllm_images.runtime.serving.argv import SPECULATIVE, flag_name
 from vllm_images.runtime.serving.secrecy import is_secret, is_secret_key

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vllm_images.catalog import text, yaml_file
 from vllm_images.catalog.text import Pending
-from vllm_images.catalog.yaml_tree import Span, parse
+from vllm_images.catalog.yaml_tree import Span, documents
 
 Key = str | int
 _PROPERTIES = re.compile(r"(?:[&!]\S*(?:\s+|$))*")  # a value's anchor and tag
@@ -18,6 +18,7 @@ _DASH = re.compile(r"[&!]\S*|#.*|-")  # or what may come before one, and hide an
 
 class YamlEditor:
     def __init__(self, path: Path, pending: Pending) -> None:
+        self._path = path
         self._saved = text.read_bytes(path, text.MAX_YAML_BYTES, pending)
         self._typed = text.decode(self._saved, path)
         self.text = text.read_text(path, pending=pending)
@@ -83,8 +84,11 @@ class YamlEditor:
             comments = self._comments(parent, start, end) if parent.is_mapping else []
             self._splice(start, end, "".join(f"{indent}{each}\n" for each in comments))
 
+    def root(self) -> Span:
+        return next(each for each in documents(self.text, self._path) if each.is_mapping)
+
     def _at(self, path: tuple[Key, ...]) -> Span:
-        span = parse(self.text)
+        span = self.root()
         for step in path:
             found = span.locate(step)
             assert found, path
@@ -118,7 +122,7 @@ class YamlEditor:
         if not (found := self._at(path[:-1]).locate(path[-1])):
             return
         going = found[0].entries[found[1]][1]
-        for span in reversed(list(parse(self.text).walk())):
+        for span in reversed(list(self.root().walk())):
             anchored = span.anchored
             if anchored and going.start <= anchored.start < going.end <= span.start:
                 self._splice(span.start, span.end, yaml_file.flow(span.plain()))

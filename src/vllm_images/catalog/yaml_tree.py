@@ -1,23 +1,39 @@
-"""Find where each value of a YAML text starts and ends."""
+"""Parse YAML, within limits, into a tree that knows where each value starts and ends."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, cast
 
 import yaml
 
-from vllm_images.catalog.document import LOADER
+from vllm_images.errors import BadInput, Where
+
+MAX_DEPTH = 32
+MAX_VALUES = 50_000
+MAX_EXPANDED_BYTES = 4 << 20
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_LOCK_ADVICE = (
+    "take one side with `git checkout --ours vllm-images.lock`, then run `vllm-images lock` and "
+    "`vllm-images render`"
+)
+INVISIBLE = re.compile("[\u00a0\u200b-\u200d\u2060\ufeff\u3000]")
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class Span:
     start: int  # with its anchor and tag
     end: int
     event: Any
     children: list[Span] = field(default_factory=list)  # a mapping's keys and values in turn
     anchored: Span | None = None  # what an alias stands for
+
+    @property
+    def line(self) -> int:
+        return int(self.event.start_mark.line) + 1
 
     @property
     def is_mapping(self) -> bool:
@@ -64,22 +80,83 @@ class Span:
         return span.event.value if span.is_scalar else [each.plain() for each in span.children]
 
 
-def parse(text: str) -> Span:
-    """Return the mapping of a text that the catalogue has already read."""
-    events: Iterator[Any] = yaml.parse(text, Loader=LOADER)
-    anchors: dict[str | None, Span] = {}
+def documents(text: str, path: Path) -> list[Span]:
+    """Errors name the path."""
+    if marker := re.search(r"(?m)^<{7} ", text):
+        advice = _LOCK_ADVICE if path.suffix == ".lock" else "settle that first"
+        where = Where(path, text.count("\n", 0, marker.start()) + 1)
+        raise where.error(f"git has left a merge conflict here; {advice}")
+    try:
+        reader = _Reader(path, yaml.parse(text, Loader=LOADER))
+        starts = (each for each in reader.events if isinstance(each, yaml.DocumentStartEvent))
+        return [reader.span(next(reader.events), 0) for _ in starts]
+    except yaml.YAMLError as error:
+        raise _syntax_error(path, text, error) from None
 
-    def read(event: Any) -> Span:
+
+class _Reader:
+    """This works on events, so that limits apply before anything large or deep is built."""
+
+    def __init__(self, path: Path, events: Iterator[Any]) -> None:
+        self.path = path
+        self.events = events
+        self.anchors: dict[str, tuple[Span, int, int, int]] = {}
+        self.values = self.size = self.deepest = 0
+
+    def span(self, event: Any, depth: int) -> Span:
         span = Span(event.start_mark.index, event.end_mark.index, event)
         if isinstance(event, yaml.AliasEvent):
-            span.anchored = anchors[event.anchor]
+            if event.anchor not in self.anchors:
+                raise self.error(span, f"*{event.anchor} has no finished &{event.anchor} above it")
+            span.anchored, values, size, height = self.anchors[event.anchor]
+            self.spend(span, values, size, depth + height)
             return span
+        values, size, deepest, self.deepest = self.values, self.size, self.deepest, 0
+        self.spend(span, 1, len(getattr(event, "value", "")), depth)
         if not span.is_scalar:
-            while not isinstance(inner := next(events), yaml.CollectionEndEvent):
-                span.children.append(read(inner))
+            while not isinstance(inner := next(self.events), yaml.CollectionEndEvent):
+                span.children.append(self.span(inner, depth + 1))
             # A block ends only where the next value starts, after any comments.
             span.end = cast(Any, inner).end_mark.index if span.is_flow else span.children[-1].end
-        anchors[event.anchor] = span
+        if event.anchor:
+            spent = (self.values - values, self.size - size, self.deepest - depth)
+            self.anchors[event.anchor] = (span, *spent)
+        self.deepest = max(self.deepest, deepest)
         return span
 
-    return read(next(each for each in events if isinstance(each, yaml.MappingStartEvent)))
+    def spend(self, span: Span, values: int, size: int, depth: int) -> None:
+        self.values += values
+        self.size += size
+        self.deepest = max(self.deepest, depth)
+        if depth > MAX_DEPTH:
+            raise self.error(span, f"nested deeper than the limit of {MAX_DEPTH}")
+        if self.values > MAX_VALUES or self.size > MAX_EXPANDED_BYTES:
+            limits = f"{MAX_VALUES} values or {MAX_EXPANDED_BYTES >> 20} MB"
+            raise self.error(span, f"over the limit of {limits}, counting each alias in full")
+
+    def error(self, span: Span, cause: str) -> BadInput:
+        return Where(self.path, span.line).error(cause)
+
+
+def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> BadInput:
+    mark = getattr(error, "problem_mark", None)
+    if mark is None:
+        line = text.encode().count(b"\n", 0, getattr(error, "position", 0)) + 1
+        return Where(path, line).error("a control character is not allowed here")
+    lines = text.split("\n")
+    opened = getattr(error, "context_mark", None) or mark
+    here = "\n".join(lines[opened.line : mark.line + 1][-3:])
+    cause = str(getattr(error, "problem", error))
+    if "nesting depth" in cause:  # libyaml looks ahead, and may get there first
+        cause = f"nested deeper than the limit of {MAX_DEPTH}"
+    elif re.search(r"(?m)^ *\t", here):
+        cause = "a tab indents this line; YAML needs spaces"
+    elif re.search("[“”‘’]", here):
+        cause += "; there are curly quotes here, where YAML needs straight ones"
+    elif "```" in here:
+        cause = "this is a Markdown fence; remove the ``` lines"
+    elif INVISIBLE.search("".join(lines[max(opened.line - 1, 0) : mark.line + 1])):
+        cause += "; there is a no-break or invisible space on this line or the one above"
+    elif opened.line != mark.line:
+        cause += f" ({getattr(error, 'context', '')} that starts at line {opened.line + 1})"
+    return Where(path, mark.line + 1).error(cause)

@@ -20,7 +20,7 @@ _AS_MODULE = "parser_plugin.py"
 
 
 def placement_problems(plan: Plan, source: Source) -> Iterator[Problem]:
-    for path, reason in source.misplaced(additions(plan.added)).items() if plan.added else ():
+    for path, reason in source.image.misplaced(additions(plan.added)).items() if plan.added else ():
         yield Problem(ERROR, f"{FILES} {path}", reason)
 
 

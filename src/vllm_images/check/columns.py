@@ -156,4 +156,4 @@ def _packed(result: Result) -> tuple[Any, ...]:
 
 def _restored(plan: Plan, packed: tuple[Any, ...]) -> Result:
     label, plugins, notes, *findings = packed
-    return Result(plan, Source(label, NO_FILES, plugins, None, True, notes), *findings)
+    return Result(plan, Source(label, NO_FILES, plugins, True, notes), *findings)

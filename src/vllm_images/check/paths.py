@@ -20,12 +20,14 @@ def path_problems(plan: Plan, source: Source, patched: Overlay, unseen: str) -> 
     # What the build itself adds is as good as a mount.
     mounts += [file.destination for file in plan.files.values() if file.destination]
     mounts += plan.added
-    mounts += [at for path, new in patched.changes.items() if new and (at := source.place_of(path))]
+    mounts += [
+        at for path, new in patched.changes.items() if new and (at := source.image.place_of(path))
+    ]
     unknown: dict[str, list[str]] = {}
     for each in recipe_inputs(plan.recipe):
         if is_mounted(each.path, mounts) or _is_built_in(each, patched):
             continue
-        place = source.locate(each.path)
+        place = source.image.locate(each.path)
         if place is None:
             unknown.setdefault(each.subject, []).append(str(each))
         elif not place.exists and not is_mounted(place.path, mounts):
@@ -38,7 +40,7 @@ def path_problems(plan: Plan, source: Source, patched: Overlay, unseen: str) -> 
             message = f"{lack} under `run.mounts` ({unseen or 'it must be mounted at start'})"
             yield Problem(UNCHECKED if unseen else WARNING, each.subject, message)
     for subject, paths in unknown.items():
-        message = f"cannot look for {', '.join(paths)}, as {source.why_not_located}"
+        message = f"cannot look for {', '.join(paths)}, as {source.image.why_not_located}"
         yield Problem(UNCHECKED, subject, message)
 
 

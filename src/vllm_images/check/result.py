@@ -51,7 +51,7 @@ class Result:
     def without_files(self) -> "Result":
         """Return just what a report needs, so that hundreds of results take little memory."""
         own = self.source
-        source = Source(own.label, NO_FILES, own.plugins, None, own.is_release, own.notes)
+        source = Source(own.label, NO_FILES, own.plugins, own.is_release, own.notes)
         verdicts = [replace(each, changes={}, before={}) for each in self.verdicts]
         return replace(self, source=source, verdicts=verdicts)
 
@@ -84,13 +84,15 @@ def judge_plan(plan: Plan, source: Source, aids: Aids, built: bool = False) -> R
     steps = [each for each in plan.needs_docker if not each.startswith(INSTALL)]
     plan = replace(plan, needs_docker=[*steps, INSTALL] if installs else steps)
     tree = _BeforeInstall(source.tree) if installs else source.tree
-    applied, patched = judge_stack(plan.patches, tree, source.record)
+    applied, patched = judge_stack(plan.patches, tree, source.image.record)
     reader = Reader(aids.outliner, aids.cache)
     verdicts = with_findings(plan, applied, tree, reader)
-    if source.doubt:
-        reason = f"only running the image can show which files serve, as {source.doubt}"
+    if source.image.doubt:
+        reason = f"only running the image can show which files serve, as {source.image.doubt}"
         verdicts = [
-            each if each.failed and source.is_only_copy else Verdict(each.name, "unchecked", reason)
+            each
+            if each.failed and source.image.is_only_copy
+            else Verdict(each.name, "unchecked", reason)
             for each in verdicts
         ]
     volumes = {each.name: _volume_under(each, source) for each in verdicts}
@@ -98,7 +100,7 @@ def judge_plan(plan: Plan, source: Source, aids: Aids, built: bool = False) -> R
     unseen = (
         f"{' or '.join(plan.needs_docker)} may add it" if plan.needs_docker and not built else ""
     )
-    unseen = "another copy may serve" if source.doubt else unseen
+    unseen = "another copy may serve" if source.image.doubt else unseen
     problems = [
         *unexpanded(plan.env),
         *placement_problems(plan, source),
@@ -130,7 +132,7 @@ def _install_problems(plan: Plan, source: Source) -> list[Problem]:
 
 def _volume_under(verdict: Verdict, source: Source) -> Verdict | None:
     for path in verdict.changes:
-        if volume := source.volume_over(path):
+        if volume := source.image.volume_over(path):
             cause = (
                 f"{path} lies in the base's VOLUME {volume}, which would hide or drop the change"
             )

@@ -111,7 +111,7 @@ def server_problems(
     yield from broken
     yield from unanswered(served)
     built_for = re.search(r"[+.](rocm|cpu)", tree.version("vllm") or "")  # as in 0.30.0+rocm700
-    env = source.env | plan.env
+    env = source.image.env | plan.env
     set_up = SetUp(
         server.model,
         ({"nnodes": values.run.nodes} if values.run.nodes > 1 else {})
@@ -119,7 +119,7 @@ def server_problems(
         served,
         accelerator(plan.recipe, plan.base).kind or (built_for[1] if built_for else None),
         tuple(sorted(each for each in env.items() if each[0] not in plan.recipe.unset)),
-        not (values.serve.source or (source.record or {}).get("source")),
+        not (values.serve.source or (source.image.record or {}).get("source")),
         tuple(e.subject for e in broken if e.severity == ERROR and OUR_RULE not in e.message),
         tuple(values.run.host_env),
     )

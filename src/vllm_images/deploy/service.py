@@ -93,7 +93,7 @@ class Service:
 
     @property
     def server_view(self) -> ServerView | None:
-        return self.started and ServerView(self.started, self.server_env, self.all_mounts)
+        return ServerView(self.started, self.server_env, self.all_mounts) if self.started else None
 
     @property
     def container_env(self) -> dict[str, str]:

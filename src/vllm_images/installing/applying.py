@@ -12,13 +12,14 @@ from vllm_images.installing import NeedsDocker
 from vllm_images.installing.fetching import Fetched
 from vllm_images.installing.guards import disturbed, overwritten
 from vllm_images.installing.interpreter import scheme
-from vllm_images.installing.inventory import Distribution, installed, parse_version
+from vllm_images.installing.inventory import installed, parse_version
 from vllm_images.installing.layered import Layered
 from vllm_images.installing.removing import stale_bytecode, uninstall
 from vllm_images.installing.unpacking import unpack
 from vllm_images.plan.model import Plan
+from vllm_images.runtime.locating.distributions import Distribution, import_name
 from vllm_images.runtime.locating.interpreter import home_of
-from vllm_images.runtime.locating.survey import LocateError, Site, import_name, survey
+from vllm_images.runtime.locating.survey import LocateError, Site, survey
 from vllm_images.runtime.patching.install import PROTECTED
 from vllm_images.runtime.patching.installed import Installed
 from vllm_images.sources.copies import vetted

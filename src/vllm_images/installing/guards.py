@@ -6,9 +6,9 @@ from posixpath import dirname, join, relpath
 from packaging.requirements import Requirement
 
 from vllm_images.installing.interpreter import markers
-from vllm_images.installing.inventory import applies, fits, installed, requirements
+from vllm_images.installing.inventory import applies, files_of, fits, installed, requirements
 from vllm_images.oci.stack import Stack
-from vllm_images.runtime.locating.survey import import_name
+from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.patching.install import PROTECTED
 from vllm_images.runtime.patching.installed import Installed
 
@@ -56,11 +56,11 @@ def overwritten(
     before, after, lifted = installed(base), installed(built), set(map(import_name, allowed))
     old = base.filesystem
     assert isinstance(old, Stack)
-    theirs = {path for name in before.keys() & new for path in before[name].files(old)}
+    theirs = {path for name in before.keys() & new for path in files_of(before[name], old)}
     found = []
     for name in sorted((after.keys() & new) - lifted):
         site = dirname(after[name].info)
-        files = sorted(each for each in after[name].files(built.filesystem) - theirs)
+        files = sorted(each for each in files_of(after[name], built.filesystem) - theirs)
         files = [each for each in files if not each.endswith(".pyc")]
         pairs = [(path, path) for path in files]
         if name not in before:  # a package also hides one of its name further on in Python's path
@@ -74,7 +74,7 @@ def overwritten(
             if old.read(there) == built.filesystem.read(path):
                 continue
             old.prefetch(each.record_path for each in before.values())
-            owner = next((k for k, each in before.items() if there in each.files(old)), None)
+            owner = next((k for k, each in before.items() if there in files_of(each, old)), None)
             if owner not in (*lifted, *new) and (owner or name not in before):
                 owner = owner or _top(path, site)
                 found.append(

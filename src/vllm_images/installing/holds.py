@@ -13,17 +13,10 @@ from vllm_images.catalog.recipe_schema import Install
 from vllm_images.installing import NeedsDocker
 from vllm_images.installing.guards import guarded_requirements, overwritten
 from vllm_images.installing.interpreter import markers
-from vllm_images.installing.inventory import (
-    Distribution,
-    applies,
-    fits,
-    installed,
-    parse_version,
-    requirements,
-)
+from vllm_images.installing.inventory import applies, fits, installed, parse_version, requirements
 from vllm_images.oci.stack import Stack
+from vllm_images.runtime.locating.distributions import Distribution, import_name
 from vllm_images.runtime.locating.filesystem import read_text
-from vllm_images.runtime.locating.survey import import_name
 from vllm_images.runtime.patching.install import CONSTRAINT_VARIABLES, PROTECTED
 from vllm_images.runtime.patching.installed import Installed
 from vllm_images.sources.image import ImageFiles

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from posixpath import basename, dirname, join
 
 from vllm_images.installing import NeedsDocker
-from vllm_images.installing.inventory import Distribution
+from vllm_images.installing.inventory import files_of
 from vllm_images.installing.layered import Layered
+from vllm_images.runtime.locating.distributions import Distribution
 
 
 def uninstall(stack: Layered, distribution: Distribution, env: Mapping[str, str]) -> None:
-    if not (paths := distribution.files(stack)):
+    if not (paths := files_of(distribution, stack)):
         raise NeedsDocker(f"{distribution.info} has no RECORD to show which files are its own")
     site = dirname(distribution.info)
     paths |= set(_files_in(stack, distribution.info))

@@ -18,10 +18,10 @@ from vllm_images.installing.fetching import Fetched, Fetcher
 from vllm_images.installing.finding import Offer, offer_at, offers, origins, project_of
 from vllm_images.installing.holds import Hold, has_own_index, holds
 from vllm_images.installing.interpreter import Interpreter, interpreter_of, markers
-from vllm_images.installing.inventory import Distribution, applies, fits, parse_version
+from vllm_images.installing.inventory import applies, fits, parse_version
 from vllm_images.installing.solver import NoSolution, solve
 from vllm_images.net.threads import in_parallel
-from vllm_images.runtime.locating.survey import import_name
+from vllm_images.runtime.locating.distributions import Distribution, import_name, parse_metadata
 from vllm_images.runtime.patching.tree import to_text
 from vllm_images.sources.image import ImageFiles
 from vllm_images.sources.wheel import read_member
@@ -144,7 +144,7 @@ def _require_no_urls(wheel: Fetched, where: Mapping[str, str]) -> None:
 def _metadata(wheel: Fetched) -> Message:
     names = [each for each in wheel.names if re.fullmatch(r"[^/]+\.dist-info/METADATA", each)]
     content = read_member(wheel.file, wheel.archive, names[0]) if names else b""
-    return inventory.parse_metadata(to_text(content))
+    return parse_metadata(to_text(content))
 
 
 def _extras(metadata: Message) -> set[str]:

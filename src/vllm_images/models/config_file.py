@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vllm_images.catalog import text
-from vllm_images.catalog.document import MAX_DEPTH
+from vllm_images.catalog.yaml_tree import MAX_DEPTH
 from vllm_images.errors import BadInput, shown
 from vllm_images.models.facts import Lack
 

@@ -9,7 +9,7 @@ from vllm_images.patchwork.editing import base_of, folder_for, lay_out
 from vllm_images.patchwork.storing import form_digest
 from vllm_images.patchwork.work_tree import require_free
 from vllm_images.plan.model import Plan
-from vllm_images.runtime.locating.survey import import_name
+from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.patching.forms import forms_of, is_mergeable
 from vllm_images.runtime.patching.judge import judge, judge_conditions
 from vllm_images.runtime.patching.model import Patch, Verdict
@@ -40,8 +40,10 @@ def edit_patch(
     ground = open_ground(workspace, plan, name, against, companions)
     if absent := [each for each in wanted if not ground.tree.has_package(each)]:
         raise NotFound(f"{ground.source.label} does not hold {', '.join(absent)}")
-    if ground.source.doubt:
-        workspace.reporter.say(f"warning: these files may not serve, as {ground.source.doubt}")
+    if ground.source.image.doubt:
+        workspace.reporter.say(
+            f"warning: these files may not serve, as {ground.source.image.doubt}"
+        )
     verdict = _applied(workspace, stored.spec, ground) if stored else None
     form = forms_of(stored.spec)[verdict.form] if stored and verdict else None
     lay_out(
@@ -73,7 +75,7 @@ def _bases_like(
 def _applied(workspace: Workspace, patch: Patch, ground: Ground) -> Verdict | None:
     """Return the verdict of the form that applies, if any does. Refuse a source of no use."""
     decide = judge if is_mergeable(patch) else judge_conditions
-    verdict = decide(patch, ground.tree, ground.source.record)
+    verdict = decide(patch, ground.tree, ground.source.image.record)
     if verdict is None or verdict.state == "needed":
         return verdict
     said = f"{verdict.name} is {verdict.state} on {ground.source.label}"

@@ -6,7 +6,6 @@ from pathlib import Path
 from vllm_images.catalog.project import ProjectFiles
 from vllm_images.catalog.recipes import Catalog, Recipe
 from vllm_images.catalog.yaml_edit import YamlEditor
-from vllm_images.catalog.yaml_tree import parse
 
 
 def with_base(
@@ -54,6 +53,6 @@ def with_patch_lists(project: ProjectFiles, wanted: Mapping[str, Collection[str]
 
 
 def _patches_in(editor: YamlEditor) -> list[str] | str:
-    found = parse(editor.text).locate("patches")
+    found = editor.root().locate("patches")
     listed: list[str] | str = found[0].entries[found[1]][1].plain() if found else []
     return listed

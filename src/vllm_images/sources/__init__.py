@@ -13,25 +13,32 @@ from vllm_images.sources.inputs import Place
 
 
 @dataclass(frozen=True)
-class Source:
-    label: str
-    tree: Tree
-    plugins: Sequence[str] = ()  # packages that extend vLLM, such as a platform
-    record: Record | None = None  # of an image that is already patched
-    is_release: bool = False
-    notes: Sequence[str] = field(default_factory=list)
+class ImageFacts:
+    """Only an image can tell these. The defaults are for any other source."""
+
+    record: Record | None = None  # if it is already patched
+    env: dict[str, str] = field(default_factory=dict)
     doubt: str = ""  # why these may not be the files that serve
     is_only_copy: bool = False  # so a failure stands in spite of the doubt
     volume_over: Callable[[str], str | None] = lambda path: None
     place_of: Callable[[str], str | None] = lambda path: None  # a tree's file, in the image
-    locate: Callable[[str], Place | None] = lambda pattern: None  # any path or glob in the image
+    locate: Callable[[str], Place | None] = lambda pattern: None  # any path or glob
     why_not_located: str = "this source is not an image"
-    env: dict[str, str] = field(default_factory=dict)  # of an image
+    # Says why each of a recipe's files may not go into this image.
+    misplaced: Callable[[Mapping[str, Addition]], dict[str, str]] = lambda additions: {}
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    tree: Tree
+    plugins: Sequence[str] = ()  # packages that extend vLLM, such as a platform
+    is_release: bool = False
+    notes: Sequence[str] = field(default_factory=list)
     address: str = ""  # what opens it again from any folder, and after its tag has moved
     has_install: bool = False  # the wheels of the recipe's `install` are in the tree
     install_failure: Failure | None = None  # why they are not
-    # Says why each of a recipe's files may not go into this image.
-    misplaced: Callable[[Mapping[str, Addition]], dict[str, str]] = lambda additions: {}
+    image: ImageFacts = field(default_factory=ImageFacts)
 
     def python_files(self, package: str) -> list[str]:
         """Return the paths of a package's modules. Those of a plugin are cheap to read in bulk."""
@@ -45,7 +52,7 @@ class Source:
         return replace(self, tree=tree, plugins=plugins)
 
 
-class Combined:
+class Combined(browsing.Browsable):
     """Each package comes from the first tree that has it. The last tree answers for the rest."""
 
     def __init__(self, trees: Sequence[Tree]) -> None:

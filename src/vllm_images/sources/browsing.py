@@ -1,10 +1,21 @@
 """List a tree's folders and read it in bulk, which the patch engine has no need to do."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 
 from vllm_images.oci.stack import Stack
 from vllm_images.runtime.patching.installed import Installed
 from vllm_images.runtime.patching.tree import Overlay, Tree
+
+
+class Browsable(ABC):
+    """This tree lists its own folders."""
+
+    @abstractmethod
+    def names_in(self, folder: str) -> set[str] | None: ...
+
+    def prefetch(self, paths: Collection[str]) -> None:  # noqa: B027
+        """Fetch these at one go, where reading each alone is slow."""
 
 
 def names_in(tree: Tree, folder: str) -> set[str] | None:
@@ -13,7 +24,7 @@ def names_in(tree: Tree, folder: str) -> set[str] | None:
         place = tree.place(folder)
         return set(tree.filesystem.listdir(place) if place else ())
     if not isinstance(tree, Overlay):
-        return tree.names_in(folder) if hasattr(tree, "names_in") else None
+        return tree.names_in(folder) if isinstance(tree, Browsable) else None
     names, prefix = names_in(tree.base, folder), f"{folder}/"
     if names is None:
         return None
@@ -33,7 +44,7 @@ def prefetch(tree: Tree, paths: Collection[str]) -> None:
         prefetch(tree.base, paths)
     elif isinstance(tree, Installed) and isinstance(tree.filesystem, Stack):
         tree.filesystem.prefetch(filter(None, map(tree.place, paths)))
-    elif hasattr(tree, "prefetch"):
+    elif isinstance(tree, Browsable):
         tree.prefetch(paths)
 
 

@@ -3,17 +3,18 @@
 import re
 from pathlib import Path
 
+from vllm_images.runtime.locating.distributions import versions_and_plugins
 from vllm_images.runtime.locating.filesystem import Disk
-from vllm_images.runtime.locating.survey import distributions
 from vllm_images.sources import Source
+from vllm_images.sources.browsing import Browsable
 
 
-class Directory:
+class Directory(Browsable):
     def __init__(self, folder: Path) -> None:
         folder = folder.resolve()
         self.only = folder.name if (folder / "__init__.py").is_file() else None
         self.folders = [folder.parent] if self.only else [folder, folder / "src"]
-        self.versions, self.plugins = distributions(Disk(), map(str, self.folders))
+        self.versions, self.plugins = versions_and_plugins(Disk(), map(str, self.folders))
 
     def read(self, path: str) -> bytes | None:
         package, _, rest = path.partition("/")

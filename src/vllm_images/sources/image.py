@@ -30,7 +30,7 @@ from vllm_images.runtime.patching.record import (
     packages_in,
 )
 from vllm_images.runtime.patching.record import FORMAT as RECORD_FORMAT
-from vllm_images.sources import Source, base_index, bashrc
+from vllm_images.sources import ImageFacts, Source, base_index, bashrc
 from vllm_images.sources.copies import Search, dropped, vetted
 from vllm_images.sources.inputs import Place, locate
 from vllm_images.sources.summaries import Pinned, store
@@ -77,22 +77,19 @@ class ImageFiles:
         site, (record, lost) = self.tree.site, self._checked_record
         doubt = " and ".join(site.doubts)
         hints = bashrc.hints(self.for_a_shell, self.search.env, self.search.scripts)
-        return Source(
-            self.label,
-            self.tree,
-            site.plugins,
+        facts = ImageFacts(
             record,
-            False,
-            site.warnings + dropped(site, self.search) + hints + lost,
+            self.env,
             doubt,
             site.is_only_copy,
             self.volume_over,
             self.tree.place,
             self.locate,
             "the lock's index does not cover it; `vllm-images lock` mends that",
-            self.env,
-            misplaced=self.misplaced,
+            self.misplaced,
         )
+        notes = site.warnings + dropped(site, self.search) + hints + lost
+        return Source(self.label, self.tree, site.plugins, notes=notes, image=facts)
 
     def misplaced(self, additions: Mapping[str, Addition]) -> dict[str, str]:
         site = self.tree.site

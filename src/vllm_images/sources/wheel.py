@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TypedDict
 
 from vllm_images.errors import BadInput
-from vllm_images.runtime.locating.survey import import_name, plugin_packages
+from vllm_images.runtime.locating.distributions import import_name, plugin_packages
 from vllm_images.runtime.patching.tree import to_text
 from vllm_images.sources import Source
+from vllm_images.sources.browsing import Browsable
 
 MAX_MEMBERS = 200_000
 MAX_MEMBER_BYTES = 16 << 20
@@ -27,7 +28,7 @@ class Listed(TypedDict):
     yanked: bool
 
 
-class Wheel:
+class Wheel(Browsable):
     def __init__(
         self,
         names: Iterable[str],

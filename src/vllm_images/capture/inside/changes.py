@@ -4,8 +4,8 @@ import os
 import stat
 from typing import NamedTuple
 
+from ...runtime.locating.distributions import import_name
 from ...runtime.locating.live import survey_container
-from ...runtime.locating.survey import import_name
 from . import disk
 from .protocol import Entry, Outcome, Request
 from .refusals import refused

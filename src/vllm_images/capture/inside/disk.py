@@ -2,8 +2,6 @@
 
 import base64
 import contextlib
-import csv
-import email.parser
 import glob
 import hashlib
 import json
@@ -12,6 +10,7 @@ import stat
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ...runtime.locating.distributions import Distribution, found_in
 from ...runtime.locating.filesystem import Disk, read_text
 from .protocol import AS_INSTALLED, EVENTS, HOME, Call, Installed, Server
 
@@ -40,15 +39,15 @@ def snapshot() -> dict[str, Identity]:
 
 def distributions(sites: Iterable[str]) -> dict[str, Identity]:
     """Return each distribution's .dist-info folder, with what changes if it is installed again."""
-    records = (glob.glob(f"{glob.escape(site)}/*.dist-info/RECORD") for site in sites)
-    return {os.path.dirname(path): _identity(path) for each in records for path in each}
+    found = (each for each in found_in(Disk(), sites) if os.path.exists(each.record_path))
+    return {each.info: _identity(each.record_path) for each in found}
 
 
 def recorded_files(info: str, record: str | None = None) -> dict[str, str]:
     """Return the files of a distribution, each with the hash that it was installed with."""
-    rows = csv.reader((record or read_text(Disk(), f"{info}/RECORD")).splitlines())
-    site = os.path.dirname(info)
-    return {os.path.normpath(os.path.join(site, row[0])): row[1] for row in rows if len(row) > 1}
+    found = Distribution.at(info)
+    listed = found.recorded(record or read_text(Disk(), found.record_path))
+    return {os.path.normpath(path): recorded for path, recorded in listed.items()}
 
 
 def is_as_installed(path: str, recorded: str) -> bool:
@@ -67,8 +66,8 @@ def is_as_installed(path: str, recorded: str) -> bool:
 
 
 def describe(info: str) -> Installed:
-    fields = email.parser.HeaderParser().parsestr(read_text(Disk(), f"{info}/METADATA"))
-    name, _, version = os.path.basename(info).removesuffix(".dist-info").partition("-")
+    name, version, _ = found = Distribution.at(info)
+    fields = found.metadata(Disk())
     origin = read_text(Disk(), f"{info}/direct_url.json")
     return Installed(
         name=fields.get("Name", name), version=fields.get("Version", version), origin=origin

@@ -18,7 +18,7 @@ from vllm_images.check.evaluation.values import (
     Unknown,
     reachable,
 )
-from vllm_images.check.python.imports import absolute
+from vllm_images.check.python.modules import absolute
 from vllm_images.check.python.statements import Statements
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from vllm_images.check.patches.reader import Reader
 from vllm_images.check.patches.references import Needs
 from vllm_images.check.patches.resolver import Resolver
-from vllm_images.check.python.imports import absolute
+from vllm_images.check.python.modules import absolute
 from vllm_images.runtime.patching.tree import Tree
 
 

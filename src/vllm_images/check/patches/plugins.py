@@ -7,7 +7,7 @@ from vllm_images.check.patches.reader import Reader
 from vllm_images.check.patches.references import Imported, Needs
 from vllm_images.check.patches.resolver import Missing, Resolver
 from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
-from vllm_images.check.python.imports import absolute
+from vllm_images.check.python.modules import absolute
 from vllm_images.runtime import PLUGIN_PREFIX
 from vllm_images.runtime.patching.tree import Tree
 from vllm_images.sources.browsing import python_files

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from vllm_images.check.patches.flaws import MAKES_NAMES
 from vllm_images.check.patches.references import Reference
-from vllm_images.check.python.imports import absolute
+from vllm_images.check.python.modules import Modules, absolute
 from vllm_images.check.python.outline import Outline
 from vllm_images.check.python.outliner import Outliner
 from vllm_images.runtime import PLUGIN_PREFIX
@@ -18,6 +18,7 @@ from vllm_images.sources.browsing import names_in
 _BUILT = re.compile(r"(.*_)C(_.*)?|_version|_build_info")
 _MAKES_MODULES = re.compile(rb"__path__|sys\.modules\[.*\] *=|sys\.meta_path")
 _REPLACES_ITSELF = re.compile(rb"sys\.modules\[__name__\]")
+_WITH_SOURCE = ("module", "package")
 
 Kind = Literal["module", "package", "folder", "missing", "unknown"]
 
@@ -36,12 +37,10 @@ class Resolver:
     def __init__(self, tree: Tree, outliner: Outliner, handled: Collection[str] = ()) -> None:
         """`handled` has the names and modules that the code being judged takes care of itself."""
         self.tree = tree
-        self.outliner = outliner
+        self.modules = Modules(tree, outliner)
         self.handled = handled
         self.kind = functools.cache(self._kind)
         self._names = functools.cache(functools.partial(names_in, tree))
-        self._read = functools.cache(self._source)
-        self._outline = functools.cache(lambda module: outliner(self._read(module)))
 
     def missing(self, path: str, reference: Reference) -> Missing | None:
         """Return what a reference in the file at this path needs and the tree lacks."""
@@ -59,8 +58,7 @@ class Resolver:
 
     def path(self, module: str) -> str | None:
         """Return the path of a module's source, if it has one."""
-        ending = {"module": ".py", "package": "/__init__.py"}.get(self.kind(module))
-        return ending and module.replace(".", "/") + ending
+        return self.modules.source(module)[0] if self.kind(module) in _WITH_SOURCE else None
 
     def _kind(self, module: str) -> Kind:
         parent, _, name = module.rpartition(".")
@@ -84,14 +82,13 @@ class Resolver:
         is_made = _BUILT.fullmatch(name) or _MAKES_MODULES.search(self._read(parent))
         return "unknown" if is_made or module in self.handled else "missing"
 
-    def _source(self, module: str) -> bytes:
-        path = self.path(module)
-        return (path and self.tree.read(path)) or b""
+    def _read(self, module: str) -> bytes:
+        return (self.path(module) and self.modules.source(module)[1]) or b""
 
     def _may_bind(self, module: str, name: str) -> bool:
         if self.kind(module) == "unknown" or name in self.handled or name.startswith("__"):
             return True
-        outline, source = self._outline(module), self._read(module)
+        outline, source = self.modules.parsed(module), self._read(module)
         if outline is None or name in outline["statements"]["rebound"]:
             return True
         bindings = outline["statements"]["bindings"]

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from vllm_images.check.python.imports import absolute
+from vllm_images.check.python.modules import Modules, absolute
 from vllm_images.check.python.outline import Class, Definition, Outline, empty_outline
-from vllm_images.check.python.outliner import Outliner
 from vllm_images.check.python.syntax import TypeTree
-from vllm_images.runtime.patching.tree import Tree
 
 _MAX_HOPS = 24
 _TRANSPARENT = ("Union", "Optional", "SkipValidation", "InitVar", "Final")
@@ -42,30 +40,14 @@ class Hints:
     items: Hints | None = None
 
 
-class Symbols:
-    def __init__(self, tree: Tree, outliner: Outliner) -> None:
-        self.tree = tree
-        self.outliner = outliner
-        self._outlines: dict[str, Outline] = {}
-        self._paths: dict[str, str] = {}
-
+class Symbols(Modules):
     def outline(self, module: str) -> Outline:
         """Return the module's outline, which is empty if it is missing or cannot be parsed."""
-        if module not in self._outlines:
-            self._paths[module], source = self.source(module)
-            self._outlines[module] = (source and self.outliner(source)) or empty_outline()
-        return self._outlines[module]
-
-    def source(self, module: str) -> tuple[str, bytes | None]:
-        """Return the module's path and content."""
-        stem = module.replace(".", "/")
-        if "/" in stem and (source := self.tree.read(f"{stem}.py")) is not None:
-            return f"{stem}.py", source
-        return f"{stem}/__init__.py", self.tree.read(f"{stem}/__init__.py")
+        return self.parsed(module) or empty_outline()
 
     def absolute(self, module: str, imported: str) -> str:
-        """Return the module that `from IMPORTED import ...` means in an already read module."""
-        return absolute(self._paths[module], imported)
+        """Return the module that `from IMPORTED import ...` means in a module."""
+        return absolute(self.source(module)[0], imported)
 
     def lookup(self, module: str, name: str, hops: int = 0) -> Iterator[Symbol]:
         """Yield every definition of a name, as an `if` and its `else` may each give one."""

@@ -16,7 +16,7 @@ from vllm_images.patchwork.bumping.moving import Move
 from vllm_images.patchwork.bumping.summary import Default, MovedBase, PatchOutcome, Setting
 from vllm_images.patchwork.editing import save_command
 from vllm_images.patchwork.rebasing import described
-from vllm_images.runtime.locating.survey import distributions
+from vllm_images.runtime.locating.distributions import versions_and_plugins
 from vllm_images.runtime.patching.installed import Installed
 from vllm_images.runtime.patching.record import refusal, report
 from vllm_images.sources import Source
@@ -109,7 +109,7 @@ def _require_patched(result: Result) -> None:
 def _versions(source: Source | Failure) -> dict[str, str] | None:
     if isinstance(source, Failure) or not isinstance(tree := source.tree, Installed):
         return None
-    return distributions(tree.filesystem, tree.site.directories)[0]
+    return versions_and_plugins(tree.filesystem, tree.site.directories)[0]
 
 
 def _grouped(findings: Iterable[Finding]) -> list[Finding]:

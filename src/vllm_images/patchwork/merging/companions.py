@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from vllm_images.check.python.imports import absolute
+from vllm_images.check.python.modules import absolute
 from vllm_images.check.python.statements import touched
 from vllm_images.patchwork.merging.following import Missing
 from vllm_images.patchwork.merging.imports import importing, names_of

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from vllm_images.check.python.imports import absolute
+from vllm_images.check.python.modules import absolute
 from vllm_images.check.python.statements import touched
 from vllm_images.check.python.syntax import dotted
 from vllm_images.patchwork.merging.aligning import likeness

@@ -1,7 +1,6 @@
 """Find the copy of each package that will serve, without importing it."""
 
 import hashlib
-import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from posixpath import dirname, join
@@ -9,7 +8,8 @@ from posixpath import dirname, join
 from .. import PLUGIN_PREFIX
 from . import startup
 from .command import Start, trace
-from .filesystem import Filesystem, read_text
+from .distributions import versions_and_plugins
+from .filesystem import Filesystem
 from .interpreter import Environment, ImportPaths, import_paths, programs
 
 
@@ -51,7 +51,7 @@ def survey(
     command, python, start = serving_python(filesystem, env)
     certain = start.python is not None or command is None
     paths = ask(python, start.env) if ask else import_paths(filesystem, start.env, python)
-    versions, plugins = distributions(filesystem, paths.directories)
+    versions, plugins = versions_and_plugins(filesystem, paths.directories)
     other_pythons = [*programs(filesystem, env, "python3"), "/usr/bin/python3"]
     elsewhere = [
         import_paths(filesystem, env, other)
@@ -114,32 +114,6 @@ def _unread(
     )
     files = [f"{python}._pth", f"{filesystem.realpath(python)}._pth", *paths.directories[:last]]
     return [f"{path} decides what Python imports" for path in files if filesystem.is_file(path)]
-
-
-def distributions(
-    filesystem: Filesystem, folders: Iterable[str]
-) -> tuple[dict[str, str], list[str]]:
-    """Return the installed versions by normalised name, and the packages that are vLLM plugins."""
-    versions: dict[str, str] = {}
-    plugins: set[str] = set()
-    for folder in folders:
-        for entry in filesystem.listdir(folder):
-            match = re.fullmatch(r"([^-]+)-([^-]+?)(-py[\d.]+)?\.(dist|egg)-info", entry)
-            if match:
-                versions.setdefault(import_name(match[1]), match[2])
-            if entry.endswith((".dist-info", ".egg-info")):
-                entry_points = read_text(filesystem, join(folder, entry, "entry_points.txt"))
-                plugins.update(plugin_packages(entry_points))
-    return versions, sorted(plugins)
-
-
-def plugin_packages(entry_points: str) -> set[str]:
-    groups = re.findall(r"(?ms)^\[vllm\.\w+\](.*?)(?=^\[|\Z)", entry_points)
-    return {name for group in groups for name in re.findall(r"= *(\w+)", group)} - {"vllm"}
-
-
-def import_name(distribution: str) -> str:
-    return distribution.lower().replace("-", "_").replace(".", "_")
 
 
 def copies_on(filesystem: Filesystem, paths: ImportPaths, name: str) -> list[str]:

@@ -4,7 +4,7 @@ import ast
 import functools
 from collections.abc import Iterable, Iterator
 
-from ..locating.survey import import_name
+from ..locating.distributions import import_name
 from .model import Condition
 from .tree import Tree, package_of, to_text
 from .versions import satisfies

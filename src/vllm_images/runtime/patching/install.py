@@ -10,9 +10,9 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from ..accelerators import ACCELERATORS
+from ..locating.distributions import import_name, versions_and_plugins
 from ..locating.filesystem import Disk, read_text
 from ..locating.interpreter import import_paths
-from ..locating.survey import distributions, import_name
 
 # The index has only CUDA or CPU builds of these, which would quietly replace the base's.
 _BUILDS = (name for each in ACCELERATORS.values() for name in each.packages)
@@ -135,5 +135,5 @@ def _installer(python: str) -> list[str] | None:
 
 
 def _versions(python: str, env: dict[str, str], names: set[str]) -> dict[str, str]:
-    versions, _ = distributions(Disk(), import_paths(Disk(), env, python).directories)
+    versions, _ = versions_and_plugins(Disk(), import_paths(Disk(), env, python).directories)
     return {name: versions[name] for name in sorted(names) if name in versions}

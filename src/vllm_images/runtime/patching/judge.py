@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from .. import PLUGIN_PREFIX
-from ..locating.survey import import_name
+from ..locating.distributions import import_name
 from . import conditions, edits, forms, hunks, plugins, wording
 from .compiling import compile_error
 from .drift import Drift
