@@ -7,6 +7,9 @@ import pytest
 import yaml
 
 from tests.support.project import AWKWARD, REPO, after, cli
+from vllm_images import open_project
+from vllm_images.catalog.recipe_schema import Run
+from vllm_images.deploy.formats import FORMATS
 
 TARGETS = sorted(path.stem for path in (REPO / "recipes").glob("*.yaml"))
 
@@ -118,3 +121,34 @@ def test_ascend_gets_every_device_and_its_own_model_cache():
         "/dev/hisi_hdc",
         "MODELSCOPE_CACHE=/cache/modelscope",
     } <= set(words)
+
+
+_OTHER_VALUES = {
+    "accelerators": 3,
+    "nodes": 3,
+    "resource": "amd.com/mi300",
+    "gpus": True,
+    "devices": ["/dev/other"],
+    "groups": ["video"],
+    "mounts": ["/data"],
+    "network": "host",
+    "ipc": "host",
+    "shm_size": "2g",
+    "security_opt": ["seccomp=unconfined"],
+    "cap_add": ["SYS_PTRACE"],
+    "ulimits": {"memlock": "-1"},
+    "secrets": ["OTHER"],
+    "host_env": ["OTHER"],
+    "pull_secrets": ["other"],
+}
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_each_format_uses_or_declines_each_key_of_run(project, form):
+    def printed(**changed):
+        usual = {"accelerators": 2, "nodes": 2, "resource": "amd.com/gpu", "devices": "/dev/a{n}"}
+        project.recipe(run=usual | changed)
+        return open_project(project.root).deployment("t", form)
+
+    unused = {key for key in Run.model_fields if printed(**{key: _OTHER_VALUES[key]}) == printed()}
+    assert unused == set(FORMATS[form].declines)

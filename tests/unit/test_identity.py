@@ -2,7 +2,7 @@
 
 import pytest
 
-from vllm_images.plan.identity import first_release_template
+from vllm_images.plan.earlier_releases import first_release_template
 
 SERVE = {"model": "org/model", "args": {"max-model-len": 4096}}
 OWN = '{%% extends "Dockerfile.j2" %%}{%% block %s %%}\n%s\n{%% endblock %%}'

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from vllm_images.cli import options
+from vllm_images.deploy.formats import FormatName
 from vllm_images.deploy.service import RunOptions
-from vllm_images.operations.deployment import Form
 
 
 def run(
@@ -15,7 +15,7 @@ def run(
     target: options.Target,
     overrides: options.Overrides = None,
     form: Annotated[
-        Form | None, typer.Option("--print", help="Print how, and start nothing.")
+        FormatName | None, typer.Option("--print", help="Print how, and start nothing.")
     ] = None,
     profile: options.Profile = None,
     image: options.Image = None,

@@ -1,0 +1,41 @@
+"""This table has each format of `run --print`."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+from vllm_images.deploy import apptainer, compose, docker_run, kubernetes, slurm
+from vllm_images.deploy.service import Service
+
+FormatName = Literal["docker", "compose", "k8s", "slurm", "apptainer"]
+_ONLY_KUBERNETES = ("resource", "pull_secrets")
+_ONLY_ENGINES = ("groups", "security_opt", "cap_add", "ipc", "shm_size")  # a job has its user's
+
+
+class Format(NamedTuple):
+    write: Callable[[Service, Sequence[int]], str]  # for these ranks
+    declines: tuple[str, ...]  # the keys of `run` that it has no use for; a test holds it to this
+    notes: Callable[[Service], list[str]] = lambda service: []
+    takes_a_file: bool = False  # as its image
+
+
+FORMATS: dict[FormatName, Format] = {
+    "docker": Format(docker_run.script, _ONLY_KUBERNETES),
+    "compose": Format(compose.compose, _ONLY_KUBERNETES),
+    "k8s": Format(
+        lambda service, _: kubernetes.manifests(service),
+        ("gpus", "devices", "groups", "ulimits", "ipc"),
+        kubernetes.notes,
+    ),
+    "slurm": Format(
+        lambda service, _: slurm.script(service),
+        (*_ONLY_KUBERNETES, *_ONLY_ENGINES, "gpus", "network"),
+        slurm.notes,
+        takes_a_file=True,
+    ),
+    "apptainer": Format(
+        apptainer.script,
+        (*_ONLY_KUBERNETES, *_ONLY_ENGINES, "gpus", "network"),
+        apptainer.notes,
+        takes_a_file=True,
+    ),
+}
