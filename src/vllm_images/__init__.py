@@ -5,23 +5,81 @@ from vllm_images.progress import Reporter, StderrReporter
 
 __all__ = [
     "BadInput",
+    "Built",
+    "Bumped",
+    "CapturedPatch",
+    "Comparison",
+    "Difference",
+    "Downloaded",
     "Failure",
+    "Inspection",
+    "Locked",
+    "Plan",
     "Project",
+    "Rebased",
+    "Report",
     "Reporter",
+    "RunOptions",
+    "Saved",
+    "Script",
     "StderrReporter",
     "Unreachable",
+    "Verified",
+    "Workload",
     "open_project",
+    "read_prompts",
 ]
 __version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from vllm_images.api import Project, open_project
+    from vllm_images.capture.script import Script
+    from vllm_images.check.report import Report
+    from vllm_images.deploy.service import RunOptions
+    from vllm_images.measuring.prompts import read_prompts
+    from vllm_images.measuring.workload import Workload
+    from vllm_images.operations.build import Built
+    from vllm_images.operations.capture_patch import CapturedPatch
+    from vllm_images.operations.compare import Comparison
+    from vllm_images.operations.download import Downloaded
+    from vllm_images.operations.lock import Locked
+    from vllm_images.operations.published import Inspection
+    from vllm_images.operations.rebase_patch import Rebased
+    from vllm_images.operations.render import Difference
+    from vllm_images.operations.save_patch import Saved
+    from vllm_images.operations.verify import Verified
+    from vllm_images.patchwork.bumping.summary import Bumped
+    from vllm_images.plan.model import Plan
 else:
+    _HOMES = {
+        "Project": "api",
+        "open_project": "api",
+        "read_prompts": "measuring.prompts",
+        "Built": "operations.build",
+        "Bumped": "patchwork.bumping.summary",
+        "CapturedPatch": "operations.capture_patch",
+        "Comparison": "operations.compare",
+        "Difference": "operations.render",
+        "Downloaded": "operations.download",
+        "Inspection": "operations.published",
+        "Locked": "operations.lock",
+        "Plan": "plan.model",
+        "Rebased": "operations.rebase_patch",
+        "Report": "check.report",
+        "Saved": "operations.save_patch",
+        "Verified": "operations.verify",
+        "Script": "capture.script",
+        "Workload": "measuring.workload",
+        "RunOptions": "deploy.service",
+    }
 
     def __getattr__(name):
-        if name not in __all__:
+        if name not in _HOMES:
             raise AttributeError(f"vllm_images has no {name}")
-        from vllm_images import api
+        from importlib import import_module
 
-        return getattr(api, name)
+        return getattr(import_module(f"vllm_images.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return [*globals(), *_HOMES]

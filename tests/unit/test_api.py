@@ -1,9 +1,14 @@
+import importlib
+import inspect
+import pkgutil
 import subprocess
 import sys
+from unittest.mock import create_autospec
 
 import pytest
 
 import vllm_images
+import vllm_images.operations
 from vllm_images import BadInput, Reporter, open_project
 
 
@@ -43,3 +48,29 @@ def test_a_wrong_argument_is_refused(project):
 def test_importing_it_loads_no_library():
     code = "import sys, vllm_images; print({'docker', 'pydantic', 'requests'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_project_is_a_real_class_and_every_export_resolves(project):
+    mocked = create_autospec(vllm_images.Project, instance=True)
+    mocked.build("t", push=True)
+    with pytest.raises(TypeError):
+        mocked.build("t", psuh=True)
+    assert {"build", "bump", "verify"} <= set(dir(open_project(project.root)))
+    assert not hasattr(open_project(project.root), "init")
+    assert [
+        getattr(vllm_images, name).__name__ for name in vllm_images.__all__
+    ] == vllm_images.__all__
+
+
+def test_each_method_takes_what_its_operation_does():
+    operations = pkgutil.iter_modules(vllm_images.operations.__path__, "vllm_images.operations.")
+    modules = [importlib.import_module(each.name) for each in operations]
+    methods = {name: each for name, each in vars(vllm_images.Project).items() if name[0] != "_"}
+    assert len(methods) == 20
+    for name, method in methods.items():
+        operation = next(getattr(each, name) for each in modules if hasattr(each, name))
+        ours, its = (
+            [(p.name, p.kind, p.default) for p in inspect.signature(each).parameters.values()][1:]
+            for each in (method, operation)
+        )
+        assert ours == its, name

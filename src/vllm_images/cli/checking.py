@@ -1,6 +1,5 @@
 """Define `check` and `lock`."""
 
-import sys
 import textwrap
 from typing import Annotated
 
@@ -35,8 +34,6 @@ def check(
 ) -> None:
     """Judge patches and serve settings against a base or a release, with no build."""
     project = project_of(context, registry)
-    if against and all(each.startswith("vllm") for each in against):
-        sys.setswitchinterval(0.005)  # releases need no hashing threads, which want quick turns
     report = project.check(
         *targets or (), against=against or (), companions=companions or (), patches=patches or ()
     )

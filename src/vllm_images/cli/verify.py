@@ -13,7 +13,7 @@ from vllm_images.measuring.prompts import BUILT_IN, read_prompts
 from vllm_images.measuring.workload import Workload
 from vllm_images.operations.compare import Comparison
 from vllm_images.operations.verify import Verified
-from vllm_images.plan.image_config import HEALTH_SECONDS
+from vllm_images.runtime import LOADING_SECONDS
 
 NO_PROFILE = "-"  # no profile can have this name
 _HEADER = ["profile", "tokens/s", "speed-up", "tokens", "drafts", "accepted length", "by position"]
@@ -35,7 +35,7 @@ def verify(
     ] = False,
     timeout: Annotated[
         int, typer.Option(min=1, help="Seconds allowed for loading.")
-    ] = HEALTH_SECONDS["start"],
+    ] = LOADING_SECONDS,
     prompts: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Prompts to measure: plain lines, or JSON lines."),

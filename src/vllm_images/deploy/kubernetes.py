@@ -8,6 +8,7 @@ from vllm_images.deploy.service import Expansion, Service
 from vllm_images.deploy.yaml_text import dump
 from vllm_images.errors import BadInput
 from vllm_images.plan.image_config import HEALTH_COMMAND, HEALTH_SECONDS
+from vllm_images.runtime import LOADING_SECONDS
 
 _NODE_CACHE = "/var/cache/vllm-images"
 _PROBE_PERIOD_S = 10
@@ -142,7 +143,7 @@ def _resource(service: Service) -> str:
 def _loading_seconds(service: Service) -> int:
     """Wait for the model at least as long as vLLM itself is told to."""
     told = {**service.image_env, **service.env}.get("VLLM_ENGINE_READY_TIMEOUT_S", "")
-    return max(HEALTH_SECONDS["start"], int(told) if told.isdecimal() else 0)
+    return max(LOADING_SECONDS, int(told) if told.isdecimal() else 0)
 
 
 def _probes(service: Service, port: int) -> Manifest:

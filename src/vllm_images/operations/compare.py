@@ -9,7 +9,7 @@ from vllm_images.deploy.service import RunOptions, make_service
 from vllm_images.errors import BadInput, Failure
 from vllm_images.measuring.workload import Workload
 from vllm_images.operations.verify import Verified, verify
-from vllm_images.plan.image_config import HEALTH_SECONDS
+from vllm_images.runtime import LOADING_SECONDS
 from vllm_images.workspace import Workspace
 
 
@@ -45,7 +45,7 @@ def compare(
     profiles: Sequence[str | None],
     *,
     serve: bool = True,
-    timeout: int = HEALTH_SECONDS["start"],
+    timeout: int = LOADING_SECONDS,
     workload: Workload | None = None,
     **options: Unpack[RunOptions],
 ) -> Comparison:

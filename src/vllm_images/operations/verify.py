@@ -20,12 +20,12 @@ from vllm_images.measuring.workload import Workload
 from vllm_images.models.config_file import USELESS
 from vllm_images.models.facts import Served
 from vllm_images.models.places import draft_place
-from vllm_images.plan.image_config import HEALTH_SECONDS
 from vllm_images.plan.model import Plan
 from vllm_images.running.download_notice import announce_download
 from vllm_images.running.host import require_host, require_profile
 from vllm_images.running.matching import image_to_run
 from vllm_images.running.serving import secrets_by_name, try_server
+from vllm_images.runtime import LOADING_SECONDS
 from vllm_images.runtime.patching.judge import patch_digest
 from vllm_images.runtime.serving.dry.request import Request, named_models, stages
 from vllm_images.sources.image import image_record
@@ -63,7 +63,7 @@ def verify(
     target: str,
     *,
     serve: bool = False,
-    timeout: int = HEALTH_SECONDS["start"],
+    timeout: int = LOADING_SECONDS,
     workload: Workload | None = None,
     **options: Unpack[RunOptions],
 ) -> Verified:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vllm_images.oci.image import parse_env
-from vllm_images.runtime import IMAGE_DIR
+from vllm_images.runtime import IMAGE_DIR, LOADING_SECONDS
 from vllm_images.runtime.locating.interpreter import DEFAULT_PATH, SEARCH_VARIABLES
 from vllm_images.runtime.serving.caches import IMAGE_ID
 from vllm_images.runtime.serving.profiles import BAKED
@@ -38,7 +38,7 @@ _ARGUMENT_LABELS = {PLAN_LABEL: "PLAN_HASH", BASE_DIGEST_LABEL: "BASE_DIGEST"}
 
 ENTRYPOINT = [f"{IMAGE_DIR}/serve"]
 HEALTH_COMMAND = [f"{IMAGE_DIR}/health"]
-HEALTH_SECONDS = {"interval": 30, "timeout": 10, "start": 3600}
+HEALTH_SECONDS = {"interval": 30, "timeout": 10, "start": LOADING_SECONDS}
 HEALTH_RETRIES = 3
 _HEALTH_KEYS = {"interval": "Interval", "timeout": "Timeout", "start": "StartPeriod"}
 

@@ -9,7 +9,7 @@ from vllm_images.catalog.lock import Pins, Resolution, Resolutions
 from vllm_images.catalog.patches import LoadedPatch
 from vllm_images.catalog.recipes import Catalog, Recipe
 from vllm_images.catalog.toolchain import BUILTIN_TEMPLATE, Toolchain
-from vllm_images.plan import identity, image_config, model
+from vllm_images.plan import earlier_releases, identity, image_config, model
 from vllm_images.plan.dockerfile import Renderer, added_steps, instructions
 from vllm_images.plan.image_config import PROFILES_LABEL, RECIPE_LABEL, ImageConfig
 from vllm_images.plan.install import PlannedInstall, described, plan_install
@@ -70,7 +70,7 @@ class Planner:
         plain = _template_values(recipe, base, specs) | config.template_values()
         own_steps = self._own_steps(recipe, plain)
         recipe_hash = identity.recipe_hash(
-            identity.without_sections(files, specs), values.description, own_steps
+            earlier_releases.without_sections(files, specs), values.description, own_steps
         )
         later = {RECIPE_LABEL: recipe_hash, PROFILES_LABEL: ",".join(recipe.profiles)}
         later |= sorted(values.labels.items())
@@ -120,7 +120,7 @@ class Planner:
         text, _ = self.toolchain.templates.get(name, (None, None))
         if text in (
             self.toolchain.templates[BUILTIN_TEMPLATE][0],
-            identity.first_release_template()[0],
+            earlier_releases.first_release_template()[0],
         ):
             return []
         own, usual = (
@@ -130,7 +130,9 @@ class Planner:
         for step in usual:
             if step.startswith(("FROM", "RUN", "ENTRYPOINT")) and step not in own:
                 raise where.error(f"templates/{name} must keep this built-in step: {step}")
-        return added_steps(identity.without_image_id(own), identity.without_image_id(usual))
+        return added_steps(
+            earlier_releases.without_image_id(own), earlier_releases.without_image_id(usual)
+        )
 
 
 def _description(

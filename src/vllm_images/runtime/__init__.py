@@ -3,3 +3,4 @@
 IMAGE_DIR = "/opt/vllm-images"
 GUARD_FILE = "vllm_images_guard.pth"  # in the serving Python's site-packages
 PLUGIN_PREFIX = "vllm_images_plugin_"  # of the packages that plugin patches become
+LOADING_SECONDS = 3600  # that a server may take to become healthy
