@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from vllm_images.catalog.settings import Settings
     from vllm_images.catalog.text import Pending
     from vllm_images.containers.engine import Engine
+    from vllm_images.models.configs import ModelConfigs
     from vllm_images.models.facts import Served
-    from vllm_images.models.library import Library
     from vllm_images.oci.image import Image
     from vllm_images.plan.model import Plan
     from vllm_images.plan.planner import Planner
@@ -81,10 +81,10 @@ class Workspace:
         return self.models.served(recipes)
 
     @cached_property
-    def models(self) -> Library:
-        from vllm_images.models.library import Library
+    def models(self) -> ModelConfigs:
+        from vllm_images.models.configs import ModelConfigs
 
-        return Library(self.files.root, self._lock.models, self.cache)
+        return ModelConfigs(self.files.root, self._lock.models, self.cache)
 
     @cached_property
     def _lock(self) -> Lock:

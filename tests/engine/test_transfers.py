@@ -279,7 +279,7 @@ def test_an_optional_read_soon_gives_up_and_says_nothing(parcel, monkeypatch):
     monkeypatch.setenv("VLLM_IMAGES_RETRY_SECONDS", "60")
     monkeypatch.setattr(retries, "BRIEF_S", 0.05)
     with pytest.raises(Unreachable, match=r"503.* tries in [0-9] s"):
-        parcel.download(lambda request: request.reply(503), patient=False)
+        parcel.download(lambda request: request.reply(503), is_essential=False)
     assert not parcel.said
 
 

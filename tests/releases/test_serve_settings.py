@@ -8,7 +8,7 @@ from tests.support.project import write_files
 from vllm_images.check.flags import defaults
 from vllm_images.check.python.outline import make_outline
 from vllm_images.check.result import judge_plan
-from vllm_images.check.server import Aids
+from vllm_images.check.server import CheckContext
 from vllm_images.sources.directory import open_directory
 
 outliner = functools.cache(make_outline)
@@ -19,7 +19,10 @@ def problems(project, args=None, speculative=None, folder=None, **recipe):
         serve={"model": "m", "args": args or {}, "speculative": speculative or {}}, **recipe
     )
     source = open_directory("source", folder or wheels.source("vllm", "0.30.0"))
-    return [" ".join(each) for each in judge_plan(project.plan(), source, Aids(outliner)).problems]
+    return [
+        " ".join(each)
+        for each in judge_plan(project.plan(), source, CheckContext(outliner)).problems
+    ]
 
 
 @pytest.mark.parametrize(

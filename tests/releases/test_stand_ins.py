@@ -17,7 +17,7 @@ from vllm_images.sources.directory import Directory
 
 NAMES = [
     *(name for names in world._REPLACED.values() for name in names),
-    *world.World(None, "rocm")._anywhere,
+    *world.VllmWorld(None, "rocm")._anywhere,
     *("current_platform", "HAS_TRITON", "_try_inspect_model_cls"),
 ]
 SOUND = SetUp(
@@ -52,12 +52,12 @@ def test_the_set_up_is_judged_in_full_while_none_is_broken():
 @pytest.mark.parametrize("broken", NAMES)
 @pytest.mark.one_in(6)
 def test_a_broken_stand_in_gives_no_error(monkeypatch, broken, fault):
-    given = world.World.given
+    given = world.VllmWorld.given
 
     def breaking(self, module, name):
         is_it = name == broken and module != world.STAND_INS
         return FAULTS[fault] if is_it else given(self, module, name)
 
-    monkeypatch.setattr(world.World, "given", breaking)
+    monkeypatch.setattr(world.VllmWorld, "given", breaking)
     problems = SettingsChecker(symbols()).problems(SOUND)
     assert [each for each in problems if each.severity == "error"] == []

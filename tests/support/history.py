@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ci import wheels
 from tests.support.answers import fault, has_code_change, is_one_change, parsed
-from vllm_images.check.patches.reader import Reader
+from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.python.outline import make_outline
 from vllm_images.patchwork.merging.carry import carry
 from vllm_images.runtime.patching.tree import Overlay, Tree, split_lines, to_bytes, to_text
@@ -289,7 +289,7 @@ def by_git(case):
 def measure(found, engine=carry, watch=lambda *_: None):
     """Return the counts of COLUMNS, and a line for each wrong result."""
     counts, wrong = collections.Counter(), []
-    reader = Reader(functools.lru_cache(512)(make_outline))
+    reader = CachedReader(functools.lru_cache(512)(make_outline))
     for case in found:
         changes = {case.path: to_bytes(case.patched)}
         done = engine(case.ancestor, changes, case.onto, ("new", "old", "patch"), reader)

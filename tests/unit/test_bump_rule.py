@@ -300,10 +300,10 @@ class Team:
         """Return the marks in each target's image, and those that its patch puts there."""
         found = {}
         for each in (workspace := opened(self.project)).plans():
-            ground = sources.open_ground(workspace, each, "fix", None, ())
-            assert not (ground.verdict and ground.verdict.failed), ground.verdict.detail
-            changes = ground.verdict.changes if ground.verdict else {}
-            own = {"vllm/a.py": ground.tree.read("vllm/a.py")}
+            patch_base = sources.open_patch_base(workspace, each, "fix", None, ())
+            assert not (patch_base.verdict and patch_base.verdict.failed), patch_base.verdict.detail
+            changes = patch_base.verdict.changes if patch_base.verdict else {}
+            own = {"vllm/a.py": patch_base.tree.read("vllm/a.py")}
             had, has = (
                 set(re.findall(rb"mark\d", b"".join(e.values()))) for e in (own, own | changes)
             )

@@ -13,7 +13,7 @@ from vllm_images.capture.inside.disk import Identity
 from vllm_images.capture.inside.protocol import AS_INSTALLED, CONTEXT
 from vllm_images.capture.inside.refusals import refused
 from vllm_images.capture.parts import launch_parts, mod_parts
-from vllm_images.capture.run import Run
+from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.script import Script
 from vllm_images.runtime.locating.survey import Site
 
@@ -52,7 +52,7 @@ def ran(*arguments, env=(), base=(), context=(), wrote=(), given=(), source="", 
     outcome |= {"context": "/workspace", "start_env": START | given, "sites": ["/site"]}
     outcome |= {"roots": {"vllm": "/site/vllm"}, "servers": [server] * bool(arguments)}
     outcome |= {"changed": entries(wrote), "copied": entries(context)} | more
-    return Run(outcome, Files(base), Files(base | context | wrote), given, source)
+    return ScriptRun(outcome, Files(base), Files(base | context | wrote), given, source)
 
 
 def parts_of(*arguments, **options):

@@ -16,7 +16,7 @@ from tests.support.hub import DRAFT, INDEX, MODEL, ONE, TWO, WITH_DRAFT, Listene
 from tests.support.project import NO_ENGINE, NOWHERE, TOOL, write_files
 from vllm_images import BadInput, Failure, Reporter, Unreachable, open_project
 from vllm_images.catalog.lock import ModelKey
-from vllm_images.models.needs import Elsewhere, Need
+from vllm_images.models.checkpoints import Elsewhere, RequiredCheckpoint
 from vllm_images.models.presence import whole_copy
 from vllm_images.models.selection import select
 
@@ -113,8 +113,8 @@ def test_a_speculators_model_brings_its_verifier_and_such_a_draft_does_not(proje
     ],
 )
 def test_one_format_is_taken_with_all_that_it_needs(load_format, kept, left):
-    need = Need("model", ModelKey("org/model"), load_format)
-    assert select([*kept.split(), *left.split()], need) == sorted(kept.split())
+    checkpoint = RequiredCheckpoint("model", ModelKey("org/model"), load_format)
+    assert select([*kept.split(), *left.split()], checkpoint) == sorted(kept.split())
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_one_format_is_taken_with_all_that_it_needs(load_format, kept, left):
 )
 def test_a_copy_is_whole_only_with_every_shard(tmp_path, files, is_whole):
     source = Elsewhere("", write_files(tmp_path, files))
-    assert bool(whole_copy(Need("model", ModelKey("m"), "auto"), source)) == is_whole
+    assert bool(whole_copy(RequiredCheckpoint("model", ModelKey("m"), "auto"), source)) == is_whole
 
 
 def test_a_gated_draft_names_the_token_before_anything_is_fetched(project, hub, monkeypatch):

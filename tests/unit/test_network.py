@@ -180,7 +180,7 @@ def clock(monkeypatch):
 
 def test_patience_lasts_a_minute_from_the_last_progress(clock, monkeypatch):
     monkeypatch.delenv("VLLM_IMAGES_RETRY_SECONDS")
-    waiting, fault = retries.Patience(progress.SILENT), retries.Interrupted("down")
+    waiting, fault = retries.RetryPolicy(progress.SILENT), retries.TransientError("down")
     while clock.now < 50:
         waiting.wait(fault)
     waiting.wait(fault, advanced=True)

@@ -9,7 +9,7 @@ from tests.support.project import NO_ENGINE, write_files
 from vllm_images.cache import Cache
 from vllm_images.check.patches import flaws
 from vllm_images.check.patches.findings import new_findings
-from vllm_images.check.patches.reader import Reader
+from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.patches.recorded import recorded_errors
 from vllm_images.runtime.patching.textdiff import file_diff
 from vllm_images.runtime.patching.tree import Overlay
@@ -119,7 +119,7 @@ def test_json_and_chat_templates_must_parse():
 
 
 def test_a_file_that_was_read_before_is_not_parsed_again(tmp_path, monkeypatch):
-    reader = Reader(cache=Cache(tmp_path, 1 << 20))
+    reader = CachedReader(cache=Cache(tmp_path, 1 << 20))
     first = found({"vllm/a.py": "nowhere"}, reader)
     monkeypatch.delattr(flaws, "ast")
     assert found({"vllm/a.py": "nowhere"}, reader) == first != []
@@ -132,7 +132,7 @@ def test_a_record_shows_which_patch_of_a_finished_image_added_a_fault():
         {"name": name, "files": ["vllm/stale.py"], "diff": file_diff("vllm/stale.py", *pair)}
         for name, *pair in zip("pq", *(map(str.encode, texts[at:]) for at in (0, 1)), strict=False)
     ]
-    (error,) = recorded_errors(entries, tree_of(VLLM | {"vllm/stale.py": texts[2]}), Reader())
+    (error,) = recorded_errors(entries, tree_of(VLLM | {"vllm/stale.py": texts[2]}), CachedReader())
     assert (error.name, error.detail) == ("p", "vllm/stale.py:1: there is no module vllm.gone")
 
 

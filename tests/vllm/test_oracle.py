@@ -8,7 +8,7 @@ import pytest
 from ci import environments
 from tests.support.project import REPO, run
 from vllm_images.check.flags.checker import Checker
-from vllm_images.check.flags.surface import Surface
+from vllm_images.check.flags.serve_flags import ServeFlags
 from vllm_images.check.python.outline import make_outline
 from vllm_images.check.python.symbols import Symbols
 from vllm_images.runtime.serving.argv import ALIASES
@@ -27,16 +27,16 @@ def test_nothing_real_is_rejected_and_misspellings_are_caught(version, tmp_path)
         env={"PYTHONPATH": str(REPO / "src")},
     )
     oracle = json.loads((tmp_path / "oracle.json").read_text())
-    surface = Surface(Symbols(Directory(environments.site_packages(python)), make_outline))
-    checker = Checker(surface)
+    serve_flags = ServeFlags(Symbols(Directory(environments.site_packages(python)), make_outline))
+    checker = Checker(serve_flags)
 
     def rejected(settings):
         ((name, value),) = settings.items()
         if value is None:  # the flag takes a value of some kind; only its name and that are known
-            return not surface.flag(name) or surface.flag(name).takes in ("switch", "set")
+            return not serve_flags.flag(name) or serve_flags.flag(name).takes in ("switch", "set")
         return any(problem.severity == "error" for problem in checker.flags(settings))
 
-    assert surface.complete
+    assert serve_flags.complete
     assert [settings for _, settings in oracle["real"] if rejected(settings)] == []
     assert list(checker.variables(oracle["variables"])) == []
     assert oracle["short"].items() <= ALIASES.items()

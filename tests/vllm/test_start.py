@@ -14,7 +14,7 @@ from tests.support.project import REPO, run
 from tests.vllm import configs
 from vllm_images.check.model import architectures
 from vllm_images.check.model.set_up import SetUp
-from vllm_images.check.model.world import World
+from vllm_images.check.model.world import VllmWorld
 from vllm_images.check.python.outline import make_outline
 from vllm_images.check.python.symbols import Symbols
 from vllm_images.check.settings import SettingsChecker
@@ -89,7 +89,7 @@ def test_no_set_up_is_wrongly_refused_and_most_refusals_are_foreseen(version, tm
 
 def test_what_a_class_supports_is_never_wrong_and_seldom_unknown(version, tmp_path):
     real = json.loads(ask(version, tmp_path, "abilities.py"))
-    world = World(symbols_of(version), "cpu")
+    world = VllmWorld(symbols_of(version), "cpu")
     questions = {
         "eagle3": lambda cls: architectures.supports(cls.machine, "eagle3", cls),
         "pp": lambda cls: architectures.supports(cls.machine, "pp", cls),

@@ -34,7 +34,7 @@ def installed_source(workspace: Workspace, job: Job, image: Image | LocalImage) 
         return dataclasses.replace(files.source(), install_failure=error)
 
 
-def beside_source(workspace: Workspace, plan: Plan, source: Source) -> Source:
+def source_with_wheels(workspace: Workspace, plan: Plan, source: Source) -> Source:
     """Return a source that is no image with the lock's wheels. Nothing can be resolved for it."""
     if not (plan.install and plan.install.resolution):
         return source

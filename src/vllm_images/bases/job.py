@@ -86,7 +86,9 @@ class Job:
 
 
 def search_for(plan: Plan) -> Search:
-    paths = frozenset(each.path for way in plan.recipe.ways for each in recipe_inputs(way))
+    paths = frozenset(
+        each.path for variant in plan.recipe.variants for each in recipe_inputs(variant)
+    )
     scripts = plan.recipe.values.serve.source
     changed = (
         path for patch in plan.patches if "plugin" not in patch for path in changed_paths(patch)

@@ -119,9 +119,9 @@ class Sources:
         def opener(plan: Plan) -> Source:
             if plan.install is None:
                 return cached()
-            from vllm_images.bases.installs import beside_source
+            from vllm_images.bases.installs import source_with_wheels
 
-            return beside_source(self.workspace, plan, cached())
+            return source_with_wheels(self.workspace, plan, cached())
 
         return opener
 

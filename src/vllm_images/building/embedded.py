@@ -46,7 +46,7 @@ class EmbeddedBuilder:
         if self._base.settings.get("OnBuild"):
             return f"{plan.base} has ONBUILD steps"
         try:
-            doubts = self._ground.tree.site.doubts if plan.patches or plan.install else []
+            doubts = self._patch_base.tree.site.doubts if plan.patches or plan.install else []
         except NeedsDocker as error:
             return f"`install` cannot be done from outside a container, as {error}"
         if plan.patches and doubts:
@@ -54,7 +54,7 @@ class EmbeddedBuilder:
         return ""
 
     def build(self, verdicts: Sequence[Verdict]) -> tuple[Image, Record]:
-        plan, base, site = self.job.plan, self._ground, self._ground.tree.site
+        plan, base, site = self.job.plan, self._patch_base, self._patch_base.tree.site
         for line in site.serving(plan.packages):
             self.job.reporter.say(line)
         record = make_record(plan.patches, verdicts, site, base.record, additions(plan.added))
@@ -81,7 +81,7 @@ class EmbeddedBuilder:
         return append(self._with_wheels(), layer, settings, comment), record
 
     @property
-    def _ground(self) -> ImageFiles:
+    def _patch_base(self) -> ImageFiles:
         """Return the files that the patches meet."""
         return self.installation.files if self.installation else self.base_files
 

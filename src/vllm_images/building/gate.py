@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from vllm_images.bases.job import Job
 from vllm_images.building.builder import Builder
-from vllm_images.check.patches.reader import Reader
+from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.patches.recorded import recorded_errors
 from vllm_images.check.problems import BY_WEIGHT, ERROR, FILES, OUR_RULE, Problem
 from vllm_images.check.result import Result, judge_plan
-from vllm_images.check.server import Aids
+from vllm_images.check.server import CheckContext
 from vllm_images.errors import Failure
 from vllm_images.installing import NeedsDocker
 from vllm_images.oci.image import Image
@@ -32,12 +32,12 @@ if TYPE_CHECKING:
 class Gate:
     job: Job
     builder: Builder
-    aids: Aids
+    context: CheckContext
     waived: bool  # errors in the serve settings are only said
 
     def base(self) -> Sequence[Verdict]:
         """Return each patch's verdict on the base."""
-        result = self._judge(self._ground(), built=False)
+        result = self._judge(self._patch_base(), built=False)
         is_ours = result.is_final or not self.builder.judges_patches
         if is_ours and (refused := refusal(result.verdicts)):
             raise Failure(f"{refused}\n{report(self.job.plan.patches, result.verdicts)}")
@@ -62,7 +62,7 @@ class Gate:
         plan = self.job.plan
         return self.builder.name == "docker" and bool(plan.needs_docker or plan.install)
 
-    def _ground(self) -> Source:
+    def _patch_base(self) -> Source:
         """Return what the patches meet: the base, with the recipe's wheels if they can be seen."""
         if self._are_wheels_guarded and self.builder.installation:
             return self.builder.installation.source()
@@ -77,8 +77,8 @@ class Gate:
 
     def _judge_steps(self, image: LocalImage) -> None:
         from vllm_images.containers.probe import probe_image
+        from vllm_images.installing.constraints import broken_by_installer
         from vllm_images.installing.guards import disturbed
-        from vllm_images.installing.holds import broken_by_installer
 
         (finding,) = probe_image(image, "patches")
         if not finding.ok:
@@ -103,14 +103,18 @@ class Gate:
         entries = [each for each in record["patches"] if each not in inherited]
         # The record has the copies that the image's own Python chose, which settles any doubt.
         tree = Installed(built.stack, dataclasses.replace(site, roots=site.roots | record["roots"]))
-        if errors := recorded_errors(entries, tree, Reader(self.aids.outliner, self.aids.cache)):
+        if errors := recorded_errors(
+            entries, tree, CachedReader(self.context.outliner, self.context.cache)
+        ):
             patches = {each["name"]: each for each in self.job.plan.patches}
             failed = [patches[each.name] for each in errors]
             raise Failure(f"{refusal(errors)}\n{report(failed, errors)}")
 
     def _judge(self, source: Source, built: bool) -> Result:
         plan, say = self.job.plan, self.job.reporter.say
-        result, *_ = results = [judge_plan(way, source, self.aids, built) for way in plan.ways]
+        result, *_ = results = [
+            judge_plan(variant, source, self.context, built) for variant in plan.variants
+        ]
         failed = [each for each in results if each.errors]
         for note in [] if built else source.notes:
             say(f"warning: {note}")

@@ -15,7 +15,7 @@ from vllm_images.building.docker import DockerBuilder
 from vllm_images.capture import context, inside
 from vllm_images.capture.inside import protocol
 from vllm_images.capture.parts import Parts
-from vllm_images.capture.run import Laid, Overlaid, Run
+from vllm_images.capture.run import Laid, Overlaid, ScriptRun
 from vllm_images.capture.script import Script
 from vllm_images.catalog.project import PACKAGE
 from vllm_images.containers.container import Container, add_file
@@ -39,7 +39,7 @@ _DRIVER = (
 @contextmanager
 def captured(
     workspace: Workspace, script: Script, base: str, is_mod: bool, earlier: Laid | None = None
-) -> Iterator[tuple[Run, str]]:
+) -> Iterator[tuple[ScriptRun, str]]:
     """Yield the run and the base's platform. The run's files can be read until the block ends.
 
     The script meets the files of `earlier` in place of the base's.
@@ -51,7 +51,7 @@ def captured(
             image = base_image(workspace, base)
             pairs = (each.partition("=") for each in image.settings.get("Env") or [])
             volumes = [each.rstrip("/") for each in image.settings.get("Volumes") or {}]
-            request = protocol.Request(
+            request = protocol.ScriptRequest(
                 script=path.as_posix(),
                 arguments=list(script.arguments),
                 folder=folder.as_posix(),
@@ -79,7 +79,7 @@ def captured(
         with made as after, Container.create(image) as before:
             after.unpack(archive, "run the script")
             after.run(limit, "run the script")
-            outcome: protocol.Outcome = json.loads(after.read(protocol.OUTCOME) or "{}")
+            outcome: protocol.ScriptOutcome = json.loads(after.read(protocol.OUTCOME) or "{}")
             if "log" not in outcome:
                 cause = (
                     outcome.get("problem") or after.logs(20).strip() or "its container was killed"
@@ -87,7 +87,7 @@ def captured(
                 raise Failure(f"cannot run the script on {base}: {cause}")
             source = copy.sources(path.as_posix())
             under = Overlaid(before, earlier or {})
-            run = Run(outcome, under, after, script.env, source, script.has_network)
+            run = ScriptRun(outcome, under, after, script.env, source, script.has_network)
             yield run, image.platform
 
 
@@ -127,7 +127,7 @@ def base_image(workspace: Workspace, base: str) -> LocalImage:
     raise refusal
 
 
-def _add_driver(tar: tarfile.TarFile, request: protocol.Request) -> None:
+def _add_driver(tar: tarfile.TarFile, request: protocol.ScriptRequest) -> None:
     home = f"{protocol.HOME}/{PACKAGE.name}"
     add_file(tar, protocol.REQUEST, json.dumps(request).encode())
     for name in ("__init__.py", "capture/__init__.py"):

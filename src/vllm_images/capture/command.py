@@ -9,11 +9,11 @@ from typing import Any
 import yaml
 
 from vllm_images.capture import remarks
-from vllm_images.capture.inside.protocol import HOSTNAME, Server
-from vllm_images.capture.run import Run
+from vllm_images.capture.inside.protocol import HOSTNAME, RecordedServer
+from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.variables import Variables
 from vllm_images.capture.wording import listed
-from vllm_images.catalog.recipe_schema import Run as RunValues
+from vllm_images.catalog.recipe_schema import ScriptRun as RunValues
 from vllm_images.errors import BadInput, Failure
 from vllm_images.importing.from_command import command_values
 from vllm_images.runtime.serving.argv import UsageError, flag_name, split_arguments
@@ -23,7 +23,7 @@ _NUMBER = re.compile(r"port|max-.*|.*-(size|utilization)")
 _UNSET = "If a variable was empty, give it with --env NAME=VALUE."
 
 
-def server_values(run: Run, server: Server) -> tuple[dict[str, Any], list[str]]:
+def server_values(run: ScriptRun, server: RecordedServer) -> tuple[dict[str, Any], list[str]]:
     variables, notes = Variables(run, server), list[str]()
     if any(each.endswith("\r") for each in (*server["arguments"], *variables.kept.values())):
         raise BadInput("the script read a file with Windows line ends; save that with Unix ones")
@@ -48,7 +48,7 @@ def server_values(run: Run, server: Server) -> tuple[dict[str, Any], list[str]]:
     return values, [*variables.notes, *(f"note: {each}" for each in said), *notes]
 
 
-def unusable(run: Run, error: Exception) -> Failure:
+def unusable(run: ScriptRun, error: Exception) -> Failure:
     """Return the error for a server that no recipe can describe, with all that explains it."""
     ran = shlex.join(["vllm", "serve", *run.outcome["servers"][0]["arguments"]])
     what = f"the script's `vllm serve` cannot become a recipe ({error})"
@@ -61,7 +61,9 @@ def _lacking_values(arguments: list[str]) -> list[str]:
     return [flag.spelling for flag in lacking]
 
 
-def _without_secrets(run: Run, values: dict[str, Any], at: list[str], notes: list[str]) -> Any:
+def _without_secrets(
+    run: ScriptRun, values: dict[str, Any], at: list[str], notes: list[str]
+) -> Any:
     kept = {}
     for key, value in values.items():
         is_named = at and is_secret_key(key) and type(value) in (str, int, float)
@@ -79,7 +81,7 @@ def _without_secrets(run: Run, values: dict[str, Any], at: list[str], notes: lis
     return kept
 
 
-def _with_config(run: Run, server: Server, notes: list[str]) -> list[str]:
+def _with_config(run: ScriptRun, server: RecordedServer, notes: list[str]) -> list[str]:
     """Return the arguments with a --config file's keys among them, where `check` can see them."""
     model, flags = split_arguments(server["arguments"])
     names = [flag.value for flag in flags if flag.name == "config"]

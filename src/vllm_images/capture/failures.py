@@ -5,7 +5,7 @@ from collections import defaultdict
 from posixpath import basename
 
 from vllm_images.capture.inside.protocol import Call
-from vllm_images.capture.run import Run
+from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.wording import quoted
 
 _TROUBLE = re.compile(
@@ -19,7 +19,7 @@ _REVERSES = re.compile(r"--reverse|-[a-zA-Z]*R\w*")
 _ONLY_ASKS = {"--dry-run", "--check", "--version", "--abort", "--help"}
 
 
-def troubles(run: Run) -> list[str]:
+def troubles(run: ScriptRun) -> list[str]:
     """Return the lines of its output that tell of an error."""
     lines = dict.fromkeys(_TROUBLE.findall(run.secrets.masked(run.outcome["log"])))
     # A script may try a diff in several ways, and the calls show whether one of them worked.
@@ -27,7 +27,7 @@ def troubles(run: Run) -> list[str]:
     return [each for each in lines if not (is_known and _OF_A_PATCHER.search(each))]
 
 
-def failed_edits(run: Run) -> list[str]:
+def failed_edits(run: ScriptRun) -> list[str]:
     """Return the failures that leave its changes to files incomplete."""
     tries = defaultdict[str, list[Call]](list)
     for call in (each for each in run.outcome["calls"] if each["role"] == "patcher"):
@@ -42,7 +42,7 @@ def failed_edits(run: Run) -> list[str]:
     return failed + [each for each in troubles(run) if _OF_AN_EDIT.search(each)]
 
 
-def failed_steps(run: Run) -> list[str]:
+def failed_steps(run: ScriptRun) -> list[str]:
     """Return every failure, as a mod has no other purpose than its changes."""
     calls = run.outcome["calls"]
     installs = [each for each in calls if each["role"] == "installer"]

@@ -7,8 +7,8 @@ import urllib.parse
 from dataclasses import dataclass, field
 from typing import Any
 
-from vllm_images.capture.inside.protocol import AS_INSTALLED, LARGEST_FILE, Installed
-from vllm_images.capture.run import Run
+from vllm_images.capture.inside.protocol import AS_INSTALLED, LARGEST_FILE, InstalledPackage
+from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.wording import listed
 from vllm_images.catalog.diff_paths import why_dropped
 from vllm_images.errors import Failure
@@ -46,7 +46,7 @@ class Pins:
     notes: list[str] = field(default_factory=list)
 
 
-def package_edits(run: Run) -> Edits:
+def package_edits(run: ScriptRun) -> Edits:
     outcome, edits, left_out, unheld, same = run.outcome, Edits(), [], [], []
     for place in sorted({*outcome["changed"], *outcome["deleted"], *outcome["edited"]}):
         path, is_installed = run.package_path(place), place in outcome["edited"]
@@ -82,14 +82,14 @@ def package_edits(run: Run) -> Edits:
     return edits
 
 
-def _require_storable(run: Run, path: str, old: bytes | None, new: bytes | None) -> None:
+def _require_storable(run: ScriptRun, path: str, old: bytes | None, new: bytes | None) -> None:
     if len(new or b"") > LARGEST_FILE:
         raise Failure(f"the script wrote {path}, which is over a patch's limit of 16 MB a file")
     if held := run.secrets.added_to(to_text(old or b""), to_text(new or b"")):
         raise Failure(f"the script wrote {held} into {path}, and a secret must not be in an image")
 
 
-def install_pins(run: Run, folder: str) -> Pins:
+def install_pins(run: ScriptRun, folder: str) -> Pins:
     """Pin each package that was added or changed. A local wheel is kept in `folder`."""
     pins, packages = Pins(), []
     for each in run.outcome["installed"]:
@@ -111,7 +111,7 @@ def install_pins(run: Run, folder: str) -> Pins:
     return pins
 
 
-def _pin(run: Run, installed: Installed, folder: str, pins: Pins) -> str | None:
+def _pin(run: ScriptRun, installed: InstalledPackage, folder: str, pins: Pins) -> str | None:
     name, version = installed["name"], installed["version"]
     origin = json.loads(installed["origin"] or "{}")
     url: str = origin.get("url", "")
@@ -135,7 +135,7 @@ def _pin(run: Run, installed: Installed, folder: str, pins: Pins) -> str | None:
     return None
 
 
-def _wheel_named(run: Run, name: str, version: str) -> str | None:
+def _wheel_named(run: ScriptRun, name: str, version: str) -> str | None:
     """Find a wheel that --find-links may have led to, as an installer does not record that."""
     start = import_name(f"{name}-{version}-")
     wheels = (path for path in run.own_files if path.endswith(".whl"))
@@ -143,7 +143,7 @@ def _wheel_named(run: Run, name: str, version: str) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def _take_index(run: Run, pins: Pins) -> None:
+def _take_index(run: ScriptRun, pins: Pins) -> None:
     calls = (each for each in run.outcome["calls"] if each["role"] == "installer")
     commands = [" ".join(each["argv"]) for each in calls if not each["code"]]
     main = [re.findall(r" (?:-i|--index-url|--default-index)[ =](\S+)", each) for each in commands]

@@ -9,7 +9,7 @@ from vllm_images.capture.command import server_values
 from vllm_images.capture.failures import failed_edits, failed_steps, troubles
 from vllm_images.capture.naming import Namer
 from vllm_images.capture.packages import Edits, install_pins, package_edits
-from vllm_images.capture.run import Run
+from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.shipping import Shipment
 from vllm_images.capture.wording import listed
 from vllm_images.errors import BadInput
@@ -27,7 +27,9 @@ class Parts:
     partial: str = ""  # the steps that failed, if the user has allowed that
 
 
-def launch_parts(run: Run, name_for: Callable[[str], str], allow_partial: bool = False) -> Parts:
+def launch_parts(
+    run: ScriptRun, name_for: Callable[[str], str], allow_partial: bool = False
+) -> Parts:
     """Return the parts of a launch script. `name_for` names the target, given its model."""
     if not run.outcome["servers"]:
         raise remarks.failure(run, f"{remarks.ending(run)} before it reached `vllm serve`")
@@ -53,7 +55,7 @@ def launch_parts(run: Run, name_for: Callable[[str], str], allow_partial: bool =
     return _whole(run, _parts(run, name, values, shipment, notes), failed_edits(run), allow_partial)
 
 
-def mod_parts(run: Run, name: str, allow_partial: bool = False) -> Parts:
+def mod_parts(run: ScriptRun, name: str, allow_partial: bool = False) -> Parts:
     if run.outcome["servers"]:
         raise BadInput("the script starts a server; `vllm-images init --from-script` takes those")
     if run.outcome["code"] != 0:
@@ -70,7 +72,7 @@ def mod_parts(run: Run, name: str, allow_partial: bool = False) -> Parts:
     return _whole(run, parts, failed_steps(run), allow_partial)
 
 
-def _whole(run: Run, parts: Parts, failed: list[str], allow_partial: bool) -> Parts:
+def _whole(run: ScriptRun, parts: Parts, failed: list[str], allow_partial: bool) -> Parts:
     """A capture is kept only if the script did all that it set out to do."""
     said = run.secrets.masked("; ".join(" ".join(each.split())[:200] for each in failed[:5]))
     if failed and not allow_partial:
@@ -82,7 +84,7 @@ def _whole(run: Run, parts: Parts, failed: list[str], allow_partial: bool) -> Pa
 
 
 def _parts(
-    run: Run, name: str, values: dict[str, Any], shipment: Shipment, notes: list[str]
+    run: ScriptRun, name: str, values: dict[str, Any], shipment: Shipment, notes: list[str]
 ) -> Parts:
     edits, pins = package_edits(run), install_pins(run, shipment.folder)
     more = {"install": pins.values, "files": shipment.entries}

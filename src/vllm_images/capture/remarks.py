@@ -4,7 +4,7 @@ import re
 
 from vllm_images.capture.inside.placing import ACCELERATOR_TOOLS
 from vllm_images.capture.inside.protocol import Call, Role
-from vllm_images.capture.run import Run
+from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.wording import listed, quoted
 from vllm_images.errors import Failure
 from vllm_images.runtime.accelerators import ACCELERATORS
@@ -34,7 +34,7 @@ _HINTS = {
 _OFFLINE = r"(?i)resolve host|name resolution|network is unreachable|no matching distribution"
 
 
-def failure(run: Run, what: str, notes: list[str] | None = None) -> Failure:
+def failure(run: ScriptRun, what: str, notes: list[str] | None = None) -> Failure:
     """Return the error for a script that gave nothing to write, with its last lines."""
     log = run.outcome["log"]
     lines = [f"    {line[:500]}" for line in run.secrets.masked(log).splitlines()[-_LAST_LINES:]]
@@ -52,13 +52,13 @@ def failure(run: Run, what: str, notes: list[str] | None = None) -> Failure:
     return Failure(run.secrets.masked("\n".join(parts)))
 
 
-def ending(run: Run) -> str:
+def ending(run: ScriptRun) -> str:
     if run.outcome["timed_out"]:
         return "the script ran past its time limit (--timeout)"
     return f"the script exited with code {run.outcome['code']}"
 
 
-def doubts(run: Run) -> list[str]:
+def doubts(run: ScriptRun) -> list[str]:
     """Return the notes for a script that did get to its end."""
     notes = stand_in_notes(run)
     if looks := _LOOKS_AT_MACHINE.findall(re.sub(r"(?m)^\s*#.*", "", run.source)):
@@ -69,7 +69,7 @@ def doubts(run: Run) -> list[str]:
     return notes
 
 
-def stand_in_notes(run: Run) -> list[str]:
+def stand_in_notes(run: ScriptRun) -> list[str]:
     def of(role: Role) -> list[Call]:
         return [each for each in run.outcome["calls"] if each["role"] == role]
 

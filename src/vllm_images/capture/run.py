@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
-from vllm_images.capture.inside.protocol import Entry, Outcome
+from vllm_images.capture.inside.protocol import ChangedFile, ScriptOutcome
 from vllm_images.capture.secrets import Secrets, find_secrets
 
 Laid = Mapping[str, bytes]  # by path in the container
@@ -31,8 +31,8 @@ class Overlaid:
 
 
 @dataclass(frozen=True)
-class Run:
-    outcome: Outcome
+class ScriptRun:
+    outcome: ScriptOutcome
     before: Files  # the base's
     after: Files
     given: Mapping[str, str] = field(default_factory=dict)  # by --env
@@ -44,7 +44,7 @@ class Run:
         return find_secrets(self.outcome, self.given, self.source)
 
     @cached_property
-    def own_files(self) -> dict[str, Entry]:
+    def own_files(self) -> dict[str, ChangedFile]:
         """Return the files that the base does not have as they are now."""
         return self.outcome["copied"] | self.outcome["changed"]
 

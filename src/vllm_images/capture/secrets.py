@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from vllm_images.capture.inside.protocol import Outcome
+from vllm_images.capture.inside.protocol import ScriptOutcome
 from vllm_images.runtime.serving.secrecy import holds_credential, is_secret
 
 # A shorter value, such as "EMPTY", is too likely to be part of other text by chance.
@@ -42,7 +42,7 @@ class Secrets:
         return re.sub(_URL_PASSWORD, "***", text)
 
 
-def find_secrets(outcome: Outcome, given: Mapping[str, str], source: str) -> Secrets:
+def find_secrets(outcome: ScriptOutcome, given: Mapping[str, str], source: str) -> Secrets:
     commands = [each["arguments"] for each in outcome["servers"]]
     commands += [each["argv"] for each in outcome["calls"]]
     pairs = [

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from vllm_images.capture.run import Run
+from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.wording import listed
 from vllm_images.catalog.files import MAX_BYTES, MAX_FILES, as_added, why_refused
 from vllm_images.errors import BadInput
@@ -17,7 +17,7 @@ _TEMPORARY = re.compile(r"/(tmp|var/(tmp|log|cache)|run)/.*|.*/\.cache/.*")
 
 
 class Shipment:
-    def __init__(self, run: Run, folder: str) -> None:
+    def __init__(self, run: ScriptRun, folder: str) -> None:
         """Start an empty one, whose files are kept in `folder`, a path from the recipe."""
         self.run, self.folder = run, folder
         self.entries: dict[str, Any] = {}  # the recipe's `files`

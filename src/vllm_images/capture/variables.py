@@ -2,8 +2,8 @@
 
 import re
 
-from vllm_images.capture.inside.protocol import HOSTNAME, Server
-from vllm_images.capture.run import Run
+from vllm_images.capture.inside.protocol import HOSTNAME, RecordedServer
+from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.wording import listed
 from vllm_images.runtime.serving.secrecy import is_secret
 
@@ -17,7 +17,7 @@ _FOR_THE_HOST = re.compile(r"(?i)(https?|all|no)_proxy")
 
 
 class Variables:
-    def __init__(self, run: Run, server: Server) -> None:
+    def __init__(self, run: ScriptRun, server: RecordedServer) -> None:
         self.kept: dict[str, str] = {}
         self.secrets: list[str] = []
         self.of_host: list[str] = []
@@ -41,7 +41,7 @@ class Variables:
                 "use a serve.source script"
             )
 
-    def _take(self, name: str, value: str, run: Run) -> None:
+    def _take(self, name: str, value: str, run: ScriptRun) -> None:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             self.notes.append(f"warning: left out {name!r}, which is not a variable's name")
         elif is_secret(name):

@@ -18,12 +18,12 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 class Node(NamedTuple):
     value: str | list[Node] | dict[str, Node]
     where: Where
-    bare: bool = False  # a scalar typed with no quotes
+    unquoted: bool = False  # a scalar typed with no quotes
     replace: bool = False  # tagged !replace
 
     @property
     def is_null(self) -> bool:
-        return self.bare and self.value in _NULLS
+        return self.unquoted and self.value in _NULLS
 
     @property
     def mapping(self) -> dict[str, Node]:
@@ -88,8 +88,8 @@ def _node(span: Span, path: Path) -> Node:
         raise where.error(f"unknown tag {event.tag}; the only one is !replace")
     replace = event.tag == "!replace"
     if span.is_scalar:
-        bare = not event.style and (replace or event.tag is None)
-        return Node(_scalar(event.value, bare, where), where, bare, replace)
+        unquoted = not event.style and (replace or event.tag is None)
+        return Node(_scalar(event.value, unquoted, where), where, unquoted, replace)
     children = [_node(each, path) for each in span.children]
     return Node(_mapping(children) if span.is_mapping else children, where, replace=replace)
 
@@ -99,7 +99,7 @@ def _mapping(children: list[Node]) -> dict[str, Node]:
     merged: dict[str, Node] = {}
     for key, value in zip(children[::2], children[1::2], strict=True):
         name = key.text("a key (quote a value that starts with {{)")
-        if name == "<<" and key.bare:
+        if name == "<<" and key.unquoted:
             for source in value.items:
                 if not isinstance(source.value, dict):
                     raise key.where.error("<< takes a mapping, or a list of mappings")
@@ -115,8 +115,8 @@ def add_key(mapping: dict[str, Node], key: str, node: Node) -> None:
     mapping[key] = node
 
 
-def _scalar(text: str, bare: bool, where: Where) -> str:
-    if bare and not text.isascii():
+def _scalar(text: str, unquoted: bool, where: Where) -> str:
+    if unquoted and not text.isascii():
         if text[0] in "“”‘’„«":
             raise where.error(f"{text} starts with a curly quote; type a straight one")
         if odd := re.search(rf"(?:^|:)({INVISIBLE.pattern})|({INVISIBLE.pattern})$", text):

@@ -45,7 +45,7 @@ def typed_flags(serve: Node) -> dict[str, Any]:
     for name, node in sorted(nodes.items()):
         value = _typed(node)
         if isinstance(node.value, str) and value is not None:
-            number = _typed(node._replace(bare=True))
+            number = _typed(node._replace(unquoted=True))
             if name.endswith(_NAME_FLAG_ENDINGS):
                 value = node.value
             elif type(number) in (int, float) and json.dumps(number) == node.value:
@@ -73,7 +73,7 @@ def _args(args: Node) -> Node:
         name, keys = flag_name(spelling)
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]*", name) or not all(keys):
             raise node.where.error(f"{spelling!r} is not a flag; write `long-flag-name: value`")
-        if name.startswith("no-") and node.bare and str(node.value) in _BOOLEANS:
+        if name.startswith("no-") and node.unquoted and str(node.value) in _BOOLEANS:
             name, node = name[3:], node._replace(value=json.dumps(not _BOOLEANS[str(node.value)]))
         node = _unpasted(node, is_json=not keys and name.endswith(_JSON_FLAG_ENDINGS))
         if len(keys) > MAX_DEPTH:
@@ -109,7 +109,7 @@ def _unpasted(node: Node, is_json: bool) -> Node:
         return node
 
     def number(text: str) -> Node:
-        return Node(text, node.where, bare=True)
+        return Node(text, node.where, unquoted=True)
 
     def pairs(items: list[tuple[str, Any]]) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
@@ -163,6 +163,6 @@ def _typed(node: Node) -> Any:
         raise node.where.error("a NUL or half a surrogate pair cannot be part of an argument")
     if node.is_null:
         return None
-    if node.bare and _NUMBER.fullmatch(node.value) and math.isfinite(float(node.value)):
+    if node.unquoted and _NUMBER.fullmatch(node.value) and math.isfinite(float(node.value)):
         return json.loads(node.value)
-    return _BOOLEANS.get(node.value, node.value) if node.bare else node.value
+    return _BOOLEANS.get(node.value, node.value) if node.unquoted else node.value

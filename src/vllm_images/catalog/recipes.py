@@ -51,7 +51,7 @@ class Recipe:
         return f"{self.name} ({self.profile})" if self.profile else self.name
 
     @property
-    def ways(self) -> list[Recipe]:
+    def variants(self) -> list[Recipe]:
         """Return every way to serve it: with no profile, and then with each."""
         return [self, *self.profiles.values()]
 
@@ -209,7 +209,7 @@ def _long_form(node: Node, main_key: str) -> Node:
     """Spell a short form out, so that it merges as its long form does."""
     if isinstance(node.value, dict) or node.is_null:
         return node
-    return node._replace(value={main_key: node._replace(replace=False)}, bare=False)
+    return node._replace(value={main_key: node._replace(replace=False)}, unquoted=False)
 
 
 def _each(node: Node, change: Callable[[Node], Node]) -> Node:

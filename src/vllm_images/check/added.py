@@ -7,7 +7,7 @@ from posixpath import normpath
 from vllm_images.check.flags.checker import FROM_THE_PLUGIN, PARSER_PLUGIN_FLAGS
 from vllm_images.check.patches.findings import new_findings
 from vllm_images.check.patches.flaws import jinja_flaws
-from vllm_images.check.patches.reader import Reader
+from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.problems import ERROR, FILES, UNCHECKED, WARNING, Problem, Severity
 from vllm_images.check.python.registered import registered
 from vllm_images.plan.model import Plan, additions
@@ -25,7 +25,7 @@ def placement_problems(plan: Plan, source: Source) -> Iterator[Problem]:
 
 
 def with_loaded_files(
-    problems: Iterable[Problem], plan: Plan, tree: Tree, reader: Reader, unseen: str
+    problems: Iterable[Problem], plan: Plan, tree: Tree, reader: CachedReader, unseen: str
 ) -> list[Problem]:
     """Settle each parser that must come from a plugin file, and add the files' own faults."""
     flags = plan.recipe.server.flags if plan.recipe.server else {}
@@ -49,7 +49,7 @@ def with_loaded_files(
     return found
 
 
-def _faults(source: bytes, tree: Tree, reader: Reader) -> list[str]:
+def _faults(source: bytes, tree: Tree, reader: CachedReader) -> list[str]:
     try:
         ast.parse(source)
     except (SyntaxError, ValueError) as error:

@@ -12,7 +12,7 @@ from subprocess import DEVNULL, PIPE, Popen
 from typing import IO, Any
 
 from vllm_images.bases.opening import Opener, Sources
-from vllm_images.check.context import gather_aids
+from vllm_images.check.context import make_context
 from vllm_images.check.result import NO_FILES, Result, judge_plan
 from vllm_images.errors import BadInput
 from vllm_images.models.facts import Served
@@ -45,8 +45,8 @@ def judge_columns(
     with _helper(sources.workspace.files, plans, shared, companions, served) as answer, _tuned():
         found = dict(zip(own, judged(own), strict=True))
         try:
-            ways = [way for plan in plans for way in plan.ways]
-            columns = [list(map(_restored, ways, each)) for each in pickle.load(answer)]
+            variants = [variant for plan in plans for variant in plan.variants]
+            columns = [list(map(_restored, variants, each)) for each in pickle.load(answer)]
         except (EOFError, pickle.UnpicklingError):  # whatever stopped it is met here again
             columns = judged(shared)
     found |= zip(shared, columns, strict=True)
@@ -60,16 +60,18 @@ def _judged(
     companions: Sequence[str],
     served: Mapping[str, Served],
 ) -> list[Column]:
-    beside = [sources.companion(each, plan) for each in companions for plan in plans[:1]]
-    aids = gather_aids(sources.workspace, plans, served)
+    opened = [sources.companion(each, plan) for each in companions for plan in plans[:1]]
+    context = make_context(sources.workspace, plans, served)
     packages = {name for plan in plans for name in plan.packages}
 
     def column(name: str | None) -> Column:
-        own, results = dataclasses.replace(aids), {}
-        for plan, source in _opened(sources.opener(name) if name else sources.base, plans, beside):
+        own, results = dataclasses.replace(context), {}
+        for plan, source in _opened(sources.opener(name) if name else sources.base, plans, opened):
             if plan is plans[0] and not any(map(source.tree.has_package, packages)):
                 raise BadInput(f"{source.label} holds no vllm, so nothing could be checked")
-            results[plan.name] = [judge_plan(way, source, own).without_files() for way in plan.ways]
+            results[plan.name] = [
+                judge_plan(variant, source, own).without_files() for variant in plan.variants
+            ]
             if len(typed) * len(plans) > _FEW_RESULTS:
                 # A judgement leaves large files in cycles of too few objects to start a collection.
                 gc.collect(0)

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from vllm_images.check.python.outliner import cached_outliner
-from vllm_images.check.server import Aids
+from vllm_images.check.server import CheckContext
 from vllm_images.errors import Failure
 from vllm_images.models.facts import Served
 from vllm_images.plan.model import Plan
@@ -15,13 +15,13 @@ from vllm_images.workspace import Workspace
 _REGISTRY = "vllm/model_executor/models/registry.py"
 
 
-def gather_aids(
+def make_context(
     workspace: Workspace, plans: Sequence[Plan], served: Mapping[str, Served] | None = None
-) -> Aids:
+) -> CheckContext:
     served = served or workspace.served([plan.recipe for plan in plans])
-    releases = Releases(workspace.cache, patient=False)
+    releases = Releases(workspace.cache, is_essential=False)
     newer = functools.cache(functools.partial(_first_release, releases))
-    return Aids(cached_outliner(workspace.cache), workspace.cache, served, newer)
+    return CheckContext(cached_outliner(workspace.cache), workspace.cache, served, newer)
 
 
 def _first_release(releases: Releases, architecture: str) -> str:

@@ -7,11 +7,11 @@ from vllm_images.check.accepting import with_accepted
 from vllm_images.check.added import placement_problems, with_loaded_files
 from vllm_images.check.flags.rules import unexpanded
 from vllm_images.check.patches.plugins import plugin_problems
-from vllm_images.check.patches.reader import Reader
+from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.patches.stack import with_findings
 from vllm_images.check.paths import path_problems
 from vllm_images.check.problems import ACCEPT, ERROR, FILES, PATCHES, UNCHECKED, WARNING, Problem
-from vllm_images.check.server import Aids, server_problems
+from vllm_images.check.server import CheckContext, server_problems
 from vllm_images.errors import Unreachable
 from vllm_images.installing import NeedsDocker
 from vllm_images.plan.install import INSTALL
@@ -78,14 +78,14 @@ class _BeforeInstall(Overlay):
         return self.base.has_package(name) or None
 
 
-def judge_plan(plan: Plan, source: Source, aids: Aids, built: bool = False) -> Result:
+def judge_plan(plan: Plan, source: Source, context: CheckContext, built: bool = False) -> Result:
     """Judge the plan. With `built`, the source is its own image, with every step done."""
     installs = plan.install and not (built or source.has_install)
     steps = [each for each in plan.needs_docker if not each.startswith(INSTALL)]
     plan = replace(plan, needs_docker=[*steps, INSTALL] if installs else steps)
     tree = _BeforeInstall(source.tree) if installs else source.tree
     applied, patched = judge_stack(plan.patches, tree, source.image.record)
-    reader = Reader(aids.outliner, aids.cache)
+    reader = CachedReader(context.outliner, context.cache)
     verdicts = with_findings(plan, applied, tree, reader)
     if source.image.doubt:
         reason = f"only running the image can show which files serve, as {source.image.doubt}"
@@ -107,7 +107,7 @@ def judge_plan(plan: Plan, source: Source, aids: Aids, built: bool = False) -> R
         *_install_problems(plan, source),
     ]
     if server := plan.recipe.server:
-        settings = server_problems(plan, server, source, applied, patched, aids, unseen)
+        settings = server_problems(plan, server, source, applied, patched, context, unseen)
         problems += with_loaded_files(settings, plan, patched, reader, unseen)
         own_worker = "worker-cls" in server.flags
         problems += plugin_problems(source.plugins, patched, reader, unseen, own_worker)

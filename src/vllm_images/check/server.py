@@ -13,12 +13,12 @@ from vllm_images.cache import Cache
 from vllm_images.catalog.accelerator import accelerator
 from vllm_images.catalog.process import Server
 from vllm_images.check.answers import unanswered
+from vllm_images.check.caching import RecordingTree
 from vllm_images.check.flags.rules import broken_rules
 from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.problems import ERROR, NO_CLASS, OUR_RULE, SETTINGS, UNCHECKED, Problem
 from vllm_images.check.python.outline import make_outline
 from vllm_images.check.python.outliner import Outliner
-from vllm_images.check.remembering import Watched
 from vllm_images.errors import Unreachable
 from vllm_images.models.facts import ModelFacts, Served
 from vllm_images.plan.model import Plan
@@ -36,7 +36,7 @@ _Patches = Sequence[tuple[str, Changes]]  # each with its files as they were bef
 
 
 @dataclass(frozen=True)
-class Aids:
+class CheckContext:
     """These serve the judgements of one command. `dataclasses.replace` gives a thread its own."""
 
     outliner: Outliner = make_outline
@@ -57,11 +57,17 @@ class _Reading:
     """Plans that leave a source alike share what has been read of it."""
 
     def __init__(
-        self, source: Source, tree: Overlay, patches: _Patches, own: str, unseen: str, aids: Aids
+        self,
+        source: Source,
+        tree: Overlay,
+        patches: _Patches,
+        own: str,
+        unseen: str,
+        context: CheckContext,
     ) -> None:
-        self.source, self.own, self.unseen, self.aids = source, own, unseen, aids
+        self.source, self.own, self.unseen, self.context = source, own, unseen, context
         self.patches = patches
-        self.tree = Watched(tree)
+        self.tree = RecordingTree(tree)
         self.plugins = [name for name in source.plugins if not name.startswith(PLUGIN_PREFIX)]
         self.files = [path for name in self.plugins for path in source.python_files(name)]
         self.checker: SettingsChecker | None = None
@@ -70,11 +76,11 @@ class _Reading:
         question = repr([key, self.tree.has_package("vllm"), self.files, set_up, variables])
         if self.checker is None:
             with suppress(Unreachable):  # as the cache may yet have all that is needed
-                browsing.prefetch(self.source.tree, self.aids.usual.copy())
+                browsing.prefetch(self.source.tree, self.context.usual.copy())
         found = self.tree.remembered(
-            self.aids.cache, question, lambda: self._checked().problems(set_up, variables)
+            self.context.cache, question, lambda: self._checked().problems(set_up, variables)
         )
-        self.aids.usual.update(self.tree.seen if self.checker and self.source.is_release else ())
+        self.context.usual.update(self.tree.seen if self.checker and self.source.is_release else ())
         return found
 
     def _checked(self) -> SettingsChecker:
@@ -86,7 +92,7 @@ class _Reading:
             return "\n".join(to_text(self.tree.read(path) or b"") for path in self.files)
 
         if self.checker is None:
-            symbols = Symbols(self.tree, self.aids.outliner)
+            symbols = Symbols(self.tree, self.context.outliner)
             extensions = Extensions(self.plugins, self.own, read)
             self.checker = SettingsChecker(symbols, extensions, self.unseen, self.patches)
         return self.checker
@@ -98,13 +104,13 @@ def server_problems(
     source: Source,
     verdicts: Sequence[Verdict],
     tree: Overlay,
-    aids: Aids,
+    context: CheckContext,
     unseen: str,
 ) -> Iterator[Problem]:
     if server.flags.get("omni") is True:
         yield Problem(UNCHECKED, SETTINGS, "with --omni, vLLM hands them to vllm-omni")
         return
-    values, served = plan.recipe.values, aids.served.get(plan.recipe.title)
+    values, served = plan.recipe.values, context.served.get(plan.recipe.title)
     served = served or Served(ModelFacts(server.model))
     has_draft = served.draft is not None or served.model.is_speculator
     broken = list(broken_rules(server.flags, values.run, has_draft))
@@ -128,14 +134,16 @@ def server_problems(
     states = [*patches, ("", tree.changes)]
     hashes = [(name, {k: content_hash(v) for k, v in files.items()}) for name, files in states]
     key = repr([source.label, hashes, own, unseen])
-    if any(each.source.tree is not source.tree for each in aids.readings.values()):
-        aids.forget()
-    reading = aids.readings.pop(key, None) or _Reading(source, tree, patches, own, unseen, aids)
-    aids.forget(keep=_KEPT_READINGS - 1)
-    aids.readings[key] = reading
+    if any(each.source.tree is not source.tree for each in context.readings.values()):
+        context.forget()
+    reading = context.readings.pop(key, None) or _Reading(
+        source, tree, patches, own, unseen, context
+    )
+    context.forget(keep=_KEPT_READINGS - 1)
+    context.readings[key] = reading
     for problem in reading.problems(key, set_up, list(plan.env)):
         name = re.match(rf"{NO_CLASS}(\w+)", problem.message)
-        more = aids.newer(name[1]) if name else ""
+        more = context.newer(name[1]) if name else ""
         if "nnodes" in problem.subject + problem.message and "nnodes" not in server.flags:
             more += "; `run` adds --nnodes for run.nodes"
         yield problem._replace(message=problem.message + more)

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 
 from vllm_images.check.flags.checker import Checker
-from vllm_images.check.flags.surface import Surface
+from vllm_images.check.flags.serve_flags import ServeFlags
 from vllm_images.check.model.checker import ModelChecker
 from vllm_images.check.model.extensions import Extensions
 from vllm_images.check.model.set_up import SetUp
@@ -25,13 +25,13 @@ class SettingsChecker:
         patches: Sequence[tuple[str, Changes]] = (),
     ) -> None:
         extensions = extensions or Extensions()
-        self.surface = Surface(symbols)
-        self.model = ModelChecker(self.surface, extensions, patches)
-        self.flags = Checker(self.surface, extensions.packages, extensions.own_source, unseen)
+        self.serve_flags = ServeFlags(symbols)
+        self.model = ModelChecker(self.serve_flags, extensions, patches)
+        self.flags = Checker(self.serve_flags, extensions.packages, extensions.own_source, unseen)
 
     def problems(self, set_up: SetUp, variables: Sequence[str] = ()) -> list[Problem]:
-        if not self.surface.readable:
-            has_vllm = self.surface.symbols.tree.has_package("vllm")
+        if not self.serve_flags.readable:
+            has_vllm = self.serve_flags.symbols.tree.has_package("vllm")
             cause = "its layout is not known" if has_vllm else "it does not hold vllm"
             return [Problem(UNCHECKED, SETTINGS, f"cannot be read from this source: {cause}")]
         forbids = functools.partial(self.model.forbids_other_keys, set_up=set_up)
@@ -51,5 +51,5 @@ class SettingsChecker:
         return problems
 
     def _in_full(self, name: str) -> str:
-        longer = [each for each in self.surface.options if each.startswith(name)]
+        longer = [each for each in self.serve_flags.options if each.startswith(name)]
         return longer[0] if len(longer) == 1 else name

@@ -22,7 +22,7 @@ def download(
     as_json: options.AsJson = False,
 ) -> None:
     """Fetch a target's model and draft into the cache that `run` mounts."""
-    from vllm_images.models.order import amount
+    from vllm_images.models.download_plan import amount
 
     found = options.project_of(context).download(
         target,

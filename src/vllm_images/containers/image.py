@@ -11,7 +11,7 @@ import docker.errors
 
 from vllm_images.containers.container import Container
 from vllm_images.errors import Unreachable
-from vllm_images.oci.archive import Saved
+from vllm_images.oci.archive import SavedArchive
 from vllm_images.oci.image import CHUNK, Image
 from vllm_images.oci.reference import Reference
 from vllm_images.progress import Reporter
@@ -68,7 +68,7 @@ class LocalImage:
 
     def saved(self) -> Image:
         with self.engine.talking():
-            return Saved(self.engine.api.get_image(self.id, chunk_size=CHUNK)).image()
+            return SavedArchive(self.engine.api.get_image(self.id, chunk_size=CHUNK)).image()
 
     def export(self, reporter: Reporter) -> Iterator[bytes]:
         """Yield the whole filesystem as one tar, from a container that is never started."""

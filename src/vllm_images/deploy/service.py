@@ -16,9 +16,9 @@ from vllm_images.catalog.recipe_schema import Run
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.errors import BadInput
 from vllm_images.models import modelscope
+from vllm_images.models.checkpoints import ServerView
 from vllm_images.models.hub_settings import HubSettings, hub_home
 from vllm_images.models.location import HUB_CACHE, ModelCache, model_cache
-from vllm_images.models.needs import ServerView
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.accelerators import CPU, Accelerator
 from vllm_images.runtime.serving import argv, caches, profiles

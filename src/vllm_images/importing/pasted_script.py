@@ -5,7 +5,7 @@ import re
 
 from vllm_images.errors import BadInput
 from vllm_images.importing.docker_command import MOUNT_OPTIONS, DockerCommand, read_docker_run
-from vllm_images.importing.shell import HOME, USE_SCRIPT, Command, Variables, Word
+from vllm_images.importing.shell import HOME, USE_SCRIPT, ShellCommand, ShellVariables, Word
 from vllm_images.runtime.serving.secrecy import is_secret
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
@@ -15,7 +15,7 @@ _CHANGES = re.compile(r"sed|patch|git|cp|mv|uv|bash|sh|(pip|python)[\d.]*|.*\.(s
 
 class PastedScript:
     def __init__(self) -> None:
-        self.variables = Variables()
+        self.variables = ShellVariables()
         self.chained: dict[str, Word] = {}  # set only if the commands before them in a chain pass
         self.has_run = False  # whether the chain holds a command that may fail
         self.exported: list[str] = []
@@ -24,7 +24,7 @@ class PastedScript:
         self.found: DockerCommand | None = None
         self.start = Word("", 1)  # of the command that was found
 
-    def read(self, command: Command) -> None:
+    def read(self, command: ShellCommand) -> None:
         words = command.words
         first, texts = words[0], [word.text for word in words]
         if command.after != "&&":

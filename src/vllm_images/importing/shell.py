@@ -44,13 +44,13 @@ class Word(NamedTuple):
     def needs_shell(self, cause: str, remedy: str = "put its value in") -> BadInput:
         return self.error(f"only a shell can {cause}; {remedy}, or {USE_SCRIPT}")
 
-    def expand(self, variables: Variables) -> list[str]:
+    def expand(self, variables: ShellVariables) -> list[str]:
         """Return the resulting words, as an unquoted variable splits at spaces in a shell."""
         if re.fullmatch(r"""\$\w+|\$\{[^'"}]*\}""", self.text):
             return self.value(variables).split()
         return [self.value(variables)]
 
-    def value(self, variables: Variables) -> str:
+    def value(self, variables: ShellVariables) -> str:
         return "".join(
             piece["single"]
             if piece["single"] is not None
@@ -58,7 +58,7 @@ class Word(NamedTuple):
             for piece in _PIECE.finditer(self.text)
         )
 
-    def _substitute(self, text: str, variables: Variables, quoted: bool) -> str:
+    def _substitute(self, text: str, variables: ShellVariables, quoted: bool) -> str:
         def replace(match: re.Match[str]) -> str:
             if escaped := match["escaped"]:
                 is_kept = quoted and escaped not in '$`"\\\n'
@@ -70,7 +70,7 @@ class Word(NamedTuple):
 
         return _SPECIAL.sub(replace, text)
 
-    def _look_up(self, name: str, operator: str, rest: str, variables: Variables) -> str:
+    def _look_up(self, name: str, operator: str, rest: str, variables: ShellVariables) -> str:
         value = variables.values.get(name, HOME if name == "HOME" else None)
         if isinstance(value, BadInput):
             raise value
@@ -89,20 +89,20 @@ class Word(NamedTuple):
 
 
 @dataclass
-class Variables:
+class ShellVariables:
     # In place of a value is the word that made it uncertain, or the error to raise if it is used.
     values: dict[str, str | Word | BadInput] = field(default_factory=dict)
     sourced: Word | None = None  # the last command that may have set any variable
     set_since: set[str] = field(default_factory=set)
 
 
-class Command(NamedTuple):
+class ShellCommand(NamedTuple):
     words: list[Word]
     after: str  # the operator that joins it to the command before, such as &&
     is_nested: bool
 
 
-def commands(text: str, first_line: int = 1) -> Iterator[Command]:
+def commands(text: str, first_line: int = 1) -> Iterator[ShellCommand]:
     words: list[Word] = []
     before, depth, subshells = "", 0, 0
     for word, end in _tokens(text, first_line):
@@ -112,7 +112,7 @@ def commands(text: str, first_line: int = 1) -> Iterator[Command]:
             bare = " ".join(re.sub(_QUOTED, "x", each.text) for each in words)
             opened = len(_OPENING.findall(bare))
             subshells += bare.startswith("(")
-            yield Command(words, before, depth + opened + subshells > 0)
+            yield ShellCommand(words, before, depth + opened + subshells > 0)
             subshells -= subshells > 0 and bare.endswith(")")
             depth = max(depth + opened - len(_CLOSING.findall(bare)), 0)
             words, before = [], end.strip()

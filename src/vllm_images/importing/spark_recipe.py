@@ -13,7 +13,7 @@ import yaml
 from vllm_images.catalog import document
 from vllm_images.catalog.document import Node
 from vllm_images.errors import BadInput, shown, suggestion
-from vllm_images.importing.shell import Command, Word, commands
+from vllm_images.importing.shell import ShellCommand, Word, commands
 from vllm_images.oci.reference import DOCKER_HUB, Reference, normal_base
 
 _KEYS = {"recipe_version", "name", "description", "model", "container", "build_args", "mods"}
@@ -79,7 +79,7 @@ class SparkRecipe:
     def error(self, key: str, cause: str) -> BadInput:
         return _at(self.root.find(key)).error(f"{key}: {cause}")
 
-    def commands(self) -> Iterator[Command]:
+    def commands(self) -> Iterator[ShellCommand]:
         """Yield the launch script: an export for each variable, and then the filled-in command."""
         for name, node in self._mapping("env").items():
             value = _as_python_prints(node, name)
@@ -89,7 +89,7 @@ class SparkRecipe:
             if re.search(r'(?<!\\)"|(?<!\\)\\$', value):
                 word = f"{name}={shlex.quote(value)}"
                 self.notes.append(f"{name} is kept as typed, though run-recipe.py drops its quotes")
-            yield Command([_at(node, "export"), _at(node, word)], "", False)
+            yield ShellCommand([_at(node, "export"), _at(node, word)], "", False)
         if not (template := self._text("command")):
             raise self.error("command", "a spark-vllm-docker recipe needs this key")
         first = self.keys["command"].where.line
@@ -230,7 +230,7 @@ def _as_python_prints(node: Node, name: str) -> str:
         raise _at(node).error(f"{name} must be one value; put quotes around it")
     if node.is_null:
         raise _at(node).error(f'{name} has no value; write "" for an empty one')
-    is_typed = node.bare and re.fullmatch(r"[-+]?[0-9][0-9_]*(\.[0-9]*)?|[A-Za-z]+", node.value)
+    is_typed = node.unquoted and re.fullmatch(r"[-+]?[0-9][0-9_]*(\.[0-9]*)?|[A-Za-z]+", node.value)
     return str(yaml.safe_load(node.value)) if is_typed else node.value
 
 

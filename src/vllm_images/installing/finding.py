@@ -14,7 +14,7 @@ from vllm_images.runtime.patching.install import file_in
 from vllm_images.sources import index
 
 
-class Origin(NamedTuple):
+class WheelSource(NamedTuple):
     address: str | Path
     is_flat: bool = False  # it is one page or folder of files, not a page for each project
 
@@ -26,13 +26,13 @@ class Offer(NamedTuple):
     is_yanked: bool = False
 
 
-def origins(install: PlannedInstall) -> list[Origin]:
+def origins(install: PlannedInstall) -> list[WheelSource]:
     """Return the sources. A package comes only from the first that has it, so the main is last."""
     values, (main, *extras) = install.values, index.usual_indexes()
     usual = [*extras, main]
-    links = [Origin(install.folders.get(each, each), True) for each in values.find_links]
+    links = [WheelSource(install.folders.get(each, each), True) for each in values.find_links]
     indexes = [*values.extra_indexes, *([values.index] if values.index else usual)]
-    return [*links, *map(Origin, indexes)]
+    return [*links, *map(WheelSource, indexes)]
 
 
 def with_login(url: str) -> str:
@@ -63,7 +63,7 @@ def offer_at(url: str) -> Offer:
     return Offer(file_in(address), address, fragment.partition("sha256=")[2][:64].lower())
 
 
-def _files(origin: Origin, project: str, is_main: bool) -> list[Offer]:
+def _files(origin: WheelSource, project: str, is_main: bool) -> list[Offer]:
     if isinstance(url := origin.address, Path):
         return [Offer(each.name, each) for each in sorted(url.iterdir())]
     if origin.is_flat:

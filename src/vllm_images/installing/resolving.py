@@ -14,9 +14,9 @@ from vllm_images.catalog.lock import LockedWheel
 from vllm_images.catalog.packages import WHEEL_NAME, wheel_url
 from vllm_images.errors import Failure, Unreachable, suggestion
 from vllm_images.installing import NeedsDocker, inventory
+from vllm_images.installing.constraints import Constraint, base_constraints, has_own_index
 from vllm_images.installing.fetching import Fetched, Fetcher
 from vllm_images.installing.finding import Offer, offer_at, offers, origins, project_of
-from vllm_images.installing.holds import Hold, has_own_index, holds
 from vllm_images.installing.interpreter import Interpreter, interpreter_of, markers
 from vllm_images.installing.inventory import applies, fits, parse_version
 from vllm_images.installing.solver import NoSolution, solve
@@ -41,7 +41,9 @@ def resolve(
     with tempfile.TemporaryDirectory() as folder:
         wanted, direct = _wanted(fetcher, Path(folder), markers(base.tree.site, platform))
         listed = {import_name(each.name) for each in wanted}
-        held = holds(base, env, has, platform, listed, set(map(import_name, values.replace)))
+        held = base_constraints(
+            base, env, has, platform, listed, set(map(import_name, values.replace))
+        )
         _write_site(site := Path(folder, "site"), has, needs, direct)
         asked = (list(map(str, wanted)), [each.constraint for each in held])
         try:
@@ -174,7 +176,7 @@ def _locked(wheel: Fetched) -> LockedWheel:
     return LockedWheel(name=name, version=str(version), file=wheel.file, sha256=wheel.sha256)
 
 
-def _in_the_way(held: list[Hold], account: str) -> Iterator[str]:
+def _in_the_way(held: list[Constraint], account: str) -> Iterator[str]:
     named = set(map(canonicalize_name, re.findall(r"\w[\w.-]*\w|\w", account)))
     for each in dict.fromkeys(held):
         if canonicalize_name(each.name) in named:

@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 from vllm_images.errors import Failure, Unreachable
 from vllm_images.installing import NeedsDocker
-from vllm_images.installing.finding import Origin, with_login
+from vllm_images.installing.finding import WheelSource, with_login
 from vllm_images.installing.interpreter import Interpreter
 from vllm_images.sources.pip_settings import pip_settings
 
@@ -28,7 +28,7 @@ def solve(
     site: Path,
     wanted: Sequence[str],
     constraints: Sequence[str],
-    origins: Sequence[Origin],
+    origins: Sequence[WheelSource],
     python: Interpreter,
     deps: bool,
 ) -> list[tuple[str, str]]:
@@ -65,7 +65,7 @@ def solve(
         raise Failure("this release of uv answers in a form that is not known here") from None
 
 
-def _index_table(origin: Origin) -> str:
+def _index_table(origin: WheelSource) -> str:
     address = origin.address
     url = address.as_uri() if isinstance(address, Path) else with_login(address)
     kind = "flat" if origin.is_flat else "simple"

@@ -23,7 +23,7 @@ _UNREADABLE = {
 }
 
 
-class Place(NamedTuple):
+class ConfigPlace(NamedTuple):
     name: str  # the model, for the user
     key: ModelKey
     folder: Path | None = None  # where it would be on this machine
@@ -33,13 +33,13 @@ class Place(NamedTuple):
     is_optional: bool = False  # vLLM looks here, but the recipe does not say that it exists
 
 
-def model_place(recipe: Recipe, server: Server, root: Path) -> Place:
+def model_place(recipe: Recipe, server: Server, root: Path) -> ConfigPlace:
     source = flag_text(server.flags.get("hf-config-path")) or server.model
     key = ModelKey(source, flag_text(server.flags.get("revision")))
     return _place(server.model, key, recipe, server, root)
 
 
-def draft_place(recipe: Recipe, server: Server, root: Path) -> Place | None:
+def draft_place(recipe: Recipe, server: Server, root: Path) -> ConfigPlace | None:
     """Return None where the draft has no config.json of its own."""
     if (key := draft_key(server)) is None:
         return None
@@ -67,27 +67,27 @@ def draft_key(server: Server) -> ModelKey | None:
     return ModelKey(server.model, flag_text(server.flags.get("revision")), subfolder)
 
 
-def _place(name: str, key: ModelKey, recipe: Recipe, server: Server, root: Path) -> Place:
+def _place(name: str, key: ModelKey, recipe: Recipe, server: Server, root: Path) -> ConfigPlace:
     source, env = key.name, recipe.values.env
     if (form := server.flags.get("config-format", "auto")) not in ("auto", "hf"):
-        return Place(name, key, unreadable=f"{source} has its config in the {form} format")
+        return ConfigPlace(name, key, unreadable=f"{source} has its config in the {form} format")
     kind, mount = locate_model(source, env, map(Mount.parse, recipe.values.run.mounts))
     if re.search(r"\.gguf$|^[\w./-]+:[\w-]+$", source) and kind != "store" and source[0] != "/":
         kind = "gguf"
     if kind in ("store", "gguf"):
-        return Place(name, key, unreadable=_UNREADABLE[kind].format(source))
+        return ConfigPlace(name, key, unreadable=_UNREADABLE[kind].format(source))
     if mount and mount.is_volume:
         cause = f"{source} is in the volume {mount.host.partition('/')[0]}, which is not read"
-        return Place(name, key, unreadable=cause)
+        return ConfigPlace(name, key, unreadable=cause)
     # The key keeps its ~, so that the lock is the same for every user.
     path, here = (mount.host, mount.expanded().host) if mount else (source, source)
     folder = root / here / (key.subfolder or "")
     if kind == "path" or os.path.isfile(folder / "config.json"):
         # Two recipes may mount different models at one path, so the host's path is the key.
-        return Place(name, key._replace(name=path), folder)
+        return ConfigPlace(name, key._replace(name=path), folder)
     if kind != "hub":
-        return Place(name, key, unreadable=_UNREADABLE[kind].format(source))
-    return Place(name, key, is_on_hub=True, endpoint=env.get("HF_ENDPOINT"))
+        return ConfigPlace(name, key, unreadable=_UNREADABLE[kind].format(source))
+    return ConfigPlace(name, key, is_on_hub=True, endpoint=env.get("HF_ENDPOINT"))
 
 
 def flag_text(value: object) -> str | None:

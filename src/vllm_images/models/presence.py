@@ -5,34 +5,38 @@ import os
 import re
 from pathlib import Path
 
+from vllm_images.models.checkpoints import Elsewhere, OnHub, RequiredCheckpoint
 from vllm_images.models.hub_settings import snapshot_in
-from vllm_images.models.needs import Elsewhere, Need, OnHub
 from vllm_images.models.selection import WEIGHTS, select
 
 _SHARD = re.compile(r".*-\d+-of-(\d+)\.\w+")
 
 
-def whole_copy(need: Need, source: OnHub | Elsewhere) -> Path | None:
+def whole_copy(checkpoint: RequiredCheckpoint, source: OnHub | Elsewhere) -> Path | None:
     """Return the folder that holds all of the checkpoint's weights, if there is one."""
-    folder = snapshot_in(source.cache, need.key) if isinstance(source, OnHub) else source.folder
+    folder = (
+        snapshot_in(source.cache, checkpoint.key) if isinstance(source, OnHub) else source.folder
+    )
     others = () if isinstance(source, OnHub) else source.other_folders
-    return next((each for each in (folder, *others) if each and _is_whole(each, need)), None)
+    return next((each for each in (folder, *others) if each and _is_whole(each, checkpoint)), None)
 
 
-def _is_whole(folder: Path, need: Need) -> bool:
+def _is_whole(folder: Path, checkpoint: RequiredCheckpoint) -> bool:
     if os.path.isfile(folder):  # as a GGUF model is
         return True
     names = _files_in(folder)
-    if not need.load_format:
+    if not checkpoint.load_format:
         return bool(names)
     has_config = bool({"config.json", "params.json"} & set(names))
-    return has_config and bool(_weights(names, need)) and not lacking_shard(folder, need)
+    return (
+        has_config and bool(_weights(names, checkpoint)) and not lacking_shard(folder, checkpoint)
+    )
 
 
-def lacking_shard(folder: Path, need: Need) -> str | None:
+def lacking_shard(folder: Path, checkpoint: RequiredCheckpoint) -> str | None:
     """Say which shard is not there, by an index or by the numbers in the shards' names."""
     names = _files_in(folder)
-    weights = _weights(names, need)
+    weights = _weights(names, checkpoint)
     for index in (name for name in names if name.endswith(".index.json")):
         shards = _listed(folder / index)
         lacking = sorted(each for each in shards if not os.path.isfile(folder / each))
@@ -53,8 +57,8 @@ def _files_in(folder: Path) -> list[str]:
         return []
 
 
-def _weights(names: list[str], need: Need) -> list[str]:
-    at_top = need._replace(key=need.key._replace(subfolder=None))
+def _weights(names: list[str], checkpoint: RequiredCheckpoint) -> list[str]:
+    at_top = checkpoint._replace(key=checkpoint.key._replace(subfolder=None))
     return [name for name in select(names, at_top) if name.endswith(WEIGHTS)]
 
 

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from vllm_images.models.needs import Need
+from vllm_images.models.checkpoints import RequiredCheckpoint
 from vllm_images.models.places import BUNDLED
 
 WEIGHTS = (".safetensors", ".bin", ".pt", ".pth")
@@ -24,11 +24,11 @@ _WHOLE_PICKLE = re.compile(r"(.*model|consolidated).*\.(bin|pth?)")
 _PICKLE_FORMATS = {"pt": ".pt", "npcache": ".bin"}
 
 
-def select(paths: Iterable[str], need: Need) -> list[str]:
-    prefix = f"{need.key.subfolder}/" if need.key.subfolder else ""
+def select(paths: Iterable[str], checkpoint: RequiredCheckpoint) -> list[str]:
+    prefix = f"{checkpoint.key.subfolder}/" if checkpoint.key.subfolder else ""
     inside = (path.removeprefix(prefix) for path in paths if path.startswith(prefix))
     useful = [path for path in inside if not _NEVER.search(path)]
-    if need.role == "code":
+    if checkpoint.role == "code":
         return [path for path in useful if path.endswith(".py")]
     chosen = [path for path in useful if not path.endswith(WEIGHTS)]
     folders = defaultdict(list)
@@ -37,7 +37,7 @@ def select(paths: Iterable[str], need: Need) -> list[str]:
         if name.endswith(WEIGHTS) and folder.partition("/")[0] not in BUNDLED:
             folders[folder].append(name)
     for folder, names in folders.items():
-        kept = _one_format(names, need.load_format) if need.load_format else []
+        kept = _one_format(names, checkpoint.load_format) if checkpoint.load_format else []
         chosen += [posixpath.join(folder, name) for name in kept]
     return sorted(prefix + path for path in chosen)
 

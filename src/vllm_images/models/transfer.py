@@ -1,4 +1,4 @@
-"""Fetch an order's files with huggingface_hub, which owns the cache's layout and its locks."""
+"""Fetch a plan's files with huggingface_hub, which owns the cache's layout and its locks."""
 
 import errno
 import functools
@@ -17,9 +17,9 @@ from huggingface_hub import get_session, hf_hub_download, set_client_factory
 
 from vllm_images import atomic
 from vllm_images.errors import Failure, Unreachable, shown
+from vllm_images.models.download_plan import DownloadPlan
 from vllm_images.models.hub_client import HubFile
 from vllm_images.models.hub_settings import HubSettings
-from vllm_images.models.order import Order
 from vllm_images.models.selection import WEIGHTS
 from vllm_images.net.threads import in_background, raise_if_cancelled
 from vllm_images.net.trust import TrustingAdapter
@@ -30,10 +30,10 @@ _ABANDONED_AFTER_S = 600
 _AGAIN = "run this again to go on; the finished files are kept"
 
 
-def fetch(hub: HubSettings, order: Order, reporter: Reporter) -> None:
-    total, lock = sum(each.size for each in order.files), threading.Lock()
+def fetch(hub: HubSettings, plan: DownloadPlan, reporter: Reporter) -> None:
+    total, lock = sum(each.size for each in plan.files), threading.Lock()
     # The weights go last, as whole weights are taken for a whole checkpoint.
-    waiting = sorted(order.unlinked(), key=lambda file: file.path.endswith(WEIGHTS))
+    waiting = sorted(plan.unlinked(), key=lambda file: file.path.endswith(WEIGHTS))
     done = total - sum(each.size for each in waiting)
 
     def advance(count: int) -> None:
@@ -41,32 +41,32 @@ def fetch(hub: HubSettings, order: Order, reporter: Reporter) -> None:
         raise_if_cancelled()  # on which huggingface_hub removes its unfinished file
         with lock:
             done += count
-            reporter.transfer(order.need.name, done, total)
+            reporter.transfer(plan.checkpoint.name, done, total)
 
     def work(file: HubFile) -> None:
         try:
-            _fetch_file(hub, order, file, advance)
+            _fetch_file(hub, plan, file, advance)
         except Exception as error:
-            raise _failure(hub, order, file, error) from None
+            raise _failure(hub, plan, file, error) from None
 
     if waiting:
         advance(0)
         with _quiet(), _trusting(hub):
             in_background(work, waiting, _AT_ONCE)
-    sweep(order)
+    sweep(plan)
 
 
-def point_at(order: Order) -> None:
+def point_at(plan: DownloadPlan) -> None:
     """Make the revision's name lead to the fetched commit, so that an offline vLLM finds it."""
-    revision = order.need.key.revision or "main"
-    ref = order.repository / "refs" / revision
-    if revision != order.commit and not (ref.is_file() and ref.read_text() == order.commit):
-        atomic.write(ref, order.commit.encode())
+    revision = plan.checkpoint.key.revision or "main"
+    ref = plan.repository / "refs" / revision
+    if revision != plan.commit and not (ref.is_file() and ref.read_text() == plan.commit):
+        atomic.write(ref, plan.commit.encode())
 
 
-def sweep(order: Order) -> None:
+def sweep(plan: DownloadPlan) -> None:
     """Remove the parts that a killed download left, which huggingface_hub never uses again."""
-    for part in order.repository.glob("blobs/*.*.incomplete"):
+    for part in plan.repository.glob("blobs/*.*.incomplete"):
         with suppress(OSError):
             is_finished = part.with_name(part.name.partition(".")[0]).exists()
             if is_finished or time.time() - part.stat().st_mtime > _ABANDONED_AFTER_S:
@@ -74,7 +74,7 @@ def sweep(order: Order) -> None:
 
 
 def _fetch_file(
-    hub: HubSettings, order: Order, file: HubFile, advance: Callable[[int], None]
+    hub: HubSettings, plan: DownloadPlan, file: HubFile, advance: Callable[[int], None]
 ) -> None:
     counted = 0
 
@@ -102,13 +102,13 @@ def _fetch_file(
         update_transfer = set_postfix_str = set_transfer_postfix_str = refresh = close
 
     bar: Any = Bar
-    copies = (order.snapshot / file.path, order.blob(file))
-    atomic.write(order.mark(file), b"")
+    copies = (plan.snapshot / file.path, plan.blob(file))
+    atomic.write(plan.mark(file), b"")
     hf_hub_download(
-        order.need.key.name,
+        plan.checkpoint.key.name,
         file.path,
-        revision=order.commit,  # so that a branch which moves cannot mix two checkpoints
-        cache_dir=order.cache,
+        revision=plan.commit,  # so that a branch which moves cannot mix two checkpoints
+        cache_dir=plan.cache,
         endpoint=hub.endpoint,
         token=hub.token or False,  # with None it would find this machine's token by itself
         force_download=any(each.exists() and each.stat().st_size != file.size for each in copies),
@@ -118,10 +118,10 @@ def _fetch_file(
         for each in (copies[0].resolve(), copies[0]):
             each.unlink(missing_ok=True)
         raise Failure(
-            f"{file.path} of {order.need.key.name} does not have the hash that {hub.host} lists "
+            f"{file.path} of {plan.checkpoint.key.name} does not have the hash that {hub.host} lists "
             f"for it, and is removed; {_AGAIN}"
         )
-    order.mark(file).unlink(missing_ok=True)
+    plan.mark(file).unlink(missing_ok=True)
     advance(file.size - counted)
 
 
@@ -162,10 +162,10 @@ def _quiet() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _failure(hub: HubSettings, order: Order, file: HubFile, error: Exception) -> Failure:
+def _failure(hub: HubSettings, plan: DownloadPlan, file: HubFile, error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
-    cache, number = shown(order.cache), getattr(error, "errno", None)
+    cache, number = shown(plan.cache), getattr(error, "errno", None)
     if number in (errno.EACCES, errno.EPERM, errno.EROFS):
         return Failure(
             f"{cache} cannot be written ({os.strerror(number)}); a container may have left files "
@@ -176,5 +176,5 @@ def _failure(hub: HubSettings, order: Order, file: HubFile, error: Exception) ->
     status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
     # Only the kind, as its text may quote a signed address.
     cause = f"HTTP {status}" if status else type(error).__name__
-    name = order.need.key.name
+    name = plan.checkpoint.key.name
     return Unreachable(f"{file.path} of {name} did not arrive from {hub.host} ({cause}); {_AGAIN}")

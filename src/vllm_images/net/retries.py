@@ -25,7 +25,7 @@ _ALWAYS_SAID = 3
 _THEN_SAID_EVERY_S = 10
 
 
-class Interrupted(Unreachable):
+class TransientError(Unreachable):
     """This fault may pass."""
 
     def __init__(self, message: str, retry_after: str = "", status: int = 0) -> None:
@@ -34,7 +34,7 @@ class Interrupted(Unreachable):
         self.status = status
 
 
-class Patience:
+class RetryPolicy:
     """One transfer carries on while it advances, and for a set time after it has stopped."""
 
     def __init__(self, reporter: Reporter, seconds: float | None = None, tries: int = 2) -> None:
@@ -48,11 +48,11 @@ class Patience:
         self._said_at = 0.0
 
     @classmethod
-    def of(cls, reporter: Reporter, patient: bool) -> "Patience":
-        """A read that the job can do without is not patient: it is silent, and soon gives up."""
-        return cls(reporter) if patient else cls(SILENT, BRIEF_S, tries=1)
+    def of(cls, reporter: Reporter, is_essential: bool) -> "RetryPolicy":
+        """A read that the job can do without is not essential: it is silent, and soon gives up."""
+        return cls(reporter) if is_essential else cls(SILENT, BRIEF_S, tries=1)
 
-    def wait(self, fault: Interrupted, advanced: bool = False) -> None:
+    def wait(self, fault: TransientError, advanced: bool = False) -> None:
         """Wait before the next try, or give up."""
         raise_if_cancelled()
         now = time.monotonic()
@@ -76,7 +76,7 @@ class Patience:
         while True:
             try:
                 return interruptibly(action)
-            except Interrupted as fault:
+            except TransientError as fault:
                 self.wait(fault)
 
 

@@ -59,7 +59,7 @@ def write_archive(
         file.writelines(archive_chunks(image, tags, reporter))
 
 
-class Saved:
+class SavedArchive:
     """This holds the output of `docker save`, which is no OCI layout on an older engine."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:

@@ -10,7 +10,7 @@ import requests
 
 from vllm_images.errors import Unreachable
 from vllm_images.net import retries
-from vllm_images.net.retries import Interrupted, Patience, innermost, is_hopeless, root_cause
+from vllm_images.net.retries import RetryPolicy, TransientError, innermost, is_hopeless, root_cause
 from vllm_images.net.sessions import make_session
 from vllm_images.oci import engine_settings
 from vllm_images.oci.reference import DOCKER_HUB
@@ -36,7 +36,7 @@ class Endpoint:
         with self._lock:
             if self._root is None:
                 seconds = retries.BRIEF_S if brief else retries.FIRST_CONTACT_S
-                self._root = Patience(SILENT, seconds, tries=1).retrying(
+                self._root = RetryPolicy(SILENT, seconds, tries=1).retrying(
                     lambda: self._find(brief or _FIRST_CONTACT)
                 )
             return self._root
@@ -54,7 +54,7 @@ class Endpoint:
                     f"{cause}; put a private authority's certificate in "
                     f"/etc/docker/certs.d/{self.registry}/ca.crt, or name it in SSL_CERT_FILE"
                 ) from None
-            raise Interrupted(cause) from None
+            raise TransientError(cause) from None
 
     def allows_login_at(self, url: str) -> bool:
         """Tell whether a login may go there. It goes in the clear only if the registry's does."""
@@ -65,12 +65,12 @@ class Endpoint:
     def _find(self, timeout: Timeout) -> str:
         host = "registry-1.docker.io" if self.registry == DOCKER_HUB else self.registry
         schemes = ("https", "http") if self.is_insecure else ("https",)
-        faults: list[Interrupted] = []
+        faults: list[TransientError] = []
         for scheme in ("http", "https") if is_loopback(f"//{host}") else schemes:
             try:
                 if self.request("GET", f"{scheme}://{host}/v2/", timeout).status_code != 400:
                     return f"{scheme}://{host}"
-            except Interrupted as fault:
+            except TransientError as fault:
                 faults.append(fault)
         if passing := [fault for fault in faults if not is_hopeless(fault)]:
             raise passing[0]

@@ -10,7 +10,7 @@ import requests
 from vllm_images.cache import Cache
 from vllm_images.errors import BadInput, Failure, NotFound, Unreachable
 from vllm_images.net.download import body, download
-from vllm_images.net.retries import Patience
+from vllm_images.net.retries import RetryPolicy
 from vllm_images.net.threads import interruptibly
 from vllm_images.oci import image as images
 from vllm_images.oci import transport
@@ -37,12 +37,12 @@ class Repository:
         reporter: Reporter,
         cache: Cache | None = None,
         push: bool = False,
-        patient: bool = True,
+        is_essential: bool = True,
     ) -> None:
         """One that is not patient is for optional reads: it is silent, and soon gives up."""
-        self.patient = patient
+        self.is_essential = is_essential
         self.reference = reference
-        self.reporter = reporter if patient else SILENT
+        self.reporter = reporter if is_essential else SILENT
         self.cache = cache
         self.http = _transport(Reference(reference.registry, reference.repository))
         self.path = f"/v2/{reference.repository}"
@@ -117,8 +117,8 @@ class Repository:
         if not self._patience().retrying(lambda: send(lambda: content)).ok:
             raise Unreachable(f"{self.reference.name} refused the manifest for {version}")
 
-    def _patience(self) -> Patience:
-        return Patience.of(self.reporter, self.patient)
+    def _patience(self) -> RetryPolicy:
+        return RetryPolicy.of(self.reporter, self.is_essential)
 
     def _send(
         self,
@@ -128,7 +128,7 @@ class Repository:
         stream: bool = False,
         timeout: Timeout | None = None,
     ) -> requests.Response:
-        timeout = timeout if self.patient else transport.BRIEF
+        timeout = timeout if self.is_essential else transport.BRIEF
         return self.http.send(method, path, self.scopes, headers, stream=stream, timeout=timeout)
 
     def _document(self, blob: Blob) -> bytes:

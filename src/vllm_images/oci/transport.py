@@ -10,7 +10,7 @@ from urllib.parse import urljoin, urlsplit
 import requests
 
 from vllm_images.errors import Unreachable
-from vllm_images.net.retries import Interrupted, may_pass
+from vllm_images.net.retries import TransientError, may_pass
 from vllm_images.oci.credentials import IDENTITY_TOKEN, find_login
 from vllm_images.oci.endpoint import Endpoint, Timeout
 from vllm_images.oci.hosts import why_denied
@@ -92,7 +92,7 @@ class Transport:
             return response
         answer = f"{self.registry} answered {status} {response.reason}".strip() + _detail(response)
         if may_pass(status):
-            raise Interrupted(answer, response.headers.get("Retry-After", ""), status)
+            raise TransientError(answer, response.headers.get("Retry-After", ""), status)
         if status in (401, 403):
             has_login, pushes = bool(find_login(self.repository)), scopes[0].endswith(",push")
             answer += f"; {why_denied(self.repository, has_login, pushes)}"

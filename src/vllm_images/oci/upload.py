@@ -7,7 +7,7 @@ from contextlib import suppress
 import requests
 
 from vllm_images.errors import Failure, Unreachable
-from vllm_images.net.retries import Interrupted, Patience
+from vllm_images.net.retries import RetryPolicy, TransientError
 from vllm_images.net.threads import stop_if_cancelled
 from vllm_images.oci import hosts, transport
 from vllm_images.oci.image import CHUNK, Blob
@@ -44,14 +44,14 @@ class Upload:
         self.note = hosts.upload_limits(http.registry, blob.size)
 
     def run(self, mount_from: Reference | None) -> None:
-        patience = Patience(self.reporter, tries=_TRIES)
+        retries = RetryPolicy(self.reporter, tries=_TRIES)
         while True:
             before = self.most_held
             try:
                 if self._prepare(mount_from) or self._send():
                     return
-            except Interrupted as fault:
-                patience.wait(fault, advanced=self.most_held > before)
+            except TransientError as fault:
+                retries.wait(fault, advanced=self.most_held > before)
 
     @property
     def _is_in_parts(self) -> bool:
@@ -115,7 +115,7 @@ class Upload:
                 if not self._send_part():
                     return False
             return self._finish()
-        except Interrupted as fault:
+        except TransientError as fault:
             # Not one request of this size got through, so something on the way may limit them.
             if self.held == start and self.source.pulled > pulled and fault.status not in _BUSY:
                 self._send_less()
@@ -180,8 +180,8 @@ class Upload:
             self.location = self.http.resolve(answer.url, answer.headers["Location"])
         self.held, self.most_held = held, max(self.most_held, held)
 
-    def _lost(self) -> Interrupted:
-        return Interrupted(f"{self.http.registry} lost the upload of {self.blob.short}")
+    def _lost(self) -> TransientError:
+        return TransientError(f"{self.http.registry} lost the upload of {self.blob.short}")
 
 
 class _Source:

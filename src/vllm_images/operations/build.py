@@ -10,7 +10,7 @@ from vllm_images.building.builder import BuilderName
 from vllm_images.building.choosing import Choice, choose_builder, may_use_docker
 from vllm_images.building.gate import Gate
 from vllm_images.building.publishing import Destination, move_tag, sharing_summary
-from vllm_images.check.context import gather_aids
+from vllm_images.check.context import make_context
 from vllm_images.errors import BadInput
 from vllm_images.oci.reference import Reference
 from vllm_images.runtime.patching.model import RecordedPatch
@@ -67,7 +67,7 @@ def build(
     chosen = choose_builder(job, destination, builder, with_docker, network, builds)
 
     if builds:
-        gate = Gate(job, chosen, gather_aids(workspace, [plan]), skip_serve_check)
+        gate = Gate(job, chosen, make_context(workspace, [plan]), skip_serve_check)
         image, record = chosen.build(gate.base())
         gate.result(image)
     with sharing_summary(job, chosen) if push and not tag else nullcontext():

@@ -11,7 +11,7 @@ from vllm_images.oci.reference import Reference
 from vllm_images.operations.lock import relocked
 from vllm_images.operations.render import differences
 from vllm_images.patchwork.bumping import findings
-from vllm_images.patchwork.bumping.carrying import Fate, OldBases, carry_patches
+from vllm_images.patchwork.bumping.carrying import OldBases, RebaseResult, carry_patches
 from vllm_images.patchwork.bumping.moving import Move, followed, move
 from vllm_images.patchwork.bumping.retiring import retire
 from vllm_images.patchwork.bumping.summary import Bumped
@@ -43,28 +43,30 @@ def bump(
     if not moves:
         return Bumped(base, [], [], [], [], written=False)
     old = OldBases(workspace, start)
-    carried, fates = carry_patches(moved, moves, old, drop)
+    carried, results = carry_patches(moved, moves, old, drop)
     bases = findings.moved_bases(carried, moves, old)
-    if any(fate.outcome == "conflict" for fate in fates):
-        folders = {} if dry_run else _lay_out_conflicts(workspace, fates)
-        outcomes = findings.patch_outcomes(workspace, fates, folders)
+    if any(result.outcome == "conflict" for result in results):
+        folders = {} if dry_run else _lay_out_conflicts(workspace, results)
+        outcomes = findings.patch_outcomes(workspace, results, folders)
         return Bumped(base, bases, outcomes, [], [], written=False)
-    changed = retire(carried, fates)
+    changed = retire(carried, results)
     settings = findings.settings(changed, moves, old)
     defaults = findings.changed_defaults(changed, moves, old)
     files = _write(workspace, changed, moves, dry_run)
-    outcomes = findings.patch_outcomes(changed, fates, {})
+    outcomes = findings.patch_outcomes(changed, results, {})
     return Bumped(base, bases, outcomes, settings, files, not dry_run, defaults)
 
 
-def _lay_out_conflicts(workspace: Workspace, fates: Sequence[Fate]) -> dict[str, Path]:
+def _lay_out_conflicts(workspace: Workspace, results: Sequence[RebaseResult]) -> dict[str, Path]:
     """Write a work tree for each patch in conflict, as its first target met it."""
-    firsts = {each.patch: each for each in reversed(fates) if each.attempt.merged is not None}
+    firsts = {each.patch: each for each in reversed(results) if each.attempt.merged is not None}
     folders = {name: folder_for(workspace, name, None) for name in firsts}
     for folder in folders.values():
         require_free(folder)
-    for name, fate in firsts.items():
-        lay_out_conflict(workspace, folders[name], fate.plan, name, fate.ground, fate.attempt)
+    for name, result in firsts.items():
+        lay_out_conflict(
+            workspace, folders[name], result.plan, name, result.patch_base, result.attempt
+        )
     return folders
 
 

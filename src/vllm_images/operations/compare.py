@@ -51,22 +51,22 @@ def compare(
 ) -> Comparison:
     """Verify each profile, where None is the recipe itself. One that fails stops no other."""
     plan = workspace.plan(target)
-    ways: list[RunOptions] = [options | {"profile": name} for name in profiles]
-    if not ways:
+    variants: list[RunOptions] = [options | {"profile": name} for name in profiles]
+    if not variants:
         raise BadInput("name the profiles to compare")
     # A wrong name must not wait until the models before it have loaded.
-    services = [make_service(plan, workspace.repository, way) for way in ways]
+    services = [make_service(plan, workspace.repository, variant) for variant in variants]
     if [each.profile for each in services] != list(profiles):
         raise BadInput("a --profile after -- would replace each of those to compare; leave it out")
     if serve and any(each.nodes > 1 for each in services):
         raise BadInput("the other nodes must restart with each profile, so verify one at a time")
     workspace.require_engine()
     results: list[Verified] = []
-    for number, (way, service) in enumerate(zip(ways, services, strict=True), 1):
-        workspace.reporter.say(f"{number} of {len(ways)}: {service.profile or 'no profile'}")
+    for number, (variant, service) in enumerate(zip(variants, services, strict=True), 1):
+        workspace.reporter.say(f"{number} of {len(variants)}: {service.profile or 'no profile'}")
         try:
             found = verify(
-                workspace, target, serve=serve, timeout=timeout, workload=workload, **way
+                workspace, target, serve=serve, timeout=timeout, workload=workload, **variant
             )
         except Failure as error:
             if isinstance(error, BadInput) and not results:

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from vllm_images.deploy.service import RunOptions, make_service
 from vllm_images.errors import BadInput, Failure, Unreachable, shown
+from vllm_images.models.checkpoints import Elsewhere, OnHub, RequiredCheckpoint, Role, ServerView
+from vllm_images.models.download_plan import DownloadPlan, amount, plan_download, require_free_space
 from vllm_images.models.hub_settings import HubSettings
-from vllm_images.models.needs import Elsewhere, Need, OnHub, Role, ServerView
-from vllm_images.models.order import Order, amount, make_order, require_room
 from vllm_images.models.presence import lacking_shard, whole_copy
 from vllm_images.progress import Reporter
 from vllm_images.workspace import Workspace
@@ -68,76 +68,84 @@ def download(
             f"{plan.name} would start a command, not a server, so its model is not known"
         )
     hub = HubSettings.from_environment().at(view.env.get("HF_ENDPOINT"))
-    needs = view.needs()
-    found = _obtain(view, hub, needs, dry_run, workspace.reporter)
+    checkpoints = view.checkpoints()
+    found = _obtain(view, hub, checkpoints, dry_run, workspace.reporter)
     folders = [(Path(each.path), each.role) for each in found if each.path]
-    named = (need for folder, role in folders for need in view.named_in(folder, role))
-    further = [need for need in dict.fromkeys(named) if need not in needs]
+    named = (checkpoint for folder, role in folders for checkpoint in view.named_in(folder, role))
+    further = [checkpoint for checkpoint in dict.fromkeys(named) if checkpoint not in checkpoints]
     found += _obtain(view, hub, further, dry_run, workspace.reporter)
     return Downloaded(plan.name, service.profile, service.cache_folder, found)
 
 
 def _obtain(
-    view: ServerView, hub: HubSettings, needs: list[Need], dry_run: bool, reporter: Reporter
+    view: ServerView,
+    hub: HubSettings,
+    checkpoints: list[RequiredCheckpoint],
+    dry_run: bool,
+    reporter: Reporter,
 ) -> list[Checkpoint]:
     """Ask about every checkpoint first, so that a gated draft is not met hours later."""
-    found, orders = [], []
-    for need in needs:
-        source = view.source(need)
+    found, plans = [], []
+    for checkpoint in checkpoints:
+        source = view.source(checkpoint)
         if isinstance(source, OnHub) and not hub.is_offline:
-            if (order := make_order(hub, need, source.cache, _TIMEOUT_S)).files:
-                orders.append(order)
-                found.append(_ordered(order))
-        elif not need.is_optional or whole_copy(need, source):
-            found.append(_on_disk(need, source))
-    if dry_run or not orders:
-        require_room(orders)
+            if (plan := plan_download(hub, checkpoint, source.cache, _TIMEOUT_S)).files:
+                plans.append(plan)
+                found.append(_planned(plan))
+        elif not checkpoint.is_optional or whole_copy(checkpoint, source):
+            found.append(_on_disk(checkpoint, source))
+    if dry_run or not plans:
+        require_free_space(plans)
         return found
-    _fetch_all(hub, orders, reporter)
+    _fetch_all(hub, plans, reporter)
     return [replace(each, state="fetched") if each.state == "missing" else each for each in found]
 
 
-def _fetch_all(hub: HubSettings, orders: list[Order], reporter: Reporter) -> None:
+def _fetch_all(hub: HubSettings, plans: list[DownloadPlan], reporter: Reporter) -> None:
     from vllm_images.models import transfer  # a dry run does without huggingface_hub
 
-    for order in orders:
-        transfer.sweep(order)
-    require_room(orders)
-    for order in orders:
-        if size := sum(order.missing().values()):
-            reporter.say(f"fetching {amount(size)} of {order.need.name} into {shown(order.cache)}")
-        transfer.fetch(hub, order, reporter)
-        need = order.need
-        folder = order.snapshot / (need.key.subfolder or "")
-        if need.load_format and (shard := lacking_shard(folder, need)):
-            raise Failure(f"{need.name} on {hub.host} lacks {shard}; an earlier copy still serves")
-    for order in orders:  # last, so that an older whole copy serves until the new one is whole
-        transfer.point_at(order)
+    for plan in plans:
+        transfer.sweep(plan)
+    require_free_space(plans)
+    for plan in plans:
+        if size := sum(plan.missing().values()):
+            reporter.say(
+                f"fetching {amount(size)} of {plan.checkpoint.name} into {shown(plan.cache)}"
+            )
+        transfer.fetch(hub, plan, reporter)
+        checkpoint = plan.checkpoint
+        folder = plan.snapshot / (checkpoint.key.subfolder or "")
+        if checkpoint.load_format and (shard := lacking_shard(folder, checkpoint)):
+            raise Failure(
+                f"{checkpoint.name} on {hub.host} lacks {shard}; an earlier copy still serves"
+            )
+    for plan in plans:  # last, so that an older whole copy serves until the new one is whole
+        transfer.point_at(plan)
 
 
-def _ordered(order: Order) -> Checkpoint:
-    need = order.need
+def _planned(plan: DownloadPlan) -> Checkpoint:
+    checkpoint = plan.checkpoint
     return Checkpoint(
-        need.role,
-        need.name,
-        need.key.revision,
-        "missing" if order.unlinked() else "present",
-        path=str(order.snapshot / (need.key.subfolder or "")),
-        commit=order.commit,
-        bytes=sum(each.size for each in order.files),
-        missing_bytes=sum(order.missing().values()),
+        checkpoint.role,
+        checkpoint.name,
+        checkpoint.key.revision,
+        "missing" if plan.unlinked() else "present",
+        path=str(plan.snapshot / (checkpoint.key.subfolder or "")),
+        commit=plan.commit,
+        bytes=sum(each.size for each in plan.files),
+        missing_bytes=sum(plan.missing().values()),
     )
 
 
-def _on_disk(need: Need, source: OnHub | Elsewhere) -> Checkpoint:
-    known = (need.role, need.name, need.key.revision)
-    if folder := whole_copy(need, source):
+def _on_disk(checkpoint: RequiredCheckpoint, source: OnHub | Elsewhere) -> Checkpoint:
+    known = (checkpoint.role, checkpoint.name, checkpoint.key.revision)
+    if folder := whole_copy(checkpoint, source):
         is_newer = isinstance(source, Elsewhere) and folder in source.other_folders
         reason = f"in {folder}, where only a base with modelscope 1.38 or later looks"
         return Checkpoint(*known, "present", str(folder), reason=reason if is_newer else None)
     if isinstance(source, OnHub):
         raise Unreachable(
-            f"{shown(source.cache)} does not hold all of {need.name}, and HF_HUB_OFFLINE is set"
+            f"{shown(source.cache)} does not hold all of {checkpoint.name}, and HF_HUB_OFFLINE is set"
         )
     state: State = "manual" if source.command else "unchecked"
     return Checkpoint(*known, state, reason=source.cause, command=source.command)

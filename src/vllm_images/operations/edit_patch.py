@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vllm_images.errors import BadInput, Failure, NotFound, shown
-from vllm_images.patchwork.base import Ground, only_user, open_ground, plan_for, users_of
+from vllm_images.patchwork.base import PatchBase, only_user, open_patch_base, plan_for, users_of
 from vllm_images.patchwork.editing import base_of, folder_for, lay_out
 from vllm_images.patchwork.storing import form_digest
 from vllm_images.patchwork.work_tree import require_free
@@ -37,48 +37,48 @@ def edit_patch(
     target = target or (None if against else only_user(workspace, name, "--against"))
     wanted = [*map(import_name, packages), *filter(str.isidentifier, map(package_of, files))]
     plan = plan_for(workspace, name, target, wanted)
-    ground = open_ground(workspace, plan, name, against, companions)
-    if absent := [each for each in wanted if not ground.tree.has_package(each)]:
-        raise NotFound(f"{ground.source.label} does not hold {', '.join(absent)}")
-    if ground.source.image.doubt:
+    patch_base = open_patch_base(workspace, plan, name, against, companions)
+    if absent := [each for each in wanted if not patch_base.tree.has_package(each)]:
+        raise NotFound(f"{patch_base.source.label} does not hold {', '.join(absent)}")
+    if patch_base.source.image.doubt:
         workspace.reporter.say(
-            f"warning: these files may not serve, as {ground.source.image.doubt}"
+            f"warning: these files may not serve, as {patch_base.source.image.doubt}"
         )
-    verdict = _applied(workspace, stored.spec, ground) if stored else None
+    verdict = _applied(workspace, stored.spec, patch_base) if stored else None
     form = forms_of(stored.spec)[verdict.form] if stored and verdict else None
     lay_out(
         workspace,
         folder,
         plan,
         name,
-        ground,
+        patch_base,
         verdict.changes if verdict else {},
         files,
         is_new=stored is None,
         replaces=form and form_digest(form),
-        form_keys={"made_for": ground.title},
-        bases=_bases_like(workspace, name, ground, plan if against is None else None),
+        form_keys={"made_for": patch_base.title},
+        bases=_bases_like(workspace, name, patch_base, plan if against is None else None),
     )
     return folder
 
 
 def _bases_like(
-    workspace: Workspace, name: str, ground: Ground, own: Plan | None
+    workspace: Workspace, name: str, patch_base: PatchBase, own: Plan | None
 ) -> dict[str, str]:
     """Return the targets that the edit is for, so that `save` can tell if they have moved on."""
     targets = [*users_of(workspace, name), *([own.name] if own else [])]
-    names = {ground.source.label, ground.source.address, own and own.base}
+    names = {patch_base.source.label, patch_base.source.address, own and own.base}
     bases = {each: base_of(workspace, each) for each in targets}
     return {each: base for each, base in bases.items() if base.rpartition(" ")[0] in names}
 
 
-def _applied(workspace: Workspace, patch: Patch, ground: Ground) -> Verdict | None:
+def _applied(workspace: Workspace, patch: Patch, patch_base: PatchBase) -> Verdict | None:
     """Return the verdict of the form that applies, if any does. Refuse a source of no use."""
     decide = judge if is_mergeable(patch) else judge_conditions
-    verdict = decide(patch, ground.tree, ground.source.image.record)
+    verdict = decide(patch, patch_base.tree, patch_base.source.image.record)
     if verdict is None or verdict.state == "needed":
         return verdict
-    said = f"{verdict.name} is {verdict.state} on {ground.source.label}"
+    said = f"{verdict.name} is {verdict.state} on {patch_base.source.label}"
     if verdict.state not in ("drifted", "error"):
         advice = "edit it against a source on which it is needed"
         raise Failure(f"{said}; {advice}\n{verdict.detail}".rstrip())

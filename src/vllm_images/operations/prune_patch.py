@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from vllm_images import atomic
 from vllm_images.errors import BadInput, Failure, Unreachable
-from vllm_images.patchwork.base import Ground, open_ground, plan_for, users_of
+from vllm_images.patchwork.base import PatchBase, open_patch_base, plan_for, users_of
 from vllm_images.patchwork.patch_folder import PatchFolder
 from vllm_images.runtime.patching.forms import forms_of, title
 from vllm_images.runtime.patching.judge import judge
@@ -19,11 +19,11 @@ def prune_patch(workspace: Workspace, name: str, *, keep: Sequence[str] = ()) ->
     forms = forms_of(stored.spec)
     if len(forms) == 1:
         return []
-    grounds = _grounds(workspace, name, keep)
-    wanted, kept = _results(stored.spec, grounds), dict(enumerate(forms))
+    patch_bases = _patch_bases(workspace, name, keep)
+    wanted, kept = _results(stored.spec, patch_bases), dict(enumerate(forms))
     for number in range(len(forms)):
         others = [form for other, form in kept.items() if other != number]
-        if others and _results({"name": name, "forms": others}, grounds) == wanted:
+        if others and _results({"name": name, "forms": others}, patch_bases) == wanted:
             del kept[number]
     dropped = [number for number in range(len(forms)) if number not in kept]
     if dropped:
@@ -31,17 +31,17 @@ def prune_patch(workspace: Workspace, name: str, *, keep: Sequence[str] = ()) ->
         for number in reversed(dropped):
             folder.drop_form(number)
         changed = workspace.with_pending(folder.changes)
-        if _results(changed.catalog.patch(name).spec, grounds) != wanted:
+        if _results(changed.catalog.patch(name).spec, patch_bases) != wanted:
             raise Failure(f"{name} would change with its forms dropped; prune it by hand")
         atomic.commit(workspace.files.root, changed.files.stages())
     return [title(forms, number) for number in dropped]
 
 
-def _grounds(workspace: Workspace, name: str, keep: Sequence[str]) -> list[Ground]:
+def _patch_bases(workspace: Workspace, name: str, keep: Sequence[str]) -> list[PatchBase]:
     users = users_of(workspace, name)
     if not (users or keep):
         raise BadInput(f"no target lists {name}; say with --keep which sources it must still fit")
-    grounds = [_fitting(workspace, name, target, None) for target in users]
+    patch_bases = [_fitting(workspace, name, target, None) for target in users]
     for typed in keep:
         # Which form a source needs may depend on the patches before this one, so try each user's.
         found, failures = [], []
@@ -54,18 +54,18 @@ def _grounds(workspace: Workspace, name: str, keep: Sequence[str]) -> list[Groun
                 failures.append(failure)
         if not found:
             raise failures[0]
-        grounds += found
-    return grounds
+        patch_bases += found
+    return patch_bases
 
 
-def _fitting(workspace: Workspace, name: str, target: str | None, typed: str | None) -> Ground:
-    ground = open_ground(workspace, plan_for(workspace, name, target), name, typed, ())
-    assert ground.verdict
-    if ground.verdict.state not in ("needed", "present"):
-        said = f"{name} is {ground.verdict.state} on {ground.source.label}"
+def _fitting(workspace: Workspace, name: str, target: str | None, typed: str | None) -> PatchBase:
+    patch_base = open_patch_base(workspace, plan_for(workspace, name, target), name, typed, ())
+    assert patch_base.verdict
+    if patch_base.verdict.state not in ("needed", "present"):
+        said = f"{name} is {patch_base.verdict.state} on {patch_base.source.label}"
         raise Failure(f"{said}, so it is not known which form that needs")
-    return ground
+    return patch_base
 
 
-def _results(patch: Patch, grounds: Sequence[Ground]) -> list[Verdict]:
-    return [dataclasses.replace(judge(patch, each.tree), form=0, detail="") for each in grounds]
+def _results(patch: Patch, patch_bases: Sequence[PatchBase]) -> list[Verdict]:
+    return [dataclasses.replace(judge(patch, each.tree), form=0, detail="") for each in patch_bases]

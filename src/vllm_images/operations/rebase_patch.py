@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vllm_images import atomic
 from vllm_images.errors import shown
-from vllm_images.patchwork.base import Ground, only_user, open_ground, plan_for
+from vllm_images.patchwork.base import PatchBase, only_user, open_patch_base, plan_for
 from vllm_images.patchwork.editing import folder_for, lay_out_conflict, save_command
 from vllm_images.patchwork.merging.carry import Conflict
 from vllm_images.patchwork.rebasing import Outcome, described, rebase
@@ -62,10 +62,10 @@ def rebase_patch(
     workspace.catalog.patch(name)
     target = target or (None if start else only_user(workspace, name, "--from"))
     plan = plan_for(workspace, name, target)
-    new = open_ground(workspace, plan, name, onto, companions)
+    new = open_patch_base(workspace, plan, name, onto, companions)
 
-    def old() -> Ground:
-        return open_ground(workspace, plan, name, start, start_companions or companions)
+    def old() -> PatchBase:
+        return open_patch_base(workspace, plan, name, start, start_companions or companions)
 
     attempt = rebase(workspace, name, old, new)
     found = (name, new.source.label, attempt.outcome, attempt.notes, attempt.conflicts)

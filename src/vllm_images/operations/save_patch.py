@@ -12,7 +12,7 @@ from vllm_images.catalog.text import Pending
 from vllm_images.catalog.yaml_edit import YamlEditor
 from vllm_images.check.patches.findings import new_findings
 from vllm_images.errors import BadInput, Failure, shown
-from vllm_images.patchwork.base import Ground, open_ground, open_source, plan_for, users_of
+from vllm_images.patchwork.base import PatchBase, open_patch_base, open_source, plan_for, users_of
 from vllm_images.patchwork.editing import base_of, folder_for
 from vllm_images.patchwork.patch_folder import PatchFolder, new_manifest, usual_description
 from vllm_images.patchwork.rebasing import described, rebase
@@ -48,8 +48,8 @@ def save_patch(
     origin = work.origin
     if origin.patch != name:
         raise BadInput(f"{shown(work.folder)} holds the patch {origin.patch}, not {name}")
-    ground = _reopened(workspace, origin)
-    before = ground.tree
+    patch_base = _reopened(workspace, origin)
+    before = patch_base.tree
     if stored and work.takes_upstreams_side(before):
         say(f"note: you took upstream's side of all of {name}, so a bump to that base retires it")
         return Saved(stored.manifest.parent, [], [])
@@ -89,7 +89,7 @@ def save_patch(
         editor.put(("forms", len(listed) - 1, "same_as"), [short_digest(listed[-1])])
     changed = changed.with_pending({manifest: editor.content})
     for target in _followers(workspace, origin, applied if is_edit and count > 1 else None):
-        changed = _brought_along(changed, origin, target, ground, force)
+        changed = _brought_along(changed, origin, target, patch_base, force)
     atomic.commit(workspace.files.root, changed.files.stages())
     work.mark_saved(form_digest(form), left_out)
 
@@ -123,7 +123,9 @@ def _followers(workspace: Workspace, origin: Origin, edited: Verdict | None) -> 
             yield from [target] if base_of(workspace, target) != origin.bases[target] else []
         elif edited and edited.changes and target in users_of(workspace, origin.patch):
             try:
-                own = open_ground(workspace, workspace.plan(target), origin.patch, None, ()).verdict
+                own = open_patch_base(
+                    workspace, workspace.plan(target), origin.patch, None, ()
+                ).verdict
             except Failure as error:
                 cause = str(error).partition("\n")[0]
                 workspace.reporter.say(f"warning: the edit may not fit {target}: {cause}")
@@ -132,15 +134,15 @@ def _followers(workspace: Workspace, origin: Origin, edited: Verdict | None) -> 
 
 
 def _brought_along(
-    workspace: Workspace, origin: Origin, target: str, ground: Ground, force: bool
+    workspace: Workspace, origin: Origin, target: str, patch_base: PatchBase, force: bool
 ) -> Workspace:
     """Carry the edit to a target's base, or refuse it."""
     name, plan = origin.patch, plan_for(workspace, origin.patch, target)
-    old = replace(ground, verdict=judge(workspace.catalog.patch(name).spec, ground.tree))
+    old = replace(patch_base, verdict=judge(workspace.catalog.patch(name).spec, patch_base.tree))
     try:
         if not origin.is_new and target not in users_of(workspace, name):
             raise Failure(f"it no longer lists {name}")
-        new = open_ground(workspace, plan, name, None, origin.companions)
+        new = open_patch_base(workspace, plan, name, None, origin.companions)
         attempt = rebase(workspace, name, lambda: old, new)
         if attempt.conflicts:
             raise Failure(described(attempt.conflicts[0]))
@@ -158,12 +160,12 @@ def _brought_along(
     return workspace.with_pending(attempt.pending)
 
 
-def _reopened(workspace: Workspace, origin: Origin) -> Ground:
+def _reopened(workspace: Workspace, origin: Origin) -> PatchBase:
     target = origin.target if origin.target in workspace.targets else None
     plan = plan_for(workspace, origin.patch, target, origin.packages)
     source, _ = open_source(workspace, plan, origin.source, origin.companions)
     earlier = {p: new if new is None else to_bytes(new) for p, new in origin.earlier.items()}
-    return Ground(source, Overlay(source.tree, earlier), [], None)
+    return PatchBase(source, Overlay(source.tree, earlier), [], None)
 
 
 def _edits(workspace: Workspace, work: WorkTree, before: Tree) -> tuple[Changes, list[str]]:

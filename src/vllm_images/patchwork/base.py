@@ -1,4 +1,4 @@
-"""A patch's ground is what it meets: a source, with the patches before it applied."""
+"""A patch's base is what it meets: a source, with the patches before it applied."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from vllm_images.bases.opening import Sources, plan_without_recipe
 from vllm_images.catalog.process import Program
 from vllm_images.check.python.outliner import cached_outliner
 from vllm_images.check.result import judge_plan
-from vllm_images.check.server import Aids
+from vllm_images.check.server import CheckContext
 from vllm_images.errors import BadInput, Failure
 from vllm_images.oci.reference import LAYOUT_PREFIX
 from vllm_images.plan.model import Plan
@@ -19,7 +19,7 @@ from vllm_images.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Ground:
+class PatchBase:
     source: Source
     tree: Overlay
     earlier: list[Verdict]
@@ -36,15 +36,17 @@ class Ground:
         return f"vllm {version}" if version else source.address.rpartition("/")[2]
 
 
-def ground_of(workspace: Workspace, plan: Plan, name: str, source: Source) -> Ground:
+def patch_base_of(workspace: Workspace, plan: Plan, name: str, source: Source) -> PatchBase:
     """Judge the plan's patches as `check` does, and leave its serve settings aside."""
     recipe = dataclasses.replace(plan.recipe, process=Program([]))
-    aids = Aids(cached_outliner(workspace.cache), workspace.cache)
-    verdicts = judge_plan(dataclasses.replace(plan, recipe=recipe, added={}), source, aids).verdicts
+    context = CheckContext(cached_outliner(workspace.cache), workspace.cache)
+    verdicts = judge_plan(
+        dataclasses.replace(plan, recipe=recipe, added={}), source, context
+    ).verdicts
     at = next((n for n, each in enumerate(verdicts) if each.name == name), len(verdicts))
     changes = {path: new for each in verdicts[:at] for path, new in each.changes.items()}
     own = next(iter(verdicts[at:]), None)
-    return Ground(source, Overlay(source.tree, changes), verdicts[:at], own)
+    return PatchBase(source, Overlay(source.tree, changes), verdicts[:at], own)
 
 
 def plan_for(
@@ -64,13 +66,13 @@ def open_source(
     """Open a source, or else the plan's base. Return the addresses of its companions too."""
     sources = Sources(workspace)
     source = sources.one(typed, plan) if typed else sources.base(plan)
-    beside = [sources.companion(each, plan) for each in companions]
-    source = source.with_companions(beside)
+    opened = [sources.companion(each, plan) for each in companions]
+    source = source.with_companions(opened)
     if failure := source.install_failure:
         workspace.reporter.say(f"warning: {source.label} is read without `install`: {failure}")
     if not any(map(source.tree.has_package, plan.packages)):
         raise BadInput(f"{source.label} holds no {' or '.join(sorted(plan.packages))}")
-    return source, [each.address for each in beside]
+    return source, [each.address for each in opened]
 
 
 def open_packages(workspace: Workspace, typed: str, names: Iterable[str]) -> Tree:
@@ -79,19 +81,19 @@ def open_packages(workspace: Workspace, typed: str, names: Iterable[str]) -> Tre
     return open_source(workspace, plan, typed, ())[0].tree
 
 
-def open_ground(
+def open_patch_base(
     workspace: Workspace, plan: Plan, name: str, typed: str | None, companions: Sequence[str]
-) -> Ground:
-    """Return the patch's ground in a source, if every patch before it fits there."""
+) -> PatchBase:
+    """Return the patch's base in a source, if every patch before it fits there."""
     source, addresses = open_source(workspace, plan, typed, companions)
-    ground = ground_of(workspace, plan, name, source)
-    for each in ground.earlier:
+    patch_base = patch_base_of(workspace, plan, name, source)
+    for each in patch_base.earlier:
         said = f"{each.name}, which comes before {name}, is {each.state} on {source.label}"
         if each.failed:
             raise Failure(f"{said}; rebase that first\n{each.detail}")
         if each.state == "unchecked" and not each.changes:
             workspace.reporter.say(f"warning: {said}, and is not applied: {each.detail}")
-    return dataclasses.replace(ground, companions=addresses)
+    return dataclasses.replace(patch_base, companions=addresses)
 
 
 def users_of(workspace: Workspace, name: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Write a patch's ground into a work tree, for editing or for mending a conflict."""
+"""Write a patch's base into a work tree, for editing or for mending a conflict."""
 
 import fnmatch
 import shlex
@@ -9,8 +9,8 @@ from typing import Any
 from vllm_images import atomic
 from vllm_images.errors import BadInput, NotFound, shown
 from vllm_images.patchwork import work_tree
-from vllm_images.patchwork.base import Ground
-from vllm_images.patchwork.rebasing import Attempt
+from vllm_images.patchwork.base import PatchBase
+from vllm_images.patchwork.rebasing import MergeAttempt
 from vllm_images.patchwork.work_tree import Origin
 from vllm_images.plan.model import Plan
 from vllm_images.runtime import PLUGIN_PREFIX
@@ -45,24 +45,27 @@ def lay_out(
     folder: Path,
     plan: Plan,
     name: str,
-    ground: Ground,
+    patch_base: PatchBase,
     changes: Changes,
     patterns: Sequence[str] = (),
     **saving: Any,
 ) -> None:
     """Write the Python files, and any others that a patch changes or a pattern names."""
-    tree, named = ground.tree, {*plan.packages, *ground.source.plugins, *map(package_of, changes)}
+    tree, named = (
+        patch_base.tree,
+        {*plan.packages, *patch_base.source.plugins, *map(package_of, changes)},
+    )
     packages = [p for p in sorted(named) if tree.has_package(p) and not p.startswith(PLUGIN_PREFIX)]
     paths = {path for package in packages for path in python_files(tree, package)}
     paths |= {path for path in (*tree.changes, *changes) if package_of(path) in packages}
     every = [path for package in packages for path in all_files(tree, package)] if patterns else []
     for pattern in patterns:
         if not (matches := fnmatch.filter(every, pattern)):
-            raise NotFound(f"{ground.source.label} has no file like {pattern}")
+            raise NotFound(f"{patch_base.source.label} has no file like {pattern}")
         paths.update(matches)
     earlier = {path: new if new is None else to_text(new) for path, new in tree.changes.items()}
     target = plan.name if plan.recipe.files else None
-    source, companions = ground.source.address, list(ground.companions)
+    source, companions = patch_base.source.address, list(patch_base.companions)
     origin = Origin(name, source, companions, target, packages, earlier, **saving)
     work_tree.write(folder, origin, read_all(tree, paths), changes)
     if folder.parent == workspace.files.root / _WORK:
@@ -70,7 +73,12 @@ def lay_out(
 
 
 def lay_out_conflict(
-    workspace: Workspace, folder: Path, plan: Plan, name: str, ground: Ground, attempt: Attempt
+    workspace: Workspace,
+    folder: Path,
+    plan: Plan,
+    name: str,
+    patch_base: PatchBase,
+    attempt: MergeAttempt,
 ) -> None:
     assert attempt.merged is not None
     saving: dict[str, Any] = {
@@ -78,5 +86,5 @@ def lay_out_conflict(
         "conflicted": [c.path for c in attempt.conflicts],
     }
     lay_out(
-        workspace, folder, plan, name, ground, attempt.merged, carries=attempt.carries, **saving
+        workspace, folder, plan, name, patch_base, attempt.merged, carries=attempt.carries, **saving
     )

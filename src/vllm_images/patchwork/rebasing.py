@@ -1,7 +1,7 @@
-"""Carry a patch from the ground where it applies to another. Nothing is written.
+"""Carry a patch from the base where it applies to another. Nothing is written.
 
-There is one rule: all that the patch did on the old ground is in its result on the new one, or in
-that ground itself, or the notes name it as left out on the user's word.
+There is one rule: all that the patch did on the old base is in its result on the new one, or in
+that base itself, or the notes name it as left out on the user's word.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -11,10 +11,10 @@ from typing import Any, Literal
 
 from vllm_images.catalog.patches import LoadedPatch
 from vllm_images.catalog.text import NOTHING, Pending
-from vllm_images.check.patches.reader import Reader
+from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.python.outliner import cached_outliner
 from vllm_images.errors import BadInput, Failure, Unreachable
-from vllm_images.patchwork.base import Ground, ground_of, open_source, users_of
+from vllm_images.patchwork.base import PatchBase, open_source, patch_base_of, users_of
 from vllm_images.patchwork.merging.carry import Carried, Conflict, carry
 from vllm_images.patchwork.storing import form_digest, short_digest, store
 from vllm_images.runtime.patching.conditions import all_hold, holds
@@ -29,7 +29,7 @@ Outcome = Literal["unchanged", "carried", "fixed", "conflict"]
 
 
 @dataclass(frozen=True)
-class Attempt:
+class MergeAttempt:
     outcome: Outcome
     notes: list[str] = field(default_factory=list)
     conflicts: list[Conflict] = field(default_factory=list)
@@ -37,10 +37,12 @@ class Attempt:
     merged: Changes | None = None  # what to mend by hand, if an edit can settle the conflict
     form_keys: dict[str, Any] = field(default_factory=dict)
     carries: str | None = None  # the digest of the form that `merged` comes from
-    is_proven: bool = True  # or the old ground could not be read to hold it to the rule
+    is_proven: bool = True  # or the old base could not be read to hold it to the rule
 
 
-def rebase(workspace: Workspace, name: str, old: Callable[[], Ground], new: Ground) -> Attempt:
+def rebase(
+    workspace: Workspace, name: str, old: Callable[[], PatchBase], new: PatchBase
+) -> MergeAttempt:
     """Merge three ways, unless the very form that applied still does."""
     stored, verdict = workspace.catalog.patch(name), new.verdict
     patch, forms = stored.spec, forms_of(stored.spec)
@@ -60,7 +62,7 @@ def rebase(workspace: Workspace, name: str, old: Callable[[], Ground], new: Grou
             return _settled(verdict, new)
         cause = str(error).partition("\n")[0]
         doubt = f"only --from can show whether all that it did is still there, as {cause}"
-        return Attempt("unchanged", [doubt], is_proven=False)
+        return MergeAttempt("unchanged", [doubt], is_proven=False)
     before = ancestor.verdict
     assert before
     if before.state != "needed" and verdict.failed:
@@ -71,7 +73,7 @@ def rebase(workspace: Workspace, name: str, old: Callable[[], Ground], new: Grou
     if before.state != "needed" or (verdict.state == "needed" and verdict.form == before.form):
         return _settled(verdict, new)
 
-    reader = Reader(cached_outliner(workspace.cache), workspace.cache)
+    reader = CachedReader(cached_outliner(workspace.cache), workspace.cache)
 
     def merge(onto: Tree) -> Carried:
         return carry(ancestor.tree, before.changes, onto, (new.title, ancestor.title, name), reader)
@@ -80,10 +82,10 @@ def rebase(workspace: Workspace, name: str, old: Callable[[], Ground], new: Grou
     asked = _conditions(form, carried.moves)
     if verdict.state == "needed":  # in another form, which may lack a later edit of this one
         if carried.changes == verdict.changes:
-            return Attempt("unchanged")
+            return MergeAttempt("unchanged")
         rest = merge(Overlay(new.tree, verdict.changes))
         if (notes := _excuses(stored, before.form, new, carried, rest)) is not None:
-            return Attempt("unchanged", notes)
+            return MergeAttempt("unchanged", notes)
         lack = f"{title(forms, verdict.form)} lacks a part of {title(forms, before.form)}"
         both = (verdict.changes | rest.changes).items()
         changes = {path: content for path, content in both if content != new.tree.read(path)}
@@ -92,7 +94,7 @@ def rebase(workspace: Workspace, name: str, old: Callable[[], Ground], new: Grou
     elif settled := stated or judge_conditions(asked, new.tree):
         return _by_fixed_when(name, carried) if settled.retire else _settled(settled, new)
     if not (carried.changes or carried.conflicts):
-        return Attempt("fixed", carried.notes)
+        return MergeAttempt("fixed", carried.notes)
     keys: dict[str, Any] = {"made_for": new.title}
     if applies or _is_partly_there(patch, new):  # or an earlier form would decide
         keys["when"] = _only_for(workspace, name, ancestor, new)
@@ -101,17 +103,17 @@ def rebase(workspace: Workspace, name: str, old: Callable[[], Ground], new: Grou
         keys["same_as"] = [*dict.fromkeys([*stored.same_as[before.form], short_digest(form)])]
     if carried.conflicts:
         to_mend = (carried.changes, keys, form_digest(form))
-        return Attempt("conflict", carried.notes, carried.conflicts, NOTHING, *to_mend)
+        return MergeAttempt("conflict", carried.notes, carried.conflicts, NOTHING, *to_mend)
     pending, _ = store(workspace, name, stored, new.tree, carried.changes, keys)
-    return Attempt("carried", carried.notes, pending=pending)
+    return MergeAttempt("carried", carried.notes, pending=pending)
 
 
 def _excuses(
-    stored: LoadedPatch, was: int, new: Ground, alone: Carried, rest: Carried
+    stored: LoadedPatch, was: int, new: PatchBase, alone: Carried, rest: Carried
 ) -> list[str] | None:
     """Return the notes if the form that applies may take the place of the form `was`.
 
-    `alone` is that form merged into the new ground, and `rest` into what the other makes of it.
+    `alone` is that form merged into the new base, and `rest` into what the other makes of it.
     """
     assert new.verdict
     forms, now = forms_of(stored.spec), new.verdict.form
@@ -132,31 +134,33 @@ def _excuses(
     ]
 
 
-def _by_fixed_when(name: str, carried: Carried) -> Attempt:
+def _by_fixed_when(name: str, carried: Carried) -> MergeAttempt:
     """The condition speaks for the places that upstream has reworded, and for no others."""
     if carried.undisputed:
         reason = (
             "`fixed_when` holds, but the new base lacks a part of the change to this file. Make "
             f"the condition cover that; or if it is not needed, bump with --drop {name}"
         )
-        return Attempt("conflict", conflicts=[Conflict(p, 0, reason) for p in carried.undisputed])
+        return MergeAttempt(
+            "conflict", conflicts=[Conflict(p, 0, reason) for p in carried.undisputed]
+        )
     places = ", ".join(dict.fromkeys(each.path for each in carried.conflicts))
     said = f"on the word of its `fixed_when`, its lines in {places} give way to upstream's"
-    return Attempt("fixed", [said] if places else carried.notes)
+    return MergeAttempt("fixed", [said] if places else carried.notes)
 
 
-def _is_partly_there(patch: Patch, new: Ground) -> bool:
+def _is_partly_there(patch: Patch, new: PatchBase) -> bool:
     return any(judge(form, new.tree).state == "present" for form in forms_of(patch))
 
 
-def _only_for(workspace: Workspace, name: str, old: Ground, new: Ground) -> list[Condition]:
-    """Return conditions that hold on the new ground, and on no other that the patch meets."""
+def _only_for(workspace: Workspace, name: str, old: PatchBase, new: PatchBase) -> list[Condition]:
+    """Return conditions that hold on the new base, and on no other that the patch meets."""
     assert old.verdict
     paths = list(old.verdict.changes)
     when = [_telling_apart(old, new, paths)]
     for plan in workspace.plans(users) if (users := users_of(workspace, name)) else ():
         with suppress(Failure):  # its base cannot be read, or is just like the new one
-            other = ground_of(workspace, plan, name, open_source(workspace, plan, None, ())[0])
+            other = patch_base_of(workspace, plan, name, open_source(workspace, plan, None, ())[0])
             is_same = other.source.address == new.source.address
             is_same &= other.tree.changes == new.tree.changes
             if not is_same and all_hold(when, other.tree):
@@ -169,14 +173,14 @@ def described(conflict: Conflict) -> str:
     return f"{place}: {conflict.reason}" if place else conflict.reason
 
 
-def _settled(verdict: Verdict, new: Ground) -> Attempt:
+def _settled(verdict: Verdict, new: PatchBase) -> MergeAttempt:
     """Return the outcome of a verdict that no merge can change."""
     said = f"{verdict.name} is {verdict.state} on {new.source.label}"
     if verdict.state == "unchecked":
         raise Failure(f"{said}, so it cannot be rebased: {verdict.detail}")
     if verdict.failed:
-        return Attempt("conflict", conflicts=[Conflict("", 0, f"{said}: {verdict.detail}")])
-    return Attempt("fixed" if verdict.retire else "unchanged")
+        return MergeAttempt("conflict", conflicts=[Conflict("", 0, f"{said}: {verdict.detail}")])
+    return MergeAttempt("fixed" if verdict.retire else "unchanged")
 
 
 def _conditions(form: Patch, moves: Mapping[str, str]) -> Patch:
@@ -195,7 +199,7 @@ def _conditions(form: Patch, moves: Mapping[str, str]) -> Patch:
     }
 
 
-def _telling_apart(old: Ground, new: Ground, paths: list[str]) -> Condition:
+def _telling_apart(old: PatchBase, new: PatchBase, paths: list[str]) -> Condition:
     def candidates() -> Iterator[Condition]:
         packages = sorted({"vllm", *map(package_of, paths)})
         for package in packages:

@@ -44,7 +44,7 @@ class Plan:
     install: PlannedInstall | None = None  # none if the recipe adds no package
 
     @property
-    def ways(self) -> list["Plan"]:
+    def variants(self) -> list["Plan"]:
         """Return the plan as its image serves with no profile, and then with each."""
         return [self, *map(self.with_profile, self.recipe.profiles)]
 

@@ -53,7 +53,7 @@ class Planner:
         )
         names = sorted(values.env, key=lambda name: (name not in SEARCH_VARIABLES, name))
         env = {name: values.env[name] for name in names}
-        watched = {name for each in recipe.ways for name in each.values.env} - env.keys()
+        watched = {name for each in recipe.variants for name in each.values.env} - env.keys()
         port = server.port if server else None
         config = ImageConfig(env, _labels(recipe, base), port, tuple(sorted(watched)))
         added = load_files(recipe, self.catalog.project)

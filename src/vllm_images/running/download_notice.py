@@ -5,8 +5,8 @@ from contextlib import suppress
 from vllm_images.containers.engine import Engine
 from vllm_images.deploy.service import Service
 from vllm_images.errors import Failure, shown
+from vllm_images.models.checkpoints import Elsewhere, OnHub, RequiredCheckpoint, ServerView
 from vllm_images.models.hub_settings import HubSettings, is_true
-from vllm_images.models.needs import Elsewhere, Need, OnHub, ServerView
 from vllm_images.models.presence import whole_copy
 from vllm_images.net.threads import in_background
 from vllm_images.progress import Reporter
@@ -26,55 +26,74 @@ def announce_download(service: Service, engine: Engine, reporter: Reporter) -> N
 
 
 def _notes(view: ServerView, service: Service) -> list[str]:
-    sources = {need: view.source(need) for need in view.needs() if need.load_format}
-    lacking = {need: each for need, each in sources.items() if not whole_copy(need, each)}
+    sources = {
+        checkpoint: view.source(checkpoint)
+        for checkpoint in view.checkpoints()
+        if checkpoint.load_format
+    }
+    lacking = {
+        checkpoint: each for checkpoint, each in sources.items() if not whole_copy(checkpoint, each)
+    }
     notes = [
-        f"note: vLLM will download {need.name}, unless it has a copy that is not seen from here. "
+        f"note: vLLM will download {checkpoint.name}, unless it has a copy that is not seen from here. "
         f"To fetch it first: {source.command}"
-        for need, source in lacking.items()
-        if isinstance(source, Elsewhere) and source.is_fetched_at_start and not need.is_optional
+        for checkpoint, source in lacking.items()
+        if isinstance(source, Elsewhere)
+        and source.is_fetched_at_start
+        and not checkpoint.is_optional
     ]
-    on_hub = {need: each for need, each in lacking.items() if isinstance(each, OnHub)}
+    on_hub = {checkpoint: each for checkpoint, each in lacking.items() if isinstance(each, OnHub)}
     # A draft that may not exist is no reason to ask the hub at every start.
-    is_required = any(not need.is_optional for need in on_hub)
+    is_required = any(not checkpoint.is_optional for checkpoint in on_hub)
     return notes + (_hub_notes(view, service, on_hub) if is_required else [])
 
 
-def _hub_notes(view: ServerView, service: Service, lacking: dict[Need, OnHub]) -> list[str]:
-    from vllm_images.models.order import amount
+def _hub_notes(
+    view: ServerView, service: Service, lacking: dict[RequiredCheckpoint, OnHub]
+) -> list[str]:
+    from vllm_images.models.download_plan import amount
 
     profile = f" --profile {service.profile}" if service.profile else ""
     advice = f"`vllm-images download {service.name}{profile}`, with the same options, fetches"
     cache = shown(next(iter(lacking.values())).cache)
-    required = [need for need in lacking if not need.is_optional]
+    required = [checkpoint for checkpoint in lacking if not checkpoint.is_optional]
     if is_true(view.env.get("HF_HUB_OFFLINE", "")):
-        names = " and ".join(need.name for need in required)
+        names = " and ".join(checkpoint.name for checkpoint in required)
         return [f"warning: {cache} lacks {names}, and the server is offline; {advice} that"]
     answers = _ask(HubSettings.from_environment().at(view.env.get("HF_ENDPOINT")), lacking)
-    sizes = {need: each for need, each in answers.items() if isinstance(each, int) and each}
-    parts = [f"{amount(size)} of {need.name}" for need, size in sizes.items()]
-    unknown = [need for need in required if not isinstance(answers.get(need), int)]
+    sizes = {
+        checkpoint: each for checkpoint, each in answers.items() if isinstance(each, int) and each
+    }
+    parts = [f"{amount(size)} of {checkpoint.name}" for checkpoint, size in sizes.items()]
+    unknown = [
+        checkpoint for checkpoint in required if not isinstance(answers.get(checkpoint), int)
+    ]
     if not unknown and sum(sizes.values()) < WORTH_SAYING:
         return []
-    parts += [f"{need.name} (size not known: {answers.get(need, _LATE)})" for need in unknown]
+    parts += [
+        f"{checkpoint.name} (size not known: {answers.get(checkpoint, _LATE)})"
+        for checkpoint in unknown
+    ]
     return [
         f"note: vLLM will first download {' and '.join(parts)} into {cache}; "
         f"{advice} that without holding the accelerators"
     ]
 
 
-def _ask(hub: HubSettings, lacking: dict[Need, OnHub]) -> dict[Need, int | str]:
+def _ask(
+    hub: HubSettings, lacking: dict[RequiredCheckpoint, OnHub]
+) -> dict[RequiredCheckpoint, int | str]:
     """Return the bytes that are missing of each, or why the hub did not tell."""
     if hub.is_offline:
         return dict.fromkeys(lacking, "HF_HUB_OFFLINE is set here")
-    from vllm_images.models.order import make_order
+    from vllm_images.models.download_plan import plan_download
 
-    def ask(need: Need) -> int | str:
+    def ask(checkpoint: RequiredCheckpoint) -> int | str:
         try:
-            order = make_order(hub, need, lacking[need].cache, ALLOWED_S + 1)
-            return sum(order.missing().values())
+            plan = plan_download(hub, checkpoint, lacking[checkpoint].cache, ALLOWED_S + 1)
+            return sum(plan.missing().values())
         except Exception as error:
             return str(error) if isinstance(error, Failure) else type(error).__name__
 
     answers = in_background(ask, lacking, len(lacking), ALLOWED_S)
-    return {need: answers[need] for need in lacking if need in answers}
+    return {checkpoint: answers[checkpoint] for checkpoint in lacking if checkpoint in answers}

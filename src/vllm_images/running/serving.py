@@ -24,7 +24,7 @@ _LAST_LINES = 40
 _FLAGS = {"VLLM_API_KEY": r"--api[-_]k(ey?)?", "HF_TOKEN": r"--hf[-_]t(o(k(en?)?)?)?"}
 
 
-class Trial(NamedTuple):
+class ServerFindings(NamedTuple):
     checks: list[Finding]
     not_tried: list[Untried]
     figures: Figures | None = None
@@ -37,27 +37,27 @@ def try_server(
     workload: Workload,
     timeout: int,
     reporter: Reporter,
-) -> Trial:
+) -> ServerFindings:
     server = ServerContainer(image, secrets)
     command = start_command(service, image, 0, ["--detach", "--name", server.name], publish=False)
     with server:
         server.start(command)
         checks = [Finding("health", *server.wait_for_health(timeout, reporter))]
-        trial = Trial([], [])
+        found = ServerFindings([], [])
         if checks[0].ok:
             checks += probe_running(server, "patches")
             client = Client(server.relay, service.flags.get("config"))
             is_synthetic = "synthetic" in str(service.flags.get(SPECULATIVE))
             is_dummy = service.flags.get("load-format") == "dummy"
-            trial = exercise(client, workload, reporter, is_synthetic, is_dummy)
-            checks += trial.checks
+            found = exercise(client, workload, reporter, is_synthetic, is_dummy)
+            checks += found.checks
         if checks[0].ok and not server.is_healthy():
             checks.append(
                 Finding("load", False, "the server was no longer healthy after the prompts")
             )
         if not all(each.ok for each in checks):
             reporter.say(f"The server's last lines:\n{server.last_lines(_LAST_LINES)}")
-        return trial._replace(checks=checks)
+        return found._replace(checks=checks)
 
 
 def exercise(
@@ -66,14 +66,14 @@ def exercise(
     reporter: Reporter,
     is_synthetic: bool = False,
     is_dummy: bool = False,
-) -> Trial:
+) -> ServerFindings:
     """Complete one prompt, see that the draft is used, measure, and read the answers."""
     is_noise = is_synthetic or is_dummy
     try:
         model = client.model()
         checks, not_tried, _ = _complete(client, model, is_noise)
     except Failure as error:
-        return Trial([Finding("completion", False, str(error))], [])
+        return ServerFindings([Finding("completion", False, str(error))], [])
     reporter.say(f"measuring with {len(workload.prompts)} prompt(s)")
     expects = any(each.expect for each in workload.prompts)
     try:
@@ -81,19 +81,21 @@ def exercise(
         not_tried += [Untried(*each) for each in lacks.items()]
         if is_noise and not expects:
             cause = "synthetic rejection sampling" if is_synthetic else "--load-format dummy"
-            return Trial(checks, [*not_tried, Untried("answers", f"{cause} spoils them")], figures)
+            return ServerFindings(
+                checks, [*not_tried, Untried("answers", f"{cause} spoils them")], figures
+            )
         wrong = list(faults(workload, replies))
     except NothingAsked as error:
         checks += [Finding("answers", False, f"`expect` was not met, as {error}")] * expects
-        return Trial(checks, [*not_tried, Untried("figures", str(error))])
+        return ServerFindings(checks, [*not_tried, Untried("figures", str(error))])
     except Failure as error:
-        return Trial([*checks, Finding("chat", False, str(error))], not_tried)
+        return ServerFindings([*checks, Finding("chat", False, str(error))], not_tried)
     sound = f"none of {figures.requests} is degenerate{', and each `expect` is met' * expects}"
     detail = f"{len(wrong)} of {len(replies)} are wrong; {wrong[0]}" if wrong else sound
-    return Trial([*checks, Finding("answers", not wrong, detail)], not_tried, figures)
+    return ServerFindings([*checks, Finding("answers", not wrong, detail)], not_tried, figures)
 
 
-def _complete(client: Client, model: str, is_noise: bool) -> Trial:
+def _complete(client: Client, model: str, is_noise: bool) -> ServerFindings:
     body = {"model": model, "prompt": REPETITIVE, "max_tokens": 48, "temperature": 0}
     batch = client.send("/v1/completions", [body])
     text = batch.replies[0].pick("choices", 0, "text")
@@ -103,14 +105,16 @@ def _complete(client: Client, model: str, is_noise: bool) -> Trial:
     )
     if (counted := client.counters()) is None:
         if batch.speculates:
-            return Trial([completion], [Untried("speculation", NO_COUNTERS)])
-        return Trial([completion, Finding("speculation", True, "off")], [])
+            return ServerFindings([completion], [Untried("speculation", NO_COUNTERS)])
+        return ServerFindings([completion, Finding("speculation", True, "off")], [])
     drafted, accepted = counted.drafted, counted.accepted
     # A checkpoint may bring its own draft, with no flag.
     speculates = batch.speculates or drafted > 0
     detail = f"{'' if speculates else 'off; '}{drafted} tokens drafted, {accepted} accepted"
     is_sound = accepted > 0 or not speculates
-    return Trial([completion, Finding("speculation", is_sound, detail, drafted, accepted)], [])
+    return ServerFindings(
+        [completion, Finding("speculation", is_sound, detail, drafted, accepted)], []
+    )
 
 
 def secrets_by_name(options: RunOptions) -> tuple[RunOptions, dict[str, str]]:

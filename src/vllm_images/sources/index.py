@@ -17,7 +17,7 @@ import urllib3
 from vllm_images import atomic
 from vllm_images.errors import Failure, Unreachable
 from vllm_images.net.download import download as resumed
-from vllm_images.net.retries import Interrupted, Patience, innermost, may_pass, root_cause
+from vllm_images.net.retries import RetryPolicy, TransientError, innermost, may_pass, root_cause
 from vllm_images.net.sessions import make_session
 from vllm_images.net.trust import TrustingAdapter
 from vllm_images.progress import SILENT, Reporter
@@ -31,12 +31,14 @@ _WORTH_A_REQUEST = 128 << 10  # bytes between two members
 _answered: set[str] = set()  # the hosts that are known to be reachable
 
 
-def list_wheels(project: str, reporter: Reporter = SILENT, patient: bool = True) -> list[Listed]:
+def list_wheels(
+    project: str, reporter: Reporter = SILENT, is_essential: bool = True
+) -> list[Listed]:
     """Return one Linux wheel for each version. They differ only in their compiled parts."""
     packages = []
     for index in usual_indexes():
         listed = functools.partial(project_files, index, project)
-        packages += Patience.of(reporter, patient).retrying(listed)
+        packages += RetryPolicy.of(reporter, is_essential).retrying(listed)
     wheels = [each for each in packages if each.package_type == "wheel" and each.version]
     wheels.sort(
         key=lambda each: ("linux" in each.filename, "x86_64" in each.filename, each.filename)
@@ -140,7 +142,7 @@ def download(wheel: Listed, path: Path, reporter: Reporter = SILENT) -> None:
         return response
 
     with atomic.replacing(path) as temporary, temporary.open("wb") as file:
-        for chunk in resumed(get, wheel["file"], Patience(reporter)):
+        for chunk in resumed(get, wheel["file"], RetryPolicy(reporter)):
             digest.update(chunk)
             done += file.write(chunk)
             reporter.transfer(f"downloading {wheel['file']}", done, total)
@@ -164,9 +166,9 @@ def reaching(url: str) -> Iterator[None]:
         cause = root_cause(error).partition(" for url")[0]
         message = f"cannot read from the package index at {host}: {cause}"
         if (answer := _answer(error)) is not None and may_pass(status):
-            raise Interrupted(message, answer.headers.get("Retry-After", "")) from None
+            raise TransientError(message, answer.headers.get("Retry-After", "")) from None
         if not status and isinstance(error, network) and host in _answered:
-            raise Interrupted(message) from None
+            raise TransientError(message) from None
         raise Unreachable(message) from None
 
 

@@ -20,8 +20,10 @@ _CONFIG = "vllm/config/"
 
 
 class Releases:
-    def __init__(self, cache: Cache, reporter: Reporter = SILENT, patient: bool = True) -> None:
-        self.patient = patient
+    def __init__(
+        self, cache: Cache, reporter: Reporter = SILENT, is_essential: bool = True
+    ) -> None:
+        self.is_essential = is_essential
         self.reporter = reporter
         self.cache = cache
         self._fresh: dict[str, list[Listed]] = {}
@@ -62,7 +64,7 @@ class Releases:
 
     def open(self, project: str, listed: Listed) -> Source:
         label = f"{project}=={listed['version']}"
-        remote = _RemoteWheel(label, listed, self.cache, self.reporter, self.patient)
+        remote = _RemoteWheel(label, listed, self.cache, self.reporter, self.is_essential)
         wheel = Wheel(remote.names(), remote.read, remote.prefetch)
         return Source(label, wheel, wheel.plugins(), is_release=True, address=label)
 
@@ -88,7 +90,7 @@ class Releases:
 
         if project not in self._fresh:
             try:
-                self._fresh[project] = index.list_wheels(project, self.reporter, self.patient)
+                self._fresh[project] = index.list_wheels(project, self.reporter, self.is_essential)
             except Unreachable as error:
                 if not fallback:
                     raise
@@ -100,9 +102,9 @@ class Releases:
 
 class _RemoteWheel:
     def __init__(
-        self, label: str, listed: Listed, cache: Cache, reporter: Reporter, patient: bool
+        self, label: str, listed: Listed, cache: Cache, reporter: Reporter, is_essential: bool
     ) -> None:
-        self.patient = patient
+        self.is_essential = is_essential
         self.reporter = reporter
         self.label = label
         self.listed = listed
@@ -143,15 +145,15 @@ class _RemoteWheel:
         return [n for n in self._open().namelist() if n.startswith(package) and n.endswith(".py")]
 
     def _fetch(self, wanted: Collection[str]) -> None:
-        from vllm_images.net.retries import Interrupted, Patience
+        from vllm_images.net.retries import RetryPolicy, TransientError
         from vllm_images.net.threads import interruptibly
 
-        patience = Patience.of(self.reporter, self.patient)
+        retries = RetryPolicy.of(self.reporter, self.is_essential)
         while left := set(wanted) - self._members.keys():
             try:
                 interruptibly(functools.partial(self._read_from, self._open(), left))
-            except Interrupted as fault:
-                patience.wait(fault, advanced=bool(left & self._members.keys()))
+            except TransientError as fault:
+                retries.wait(fault, advanced=bool(left & self._members.keys()))
                 self._archive = None  # its buffer is in the middle of a broken answer
 
     def _read_from(self, archive: zipfile.ZipFile, wanted: Collection[str]) -> None:
@@ -163,12 +165,12 @@ class _RemoteWheel:
                 self.cache.put(f"{self.key} file {each}", self._members[each])
 
     def _open(self) -> zipfile.ZipFile:
-        from vllm_images.net.retries import Patience
+        from vllm_images.net.retries import RetryPolicy
         from vllm_images.sources import index
 
         if self._archive is None and not self.cache.find(self.key):
             url = self.listed["url"]
-            self._archive = Patience.of(self.reporter, self.patient).retrying(
+            self._archive = RetryPolicy.of(self.reporter, self.is_essential).retrying(
                 lambda: index.open_remote(url)
             )
             if self._archive is None:

@@ -110,7 +110,7 @@ class Summaries:
 
     def _repository(self, pinned: Pinned, push: bool = False) -> Repository:
         reference = Reference.parse(f"{self.repository}:{_tag(pinned)}")
-        return Repository(reference, self.reporter, push=push, patient=push)
+        return Repository(reference, self.reporter, push=push, is_essential=push)
 
 
 def _keep(chunks: Iterator[bytes], pinned: Pinned, cache: Cache) -> None:

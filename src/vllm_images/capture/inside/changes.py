@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...runtime.locating.distributions import import_name
 from ...runtime.locating.live import survey_container
 from . import disk
-from .protocol import Entry, Outcome, Request
+from .protocol import ChangedFile, ScriptOutcome, ScriptRequest
 from .refusals import refused
 from .running import Ending
 
@@ -20,8 +20,8 @@ class Look(NamedTuple):
 
 
 def between(
-    before: Look, after: Look, ours: set[str], context: str, ending: Ending, request: Request
-) -> Outcome:
+    before: Look, after: Look, ours: set[str], context: str, ending: Ending, request: ScriptRequest
+) -> ScriptOutcome:
     new, old = _only_in(after, before), _only_in(before, after)
     installed, uninstalled = _files_of(new, after), _files_of(old, before)
     ignored = ours | installed.keys()
@@ -31,9 +31,9 @@ def between(
     brought = {part for path in installed for part in path.split("/")}
     site = survey_container(after.packages & (before.packages | brought))
 
-    def entries(paths: set[str]) -> dict[str, Entry]:
+    def entries(paths: set[str]) -> dict[str, ChangedFile]:
         return {
-            path: Entry(
+            path: ChangedFile(
                 size=os.path.getsize(path),
                 is_program=bool(os.stat(path).st_mode & stat.S_IXUSR),
                 is_open=path in ending.open_files,
@@ -43,7 +43,7 @@ def between(
         }
 
     kept = (path for path in installed.keys() - ours if not path.endswith(".pyc"))
-    return Outcome(
+    return ScriptOutcome(
         roots={name: root for name, root in site.roots.items() if root},
         installed=[disk.describe(info) for info in new],
         removed=sorted(set(map(_name, old)) - set(map(_name, new))),

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ...runtime.locating.distributions import Distribution, found_in
 from ...runtime.locating.filesystem import Disk, read_text
-from .protocol import AS_INSTALLED, EVENTS, HOME, Call, Installed, Server
+from .protocol import AS_INSTALLED, EVENTS, HOME, Call, InstalledPackage, RecordedServer
 
 _SKIPPED = ("/proc", "/sys", "/dev", HOME)
 
@@ -65,11 +65,11 @@ def is_as_installed(path: str, recorded: str) -> bool:
     return wanted.rstrip("=") in (encoded, digest.hexdigest())
 
 
-def describe(info: str) -> Installed:
+def describe(info: str) -> InstalledPackage:
     name, version, _ = found = Distribution.at(info)
     fields = found.metadata(Disk())
     origin = read_text(Disk(), f"{info}/direct_url.json")
-    return Installed(
+    return InstalledPackage(
         name=fields.get("Name", name), version=fields.get("Version", version), origin=origin
     )
 
@@ -78,7 +78,7 @@ def calls() -> list[Call]:
     return [json.loads(line) for line in read_text(Disk(), f"{EVENTS}/calls").splitlines()]
 
 
-def servers() -> list[Server]:
+def servers() -> list[RecordedServer]:
     """Return the recorded servers in the order in which they were started."""
     return [json.loads(read_text(Disk(), path)) for path in sorted(glob.glob(f"{EVENTS}/*.server"))]
 

@@ -16,24 +16,24 @@ from .protocol import (
     OUTCOME,
     REQUEST,
     STATE,
-    Outcome,
-    Request,
+    ScriptOutcome,
+    ScriptRequest,
     State,
 )
 
 
 def main() -> None:
     with open(REQUEST) as file:
-        request: Request = json.load(file)
+        request: ScriptRequest = json.load(file)
     try:
         outcome = _capture(request)
     except (LocateError, OSError) as error:
-        outcome = Outcome(problem=str(error))
+        outcome = ScriptOutcome(problem=str(error))
     with open(OUTCOME, "w") as file:
         json.dump(outcome, file)
 
 
-def _capture(request: Request) -> Outcome:
+def _capture(request: ScriptRequest) -> ScriptOutcome:
     # Not os.environ, to which an engine adds variables of its own and its host's proxies.
     home = home_of(Disk(), request["env"], request["user"])
     env = {"PATH": DEFAULT_PATH, "HOME": home, "HOSTNAME": HOSTNAME, **request["env"]}
@@ -43,7 +43,7 @@ def _capture(request: Request) -> Outcome:
     bash = next(iter(programs(Disk(), env, "bash")), None)
     program = python if request["script"].endswith(".py") else bash
     if program is None:
-        return Outcome(problem="the base has no bash")
+        return ScriptOutcome(problem="the base has no bash")
 
     context = _move_context(request)
     sites = _sites(env, python)
@@ -66,7 +66,7 @@ def _capture(request: Request) -> Outcome:
         command, folder, start_env, pipe, request["timeout"], request["expects_server"]
     )
     placing.remove_stand_ins(places)
-    outcome = Outcome(
+    outcome = ScriptOutcome(
         code=ending.code,
         timed_out=ending.timed_out,
         log=ending.log,
@@ -91,7 +91,7 @@ def _look(env: dict[str, str], python: str, sites: list[str]) -> changes.Look:
     return changes.Look(disk.snapshot(), distributions, records, packages)
 
 
-def _move_context(request: Request) -> str:
+def _move_context(request: ScriptRequest) -> str:
     for name, size in request["hollow"].items():
         os.truncate(f"{CONTEXT}/{name}", size)
     for place in request["places"]:

@@ -15,7 +15,7 @@ LARGEST_FILE = 16 << 20  # that a patch can hold
 Role = Literal["accelerator", "model", "download", "wait", "answer", "installer", "patcher"]
 
 
-class Request(TypedDict):
+class ScriptRequest(TypedDict):
     script: str  # relative to the context, as `folder` is
     arguments: list[str]
     folder: str
@@ -41,7 +41,7 @@ class State(TypedDict):
     programs: dict[str, str]  # each stand-in's name, by its path
 
 
-class Server(TypedDict):
+class RecordedServer(TypedDict):
     arguments: list[str]  # those after `vllm serve`
     env: dict[str, str]
     folder: str
@@ -56,36 +56,36 @@ class Call(TypedDict):
     stdin: str  # the file that it read, if any
 
 
-class Installed(TypedDict):
+class InstalledPackage(TypedDict):
     name: str
     version: str
     origin: str  # the text of its direct_url.json, if it has one
 
 
-class Entry(TypedDict):
+class ChangedFile(TypedDict):
     size: int
     is_program: bool
     is_open: bool  # something was still writing to it
 
 
-class Outcome(TypedDict, total=False):
+class ScriptOutcome(TypedDict, total=False):
     problem: str  # why the script could not be started
     code: int | None  # none if it was stopped
     timed_out: bool
     log: str
     context: str
     start_env: dict[str, str]
-    servers: list[Server]
+    servers: list[RecordedServer]
     calls: list[Call]
     left_running: list[str]
     roots: dict[str, str]  # the folder of each installed package
     sites: list[str]
-    installed: list[Installed]
+    installed: list[InstalledPackage]
     removed: list[str]
     edited: list[str]  # files that were installed and then changed or deleted
-    changed: dict[str, Entry]  # by the script, and not by an installer
+    changed: dict[str, ChangedFile]  # by the script, and not by an installer
     refused: dict[str, str]  # why `files` could not hold each of those
     deleted: list[str]
-    copied: dict[str, Entry]  # the context's files that are as they were
+    copied: dict[str, ChangedFile]  # the context's files that are as they were
     linked: list[str]  # the symbolic links that the script made
     links: dict[str, str]  # where each symbolic link really leads

@@ -11,7 +11,7 @@ from ...runtime.patching.adding import misplaced
 from ...runtime.patching.model import Addition
 from ...runtime.patching.record import read_record
 from .disk import Identity
-from .protocol import Request
+from .protocol import ScriptRequest
 
 
 class _Before(Disk):
@@ -33,7 +33,7 @@ class _Before(Disk):
 
 
 def refused(
-    paths: Iterable[str], before: Mapping[str, Identity], site: Site, request: Request
+    paths: Iterable[str], before: Mapping[str, Identity], site: Site, request: ScriptRequest
 ) -> dict[str, str]:
     """Return the reason for each path at which `files` could not put what the script did."""
     additions = dict.fromkeys(paths, Addition(sha256="", size=0, mode=0, overwrite=True))

@@ -12,7 +12,17 @@ import sys
 import time
 
 from . import disk, hook, placing
-from .protocol import AS_INSTALLED, EVENTS, LARGEST_FILE, REQUEST, STATE, Call, Request, Role, State
+from .protocol import (
+    AS_INSTALLED,
+    EVENTS,
+    LARGEST_FILE,
+    REQUEST,
+    STATE,
+    Call,
+    Role,
+    ScriptRequest,
+    State,
+)
 
 _LOOPBACK = re.compile(r"(\w+://)?(localhost|127\.[\d.]+|0\.0\.0\.0|\[::1?\])([:/].*)?")
 _REFUSED = {"curl": 7, "wget": 4}
@@ -22,7 +32,7 @@ _SERVER_START_S = 1
 def main(name: str = "", path: str = "") -> None:
     """Stand in for the program at a path. The hook gives no path, and pip's whole command."""
     with open(REQUEST) as first, open(STATE) as second:
-        request: Request = json.load(first)
+        request: ScriptRequest = json.load(first)
         state: State = json.load(second)
     argv, real = [name, *sys.argv[1:]], placing.set_aside(path)
     if not path:
@@ -91,7 +101,7 @@ def _answer_wait(argv: list[str], state: State) -> None:
     _finish("wait", argv, state, _REFUSED[argv[0]])
 
 
-def _install(command: list[str], request: Request, state: State) -> int:
+def _install(command: list[str], request: ScriptRequest, state: State) -> int:
     """Run a real installer, and keep its files so that a later edit of them can be told apart."""
     before = disk.distributions(state["sites"])
     hurry = {} if request["has_network"] else {"PIP_RETRIES": "0", "UV_OFFLINE": "1"}

@@ -34,16 +34,16 @@ _NEW = object()
 Container = Names | list[object] | set[object]
 
 
-class Change(NamedTuple):
+class Assignment(NamedTuple):
     container: Container
     key: object  # None for a list or a set, which changes as a whole
     old: object
     new: object
 
 
-_change = functools.partial(tuple.__new__, Change)  # which is twice as quick
+_change = functools.partial(tuple.__new__, Assignment)  # which is twice as quick
 Place = tuple[int, object]
-Changes = dict[Place, Change]
+Changes = dict[Place, Assignment]
 
 
 @dataclass(eq=False)
@@ -69,8 +69,8 @@ Way = Callable[[Landing], object]
 
 class Paths:
     def __init__(self) -> None:
-        self.log: list[Change] = []
-        self.history: list[Change] = []  # also of the ways that were undone
+        self.log: list[Assignment] = []
+        self.history: list[Assignment] = []  # also of the ways that were undone
         self.is_apart = False
         self.depth = 0  # of the branches and loops that are being followed
         self.lost: list[object] = []  # these went where they cannot be followed
@@ -100,16 +100,16 @@ class Paths:
     def fill(self, container: list[object] | set[object], items: Iterable[object]) -> None:
         new = tuple(items)
         self.spend(len(new))
-        self._change(Change(container, None, tuple(container), new))
+        self._change(Assignment(container, None, tuple(container), new))
 
     def note_new(self, names: Names) -> None:
         """Note that an object is made now, so that the ways without it have no say in it."""
-        self._change(Change(names, _NEW, MISSING, MISSING))
+        self._change(Assignment(names, _NEW, MISSING, MISSING))
 
     def lose(self, *values: object) -> None:
         self.lost += filter(is_live, values)
 
-    def _change(self, change: Change) -> None:
+    def _change(self, change: Assignment) -> None:
         self.log.append(change)
         self.history.append(change)
         _put(change.container, change.key, change.new)
@@ -193,10 +193,10 @@ class Paths:
         while len(self.log) > mark:
             _put(*self.log.pop()[:3])
 
-    def blur(self, changes: list[Change]) -> set[Place]:
+    def blur(self, changes: list[Assignment]) -> set[Place]:
         """Forget what these changes touched, as any may have been made, and return the names."""
         self.spend(len(changes))
-        places: dict[Place, tuple[Change, list[object]]] = {}
+        places: dict[Place, tuple[Assignment, list[object]]] = {}
         new = {id(each.container) for each in changes if each.key is _NEW}
         for each in (each for each in _lasting(changes) if id(each.container) not in new):
             _, values = places.setdefault((id(each.container), each.key), (each, [each.old]))
@@ -220,7 +220,7 @@ class Paths:
         for each in _lasting(self.log[landing.mark :]):
             first = found.setdefault((id(each.container), each.key), each)
             if first is not each:
-                found[id(each.container), each.key] = Change(*first[:3], each.new)
+                found[id(each.container), each.key] = Assignment(*first[:3], each.new)
         self.spend(len(found) >> 2)
         landing.arrivals.append((value, found))
 
@@ -232,7 +232,7 @@ class Paths:
             self._settle(change, [w[place].new if place in w else change.old for w in made_it])
         return self.common([value for value, _ in landing.arrivals])
 
-    def _settle(self, change: Change, values: list[object]) -> None:
+    def _settle(self, change: Assignment, values: list[object]) -> None:
         if not isinstance(change.container, dict):
             self._settle_items(change.container, [v for v in values if isinstance(v, tuple)])
             return
@@ -255,7 +255,7 @@ class Paths:
         self.fill(container, [*kept, MANY] if rest and MANY not in kept[-1:] else kept)
 
 
-def _lasting(changes: list[Change]) -> list[Change]:
+def _lasting(changes: list[Assignment]) -> list[Assignment]:
     return [each for each in changes if not (type(each[0]) is Locals and each[0].is_over)]
 
 

@@ -14,7 +14,7 @@ from vllm_images.check.evaluation.classes import Class
 from vllm_images.check.evaluation.expressions import assign, defined
 from vllm_images.check.evaluation.modules import Imported
 from vllm_images.check.evaluation.objects import attribute, is_instance
-from vllm_images.check.evaluation.paths import Change, Jump, Landing
+from vllm_images.check.evaluation.paths import Assignment, Jump, Landing
 from vllm_images.check.evaluation.values import (
     MANY,
     MISSING,
@@ -125,7 +125,7 @@ def _rounds(machine: Machine, node: ast.For | ast.While, frame: Frame) -> Iterat
     yield MANY
 
 
-def _may_differ(source: object, changes: list[Change]) -> bool:
+def _may_differ(source: object, changes: list[Assignment]) -> bool:
     """Tell whether these changes, made by a loop's body, may have changed what it goes through."""
     if isinstance(source, Lazy):
         return any(_may_differ(each, changes) for each in source.reads)
@@ -171,7 +171,7 @@ def _assert(machine: Machine, node: ast.Assert, frame: Frame) -> None:
 
 def _try(machine: Machine, node: ast.Try, frame: Frame) -> None:
     """Follow the body, and each handler too, as anything may raise an error that is not seen."""
-    paths, tried = machine.paths, list[Change]()
+    paths, tried = machine.paths, list[Assignment]()
     mark = len(paths.history)
 
     def handle(handler: ast.ExceptHandler, error: Raised | None) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from vllm_images.check.flags.surface import Flag, Surface
+from vllm_images.check.flags.serve_flags import Flag, ServeFlags
 from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
 from vllm_images.check.python.symbols import ClassSymbol, Hints
 from vllm_images.errors import nearest, suggestion
@@ -24,7 +24,7 @@ _SIZE = re.compile(rf"[-+]?[0-9_]+|{_WITH_UNIT.pattern}|auto|None")
 
 @dataclass
 class Checker:
-    surface: Surface
+    serve_flags: ServeFlags
     plugins: Sequence[str] = ()  # installed packages that may register more
     plugin_source: str = ""  # of the recipe's own plugin patches
     unseen: str = ""  # why the source may change in ways that could not be read
@@ -32,14 +32,14 @@ class Checker:
 
     def flags(self, flags: Mapping[str, object]) -> Iterator[Problem]:
         for name, value in flags.items():
-            if flag := self.surface.flag(name):
+            if flag := self.serve_flags.flag(name):
                 yield from self._flag(name, flag, value, flags)
             else:
                 yield self._unknown_flag(name)
 
     def variables(self, names: Iterable[str]) -> Iterator[Problem]:
         ours = [name for name in names if name.startswith("VLLM_")]
-        known = self.surface.variables(self.plugins) if ours else set()
+        known = self.serve_flags.variables(self.plugins) if ours else set()
         for name in ours:
             if known is None:
                 yield Problem(UNCHECKED, name, "this source's list of variables could not be read")
@@ -53,14 +53,14 @@ class Checker:
                 yield Problem(WARNING, name, f"this vLLM does not read it{hint}")
 
     def _unknown_flag(self, name: str) -> Problem:
-        subject, known = f"--{name}", [f"--{each}" for each in self.surface.options]
+        subject, known = f"--{name}", [f"--{each}" for each in self.serve_flags.options]
         longer = [flag for flag in known if flag.startswith(subject)]
         if len(longer) == 1:
             return Problem(WARNING, subject, f"works only as an abbreviation; write {longer[0]}")
         message = f"no such flag{suggestion(subject, known)}"
         if f"-{name}" in ALIASES:
             message = f"no such flag; did you mean -{name}, which is --{ALIASES[f'-{name}']}?"
-        if not self.surface.complete:
+        if not self.serve_flags.complete:
             return Problem(UNCHECKED, subject, f"{message} (some flags here could not be read)")
         return self._refusal(subject, message, name, not nearest(subject, known, _TYPO))
 
@@ -70,7 +70,7 @@ class Checker:
         subject = f"--{name}"
         if complaint := _shape_complaint(name, flag, value):
             yield self._refusal(subject, complaint, name, False)
-        elif (parsers := self.surface.parser_names(name)) is not None:
+        elif (parsers := self.serve_flags.parser_names(name)) is not None:
             if value in parsers or (flag.converts and str(value).lower() in ("", "none")):
                 return
             message = f"no parser named {value}{suggestion(str(value), parsers)}"
@@ -102,7 +102,7 @@ class Checker:
     def _keys(
         self, subject: str, cls: ClassSymbol, given: Mapping[str, object]
     ) -> Iterator[Problem]:
-        fields = self.surface.symbols.fields(cls)
+        fields = self.serve_flags.symbols.fields(cls)
         for key, value in given.items():
             if key not in fields:
                 message = f"{cls.name} has no such key{suggestion(key, fields)}"
@@ -111,7 +111,7 @@ class Checker:
                 else:
                     yield Problem(WARNING, f"{subject}.{key}", f"this vLLM ignores it: {message}")
             elif isinstance(value, str | dict):
-                hints = self.surface.symbols.hints(*fields[key])
+                hints = self.serve_flags.symbols.hints(*fields[key])
                 # A validator may rewrite any other key's text before pydantic compares it.
                 yield from self._value(f"{subject}.{key}", hints, value, converts=key != "method")
 

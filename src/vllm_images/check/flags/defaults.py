@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from vllm_images.catalog.accelerator import accelerator
-from vllm_images.check.flags.surface import Surface
+from vllm_images.check.flags.serve_flags import ServeFlags
 from vllm_images.check.python.outliner import Outliner
 from vllm_images.check.python.symbols import ClassSymbol, Symbols
 from vllm_images.check.python.syntax import dotted, strings
@@ -21,7 +21,7 @@ _EVERYDAY = {"vllm", "use", "enable", "disable", "config", "size", "max", "num"}
 
 
 def read_defaults(source: Source, outliner: Outliner) -> dict[str, str]:
-    found = dict(_of_flags(Surface(Symbols(source.tree, outliner))))
+    found = dict(_of_flags(ServeFlags(Symbols(source.tree, outliner))))
     for package in ("vllm", *source.plugins):
         found |= _of_variables(_parsed(source.tree.read(f"{package}/envs.py")))
     return found
@@ -29,9 +29,11 @@ def read_defaults(source: Source, outliner: Outliner) -> dict[str, str]:
 
 def changed(plan: Plan, old: Defaults, new: Defaults) -> dict[str, float]:
     """Return each changed default that the recipe relies on, with how near it is to the recipe."""
-    ways = [set(_settings(way)) for way in plan.ways]
-    texts = (str(way.recipe.process.argv) for way in plan.ways)
-    own = _words(" ".join([*set().union(*ways), *texts, accelerator(plan.recipe, plan.base).kind]))
+    variants = [set(_settings(variant)) for variant in plan.variants]
+    texts = (str(variant.recipe.process.argv) for variant in plan.variants)
+    own = _words(
+        " ".join([*set().union(*variants), *texts, accelerator(plan.recipe, plan.base).kind])
+    )
     uses = Counter(word for name in new for word in _words(name))
     return {
         name: round(sum(math.log(len(new) / uses[word]) for word in _words(name) & own), 1)
@@ -39,7 +41,7 @@ def changed(plan: Plan, old: Defaults, new: Defaults) -> dict[str, float]:
         if old.get(name)
         and new[name]
         and _meaning(old[name]) != _meaning(new[name])
-        and not all(name in way for way in ways)
+        and not all(name in variant for variant in variants)
     }
 
 
@@ -67,8 +69,8 @@ def _meaning(default: str) -> str:
     return _SPELLINGS.get(default.lower(), default).strip("'")
 
 
-def _of_flags(surface: Surface) -> Iterator[tuple[str, str]]:
-    symbols = surface.symbols
+def _of_flags(serve_flags: ServeFlags) -> Iterator[tuple[str, str]]:
+    symbols = serve_flags.symbols
 
     @functools.cache
     def stated(module: str, name: str) -> dict[str, str]:
@@ -81,11 +83,11 @@ def _of_flags(surface: Surface) -> Iterator[tuple[str, str]]:
         owners = reversed(symbols.lineage(cls)) if cls else ()
         return {k: v for each in owners for k, v in stated(each.module, each.name).items()}
 
-    for name, (module, option, cls) in surface.options.items():
+    for name, (module, option, cls) in serve_flags.options.items():
         owner, field = option.get("field", ("", ""))
         known = fields(cls or symbols.find_class(module, owner)) if field else {}
         yield f"--{name}", known.get(field, "")
-        flag = surface.flag(name)
+        flag = serve_flags.flag(name)
         for config in flag.hints.configs if flag else ():
             yield from ((f"--{name}.{key}", value) for key, value in fields(config).items())
 

@@ -16,7 +16,7 @@ from vllm_images.check.evaluation.values import (
     Raised,
     all_of,
 )
-from vllm_images.check.model.world import REGISTRY, World
+from vllm_images.check.model.world import REGISTRY, VllmWorld
 
 _INTERFACES = "vllm.model_executor.models.interfaces"
 _V1_RUNNER = "vllm.v1.worker.gpu_model_runner"
@@ -72,7 +72,7 @@ def takes_lora(cls: Class) -> bool | None:
     return supports(cls.machine, "lora", instance_of(cls))
 
 
-def takes_eagle3(world: World, cls: Class, uses_v2: bool | None) -> bool | None:
+def takes_eagle3(world: VllmWorld, cls: Class, uses_v2: bool | None) -> bool | None:
     """Tell whether the model runner can collect hidden states from this class."""
     machine, model = world.machine, instance_of(cls)
     if (has_it := supports(machine, "eagle3", model)) is not False:

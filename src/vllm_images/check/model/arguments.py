@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from vllm_images.check.evaluation import validation
 from vllm_images.check.evaluation.machine import Machine
 from vllm_images.check.evaluation.values import MANY, UNKNOWN, Keywords
-from vllm_images.check.flags.surface import Flag, Surface
+from vllm_images.check.flags.serve_flags import Flag, ServeFlags
 from vllm_images.check.python.symbols import Hints
 
 _SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)([kKmM])")
@@ -15,12 +15,12 @@ _UNITS = {"k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
 
 
 def parsed(
-    machine: Machine, surface: Surface, flags: Mapping[str, object], doubted: Collection[str]
+    machine: Machine, serve_flags: ServeFlags, flags: Mapping[str, object], doubted: Collection[str]
 ) -> Keywords:
     """Return the values by their attributes. A doubted flag, or key of one, is unknown."""
     values: Keywords = {}
     for name, value in flags.items():
-        if flag := surface.flag(name):
+        if flag := serve_flags.flag(name):
             value = _without(value, f"--{name}", doubted)
             values[flag.attribute] = _value(machine, flag, value)
     return values

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from vllm_images.check.evaluation.classes import Class
 from vllm_images.check.evaluation.values import Raised
-from vllm_images.check.flags.surface import Surface
+from vllm_images.check.flags.serve_flags import ServeFlags
 from vllm_images.check.model import blame, controls, loading, wording
 from vllm_images.check.model.extensions import Extensions
 from vllm_images.check.model.follower import Follower
 from vllm_images.check.model.set_up import SetUp
-from vllm_images.check.model.start import Start
-from vllm_images.check.model.world import PLATFORMS, World
+from vllm_images.check.model.start import FollowedStart
+from vllm_images.check.model.world import PLATFORMS, VllmWorld
 from vllm_images.check.problems import (
     ERROR,
     MODEL,
@@ -33,7 +33,7 @@ _NOT_FOLLOWED = "this vLLM's own checks could not be followed"
 
 @dataclass
 class ModelChecker:
-    surface: Surface
+    serve_flags: ServeFlags
     extensions: Extensions = field(default_factory=Extensions)
     patches: Sequence[tuple[str, Changes]] = ()  # each with its files as they were before it
     _followers: dict[tuple[bool, int], Follower] = field(default_factory=dict)
@@ -95,7 +95,7 @@ class ModelChecker:
             *(() if start.refusal or missing else self._unjudged(set_up, start, extended)),
         ]
 
-    def _on_loading(self, world: World, set_up: SetUp, start: Start) -> list[Problem]:
+    def _on_loading(self, world: VllmWorld, set_up: SetUp, start: FollowedStart) -> list[Problem]:
         missing = list(loading.unregistered(world, set_up, start))
         return [
             *(self._unregistered(set_up, start, *each) for each in missing),
@@ -124,7 +124,7 @@ class ModelChecker:
                 return f"{PATCHES} {name}"
         return None
 
-    def _unjudged(self, set_up: SetUp, start: Start, extended: bool) -> Iterator[Problem]:
+    def _unjudged(self, set_up: SetUp, start: FollowedStart, extended: bool) -> Iterator[Problem]:
         """Say what a start that passed has not shown."""
         if set_up.accelerator not in PLATFORMS:
             cause = "the platform's own checks are in its plugin, and were not applied"
@@ -145,14 +145,14 @@ class ModelChecker:
     def _follower(self, extended: bool, undone: int = 0) -> Follower:
         """Return a follower of the source as it is without its last few patches."""
         if (key := (extended, undone)) not in self._followers:
-            surface, symbols = self.surface, self.surface.symbols
+            serve_flags, symbols = self.serve_flags, self.serve_flags.symbols
             if undone:
                 patches = list(reversed(self.patches))[:undone]
                 before = {path: old for _, files in patches for path, old in files.items()}
-                surface = Surface(Symbols(Overlay(symbols.tree, before), symbols.outliner))
+                serve_flags = ServeFlags(Symbols(Overlay(symbols.tree, before), symbols.outliner))
             changed = (self.extensions if extended else Extensions()).changed
-            make_world = functools.partial(World, surface.symbols, changed=changed)
-            self._followers[key] = Follower(surface, make_world)
+            make_world = functools.partial(VllmWorld, serve_flags.symbols, changed=changed)
+            self._followers[key] = Follower(serve_flags, make_world)
         return self._followers[key]
 
     def _refusal(self, set_up: SetUp, refusal: Raised, subject: str) -> Problem:
@@ -170,11 +170,13 @@ class ModelChecker:
             return softened(problem, UNCHECKED, f"but {self.extensions.names} may have its own")
         return problem
 
-    def _unregistered(self, set_up: SetUp, start: Start, subject: str, name: str) -> Problem:
+    def _unregistered(
+        self, set_up: SetUp, start: FollowedStart, subject: str, name: str
+    ) -> Problem:
         said = NO_CLASS + name
         if self.extensions.quotes(name):
             return Problem(UNCHECKED, subject, f"{said}, but {self.extensions.names} may add one")
-        models = self.surface.symbols.tree.read(_TRANSFORMERS_MODELS)
+        models = self.serve_flags.symbols.tree.read(_TRANSFORMERS_MODELS)
         names = [name, str(set_up.config.get("model_type", ""))]
         is_lacking = (
             models
@@ -190,7 +192,7 @@ class ModelChecker:
         return Problem(WARNING, subject, said + maybe)
 
 
-def _variables(world: World, set_up: SetUp) -> Iterator[Problem]:
+def _variables(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
     def refusal(of: SetUp, name: str) -> Raised | None:
         try:
             world.begin(of).find("vllm.envs", name)

@@ -4,38 +4,40 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import TypeVar
 
-from vllm_images.check.evaluation.room import with_room
+from vllm_images.check.evaluation.room import with_large_frame
 from vllm_images.check.evaluation.values import Raised
-from vllm_images.check.flags.surface import Surface
+from vllm_images.check.flags.serve_flags import ServeFlags
 from vllm_images.check.model.set_up import SetUp
-from vllm_images.check.model.start import Start, follow_start
-from vllm_images.check.model.world import World
+from vllm_images.check.model.start import FollowedStart, follow_start
+from vllm_images.check.model.world import VllmWorld
 from vllm_images.errors import Failure
 
 T = TypeVar("T")
 
 
 class Follower:
-    def __init__(self, surface: Surface, make_world: Callable[[str | None], World]) -> None:
-        self._surface, self._make_world, self._world = surface, make_world, make_world(None)
-        self._starts: dict[str, Start] = {}
+    def __init__(
+        self, serve_flags: ServeFlags, make_world: Callable[[str | None], VllmWorld]
+    ) -> None:
+        self._surface, self._make_world, self._world = serve_flags, make_world, make_world(None)
+        self._starts: dict[str, FollowedStart] = {}
 
-    def start(self, set_up: SetUp) -> Start:
+    def start(self, set_up: SetUp) -> FollowedStart:
         if (key := repr(set_up)) not in self._starts:
             found = self.ask(set_up, lambda world: follow_start(world, self._surface, set_up))
-            self._starts[key] = found or Start(is_followed=False)
+            self._starts[key] = found or FollowedStart(is_followed=False)
         return self._starts[key]
 
     def refusal(self, set_up: SetUp) -> Raised | None:
         return self.start(set_up).refusal
 
-    def ask(self, set_up: SetUp, question: Callable[[World], T]) -> T | None:
+    def ask(self, set_up: SetUp, question: Callable[[VllmWorld], T]) -> T | None:
         """Return the answer, or None if the source is beyond the evaluation."""
         if self._world.machine.is_bound and self._world.accelerator != set_up.accelerator:
             self._world = self._make_world(set_up.accelerator)
         try:
             self._world.begin(set_up)
-            return with_room(lambda: question(self._world))
+            return with_large_frame(lambda: question(self._world))
         except (Failure, OSError, CancelledError):
             raise
         except Exception:  # which must not stop a build

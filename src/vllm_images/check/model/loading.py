@@ -7,8 +7,8 @@ from vllm_images.check.evaluation.classes import Class
 from vllm_images.check.model import architectures
 from vllm_images.check.model.controls import STOCK_ARCHITECTURE
 from vllm_images.check.model.set_up import SetUp
-from vllm_images.check.model.start import Start
-from vllm_images.check.model.world import World
+from vllm_images.check.model.start import FollowedStart
+from vllm_images.check.model.world import VllmWorld
 from vllm_images.check.problems import DRAFT, ERROR, MODEL, UNCHECKED, WARNING, Problem
 from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.runtime.serving.dry.request import WITH_HIDDEN_STATES
@@ -18,7 +18,7 @@ _METHOD = f"--{SPECULATIVE}.method"
 Ask = Callable[[Class], bool | None]
 
 
-def lacking_abilities(world: World, set_up: SetUp, start: Start) -> Iterator[Problem]:
+def lacking_abilities(world: VllmWorld, set_up: SetUp, start: FollowedStart) -> Iterator[Problem]:
     """Yield a problem for each ability that the settings need and the model's class may lack."""
     machine, flags = world.begin(set_up), set_up.flags
     needs = list(_needs(world, set_up, start))
@@ -42,7 +42,7 @@ def lacking_abilities(world: World, set_up: SetUp, start: Start) -> Iterator[Pro
             yield Problem(UNCHECKED, subject, f"cannot tell whether {model} supports {ability}")
 
 
-def _needs(world: World, set_up: SetUp, start: Start) -> Iterator[tuple[str, str, Ask]]:
+def _needs(world: VllmWorld, set_up: SetUp, start: FollowedStart) -> Iterator[tuple[str, str, Ask]]:
     machine, flags = world.machine, set_up.flags
     if _reads_hidden_states(set_up, start):
         uses_v2 = start.facts.get("use_v2_model_runner")
@@ -57,7 +57,7 @@ def _needs(world: World, set_up: SetUp, start: Start) -> Iterator[tuple[str, str
         yield "--enable-lora", "LoRA", architectures.takes_lora
 
 
-def _reads_hidden_states(set_up: SetUp, start: Start) -> bool:
+def _reads_hidden_states(set_up: SetUp, start: FollowedStart) -> bool:
     if "uses_aux_hidden_states" in start.facts:
         return start.facts["uses_aux_hidden_states"] is True
     draft = set_up.served.draft and set_up.served.draft.config
@@ -67,7 +67,7 @@ def _reads_hidden_states(set_up: SetUp, start: Start) -> bool:
     return start.facts.get("method", set_up.speculation.get("method")) in WITH_HIDDEN_STATES
 
 
-def missing_layers(world: World, set_up: SetUp) -> Iterator[Problem]:
+def missing_layers(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
     """Warn of `mtp` on a model whose config.json speaks of no layers for it."""
     facts, speculation = set_up.served.model, set_up.speculation
     is_own = speculation.get("method") == "mtp" and not speculation.keys() & {"model", "subfolder"}
@@ -87,7 +87,9 @@ def _has_mtp(config: Mapping[str, object]) -> bool:
     )
 
 
-def unregistered(world: World, set_up: SetUp, start: Start) -> Iterator[tuple[str, str]]:
+def unregistered(
+    world: VllmWorld, set_up: SetUp, start: FollowedStart
+) -> Iterator[tuple[str, str]]:
     """Yield the subject and the name of each architecture that vLLM has no class for."""
     known = architectures.registered(world.begin(set_up)) or {}
     if STOCK_ARCHITECTURE not in known or set_up.flags.get("model-impl", "auto") not in (

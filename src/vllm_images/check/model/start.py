@@ -17,10 +17,10 @@ from vllm_images.check.evaluation.values import (
     Raised,
     candidates,
 )
-from vllm_images.check.flags.surface import SERVE, Surface
+from vllm_images.check.flags.serve_flags import SERVE, ServeFlags
 from vllm_images.check.model.arguments import parsed
 from vllm_images.check.model.set_up import SetUp
-from vllm_images.check.model.world import STAND_INS, World
+from vllm_images.check.model.world import STAND_INS, VllmWorld
 
 _PARTS = ("model_config", "parallel_config", "cache_config", "scheduler_config")
 _OF_A_DRAFT = (
@@ -31,7 +31,7 @@ _OF_A_DRAFT = (
 
 
 @dataclass(frozen=True)
-class Start:
+class FollowedStart:
     refusal: Raised | None = None
     is_followed: bool = True  # to its end, or to a refusal
     lost_in: str = ""  # the function in which a part of the config became unknown
@@ -43,34 +43,34 @@ class Start:
         return self.is_followed and self.refusal is None
 
 
-def follow_start(world: World, surface: Surface, set_up: SetUp) -> Start:
+def follow_start(world: VllmWorld, serve_flags: ServeFlags, set_up: SetUp) -> FollowedStart:
     machine = world.begin(set_up)
     try:
-        config = _engine_config(machine, surface, set_up)
+        config = _engine_config(machine, serve_flags, set_up)
     except Raised as refusal:
         # An error with no words marks a method that a subclass should have had, not a rule.
         if not refusal.error.message or refusal.place.startswith(STAND_INS):
-            return Start(is_followed=False)
-        return Start(refusal.with_traceback(None), unregistered=world.asked_for())
+            return FollowedStart(is_followed=False)
+        return FollowedStart(refusal.with_traceback(None), unregistered=world.asked_for())
     if not isinstance(config, Instance):
-        return Start(is_followed=False)
+        return FollowedStart(is_followed=False)
     names = (*_PARTS, *["speculative_config"] * bool(set_up.speculation))
     parts = [config, *(config.attributes.get(name) for name in names)]
     held = (each for part in parts for each in candidates(part) if isinstance(each, Instance))
     lost = [machine.forgotten[each] for each in held if each in machine.forgotten]
     lost += ["create_engine_config" for each in parts if not isinstance(each, Instance)]
-    return Start(
+    return FollowedStart(
         None, True, next(iter(lost), ""), world.asked_for(), _facts(machine, config, set_up)
     )
 
 
-def _engine_config(machine: Machine, surface: Surface, set_up: SetUp) -> object:
+def _engine_config(machine: Machine, serve_flags: ServeFlags, set_up: SetUp) -> object:
     cls = machine.find("vllm.engine.arg_utils", "AsyncEngineArgs")
     if not (isinstance(cls, Class) and records.is_record(cls)):
         return UNKNOWN
-    values = parsed(machine, surface, set_up.flags, set_up.doubted) | {"model": set_up.model}
+    values = parsed(machine, serve_flags, set_up.flags, set_up.doubted) | {"model": set_up.model}
     known = {name: value for name, value in values.items() if name in records.declared(cls)}
-    _validate(machine, surface, cls, values)
+    _validate(machine, serve_flags, cls, values)
     create = machine.attribute(machine.call(cls, [], known), "create_engine_config")
     usage = machine.find("vllm.usage.usage_lib", "UsageContext")
     options: Keywords = {"headless": True} if set_up.flags.get("headless") is True else {}
@@ -87,9 +87,9 @@ def _facts(machine: Machine, config: Instance, set_up: SetUp) -> dict[str, objec
     return found
 
 
-def _validate(machine: Machine, surface: Surface, engine: Class, values: Keywords) -> None:
+def _validate(machine: Machine, serve_flags: ServeFlags, engine: Class, values: Keywords) -> None:
     """Follow the command's own checks, which also see the flags of the HTTP server."""
-    owners = {owner[:2] for _, _, owner in surface.options.values() if owner}
+    owners = {owner[:2] for _, _, owner in serve_flags.options.values() if owner}
     arguments: Names = {MANY: MANY, "subparser": "serve"}
     for cls in (engine, *(machine.find(*each) for each in sorted(owners))):
         for name, each in records.declared(cls).items() if isinstance(cls, Class) else ():

@@ -68,7 +68,7 @@ _DTYPES = ("float16", "bfloat16", "float32", "half", "float")
 
 
 @dataclass
-class World:
+class VllmWorld:
     symbols: Symbols
     accelerator: str | None
     changed: Callable[[str], object] = lambda name: MISSING  # by a plugin, at run time

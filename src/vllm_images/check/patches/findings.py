@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from vllm_images.check.patches.reader import Reader
+from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.patches.references import Needs
 from vllm_images.check.patches.resolver import Resolver
 from vllm_images.check.python.modules import absolute
 from vllm_images.runtime.patching.tree import Tree
 
 
-class Finding(NamedTuple):
+class PatchFinding(NamedTuple):
     path: str
     line: int
     name: str  # what is missing, in full; empty for a file that does not parse
@@ -22,10 +22,10 @@ class Finding(NamedTuple):
 
 
 def new_findings(
-    before: Tree, after: Tree, paths: Collection[str], reader: Reader | None = None
-) -> list[Finding]:
+    before: Tree, after: Tree, paths: Collection[str], reader: CachedReader | None = None
+) -> list[PatchFinding]:
     """Return the faults that the changed files have after a change, and did not have before."""
-    reader = reader or Reader()
+    reader = reader or CachedReader()
     old, new = (
         {path: content for path in paths if (content := tree.read(path)) is not None}
         for tree in (before, after)
@@ -45,8 +45,8 @@ def _findings(
     files: dict[str, bytes],
     earlier: dict[str, bytes],
     changed: Collection[str],
-    reader: Reader,
-) -> Iterator[Finding]:
+    reader: CachedReader,
+) -> Iterator[PatchFinding]:
     """Yield the files' faults. What `earlier` needed too is followed only into a changed module."""
     needs, earlier_needs = _needs(files, reader), _needs(earlier, reader)
     handled = {name for each in needs.values() for name in each["handled"]}
@@ -55,7 +55,7 @@ def _findings(
         path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in changed
     }
     for path, content in files.items():
-        yield from (Finding(path, *flaw) for flaw in reader.flaws(path, content))
+        yield from (PatchFinding(path, *flaw) for flaw in reader.flaws(path, content))
     for path, needed in needs.items():
         references = earlier_needs[path]["references"] if path in earlier_needs else []
         usual = {each[1:3] for each in references}
@@ -66,8 +66,8 @@ def _findings(
                 continue  # following each one would cost a cold check dozens of requests
             if missing := resolver.missing(path, reference):
                 whole = ".".join(filter(None, missing))
-                yield Finding(path, line, whole, str(missing), whole.partition(".")[0])
+                yield PatchFinding(path, line, whole, str(missing), whole.partition(".")[0])
 
 
-def _needs(files: dict[str, bytes], reader: Reader) -> dict[str, Needs]:
+def _needs(files: dict[str, bytes], reader: CachedReader) -> dict[str, Needs]:
     return {path: reader.needs(content) for path, content in files.items() if path.endswith(".py")}

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator
 
-from vllm_images.check.patches.reader import Reader
+from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.patches.references import Imported, Needs
 from vllm_images.check.patches.resolver import Missing, Resolver
 from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
@@ -16,7 +16,7 @@ _NAMES_SHOWN = 5
 
 
 def plugin_problems(
-    packages: Iterable[str], tree: Tree, reader: Reader, unseen: str, own_worker: bool
+    packages: Iterable[str], tree: Tree, reader: CachedReader, unseen: str, own_worker: bool
 ) -> Iterator[Problem]:
     """Yield one problem for each plugin that needs what this vLLM lacks."""
     for package in (name for name in packages if not name.startswith(PLUGIN_PREFIX)):
@@ -34,7 +34,7 @@ def plugin_problems(
 
 
 class _Plugin:
-    def __init__(self, package: str, tree: Tree, reader: Reader) -> None:
+    def __init__(self, package: str, tree: Tree, reader: CachedReader) -> None:
         self.needs: dict[str, Needs] = {
             path: reader.needs(tree.read(path) or b"") for path in python_files(tree, package)
         }

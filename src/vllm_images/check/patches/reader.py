@@ -19,7 +19,7 @@ _CODE = ("check/patches/flaws.py", "check/patches/references.py", "check/python/
 
 
 @dataclass(frozen=True)
-class Reader:
+class CachedReader:
     outliner: Outliner = make_outline
     cache: Cache | None = None
 

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Sequence
 
-from vllm_images.check.patches.reader import Reader
+from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.patches.stack import blame, refused
 from vllm_images.runtime.patching.model import RecordedPatch, Verdict
 from vllm_images.runtime.patching.tree import Overlay, Tree, split_lines, to_bytes, to_text
 
 
-def recorded_errors(entries: Sequence[RecordedPatch], built: Tree, reader: Reader) -> list[Verdict]:
+def recorded_errors(
+    entries: Sequence[RecordedPatch], built: Tree, reader: CachedReader
+) -> list[Verdict]:
     """Return a verdict for each of these recorded patches that added what cannot resolve."""
     # The base is not what the patches met: `install` and a template's steps came between.
     unpatched, verdicts = Overlay(built), list[Verdict]()

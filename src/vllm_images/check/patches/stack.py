@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vllm_images.check.patches.findings import Finding, new_findings
-from vllm_images.check.patches.reader import Reader
+from vllm_images.check.patches.findings import PatchFinding, new_findings
+from vllm_images.check.patches.reader import CachedReader
 from vllm_images.plan.install import INSTALL
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.patching.judge import changed_paths
@@ -14,14 +14,16 @@ from vllm_images.runtime.patching.tree import Overlay, Tree, package_of
 _SHOWN = 20
 
 
-def blame(verdicts: Sequence[Verdict], base: Tree, reader: Reader) -> dict[str, list[Finding]]:
+def blame(
+    verdicts: Sequence[Verdict], base: Tree, reader: CachedReader
+) -> dict[str, list[PatchFinding]]:
     """Return the findings that stand once every patch is applied, by the patch that added them."""
     stages = [Overlay(base)]
     for verdict in verdicts:
         stages.append(Overlay(base, stages[-1].changes | verdict.changes))
     final = stages[-1]
     standing = new_findings(base, final, final.changes, reader)
-    blamed: dict[str, list[Finding]] = {}
+    blamed: dict[str, list[PatchFinding]] = {}
     for verdict, earlier in reversed(list(zip(verdicts, stages, strict=False))):
         # Each patch's own files are set among the final ones, as a later patch may supply a name.
         before = Overlay(final, {path: earlier.read(path) for path in verdict.changes})
@@ -34,11 +36,13 @@ def blame(verdicts: Sequence[Verdict], base: Tree, reader: Reader) -> dict[str, 
     return blamed
 
 
-def refused(verdict: Verdict, findings: Sequence[Finding]) -> Verdict:
+def refused(verdict: Verdict, findings: Sequence[PatchFinding]) -> Verdict:
     return replace(verdict, state="error", detail=_listed(findings))
 
 
-def with_findings(plan: Plan, verdicts: list[Verdict], base: Tree, reader: Reader) -> list[Verdict]:
+def with_findings(
+    plan: Plan, verdicts: list[Verdict], base: Tree, reader: CachedReader
+) -> list[Verdict]:
     """Return the verdicts, with each patch that has findings an error, or else unchecked."""
     blamed, judged = blame(verdicts, base, reader), []
     for verdict in verdicts:
@@ -53,7 +57,7 @@ def with_findings(plan: Plan, verdicts: list[Verdict], base: Tree, reader: Reade
     return judged
 
 
-def _menders(finding: Finding, plan: Plan, verdicts: Sequence[Verdict]) -> list[str]:
+def _menders(finding: PatchFinding, plan: Plan, verdicts: Sequence[Verdict]) -> list[str]:
     """Name what could not be applied here, and may yet put a finding right."""
     # `install` comes before the patches, so it can bring a module, but cannot mend their text.
     steps = [each for each in plan.needs_docker if finding.package or each != INSTALL]
@@ -64,11 +68,11 @@ def _menders(finding: Finding, plan: Plan, verdicts: Sequence[Verdict]) -> list[
     ]
 
 
-def _may_mend(patch: Patch, finding: Finding) -> bool:
+def _may_mend(patch: Patch, finding: PatchFinding) -> bool:
     paths = [] if "plugin" in patch else changed_paths(patch)
     return finding.path in paths or finding.package in map(package_of, paths)
 
 
-def _listed(findings: Sequence[Finding]) -> str:
+def _listed(findings: Sequence[PatchFinding]) -> str:
     more = [f"and {len(findings) - _SHOWN} more"] if len(findings) > _SHOWN else []
     return "\n".join([*map(str, findings[:_SHOWN]), *more])

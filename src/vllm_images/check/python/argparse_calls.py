@@ -19,7 +19,7 @@ class Option(TypedDict, total=False):
     choices: TypeTree
 
 
-class Function(TypedDict):
+class ParserFunction(TypedDict):
     options: list[Option]
     all_fields_of: list[str]
     calls: list[str]  # of functions that are handed the parser
@@ -27,7 +27,7 @@ class Function(TypedDict):
     tweaks: dict[str, list[str]]  # for each field, the options that are changed by hand
 
 
-def read_function(function: ast.FunctionDef) -> Function:
+def read_function(function: ast.FunctionDef) -> ParserFunction:
     nodes = list(ast.walk(function))
     origins: dict[str, _Origin] = {
         each.arg: ["cls"] for each in function.args.args if each.arg.endswith("_kwargs")
@@ -37,7 +37,7 @@ def read_function(function: ast.FunctionDef) -> Function:
         if isinstance(node.targets[0], ast.Name) and (origin := _origin(node.value, origins)):
             origins[node.targets[0].id] = origin
     tweaks = _tweaks(nodes, origins)
-    found = Function(options=[], all_fields_of=[], calls=[], partial=False, tweaks=tweaks)
+    found = ParserFunction(options=[], all_fields_of=[], calls=[], partial=False, tweaks=tweaks)
     for call in (each for each in nodes if isinstance(each, ast.Call)):
         name, flags = dotted(call.func), strings(call.args)
         if not name.endswith(".add_argument"):
@@ -52,7 +52,7 @@ def read_function(function: ast.FunctionDef) -> Function:
 
 
 def _computed_flags(
-    call: ast.Call, nodes: list[ast.AST], origins: dict[str, _Origin], found: Function
+    call: ast.Call, nodes: list[ast.AST], origins: dict[str, _Origin], found: ParserFunction
 ) -> None:
     """Read a call in a loop over every field of a class, or over a literal list of flags."""
     for loop in (each for each in nodes if isinstance(each, ast.For) and call in ast.walk(each)):

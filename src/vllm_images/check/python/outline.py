@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, TypedDict
 
-from vllm_images.check.python.argparse_calls import Function, read_function
+from vllm_images.check.python.argparse_calls import ParserFunction, read_function
 from vllm_images.check.python.skeleton import parse_skeleton
 from vllm_images.check.python.statements import Statements, index_statements
 from vllm_images.check.python.syntax import TypeTree, dotted, strings, top_level, type_tree
@@ -14,7 +14,7 @@ _REGISTER = ("register_module", "register_lazy_module")
 _TAKES_A_PARSER = re.compile(rb"(parser|subparsers|_kwargs)\b")
 
 
-class Class(TypedDict):
+class ClassOutline(TypedDict):
     bases: list[str]
     fields: dict[str, TypeTree]
     is_config: bool
@@ -24,14 +24,14 @@ class Class(TypedDict):
 Definition = (
     tuple[Literal["import"], str, str]  # the module, and the name in it
     | tuple[Literal["alias"], TypeTree]
-    | tuple[Literal["class"], Class]
+    | tuple[Literal["class"], ClassOutline]
     | tuple[Literal["function"]]
 )
 
 
 class Outline(TypedDict):
     definitions: dict[str, list[Definition]]
-    functions: dict[str, Function]  # those that take a parser, by qualified name
+    functions: dict[str, ParserFunction]  # those that take a parser, by qualified name
     tables: dict[str, list[str]]  # the string keys of dict literals
     registered: list[str]  # the names of parsers
     statements: Statements
@@ -85,7 +85,7 @@ def _definitions(node: ast.AST) -> Iterator[tuple[str, Definition]]:
         yield assigned[0], ("alias", type_tree(assigned[1]))
 
 
-def _class(node: ast.ClassDef) -> Class:
+def _class(node: ast.ClassDef) -> ClassOutline:
     decorators = " ".join(map(ast.unparse, node.decorator_list))
     fields = {
         each.target.id: type_tree(each.annotation)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vllm_images.check.python.modules import Modules, absolute
-from vllm_images.check.python.outline import Class, Definition, Outline, empty_outline
+from vllm_images.check.python.outline import ClassOutline, Definition, Outline, empty_outline
 from vllm_images.check.python.syntax import TypeTree
 
 _MAX_HOPS = 24
@@ -26,7 +26,7 @@ class Symbol(NamedTuple):
 class ClassSymbol(NamedTuple):
     module: str
     name: str
-    body: Class
+    body: ClassOutline
 
 
 @dataclass

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from vllm_images.errors import BadInput, Failure, Unreachable
-from vllm_images.patchwork.base import Ground, ground_of, open_source
+from vllm_images.patchwork.base import PatchBase, open_source, patch_base_of
 from vllm_images.patchwork.bumping.moving import Move
 from vllm_images.patchwork.editing import folder_for
 from vllm_images.patchwork.merging.carry import Conflict
-from vllm_images.patchwork.rebasing import Attempt, Outcome, rebase
+from vllm_images.patchwork.rebasing import MergeAttempt, Outcome, rebase
 from vllm_images.patchwork.work_tree import WorkTree
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.patching.forms import forms_of
@@ -21,14 +21,14 @@ from vllm_images.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Fate:
+class RebaseResult:
     """This is what became of one patch of one target."""
 
     plan: Plan
     patch: str
     outcome: Outcome | Literal["unchecked", "dropped"]
-    attempt: Attempt
-    ground: Ground
+    attempt: MergeAttempt
+    patch_base: PatchBase
 
     @property
     def is_retired(self) -> bool:
@@ -37,7 +37,7 @@ class Fate:
     @property
     def may_stay_listed(self) -> bool:
         """Tell whether a build would find its fix, and skip it."""
-        return bool(self.ground.verdict and self.ground.verdict.retire)
+        return bool(self.patch_base.verdict and self.patch_base.verdict.retire)
 
 
 class OldBases:
@@ -57,36 +57,36 @@ class OldBases:
                 self._opened[plan.name] = error
         return self._opened[plan.name]
 
-    def ground(self, plan: Plan, name: str) -> Ground:
+    def patch_base(self, plan: Plan, name: str) -> PatchBase:
         if isinstance(source := self.source(plan), Failure):
             cause = str(source).partition("\n")[0]
             advice = "name a source on which it applies with --from"
             raise BadInput(f"{cause}\nThe rebase of {name} starts from that base; {advice}")
-        return ground_of(self.workspace, plan, name, source)
+        return patch_base_of(self.workspace, plan, name, source)
 
 
 def carry_patches(
     workspace: Workspace, moves: Sequence[Move], old: OldBases, drop: Collection[str]
-) -> tuple[Workspace, list[Fate]]:
+) -> tuple[Workspace, list[RebaseResult]]:
     """A form that is added for one target may be taken by an earlier one, so go round again."""
-    workspace, fates = _round(workspace, moves, old, drop)
-    again = fates
+    workspace, results = _round(workspace, moves, old, drop)
+    again = results
     for _ in moves[1:]:
         outcomes = {each.outcome for each in again if each.plan.name != moves[0].new.name}
         if "carried" not in outcomes or any(each.outcome == "conflict" for each in again):
             break
         workspace, again = _round(workspace, moves, old, drop)
-        fates = [
+        results = [
             first if (first.outcome, later.outcome) == ("carried", "unchanged") else later
-            for first, later in zip(fates, again, strict=True)
+            for first, later in zip(results, again, strict=True)
         ]
-    return workspace, fates
+    return workspace, results
 
 
 def _round(
     workspace: Workspace, moves: Sequence[Move], old: OldBases, drop: Collection[str]
-) -> tuple[Workspace, list[Fate]]:
-    fates: list[Fate] = []
+) -> tuple[Workspace, list[RebaseResult]]:
+    results: list[RebaseResult] = []
     for move in moves:
         source, _ = open_source(workspace, move.new, None, ())
         unsettled: dict[str, str] = {}  # the patch in conflict, by each file that it changes
@@ -94,53 +94,64 @@ def _round(
         for patch in move.new.patches:
             name, plan = patch["name"], workspace.plan(move.new.name)
             kept = [each for each in plan.patches if each["name"] not in dropped]
-            ground = ground_of(workspace, dataclasses.replace(plan, patches=kept), name, source)
+            patch_base = patch_base_of(
+                workspace, dataclasses.replace(plan, patches=kept), name, source
+            )
             blocker = next(filter(None, map(unsettled.get, changed_paths(patch))), None)
             if name in drop:
-                fate = Fate(plan, name, "dropped", Attempt("fixed"), ground)
+                result = RebaseResult(plan, name, "dropped", MergeAttempt("fixed"), patch_base)
             else:
-                fate = _fate(workspace, move, plan, ground, old, blocker)
-            fates.append(fate)
-            workspace = workspace.with_pending(fate.attempt.pending)
-            dropped |= {name} if fate.is_retired else set()
-            if fate.outcome == "conflict":
+                result = _rebased(workspace, move, plan, patch_base, old, blocker)
+            results.append(result)
+            workspace = workspace.with_pending(result.attempt.pending)
+            dropped |= {name} if result.is_retired else set()
+            if result.outcome == "conflict":
                 unsettled |= dict.fromkeys(changed_paths(patch), name)
-    return workspace, fates
+    return workspace, results
 
 
-def _fate(
-    workspace: Workspace, move: Move, plan: Plan, ground: Ground, old: OldBases, blocker: str | None
-) -> Fate:
-    verdict = ground.verdict
+def _rebased(
+    workspace: Workspace,
+    move: Move,
+    plan: Plan,
+    patch_base: PatchBase,
+    old: OldBases,
+    blocker: str | None,
+) -> RebaseResult:
+    verdict = patch_base.verdict
     assert verdict
     name = verdict.name
     if verdict.state == "unchecked":
-        return Fate(
+        return RebaseResult(
             plan,
             name,
             "unchecked",
-            Attempt("unchanged", [f"{verdict.detail}; the build will tell"]),
-            ground,
+            MergeAttempt("unchanged", [f"{verdict.detail}; the build will tell"]),
+            patch_base,
         )
     if blocker and (verdict.failed or len(forms_of(workspace.catalog.patch(name).spec)) > 1):
         waiting = Conflict("", 0, f"it changes a file of {blocker}, and is rebased after that")
-        return Fate(plan, name, "conflict", Attempt("conflict", conflicts=[waiting]), ground)
-    attempt = rebase(workspace, name, lambda: old.ground(move.old, name), ground)
+        return RebaseResult(
+            plan, name, "conflict", MergeAttempt("conflict", conflicts=[waiting]), patch_base
+        )
+    attempt = rebase(workspace, name, lambda: old.patch_base(move.old, name), patch_base)
     if attempt.outcome == "fixed" and not verdict.failed and _is_a_guard(move.old, name, old):
         note = "the old base had the fix too, so it is kept for its `requires`"
         attempt = dataclasses.replace(attempt, outcome="unchanged", notes=[note])
-    if attempt.carries and _is_given_up(workspace, name, attempt.carries, ground):
+    if attempt.carries and _is_given_up(workspace, name, attempt.carries, patch_base):
         note = "you took upstream's side of every conflict"
-        return Fate(plan, name, "dropped", Attempt("fixed", [note]), ground)
-    return Fate(plan, name, attempt.outcome if attempt.is_proven else "unchecked", attempt, ground)
+        return RebaseResult(plan, name, "dropped", MergeAttempt("fixed", [note]), patch_base)
+    return RebaseResult(
+        plan, name, attempt.outcome if attempt.is_proven else "unchecked", attempt, patch_base
+    )
 
 
-def _is_given_up(workspace: Workspace, name: str, carries: str, ground: Ground) -> bool:
+def _is_given_up(workspace: Workspace, name: str, carries: str, patch_base: PatchBase) -> bool:
     """Tell whether this very conflict has been mended by leaving the new base as it is."""
     with suppress(BadInput):  # there is no work tree, or it still has markers
         work = WorkTree(folder_for(workspace, name, None))
-        is_this = (work.origin.carries, work.origin.source) == (carries, ground.source.address)
-        return is_this and work.takes_upstreams_side(ground.tree)
+        is_this = (work.origin.carries, work.origin.source) == (carries, patch_base.source.address)
+        return is_this and work.takes_upstreams_side(patch_base.tree)
     return False
 
 
@@ -149,5 +160,5 @@ def _is_a_guard(plan: Plan, name: str, old: OldBases) -> bool:
     has_demands = any(each["name"] == name and each.get("requires") for each in plan.patches)
     if not has_demands or old.start or isinstance(old.source(plan), Failure):
         return False
-    verdict = old.ground(plan, name).verdict
+    verdict = old.patch_base(plan, name).verdict
     return bool(verdict and verdict.retire)

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from vllm_images.check.context import gather_aids
+from vllm_images.check.context import make_context
 from vllm_images.check.flags import defaults
 from vllm_images.check.python.outliner import cached_outliner
 from vllm_images.check.result import Result, judge_plan
 from vllm_images.errors import Failure, shown
 from vllm_images.patchwork.base import open_source, users_of
-from vllm_images.patchwork.bumping.carrying import Fate, OldBases
+from vllm_images.patchwork.bumping.carrying import OldBases, RebaseResult
 from vllm_images.patchwork.bumping.moving import Move
 from vllm_images.patchwork.bumping.summary import Default, MovedBase, PatchOutcome, Setting
 from vllm_images.patchwork.editing import save_command
@@ -39,35 +39,37 @@ def moved_bases(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> l
 
 
 def patch_outcomes(
-    workspace: Workspace, fates: Sequence[Fate], folders: Mapping[str, Path]
+    workspace: Workspace, results: Sequence[RebaseResult], folders: Mapping[str, Path]
 ) -> list[PatchOutcome]:
     found = []
-    carried = {(each.patch, each.plan.source): each for each in fates if each.outcome == "carried"}
-    for fate in fates:
+    carried = {
+        (each.patch, each.plan.source): each for each in results if each.outcome == "carried"
+    }
+    for result in results:
         # A later target on the same base finds the form that was made for the first.
-        is_plain = fate.outcome == "unchanged" and not fate.attempt.notes
-        first = carried.get((fate.patch, fate.plan.source)) if is_plain else None
-        attempt, outcome = (first or fate).attempt, (first or fate).outcome
+        is_plain = result.outcome == "unchanged" and not result.attempt.notes
+        first = carried.get((result.patch, result.plan.source)) if is_plain else None
+        attempt, outcome = (first or result).attempt, (first or result).outcome
         details = [*map(described, attempt.conflicts), *attempt.notes]
-        spec = next(each for each in fate.plan.patches if each["name"] == fate.patch)
-        folder = folders.get(fate.patch) if attempt.merged is not None else None
-        mending = (shown(folder), save_command(workspace, fate.patch, folder)) if folder else ()
-        said = (outcome, details, users_of(workspace, fate.patch), spec.get("upstream"))
-        found.append(PatchOutcome(fate.patch, [fate.plan.name], *said, *mending))
+        spec = next(each for each in result.plan.patches if each["name"] == result.patch)
+        folder = folders.get(result.patch) if attempt.merged is not None else None
+        mending = (shown(folder), save_command(workspace, result.patch, folder)) if folder else ()
+        said = (outcome, details, users_of(workspace, result.patch), spec.get("upstream"))
+        found.append(PatchOutcome(result.patch, [result.plan.name], *said, *mending))
     return _grouped(found)
 
 
 def settings(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list[Setting]:
     """Check the targets as they would be, and refuse if a patch of theirs still fails."""
     plans = workspace.plans(move.new.name for move in moves)
-    aids, found = gather_aids(workspace, plans), []
+    context, found = make_context(workspace, plans), []
     for move, plan in zip(moves, plans, strict=True):
         new, source = open_source(workspace, plan, None, ())[0], old.source(move.old)
-        for old_way, way in zip(move.old.ways, plan.ways, strict=True):
-            _require_patched(result := judge_plan(way, new, aids))
+        for old_variant, variant in zip(move.old.variants, plan.variants, strict=True):
+            _require_patched(result := judge_plan(variant, new, context))
             had = None
             if result.problems and not isinstance(source, Failure):
-                had = {each[:2] for each in judge_plan(old_way, source, aids).problems}
+                had = {each[:2] for each in judge_plan(old_variant, source, context).problems}
             for each in result.problems:
                 is_new = None if had is None else each[:2] not in had
                 successor = None
@@ -75,7 +77,7 @@ def settings(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list
                     before, after = (_defaults(workspace, side) for side in (source, new))
                     successor = defaults.successor(each.subject, before, after)
                 said = (*each, result.origin(each), is_new, successor)
-                found.append(Setting([way.recipe.title], *said))
+                found.append(Setting([variant.recipe.title], *said))
     order = ("error", "warning", "unchecked")
     return sorted(_grouped(found), key=lambda each: order.index(each.severity))
 

@@ -7,39 +7,45 @@ from vllm_images import git
 from vllm_images.catalog.recipes import Catalog
 from vllm_images.errors import BadInput, Failure, Unreachable, shown
 from vllm_images.patchwork import recipe_edits
-from vllm_images.patchwork.base import ground_of, open_source, users_of
-from vllm_images.patchwork.bumping.carrying import Fate
+from vllm_images.patchwork.base import open_source, patch_base_of, users_of
+from vllm_images.patchwork.bumping.carrying import RebaseResult
 from vllm_images.patchwork.sharing import users_outside
 from vllm_images.workspace import Workspace
 
 
-def retire(workspace: Workspace, fates: Sequence[Fate]) -> Workspace:
+def retire(workspace: Workspace, results: Sequence[RebaseResult]) -> Workspace:
     """Remove each entry that none of its users needs, and then each patch that none lists."""
     files, recipes = workspace.files, list(map(workspace.catalog.recipe, workspace.targets))
     wanted = {recipe.name: dict.fromkeys(recipe.values.patches) for recipe in recipes}
-    fixed = [fate for fate in fates if fate.is_retired]
-    for fate in fixed:
-        entries = {r.name: recipe_edits.listing_files(files, r, fate.patch) for r in recipes}
-        for path in entries[fate.plan.name]:
+    fixed = [result for result in results if result.is_retired]
+    for result in fixed:
+        entries = {r.name: recipe_edits.listing_files(files, r, result.patch) for r in recipes}
+        for path in entries[result.plan.name]:
             users = [name for name in entries if path in entries[name]]
-            if all(_has_fix(workspace, name, fate.patch, fates) for name in users):
-                files = recipe_edits.without_entry(files, path, fate.patch)
+            if all(_has_fix(workspace, name, result.patch, results) for name in users):
+                files = recipe_edits.without_entry(files, path, result.patch)
         # An entry that others need does no harm where the build finds the fix present.
-        if not fate.may_stay_listed or fate.outcome == "dropped" or not entries[fate.plan.name]:
-            del wanted[fate.plan.name][fate.patch]
+        if (
+            not result.may_stay_listed
+            or result.outcome == "dropped"
+            or not entries[result.plan.name]
+        ):
+            del wanted[result.plan.name][result.patch]
     for recipe in map(Catalog(files).recipe, wanted):
         for lost in wanted[recipe.name].keys() - set(recipe.values.patches):
             del wanted[recipe.name][lost]
     retired = workspace.with_pending(recipe_edits.with_patch_lists(files, wanted).pending)
-    unlisted = {fate.patch for fate in fixed if not users_of(retired, fate.patch)}
+    unlisted = {result.patch for result in fixed if not users_of(retired, result.patch)}
     gone = [path for name in sorted(unlisted) for path in _spare_files(retired, name)]
     return retired.with_pending(dict.fromkeys(gone))
 
 
-def _has_fix(workspace: Workspace, target: str, patch: str, fates: Sequence[Fate]) -> bool:
-    for fate in fates:
-        if (fate.plan.name, fate.patch) == (target, patch):
-            return fate.is_retired
+def _has_fix(
+    workspace: Workspace, target: str, patch: str, results: Sequence[RebaseResult]
+) -> bool:
+    for result in results:
+        if (result.plan.name, result.patch) == (target, patch):
+            return result.is_retired
     plan = workspace.plan(target)
     try:
         source, _ = open_source(workspace, plan, None, ())
@@ -47,7 +53,7 @@ def _has_fix(workspace: Workspace, target: str, patch: str, fates: Sequence[Fate
         cause = str(error).partition("\n")[0]
         workspace.reporter.say(f"warning: {target} may still need {patch}: {cause}")
         return False
-    verdict = ground_of(workspace, plan, patch, source).verdict
+    verdict = patch_base_of(workspace, plan, patch, source).verdict
     return bool(verdict and verdict.retire)
 
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from posixpath import dirname
 from typing import NamedTuple
 
-from vllm_images.check.patches.reader import Reader
+from vllm_images.check.patches.reader import CachedReader
 from vllm_images.patchwork.merging.aligning import likeness
 from vllm_images.patchwork.merging.checks import faults_of_merging, faults_of_result
 from vllm_images.patchwork.merging.deletions import moved_in_file, moved_out_of_file
 from vllm_images.patchwork.merging.markers import (
-    Merged,
+    MergedText,
     changes_alone,
     clash,
     upstreams_side,
@@ -17,7 +17,7 @@ from vllm_images.patchwork.merging.markers import (
 )
 from vllm_images.patchwork.merging.named import already
 from vllm_images.patchwork.merging.overrides import overridden
-from vllm_images.patchwork.merging.search import ALIKE, Search, defined
+from vllm_images.patchwork.merging.search import ALIKE, MoveSearch, defined
 from vllm_images.patchwork.merging.texts import Texts, merge_again, merge_file
 from vllm_images.runtime.patching.tree import Changes, Tree, to_bytes, to_text
 from vllm_images.sources.browsing import names_in, read_all
@@ -45,7 +45,7 @@ def carry(
     changes: Changes,
     onto: Tree,
     labels: tuple[str, str, str],
-    reader: Reader | None = None,
+    reader: CachedReader | None = None,
 ) -> Carried:
     """Merge a patch's changes to the ancestor into another tree.
 
@@ -53,14 +53,14 @@ def carry(
     """
     before = read_all(ancestor, changes)
     changes = {path: content for path, content in changes.items() if content != before.get(path)}
-    carrier = _Carrier(Search(ancestor, changes, onto))
+    carrier = _Carrier(MoveSearch(ancestor, changes, onto))
     renames = _renames(before, changes)
     for path, content in sorted(changes.items()):
         if path in renames:
             carrier.rename(path, renames[path], before[path])
         elif path not in renames.values():
             carrier.change(path, before.get(path), content)
-    return carrier.finished(labels, reader or Reader())
+    return carrier.finished(labels, reader or CachedReader())
 
 
 def _renames(before: dict[str, bytes], changes: Changes) -> dict[str, str]:
@@ -76,12 +76,12 @@ def _renames(before: dict[str, bytes], changes: Changes) -> dict[str, str]:
 
 
 class _Carrier:
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: MoveSearch) -> None:
         self.search = search
         self.onto = search.onto
         self.changes = search.changes
         self.whole: Changes = {}  # files that are taken or deleted as they are
-        self.merged: dict[str, Merged] = {}
+        self.merged: dict[str, MergedText] = {}
         self.sources: dict[str, Texts] = {}
         self.conflicts: list[Conflict] = []
         self.moves: dict[str, str] = {}
@@ -109,7 +109,7 @@ class _Carrier:
             self._gone(path, texts, homes, is_deleted=patched is None)
         elif patched is None:
             reason = "the patch deletes this file, which upstream has changed"
-            self._add(path, Merged(clash(*texts, reason)))
+            self._add(path, MergedText(clash(*texts, reason)))
         else:
             self._merge(old_path, path, texts)
 
@@ -144,10 +144,10 @@ class _Carrier:
         for each in [] if homes else elsewhere:
             self._add(*each)
         if homes or not (elsewhere or is_deleted):
-            self._add(path, Merged(changes_alone(texts.old, texts.patched, reason), rest.notes))
+            self._add(path, MergedText(changes_alone(texts.old, texts.patched, reason), rest.notes))
         elif rest.text.strip():
             self._add(
-                path, Merged(clash("", "", rest.text, reason) if rest.is_clean else rest.text)
+                path, MergedText(clash("", "", rest.text, reason) if rest.is_clean else rest.text)
             )
         elif not elsewhere:
             self.notes.append(f"{path}: {already(None)}")
@@ -155,8 +155,8 @@ class _Carrier:
     def _merge(self, old_path: str, path: str, texts: Texts) -> None:
         self.sources[path] = texts
         (_, merged), *elsewhere = merge_file(self.search, old_path, path, texts)
-        if merged == Merged(texts.upstream) and not elsewhere:
-            merged = Merged(texts.upstream, (already(None),))
+        if merged == MergedText(texts.upstream) and not elsewhere:
+            merged = MergedText(texts.upstream, (already(None),))
         if merged.is_clean and not elsewhere:
             merged = moved_in_file(path, texts, merged)
         if merged.text == texts.upstream and not elsewhere:
@@ -164,7 +164,7 @@ class _Carrier:
         for each in [(path, merged), *elsewhere]:
             self._add(*each)
 
-    def _add(self, path: str, merged: Merged) -> None:
+    def _add(self, path: str, merged: MergedText) -> None:
         """Take a version of upstream's file. Moves can bring several to one path."""
         if earlier := self.merged.get(path):
             source = self.sources.get(path)
@@ -172,7 +172,7 @@ class _Carrier:
             merged = merge_again(path, upstream, earlier, merged)
         self.merged[path] = merged
 
-    def finished(self, labels: tuple[str, str, str], reader: Reader) -> Carried:
+    def finished(self, labels: tuple[str, str, str], reader: CachedReader) -> Carried:
         result, conflicts = self._written(labels)
         if not result and not conflicts:  # the patch would be retired, so a search is worth it
             for path, texts in self.sources.items():

@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection, Iterator
 
 from vllm_images.check.patches.findings import new_findings
-from vllm_images.check.patches.reader import Reader
+from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.python.statements import touched
 from vllm_images.patchwork.merging.doubles import doubled
-from vllm_images.patchwork.merging.search import Search, module_of
+from vllm_images.patchwork.merging.search import MoveSearch, module_of
 from vllm_images.patchwork.merging.texts import Texts
 from vllm_images.patchwork.merging.units import Unit, parse, used_names
 from vllm_images.runtime.patching.compiling import compile_error
@@ -17,7 +17,7 @@ from vllm_images.runtime.patching.tree import Changes, Overlay, to_text
 Fault = tuple[str, int, str]  # a path, a line and a reason
 
 
-def faults_of_merging(search: Search, path: str, texts: Texts, text: str) -> Iterator[Fault]:
+def faults_of_merging(search: MoveSearch, path: str, texts: Texts, text: str) -> Iterator[Fault]:
     """Yield what is wrong with one merged file although neither side had it wrong."""
     if not path.endswith(".py") or text in (texts.upstream, texts.patched):
         return
@@ -52,7 +52,7 @@ def _members(text: str) -> set[str]:
     }
 
 
-def _is_inherited(search: Search, path: str, text: str, name: str) -> bool:
+def _is_inherited(search: MoveSearch, path: str, text: str, name: str) -> bool:
     """Tell whether a module that this one may import has such a member."""
     return any(
         f"{module_of(there).rpartition('.')[2]} import" in text and name in _members(other)
@@ -71,7 +71,7 @@ def _imports(module: Unit) -> dict[tuple[str, str], int]:
 
 
 def faults_of_result(
-    search: Search, result: Changes, unsettled: Collection[str], reader: Reader
+    search: MoveSearch, result: Changes, unsettled: Collection[str], reader: CachedReader
 ) -> Iterator[Fault]:
     """Yield what does not compile or resolve, unless the patch had that fault on the ancestor."""
     onto, ancestor, changes = search.onto, search.ancestor, search.changes
@@ -99,7 +99,7 @@ def faults_of_result(
             yield each.path, each.line, f"after the merge, {each.message}"
 
 
-def _users(search: Search, path: str, content: bytes | None) -> Iterator[str]:
+def _users(search: MoveSearch, path: str, content: bytes | None) -> Iterator[str]:
     """Yield upstream's modules that may use what the result removes from this one."""
     if not path.endswith(".py"):
         return

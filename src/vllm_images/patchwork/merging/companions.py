@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 
 from vllm_images.check.python.modules import absolute
 from vllm_images.check.python.statements import touched
-from vllm_images.patchwork.merging.following import Missing
+from vllm_images.patchwork.merging.following import LostDefinition
 from vllm_images.patchwork.merging.imports import importing, names_of
-from vllm_images.patchwork.merging.markers import Merged
+from vllm_images.patchwork.merging.markers import MergedText
 from vllm_images.patchwork.merging.search import module_of
 from vllm_images.patchwork.merging.units import Unit, spliced, used_names
 
 
 def companions(
-    path: str, old: Unit, rest: Unit, followed: Sequence[Missing]
-) -> tuple[str, list[tuple[str, Merged]]]:
+    path: str, old: Unit, rest: Unit, followed: Sequence[LostDefinition]
+) -> tuple[str, list[tuple[str, MergedText]]]:
     """Return the patched file less the imports that left it, and the files that gained some.
 
     `rest` is the patched file without the changes that were followed.
@@ -35,7 +35,7 @@ def companions(
             last = next((each for each in imports if not _is_followed(module, each)), imports[-1])
             note = f"brought the imports that the patch's lines need from {path}"
             text = spliced(module, [(last, last.text + lines)])
-            versions.append((there, Merged(text, (note,))))
+            versions.append((there, MergedText(text, (note,))))
     spare = taken - used_names(rest) - {*touched(old.nodes[0])}
     trimmed = []
     for unit in _imports(rest):

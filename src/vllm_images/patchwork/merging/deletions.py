@@ -4,8 +4,8 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from vllm_images.patchwork.merging.markers import Merged, clash
-from vllm_images.patchwork.merging.search import Search
+from vllm_images.patchwork.merging.markers import MergedText, clash
+from vllm_images.patchwork.merging.search import MoveSearch
 from vllm_images.patchwork.merging.texts import Texts
 from vllm_images.runtime.patching.tree import split_lines, to_text
 
@@ -40,7 +40,7 @@ def _deletions(path: str, texts: Texts) -> Iterator[_Deletion]:
             yield deletion
 
 
-def moved_in_file(path: str, texts: Texts, merged: Merged) -> Merged:
+def moved_in_file(path: str, texts: Texts, merged: MergedText) -> MergedText:
     """Return the merged file, with a conflict wherever a deletion had no effect."""
     for each in _deletions(path, texts):
         left = each.count(merged.text)
@@ -49,7 +49,9 @@ def moved_in_file(path: str, texts: Texts, merged: Merged) -> Merged:
     return merged
 
 
-def moved_out_of_file(search: Search, path: str, texts: Texts) -> Iterator[tuple[str, Merged]]:
+def moved_out_of_file(
+    search: MoveSearch, path: str, texts: Texts
+) -> Iterator[tuple[str, MergedText]]:
     """Yield another file with a conflict, for each deletion whose lines have turned up there."""
     for each in _deletions(path, texts):
         if _IMPORTED.fullmatch(each.code[0]):
@@ -59,4 +61,4 @@ def moved_out_of_file(search: Search, path: str, texts: Texts) -> Iterator[tuple
         # Lines that other files had all along are too common to show a move.
         earlier = (to_text(search.ancestor.read(there) or b"") for there in places)
         if places and path not in places and not any(map(each.count, earlier)):
-            yield places[0], Merged(each.marked(holding[places[0]]))
+            yield places[0], MergedText(each.marked(holding[places[0]]))

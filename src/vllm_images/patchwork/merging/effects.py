@@ -12,7 +12,7 @@ from vllm_images.patchwork.merging.units import DEFINITIONS, Unit
 _JUMPS = ast.Return | ast.Continue | ast.Break
 
 
-class Change(NamedTuple):
+class Effect(NamedTuple):
     """One side turned these units into those. Either may be empty."""
 
     before: Sequence[Unit]
@@ -24,7 +24,7 @@ class _Effects(NamedTuple):
     written: set[str]
 
 
-def dependence(one: Change, other: Change) -> str | None:
+def dependence(one: Effect, other: Effect) -> str | None:
     """Return why two neighbouring changes cannot be merged unseen, or None if they can."""
     if not all(any(map(_is_code, [*each.before, *each.after])) for each in (one, other)):
         return None
@@ -63,7 +63,7 @@ def _running(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             yield from _running(each for each in ast.iter_child_nodes(node) if each not in later)
 
 
-def _effects(change: Change) -> _Effects:
+def _effects(change: Effect) -> _Effects:
     before, after = (
         {word for each in side if each.kind == "head" for word in re.findall(r"\w+", each.text)}
         for side in change

@@ -9,14 +9,14 @@ from vllm_images.check.python.modules import absolute
 from vllm_images.check.python.statements import touched
 from vllm_images.check.python.syntax import dotted
 from vllm_images.patchwork.merging.aligning import likeness
-from vllm_images.patchwork.merging.search import ALIKE, Search, module_of
+from vllm_images.patchwork.merging.search import ALIKE, MoveSearch, module_of
 from vllm_images.patchwork.merging.units import Unit, definitions, is_class, parse
 from vllm_images.runtime.patching.tree import to_text
 
 _RENAMED = 0.8  # with no name to go by, the text must be much the same
 
 
-class Place(NamedTuple):
+class DefinitionPlace(NamedTuple):
     path: str
     module: Unit
     unit: Unit
@@ -26,22 +26,22 @@ class Place(NamedTuple):
         return f"{'.'.join(filter(None, [self.owner, self.unit.name]))} in {self.path}"
 
 
-class Missing(NamedTuple):
+class LostDefinition(NamedTuple):
     """The patch changes or removes this definition, and upstream's file does not have it."""
 
     old: Unit
     patched: Unit | None
-    places: list[Place]  # where it may have gone
+    places: list[DefinitionPlace]  # where it may have gone
 
 
-class Follower:
-    def __init__(self, search: Search, old_path: str, path: str, upstream: Unit) -> None:
+class MoveFollower:
+    def __init__(self, search: MoveSearch, old_path: str, path: str, upstream: Unit) -> None:
         self.search = search
         self.old_path = old_path
         self.path = path
         self.module = upstream
 
-    def missing(self, old: Unit, upstream: Unit, patched: Unit) -> Iterator[Missing]:
+    def missing(self, old: Unit, upstream: Unit, patched: Unit) -> Iterator[LostDefinition]:
         """Yield what is missing from three versions of a module, or of a class in it."""
         had, theirs, ours = map(definitions, (old, upstream, patched))
         still = {each.key for each in upstream.parts}
@@ -56,23 +56,23 @@ class Follower:
                     places = self._moved(unit)
                 gone = [each for each in had.values() if each.key not in still]
                 places = places or [
-                    Place(self.path, self.module, each, upstream.name)
+                    DefinitionPlace(self.path, self.module, each, upstream.name)
                     for each in _renamed(unit, gone, new)
                 ]
                 if key not in ours:  # the patch may be moving it there too
                     places = [each for each in places if not self._is_in_patch(each)]
-                yield Missing(unit, ours.get(key), places)
+                yield LostDefinition(unit, ours.get(key), places)
             elif all(key in side and is_class(side[key]) for side in (had, theirs, ours)):
                 yield from self.missing(unit, theirs[key], ours[key])
 
-    def _is_in_patch(self, place: Place) -> bool:
+    def _is_in_patch(self, place: DefinitionPlace) -> bool:
         path = self.old_path if place.path == self.path else place.path
         text = to_text(self.search.changes.get(path) or b"")
         return bool(
             re.search(rf"(?m)^{place.unit.indent}(async def|def|class) {place.unit.name}\b", text)
         )
 
-    def _defining(self, name: str, word: str) -> Iterator[tuple[Place, Unit | None]]:
+    def _defining(self, name: str, word: str) -> Iterator[tuple[DefinitionPlace, Unit | None]]:
         """Yield each definition of a name at the top of a module, and the ancestor's there."""
         for path, text in self.search.holding(self.path, f"{word} {name}").items():
             if re.search(rf"(?m)^(async )?{word} {name}\b", text) and (module := parse(text)):
@@ -80,16 +80,19 @@ class Follower:
                 before = parse(to_text(self.search.ancestor.read(old_path) or b""))
                 for key, unit in definitions(module).items():
                     if unit.name == name:
-                        yield Place(path, module, unit), before and definitions(before).get(key)
+                        yield (
+                            DefinitionPlace(path, module, unit),
+                            before and definitions(before).get(key),
+                        )
 
-    def _moved(self, unit: Unit) -> list[Place]:
+    def _moved(self, unit: Unit) -> list[DefinitionPlace]:
         found = list(self._defining(unit.name, "class" if is_class(unit) else "def"))
         places = [place for place, before in found if not before and _is_alike(unit, place.unit)]
         # Where the name is a common one, only an import shows that this is not just another copy.
         used = [each for each in places if self._imports(each)]
         return used or (places if len(places) == len(found) else [])
 
-    def _in_bases(self, unit: Unit, patched: Unit | None, owner: Unit) -> list[Place]:
+    def _in_bases(self, unit: Unit, patched: Unit | None, owner: Unit) -> list[DefinitionPlace]:
         places = []
         # The base's other subclasses will run the patch's lines too.
         needed = _attributes(patched or unit) - _attributes(unit)
@@ -101,10 +104,10 @@ class Follower:
                 is_base = place.path == self.path or self._imports(place)
                 is_able = needed <= _attributes(place.unit) | _members(place.unit)
                 if method and is_new and is_base and is_able and _is_alike(unit, method):
-                    places.append(Place(place.path, place.module, method, name))
+                    places.append(DefinitionPlace(place.path, place.module, method, name))
         return places
 
-    def _imports(self, place: Place) -> bool:
+    def _imports(self, place: DefinitionPlace) -> bool:
         """Tell whether upstream's file takes a name from that place, or from a package above."""
         there = module_of(place.path) + "."
         return any(

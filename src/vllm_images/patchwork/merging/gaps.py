@@ -5,32 +5,32 @@ import itertools
 from collections.abc import Sequence
 
 from vllm_images.check.python.syntax import strings
-from vllm_images.patchwork.merging.effects import Change, dependence
+from vllm_images.patchwork.merging.effects import Effect, dependence
 from vllm_images.patchwork.merging.imports import place_in_order
-from vllm_images.patchwork.merging.markers import Merged
+from vllm_images.patchwork.merging.markers import MergedText
 from vllm_images.patchwork.merging.named import already
 from vllm_images.patchwork.merging.units import Unit, codes_of, joined, texts_of
 
 
 def merge_gap(
     old: Sequence[Unit], upstream: Sequence[Unit], patched: Sequence[Unit]
-) -> Merged | None:
+) -> MergedText | None:
     """Return None where the result would be a guess."""
     if texts_of(patched) == texts_of(old):
-        return Merged(joined(upstream))
+        return MergedText(joined(upstream))
     if texts_of(upstream) == texts_of(old):
-        return Merged(joined(patched))
+        return MergedText(joined(patched))
     had, theirs, ours = codes_of(old), codes_of(upstream), codes_of(patched)
     if texts_of(upstream) == texts_of(patched) or theirs == ours != had:
-        return Merged(joined(upstream), tuple(map(already, upstream[:1])))
+        return MergedText(joined(upstream), tuple(map(already, upstream[:1])))
     # One more frame or positional item would give the others another meaning.
     is_plain = not any(each.kind in ("head", "frame", "item") for each in [*upstream, *patched])
     if is_plain and not had and ours and theirs:
         if _holds(theirs, ours):
-            return Merged(joined(upstream), (already(upstream[0]),))
+            return MergedText(joined(upstream), (already(upstream[0]),))
         if _holds(ours, theirs):
             note = f"upstream has a part of what the patch adds at its line {upstream[0].start + 1}"
-            return Merged(joined(patched), (note,))
+            return MergedText(joined(patched), (note,))
     return _merge_unordered(old, upstream, patched)
 
 
@@ -40,7 +40,7 @@ def _holds(whole: list[str], part: list[str]) -> bool:
 
 def _merge_unordered(
     old: Sequence[Unit], upstream: Sequence[Unit], patched: Sequence[Unit]
-) -> Merged | None:
+) -> MergedText | None:
     their, our = _change(old, upstream), _change(old, patched)
     # What both removed, each may have replaced in its own way.
     if not (their and our) or sorted(texts_of([*their.before, *our.before])) != sorted(
@@ -60,15 +60,15 @@ def _merge_unordered(
     if all(each.kind == "import" for each in added):
         added = list(heapq.merge(their.after, our.after, key=place_in_order))
     place = f" at upstream's line {upstream[0].start + 1}" if upstream else ""
-    return Merged(joined(added), (f"took what each side added or removed{place}",))
+    return MergedText(joined(added), (f"took what each side added or removed{place}",))
 
 
-def _change(old: Sequence[Unit], new: Sequence[Unit]) -> Change | None:
+def _change(old: Sequence[Unit], new: Sequence[Unit]) -> Effect | None:
     """Return what a side removed and added, or None if it also repeated or reordered something."""
     had, has = set(texts_of(old)), set(texts_of(new))
     if [x for x in texts_of(old) if x in has] != [x for x in texts_of(new) if x in had]:
         return None
-    return Change([x for x in old if x.text not in has], [x for x in new if x.text not in had])
+    return Effect([x for x in old if x.text not in has], [x for x in new if x.text not in had])
 
 
 def _may_shadow(one: Unit, other: Unit) -> bool:

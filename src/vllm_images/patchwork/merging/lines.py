@@ -5,17 +5,17 @@ import tempfile
 from pathlib import Path
 
 from vllm_images import git
-from vllm_images.patchwork.merging.markers import Merged, clash
+from vllm_images.patchwork.merging.markers import MergedText, clash
 from vllm_images.runtime.patching.tree import to_bytes, to_text
 
 BOTH_CHANGED = "upstream and the patch both changed these lines"
 
 
-def merge_lines(old: str, upstream: str, patched: str, reason: str = BOTH_CHANGED) -> Merged:
+def merge_lines(old: str, upstream: str, patched: str, reason: str = BOTH_CHANGED) -> MergedText:
     if old == upstream:
-        return Merged(patched)
+        return MergedText(patched)
     if patched in (old, upstream):
-        return Merged(upstream)
+        return MergedText(upstream)
     texts = {"upstream": upstream, "old": old, "patched": patched}
     # Longer than any line of the texts that looks like a marker.
     size = 8 + max(map(len, re.findall(r"(?m)^[<|=>]+", "\n".join(texts.values()))), default=0)
@@ -37,10 +37,10 @@ def merge_lines(old: str, upstream: str, patched: str, reason: str = BOTH_CHANGE
         if any(each[1] == each[3] for each in block.finditer(marked)):
             conflicts, text = run()
             if not conflicts:
-                return Merged(text)
+                return MergedText(text)
 
     def held(found: re.Match[str]) -> str:
         is_agreed = found[1] == found[3] and found.end() < len(marked)  # git ends the last line
         return found[1] if is_agreed else clash(found[2], found[1], found[3], reason)
 
-    return Merged(block.sub(held, marked))
+    return MergedText(block.sub(held, marked))

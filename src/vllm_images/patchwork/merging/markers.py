@@ -10,7 +10,7 @@ from vllm_images.runtime.patching.tree import split_lines
 _HELD = "\x01conflict\x01"  # not Python, so a text that holds one is never merged by its syntax
 
 
-class Merged(NamedTuple):
+class MergedText(NamedTuple):
     text: str
     notes: tuple[str, ...] = ()
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from vllm_images.patchwork.merging.aligning import align
 from vllm_images.patchwork.merging.effects import imported
 from vllm_images.patchwork.merging.imports import importing, merged_names, names_of
-from vllm_images.patchwork.merging.markers import Merged, clash
+from vllm_images.patchwork.merging.markers import MergedText, clash
 from vllm_images.patchwork.merging.units import Unit, by_key
 
-MergeUnits = Callable[[Unit, Unit, Unit], Merged]
+MergeUnits = Callable[[Unit, Unit, Unit], MergedText]
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vllm_images.check.python.syntax import dotted, strings
-from vllm_images.patchwork.merging.markers import Merged, clash
+from vllm_images.patchwork.merging.markers import MergedText, clash
 from vllm_images.patchwork.merging.texts import Texts
 from vllm_images.patchwork.merging.units import DEFINITIONS, parse
 from vllm_images.runtime.patching.tree import split_lines
@@ -17,7 +17,7 @@ _WRITING = (ast.Store, ast.Del)
 _Setters = dict[tuple[str, str], list[ast.stmt]]  # by scope and name
 
 
-def overridden(path: str, texts: Texts) -> Merged | None:
+def overridden(path: str, texts: Texts) -> MergedText | None:
     """Return upstream's file with a conflict at the first place that may undo the patch."""
     modules = [each.nodes[0] for each in map(parse, texts) if each] if path.endswith(".py") else []
     if len(modules) < len(texts):
@@ -25,7 +25,7 @@ def overridden(path: str, texts: Texts) -> Merged | None:
     for node, reason in (*_set_again(*modules), *_brought_back(*modules)):
         lines, span = split_lines(texts.upstream), slice(node.lineno - 1, node.end_lineno)
         lines[span] = [clash("", "".join(lines[span]), "", reason)]
-        return Merged("".join(lines))
+        return MergedText("".join(lines))
     return None
 
 

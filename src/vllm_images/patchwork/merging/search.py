@@ -12,7 +12,7 @@ from vllm_images.sources.browsing import names_in, python_files, read_all
 ALIKE = 0.5  # as much as git asks of a renamed file
 
 
-class Search:
+class MoveSearch:
     def __init__(self, ancestor: Tree, changes: Changes, onto: Tree) -> None:
         self.ancestor = ancestor
         self.changes = changes

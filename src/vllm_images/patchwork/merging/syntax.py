@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from vllm_images.patchwork.merging.aligning import align
-from vllm_images.patchwork.merging.effects import Change, dependence
+from vllm_images.patchwork.merging.effects import Effect, dependence
 from vllm_images.patchwork.merging.gaps import merge_gap
 from vllm_images.patchwork.merging.lines import merge_lines
-from vllm_images.patchwork.merging.markers import Merged
+from vllm_images.patchwork.merging.markers import MergedText
 from vllm_images.patchwork.merging.named import Block, already, settle_names
 from vllm_images.patchwork.merging.taken import has_change
 from vllm_images.patchwork.merging.units import Unit, codes_of, is_class, joined, texts_of
@@ -33,7 +33,7 @@ class _Step(NamedTuple):
         return self.is_kept and (not is_changed or self.old[0].kind == "definition")
 
 
-def merge_units(old: Unit, upstream: Unit, patched: Unit) -> Merged:
+def merge_units(old: Unit, upstream: Unit, patched: Unit) -> MergedText:
     """Merge three versions of a module, or of one unit in it."""
     if old.text == upstream.text or patched.text in (old.text, upstream.text):
         return merge_lines(old.text, upstream.text, patched.text)
@@ -42,15 +42,15 @@ def merge_units(old: Unit, upstream: Unit, patched: Unit) -> Merged:
     if not has_members and (by_git := merge_lines(old.text, upstream.text, patched.text)).is_clean:
         return by_git
     if has_change(old, upstream, patched):
-        return Merged(upstream.text, (already(upstream),))
+        return MergedText(upstream.text, (already(upstream),))
     if upstream.code == old.code and _comments(upstream) == _comments(old):
         note = f"upstream changed only the layout at its line {upstream.start + 1}"
-        return Merged(patched.text, (note,))
+        return MergedText(patched.text, (note,))
     if old.kind != "module" and not (old.parts and upstream.parts and patched.parts):
         return merge_lines(old.text, upstream.text, patched.text)
     block = Block([*old.parts], [*upstream.parts], [*patched.parts])
     settle_names(block, merge_units)
-    merged = [Merged("", tuple(block.notes))]
+    merged = [MergedText("", tuple(block.notes))]
     for is_alone, group in itertools.groupby(_steps(block), lambda step: step.is_alone):
         steps = list(group)
         merged += map(_merge_kept, steps) if is_alone else [_merge_neighbours(steps)]
@@ -61,9 +61,9 @@ def _comments(unit: Unit) -> list[str]:
     return re.findall(r"#.*", unit.text)
 
 
-def _together(merged: Sequence[Merged]) -> Merged:
+def _together(merged: Sequence[MergedText]) -> MergedText:
     notes = tuple(note for each in merged for note in each.notes)
-    return Merged("".join(each.text for each in merged), notes)
+    return MergedText("".join(each.text for each in merged), notes)
 
 
 def _steps(block: Block) -> Iterator[_Step]:
@@ -83,13 +83,13 @@ def _up_to(side: Iterator[Unit], end: Unit) -> list[Unit]:
     return list(itertools.takewhile(lambda each: each is not end, side))
 
 
-def _merge_kept(step: _Step) -> Merged:
+def _merge_kept(step: _Step) -> MergedText:
     (old,), (upstream,), (patched,) = step[:3]
     text, notes = merge_units(old, upstream, patched)
-    return Merged((patched.gap if upstream.gap == old.gap else upstream.gap) + text, notes)
+    return MergedText((patched.gap if upstream.gap == old.gap else upstream.gap) + text, notes)
 
 
-def _merge_neighbours(steps: list[_Step]) -> Merged:
+def _merge_neighbours(steps: list[_Step]) -> MergedText:
     """Merge a run of changes with no unchanged unit between them."""
     old, upstream, patched = (
         "".join(joined(units) for units in side)
@@ -109,7 +109,7 @@ def _merge_neighbours(steps: list[_Step]) -> Merged:
     theirs = [step for step in steps if step.changes(step.upstream)]
     for our, their in itertools.product(ours, theirs):
         is_shared = codes_of(their.upstream) == codes_of(their.patched)
-        changes = Change(our.old, our.patched), Change(their.old, their.upstream)
+        changes = Effect(our.old, our.patched), Effect(their.old, their.upstream)
         if our is not their and not is_shared and (reason := dependence(*changes)):
             return merge_lines(old, upstream, patched, reason)
     text, notes = result = _together(settled)
@@ -117,7 +117,7 @@ def _merge_neighbours(steps: list[_Step]) -> Merged:
         return result if len(steps) == 1 else by_git
     near = next((each for step in steps for each in step.upstream), None)
     if not ours:
-        return Merged(text, notes or (already(near),))
+        return MergedText(text, notes or (already(near),))
     if near and len(steps) > 1 and not notes:
         notes = (f"merged separate edits next to each other at upstream's line {near.start + 1}",)
-    return Merged(text, notes)
+    return MergedText(text, notes)

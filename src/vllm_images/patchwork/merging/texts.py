@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from vllm_images.patchwork.merging.companions import companions
 from vllm_images.patchwork.merging.doubles import doubled
-from vllm_images.patchwork.merging.following import Follower, Missing
+from vllm_images.patchwork.merging.following import LostDefinition, MoveFollower
 from vllm_images.patchwork.merging.lines import merge_lines
-from vllm_images.patchwork.merging.markers import Merged, clash
-from vllm_images.patchwork.merging.search import Search
+from vllm_images.patchwork.merging.markers import MergedText, clash
+from vllm_images.patchwork.merging.search import MoveSearch
 from vllm_images.patchwork.merging.syntax import merge_units
 from vllm_images.patchwork.merging.units import Unit, is_class, parse, spliced
 
 # A path, and upstream's file there with a part of the patch merged in.
-Version = tuple[str, Merged]
+Version = tuple[str, MergedText]
 
 
 class Texts(NamedTuple):
@@ -23,7 +23,7 @@ class Texts(NamedTuple):
     patched: str
 
 
-def merge_file(search: Search, old_path: str, path: str, texts: Texts) -> list[Version]:
+def merge_file(search: MoveSearch, old_path: str, path: str, texts: Texts) -> list[Version]:
     """Return the file at its path, and then any file that a part of the change moved to."""
     by_git = merge_lines(*texts)
     if texts.old == texts.upstream:
@@ -33,7 +33,7 @@ def merge_file(search: Search, old_path: str, path: str, texts: Texts) -> list[V
     old, upstream, patched = (_module(path, each) for each in texts)
     if not (old and upstream and patched):
         return [(path, by_git)]
-    missing = list(Follower(search, old_path, path, upstream).missing(old, upstream, patched))
+    missing = list(MoveFollower(search, old_path, path, upstream).missing(old, upstream, patched))
     if by_git.is_clean:
         result = _module(path, by_git.text)
         has_left = any(place.path != path for each in missing for place in each.places)
@@ -51,17 +51,17 @@ def merge_file(search: Search, old_path: str, path: str, texts: Texts) -> list[V
         )
         merged = merged._replace(notes=(*merged.notes, note))
     elif merged.is_clean and not (by_git.is_clean or merged.notes or elsewhere):
-        merged = Merged(merged.text, ("merged each definition by itself, where git conflicts",))
+        merged = MergedText(merged.text, ("merged each definition by itself, where git conflicts",))
     return [(path, merged), *elsewhere]
 
 
-def merge_again(path: str, upstream: str, one: Merged, other: Merged) -> Merged:
+def merge_again(path: str, upstream: str, one: MergedText, other: MergedText) -> MergedText:
     """Put together two versions of a file that each have a part of the patch."""
     merged = merge_lines(upstream, one.text, other.text)
     if not merged.is_clean:
         old, first, second = (_module(path, each) for each in (upstream, one.text, other.text))
         merged = merge_units(old, first, second) if old and first and second else merged
-    return Merged(merged.text, one.notes + other.notes)
+    return MergedText(merged.text, one.notes + other.notes)
 
 
 def _module(path: str, text: str) -> Unit | None:
@@ -70,7 +70,7 @@ def _module(path: str, text: str) -> Unit | None:
     return parse(text if is_ended else text + "\n") if path.endswith(".py") else None
 
 
-def _with_plain_ends(search: Search, old_path: str, path: str, texts: Texts) -> list[Version]:
+def _with_plain_ends(search: MoveSearch, old_path: str, path: str, texts: Texts) -> list[Version]:
     if any(0 < each.count("\r\n") < each.count("\n") for each in texts):
         return []
     had, theirs, ours = ("\r\n" in each for each in texts)
@@ -80,7 +80,7 @@ def _with_plain_ends(search: Search, old_path: str, path: str, texts: Texts) -> 
         return []
     end = "\r\n" if (ours if had == theirs else theirs) else "\n"
     notes = ("merged the lines apart from their ends",) * (len({had, theirs, ours}) > 1)
-    return [(path, Merged(merged.text.replace("\n", end), notes + merged.notes))]
+    return [(path, MergedText(merged.text.replace("\n", end), notes + merged.notes))]
 
 
 def _is_suspect(old: Unit, upstream: Unit, patched: Unit, result: Unit) -> bool:
@@ -112,16 +112,16 @@ def _changed(before: Unit, after: Unit) -> set[tuple[str, ...]]:
     return {name for name, text in _functions(before).items() if now.get(name) != text}
 
 
-def _with_one_place(missing: Iterable[Missing]) -> list[Missing]:
+def _with_one_place(missing: Iterable[LostDefinition]) -> list[LostDefinition]:
     return [each for each in missing if len(each.places) == 1 and each.patched]
 
 
-def _followed(missing: Missing) -> str:
+def _followed(missing: LostDefinition) -> str:
     return f"followed {missing.old.name}, which is now {missing.places[0]}"
 
 
 def _by_syntax(
-    path: str, missing: list[Missing], old: Unit, upstream: Unit, patched: Unit
+    path: str, missing: list[LostDefinition], old: Unit, upstream: Unit, patched: Unit
 ) -> list[Version]:
     followed = _with_one_place(missing)
     rest = spliced(patched, [(each.patched, each.old.text) for each in followed if each.patched])
@@ -133,15 +133,15 @@ def _by_syntax(
     return [(path, merged), *(_at_new_place(each) for each in missing if each.places), *brought]
 
 
-def _at_new_place(missing: Missing) -> Version:
+def _at_new_place(missing: LostDefinition) -> Version:
     old, patched, places = missing
     place = places[0]
     if not patched:
         reason = f"the patch removes {old.name}, which upstream has made {place}"
-        merged = Merged(clash(old.text, place.unit.text, "", reason))
+        merged = MergedText(clash(old.text, place.unit.text, "", reason))
     elif len(places) > 1:
         note = f"{old.name} may have become {' or '.join(map(str, places))}"
-        merged = Merged(place.unit.text, (note,))
+        merged = MergedText(place.unit.text, (note,))
     else:
         merged = merge_units(old, place.unit, patched)
         merged = merged._replace(notes=(_followed(missing), *merged.notes))

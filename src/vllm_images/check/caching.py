@@ -15,7 +15,7 @@ _CODE = ("check/**/*.py", "runtime/serving/dry/request.py", "runtime/accelerator
 _TURN = threading.Lock()
 
 
-class Watched(Overlay):
+class RecordingTree(Overlay):
     """This tree notes each file that is read from it."""
 
     def __init__(self, base: Tree) -> None:

@@ -33,7 +33,7 @@ class Flag:
     takes_auto: bool = True  # or as auto
 
 
-class Surface:
+class ServeFlags:
     def __init__(self, symbols: Symbols) -> None:
         self.symbols = symbols
         self.options: dict[str, tuple[str, Option, ClassSymbol | None]] = {}

@@ -19,7 +19,7 @@ from vllm_images.runtime.serving.argv import SPECULATIVE
 Role = Literal["model", "draft", "tokenizer", "config", "code"]
 
 
-class Need(NamedTuple):
+class RequiredCheckpoint(NamedTuple):
     role: Role
     key: ModelKey
     load_format: str | None = None  # None where no weights are read
@@ -52,38 +52,40 @@ class ServerView:
     env: Mapping[str, str]
     mounts: Sequence[Mount]  # with the model cache
 
-    def needs(self) -> list[Need]:
-        return list(dict.fromkeys(self._needs()))
+    def checkpoints(self) -> list[RequiredCheckpoint]:
+        return list(dict.fromkeys(self._checkpoints()))
 
-    def _needs(self) -> Iterator[Need]:
+    def _checkpoints(self) -> Iterator[RequiredCheckpoint]:
         model, flags = self.server.model, self.server.flags
         revision, form = flag_text(flags.get("revision")), str(flags.get("load-format", "auto"))
         key = ModelKey(model, revision)
-        if self._download_dir and isinstance(self.source(Need("config", key)), OnHub):
-            yield Need("config", key)  # as that flag moves only the weights
-        yield Need("model", key, None if form == "dummy" else form)
+        if self._download_dir and isinstance(self.source(RequiredCheckpoint("config", key)), OnHub):
+            yield RequiredCheckpoint("config", key)  # as that flag moves only the weights
+        yield RequiredCheckpoint("model", key, None if form == "dummy" else form)
         if draft := draft_key(self.server):
             settings = flags[SPECULATIVE]
             loading = settings.get("draft_load_config")
             form = str(loading.get("load_format", "auto")) if isinstance(loading, dict) else form
             is_optional = bool(draft.subfolder and not settings.get("subfolder"))
-            yield Need("draft", draft, None if form == "dummy" else form, is_optional)
+            yield RequiredCheckpoint("draft", draft, None if form == "dummy" else form, is_optional)
             if code := flag_text(settings.get("code_revision")):
-                yield Need("code", ModelKey(draft.name, code))
+                yield RequiredCheckpoint("code", ModelKey(draft.name, code))
         tokenizer = ModelKey(
             flag_text(flags.get("tokenizer")) or model,
             flag_text(flags.get("tokenizer-revision")) or revision,
         )
         if tokenizer != key:
-            yield Need("tokenizer", tokenizer)
+            yield RequiredCheckpoint("tokenizer", tokenizer)
         if flags.get("tokenizer") and revision and not flags.get("tokenizer-revision"):
-            yield Need("tokenizer", ModelKey(tokenizer.name))  # offline, vLLM looks at main
+            yield RequiredCheckpoint(
+                "tokenizer", ModelKey(tokenizer.name)
+            )  # offline, vLLM looks at main
         if config := flag_text(flags.get("hf-config-path")):
-            yield Need("config", ModelKey(config, revision))
+            yield RequiredCheckpoint("config", ModelKey(config, revision))
         if code := flag_text(flags.get("code-revision")):
-            yield Need("code", ModelKey(model, code))
+            yield RequiredCheckpoint("code", ModelKey(model, code))
 
-    def named_in(self, folder: Path, role: Role) -> Iterator[Need]:
+    def named_in(self, folder: Path, role: Role) -> Iterator[RequiredCheckpoint]:
         """Yield the other repositories that a checkpoint's own files send vLLM to."""
         flags = self.server.flags
         for path in sorted(folder.glob("*config.json")):
@@ -96,31 +98,35 @@ class ServerView:
                     role == "model"  # vLLM serves the verifier, with this checkpoint as its draft
                 ):
                     key = ModelKey(name, flag_text(flags.get("revision")))
-                    yield Need("model", key, str(flags.get("load-format", "auto")))
+                    yield RequiredCheckpoint("model", key, str(flags.get("load-format", "auto")))
             if isinstance(config, dict) and flags.get("trust-remote-code"):
                 # Transformers writes a class of another repository as ORG/NAME--module.Class.
                 for name in re.findall(r'"([\w.-]+/[\w.-]+)--', json.dumps(config.get("auto_map"))):
-                    yield Need("code", ModelKey(name, flag_text(flags.get("code-revision"))))
+                    yield RequiredCheckpoint(
+                        "code", ModelKey(name, flag_text(flags.get("code-revision")))
+                    )
 
-    def source(self, need: Need) -> OnHub | Elsewhere:
-        name = need.key.name
+    def source(self, checkpoint: RequiredCheckpoint) -> OnHub | Elsewhere:
+        name = checkpoint.key.name
         kind = locate_model(name, self.env, self.mounts).kind
         if kind == "store":
             return Elsewhere("it is in a store that only vLLM reads")
         if kind == "path":
-            return self._at_path(need)
+            return self._at_path(checkpoint)
         if kind == "redirected":
             return Elsewhere("VLLM_MODEL_REDIRECT_PATH may send vLLM to another place for it")
         if kind == "modelscope":
-            return self._on_modelscope(need)
-        inside = self._download_dir if need.load_format and not need.key.subfolder else None
+            return self._on_modelscope(checkpoint)
+        inside = (
+            self._download_dir if checkpoint.load_format and not checkpoint.key.subfolder else None
+        )
         inside = inside or self.env.get("HF_HUB_CACHE") or self.env.get("HUGGINGFACE_HUB_CACHE")
         inside = inside or f"{self.env.get('HF_HOME')}/hub"
         if (cache := self._on_host(inside)) is None:
             return _out_of_reach(inside)
         if gguf := GGUF.fullmatch(name):
             words = ["hf", "download", gguf[1], "--include", gguf[3] or f"*{gguf[2]}*.gguf"]
-            command = shlex.join([*words, *_revision(need), "--cache-dir", str(cache)])
+            command = shlex.join([*words, *_revision(checkpoint), "--cache-dir", str(cache)])
             return Elsewhere("it is a GGUF model", None, command, is_fetched_at_start=True)
         return OnHub(cache)
 
@@ -132,8 +138,8 @@ class ServerView:
         mount = mount_of(path, self.mounts)
         return Path(mount.expanded().host) if mount and not mount.is_volume else None
 
-    def _at_path(self, need: Need) -> Elsewhere:
-        path, model = PurePosixPath(need.name), PurePosixPath(self.server.model)
+    def _at_path(self, checkpoint: RequiredCheckpoint) -> Elsewhere:
+        path, model = PurePosixPath(checkpoint.name), PurePosixPath(self.server.model)
         if (folder := self._on_host(str(path))) is None:
             return Elsewhere("it is in no folder that is mounted from this machine")
         cause = f"{folder} does not hold all of it"
@@ -142,18 +148,18 @@ class ServerView:
         # A served name may be any word, so it counts only where the path bears it out.
         is_named = isinstance(served, str) and "/" in served and served.endswith(f"/{top.name}")
         repository = str(served) if is_named else "ORG/NAME"
-        words = ["hf", "download", repository, *_revision(need)]
+        words = ["hf", "download", repository, *_revision(checkpoint)]
         place = self._on_host(str(top)) or folder
         place = place.parent if place.suffix == ".gguf" else place
         return Elsewhere(cause, folder, shlex.join([*words, "--local-dir", str(place)]))
 
-    def _on_modelscope(self, need: Need) -> Elsewhere:
+    def _on_modelscope(self, checkpoint: RequiredCheckpoint) -> Elsewhere:
         inside = self._download_dir or self.env.get("MODELSCOPE_CACHE", "")
         if (cache := self._on_host(inside)) is None:
             return _out_of_reach(inside)
         has_own_folder = bool(self._download_dir)
-        command = modelscope.command(need.key, cache, has_own_folder)
-        first, *others = modelscope.folders(need.key, cache, has_own_folder)
+        command = modelscope.command(checkpoint.key, cache, has_own_folder)
+        first, *others = modelscope.folders(checkpoint.key, cache, has_own_folder)
         return Elsewhere("it comes from ModelScope", first, command, True, tuple(others))
 
 
@@ -162,5 +168,5 @@ def _out_of_reach(inside: str) -> Elsewhere:
     return Elsewhere(cause)
 
 
-def _revision(need: Need) -> list[str]:
-    return ["--revision", need.key.revision] if need.key.revision else []
+def _revision(checkpoint: RequiredCheckpoint) -> list[str]:
+    return ["--revision", checkpoint.key.revision] if checkpoint.key.revision else []

@@ -13,24 +13,29 @@ from vllm_images.models.config_file import NAME, Answer, no_answer
 from vllm_images.models.facts import ModelFacts, Served
 from vllm_images.models.hub import Hub
 from vllm_images.models.hub_settings import HubSettings
-from vllm_images.models.places import Place, draft_place, model_place
+from vllm_images.models.places import ConfigPlace, draft_place, model_place
 from vllm_images.models.statement import with_statement
 from vllm_images.progress import Reporter
 
 
-class Library:
+class ModelConfigs:
     def __init__(self, root: Path, locked: Models, cache: Cache) -> None:
         self.root = root
         self.locked = locked
         self.hub = Hub(HubSettings.from_environment(), cache)
-        self._answers: dict[Place, Answer] = {}
+        self._answers: dict[ConfigPlace, Answer] = {}
 
     def served(self, recipes: Sequence[Recipe]) -> dict[str, Served]:
         new = [place for place in self._all_places(recipes) if place not in self._answers]
         near = {place: self._near(place) for place in new}
         far = self.hub.answers({place.key for place, answer in near.items() if not answer})
         self._answers |= {place: answer or far[place.key] for place, answer in near.items()}
-        return {way.title: self._served(way) for each in recipes for way in each.ways if way.server}
+        return {
+            variant.title: self._served(variant)
+            for each in recipes
+            for variant in each.variants
+            if variant.server
+        }
 
     def relock(
         self, recipes: Sequence[Recipe], chosen: Sequence[Recipe], update: bool, reporter: Reporter
@@ -51,15 +56,15 @@ class Library:
         self.locked, self._answers = models, {}
         return models
 
-    def _places(self, recipe: Recipe) -> list[Place]:
+    def _places(self, recipe: Recipe) -> list[ConfigPlace]:
         """Return the model's place, and then the draft's if it has one."""
         server = recipe.server
         found = [find(recipe, server, self.root) for find in (model_place, draft_place) if server]
         return [place for place in found if place]
 
-    def _all_places(self, recipes: Sequence[Recipe]) -> list[Place]:
-        ways = (way for recipe in recipes for way in recipe.ways)
-        return list(dict.fromkeys(place for way in ways for place in self._places(way)))
+    def _all_places(self, recipes: Sequence[Recipe]) -> list[ConfigPlace]:
+        variants = (variant for recipe in recipes for variant in recipe.variants)
+        return list(dict.fromkeys(place for variant in variants for place in self._places(variant)))
 
     def _served(self, recipe: Recipe) -> Served:
         model, *drafts = (
@@ -69,7 +74,7 @@ class Library:
         )
         return Served(with_statement(model, recipe), *drafts)
 
-    def _near(self, place: Place) -> Answer | None:
+    def _near(self, place: ConfigPlace) -> Answer | None:
         """Return the answer that needs no request, if there is one."""
         if place.unreadable:
             return no_answer(place.unreadable)
@@ -81,7 +86,7 @@ class Library:
             return no_answer(f"the lock holds no draft for {place.key.name}")
         return self._downloaded(place) or self._why_not_ask(place)
 
-    def _afresh(self, places: Collection[Place]) -> dict[Place, Answer]:
+    def _afresh(self, places: Collection[ConfigPlace]) -> dict[ConfigPlace, Answer]:
         """Pass over the lock and both caches, which serve only where nothing is recorded."""
         near = {
             place: (place.folder and config_file.read(place.folder)) or self._why_not_ask(place)
@@ -94,17 +99,17 @@ class Library:
                 answers[place] = self._downloaded(place) or answer
         return answers
 
-    def _is_locked(self, place: Place) -> bool:
+    def _is_locked(self, place: ConfigPlace) -> bool:
         """A model that is locked without a bundled draft has none."""
         parent = ModelKey(place.key.name, place.key.revision)
         return place.key in self.locked or (place.is_optional and parent in self.locked)
 
-    def _downloaded(self, place: Place) -> Answer | None:
+    def _downloaded(self, place: ConfigPlace) -> Answer | None:
         folder = self.hub.settings.snapshot(place.key) if place.is_on_hub else None
         answer = config_file.read(folder) if folder else None
         return answer if answer and answer.config is not None else None
 
-    def _why_not_ask(self, place: Place) -> Answer | None:
+    def _why_not_ask(self, place: ConfigPlace) -> Answer | None:
         if place.unreadable:
             return no_answer(place.unreadable)
         if place.folder:

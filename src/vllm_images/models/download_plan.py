@@ -9,22 +9,22 @@ from pathlib import Path
 from urllib.parse import quote
 
 from vllm_images.errors import Failure, NotFound, shown
+from vllm_images.models.checkpoints import RequiredCheckpoint
 from vllm_images.models.hub_client import HubFile, list_files, require_access
 from vllm_images.models.hub_settings import HubSettings, repository_in
-from vllm_images.models.needs import Need
 from vllm_images.models.selection import WEIGHTS, select
 
 
 @dataclass(frozen=True)
-class Order:
-    need: Need
+class DownloadPlan:
+    checkpoint: RequiredCheckpoint
     cache: Path
     commit: str
     files: list[HubFile] = field(repr=False)
 
     @property
     def repository(self) -> Path:
-        return repository_in(self.cache, self.need.key.name)
+        return repository_in(self.cache, self.checkpoint.key.name)
 
     @property
     def snapshot(self) -> Path:
@@ -51,29 +51,31 @@ class Order:
         return {blob: size for blob, size in sizes.items() if _size(blob) != size}
 
 
-def make_order(hub: HubSettings, need: Need, cache: Path, timeout: float) -> Order:
-    commit, files = list_files(hub, need.key, timeout)
-    paths = select(files, need)
-    order = Order(need, cache, commit, [files[path] for path in paths])
+def plan_download(
+    hub: HubSettings, checkpoint: RequiredCheckpoint, cache: Path, timeout: float
+) -> DownloadPlan:
+    commit, files = list_files(hub, checkpoint.key, timeout)
+    paths = select(files, checkpoint)
+    plan = DownloadPlan(checkpoint, cache, commit, [files[path] for path in paths])
     has_weights = any(path.endswith(WEIGHTS) for path in paths)
-    if need.load_format and not has_weights and not need.is_optional:
-        raise NotFound(f"{need.name} has no safetensors or PyTorch weights on {hub.host}")
-    if unlinked := order.unlinked():
+    if checkpoint.load_format and not has_weights and not checkpoint.is_optional:
+        raise NotFound(f"{checkpoint.name} has no safetensors or PyTorch weights on {hub.host}")
+    if unlinked := plan.unlinked():
         largest = max(unlinked, key=lambda file: (file.path.endswith(WEIGHTS), file.size))
-        require_access(hub, need.key, commit, largest.path, timeout)
-    return order
+        require_access(hub, checkpoint.key, commit, largest.path, timeout)
+    return plan
 
 
-def require_room(orders: Iterable[Order]) -> None:
+def require_free_space(plans: Iterable[DownloadPlan]) -> None:
     """Fail unless each disk has room for what is still missing from it."""
     blobs: dict[int, dict[Path, int]] = defaultdict(dict)
     folders = {}
-    for order in orders:
-        places = (order.repository, *order.repository.parents)
+    for plan in plans:
+        places = (plan.repository, *plan.repository.parents)
         nearest = next(each for each in places if os.path.exists(each))
         disk = nearest.stat().st_dev
-        blobs[disk] |= order.missing()
-        folders[disk] = (order.cache, nearest)
+        blobs[disk] |= plan.missing()
+        folders[disk] = (plan.cache, nearest)
     for disk, (cache, nearest) in folders.items():
         wanted, free = sum(blobs[disk].values()), shutil.disk_usage(nearest).free
         if wanted > free:

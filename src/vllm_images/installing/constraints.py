@@ -24,7 +24,7 @@ from vllm_images.sources.image import ImageFiles
 _PIP_SETTINGS = ("/etc/xdg/pip", "/etc", "/root/.pip", "/root/.config/pip")  # a later one wins
 
 
-class Hold(NamedTuple):
+class Constraint(NamedTuple):
     name: str
     constraint: str
     reason: str
@@ -33,17 +33,17 @@ class Hold(NamedTuple):
         return f"  {self.reason}. To lift that, list {self.name} under `install.replace`"
 
 
-def holds(
+def base_constraints(
     base: ImageFiles,
     env: Mapping[str, str] | None,
     has: Mapping[str, Distribution],
     platform: str,
     listed: Collection[str],
     replace: Collection[str],
-) -> list[Hold]:
+) -> list[Constraint]:
     """Return the constraints. Names are normalised. With the base's `env`, pip's are among them."""
     found = [
-        Hold(name, f"{name}=={each.version}", f"the base's {name} {each.version} must stay")
+        Constraint(name, f"{name}=={each.version}", f"the base's {name} {each.version} must stay")
         for name, each in has.items()
         if name in PROTECTED or (name not in listed and _is_own_build(base.stack, each))
     ]
@@ -56,12 +56,14 @@ def holds(
                 reason = (
                     f"the base has {name} {version} on purpose, over {owner}'s {wanted.specifier}"
                 )
-                found.append(Hold(name, f"{name}=={version}", reason))
+                found.append(Constraint(name, f"{name}=={version}", reason))
     for owner, wanted in guarded_requirements(base.tree, platform):
         name, text = import_name(wanted.name), f"{wanted.name}{wanted.specifier}"
         # An owner that is replaced brings requirements of its own.
         if owner not in listed and name in has and fits(wanted, has[name].version):
-            found += [Hold(name, text, f"{owner} requires {text}")] if wanted.specifier else []
+            found += (
+                [Constraint(name, text, f"{owner} requires {text}")] if wanted.specifier else []
+            )
     for file in _constraint_files(base.tree, env) if env is not None else ():
         found += _constraints(base.stack, join(base.workdir, file), ())
     return [each for each in found if each.name not in replace]
@@ -77,7 +79,9 @@ def broken_by_installer(
     listed = {import_name(each[0]) for each in names if each}
     listed |= {import_name(each.partition("@")[0].strip()) for each in install.packages}
     has = {name: each for name, each in before.items() if parse_version(each.version)}
-    held = holds(base, None, has, platform, listed, set(map(import_name, install.replace)))
+    held = base_constraints(
+        base, None, has, platform, listed, set(map(import_name, install.replace))
+    )
     broken = (
         e
         for e in held
@@ -116,7 +120,7 @@ def _configured(tree: Installed, env: Mapping[str, str], *keys: str) -> list[str
     return list(filter(None, found))
 
 
-def _constraints(stack: Stack, file: str, within: tuple[str, ...]) -> Iterator[Hold]:
+def _constraints(stack: Stack, file: str, within: tuple[str, ...]) -> Iterator[Constraint]:
     if not stack.is_file(file) or file in within:
         raise NeedsDocker(f"the base's pip constraints in {file} cannot be read from its files")
     for line in read_text(stack, file).replace("\\\n", " ").splitlines():
@@ -127,4 +131,6 @@ def _constraints(stack: Stack, file: str, within: tuple[str, ...]) -> Iterator[H
         with suppress(InvalidRequirement):
             wanted = Requirement(line)
             if wanted.specifier:
-                yield Hold(import_name(wanted.name), line, f"the base's {file} holds `{line}`")
+                yield Constraint(
+                    import_name(wanted.name), line, f"the base's {file} holds `{line}`"
+                )
