@@ -38,7 +38,7 @@ def source_with_wheels(workspace: Workspace, plan: Plan, source: Source) -> Sour
     """Return a source that is no image with the lock's wheels. Nothing can be resolved for it."""
     if not (plan.install and plan.install.resolution):
         return source
-    from vllm_images.installing.beside import with_wheels
+    from vllm_images.installing.applying import with_wheels
     from vllm_images.installing.fetching import Fetcher
 
     fetcher = Fetcher(plan.install, workspace.cache, workspace.reporter)

@@ -18,8 +18,7 @@ from vllm_images.sources import base_index
 from vllm_images.sources.copies import Search
 from vllm_images.sources.image import ImageFiles, open_files
 from vllm_images.sources.inputs import recipe_inputs
-from vllm_images.sources.summaries import Summaries
-from vllm_images.sources.summarising import SOURCE_SUFFIXES
+from vllm_images.sources.summaries import SOURCE_SUFFIXES, Summaries
 from vllm_images.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from vllm_images.bases.job import Job
 from vllm_images.building.builder import Builder
 from vllm_images.check.patches.reader import CachedReader
-from vllm_images.check.patches.recorded import recorded_errors
+from vllm_images.check.patches.stack import recorded_errors
 from vllm_images.check.problems import BY_WEIGHT, ERROR, FILES, OUR_RULE, Problem
 from vllm_images.check.result import Result, judge_plan
 from vllm_images.check.server import CheckContext

@@ -11,16 +11,22 @@ import yaml
 from vllm_images.capture import remarks
 from vllm_images.capture.inside.protocol import HOSTNAME, RecordedServer
 from vllm_images.capture.run import ScriptRun
-from vllm_images.capture.variables import Variables
 from vllm_images.capture.wording import listed
-from vllm_images.catalog.recipe_schema import ScriptRun as RunValues
+from vllm_images.catalog.recipe_schema import Run as RunValues
 from vllm_images.errors import BadInput, Failure
 from vllm_images.importing.from_command import command_values
 from vllm_images.runtime.serving.argv import UsageError, flag_name, split_arguments
-from vllm_images.runtime.serving.secrecy import is_secret_key
+from vllm_images.runtime.serving.secrecy import is_secret, is_secret_key
 
 _NUMBER = re.compile(r"port|max-.*|.*-(size|utilization)")
 _UNSET = "If a variable was empty, give it with --env NAME=VALUE."
+_BASHS_OWN = re.compile(r"_|PWD|OLDPWD|SHLVL|SHELLOPTS|BASHOPTS|PS4|BASH_.*")
+# The server or a library of its stack reads these, even where the script does too.
+_FOR_THE_SERVER = re.compile(
+    r"(VLLM|HF|TRANSFORMERS|TOKENIZERS|SAFETENSORS|(PY)?TORCH\w*|TRITON|CUDA|NCCL|RCCL|HCCL|GLOO|"
+    r"UCX|HIP|HSA|ROCR|ROCM|AITER|ASCEND|FLASHINFER|RAY|OMP|LD)_\w+|PATH|PYTHON\w+|TZ|LANG"
+)
+_FOR_THE_HOST = re.compile(r"(?i)(https?|all|no)_proxy")
 
 
 def server_values(run: ScriptRun, server: RecordedServer) -> tuple[dict[str, Any], list[str]]:
@@ -114,3 +120,52 @@ def _config_words(flag: str, value: Any) -> list[str]:
     if isinstance(value, dict):
         return [flag, json.dumps(value, default=str)]
     return [flag, *map(str, value if isinstance(value, list) else [value])]
+
+
+class Variables:
+    def __init__(self, run: ScriptRun, server: RecordedServer) -> None:
+        self.kept: dict[str, str] = {}
+        self.secrets: list[str] = []
+        self.of_host: list[str] = []
+        self.notes: list[str] = []
+        start, parameters = run.outcome["start_env"], []
+        for name, value in sorted(server["env"].items()):
+            is_unchanged = start.get(name) == value
+            if _BASHS_OWN.fullmatch(name) or (is_unchanged and name not in run.given):
+                continue
+            if is_unchanged and _is_parameter(name, run.source):
+                parameters.append(name)
+            else:
+                self._take(name, value, run)
+        if parameters:
+            self.notes.append(
+                f"note: left out {listed(parameters)}, which --env gave and the script only reads"
+            )
+        if unset := [name for name in start if name not in {*server["env"], *run.given}]:
+            self.notes.append(
+                f"warning: the script unsets the base's {listed(unset)}; to do that in the image, "
+                "use a serve.source script"
+            )
+
+    def _take(self, name: str, value: str, run: ScriptRun) -> None:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            self.notes.append(f"warning: left out {name!r}, which is not a variable's name")
+        elif is_secret(name):
+            self.kept[name] = value  # the recipe's values will hold only its name
+        elif held := run.secrets.held_by(value):
+            self.secrets.append(name)
+            self.notes.append(f"note: {name} holds {held}: it is passed by name, not stored")
+        elif HOSTNAME in value or _FOR_THE_HOST.fullmatch(name):
+            self.of_host.append(name)
+            self.notes.append(f"note: {name} depends on the host: it is passed by name")
+        elif not value.isprintable() and not value.endswith("\r"):
+            self.notes.append(f"warning: left out {name}, which is not one plain line")
+        else:
+            self.kept[name] = value
+
+
+def _is_parameter(name: str, source: str) -> bool:
+    """Tell whether a given variable was meant for the script, and not for the server behind it."""
+    is_exported = re.search(rf"\bexport([ \t]+\w+(=\S*)?)*?[ \t]+{name}\b", source)
+    is_for_server = _FOR_THE_SERVER.fullmatch(name) or is_secret(name)
+    return bool(re.search(rf"\b{name}\b", source)) and not (is_exported or is_for_server)

@@ -1,15 +1,17 @@
 """Judge a recipe's `files`: where they go, and those that the serve command loads."""
 
 import ast
+import sys
 from collections.abc import Iterable, Iterator
 from posixpath import normpath
+from typing import NamedTuple
 
 from vllm_images.check.flags.checker import FROM_THE_PLUGIN, PARSER_PLUGIN_FLAGS
 from vllm_images.check.patches.findings import new_findings
 from vllm_images.check.patches.flaws import jinja_flaws
 from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.problems import ERROR, FILES, UNCHECKED, WARNING, Problem, Severity
-from vllm_images.check.python.registered import registered
+from vllm_images.check.python.syntax import dotted
 from vllm_images.plan.model import Plan, additions
 from vllm_images.runtime.patching.tree import Overlay, Tree
 from vllm_images.sources import Source
@@ -17,6 +19,15 @@ from vllm_images.sources.inputs import CHAT_TEMPLATE
 
 _MANAGERS = {"tool-call-parser": "ToolParserManager", "reasoning-parser": "ReasoningParserManager"}
 _AS_MODULE = "parser_plugin.py"
+_HARMLESS = (sys.stdlib_module_names - {"importlib", "runpy"}) | {
+    "vllm",
+    "transformers",
+    "regex",
+    "pydantic",
+    "partial_json_parser",
+    "openai",
+}
+_METHODS = ("register_module", "register_lazy_module")
 
 
 def placement_problems(plan: Plan, source: Source) -> Iterator[Problem]:
@@ -56,3 +67,51 @@ def _faults(source: bytes, tree: Tree, reader: CachedReader) -> list[str]:
         return [f"{getattr(error, 'lineno', 1)}: {getattr(error, 'msg', error)}"]
     findings = new_findings(tree, Overlay(tree, {_AS_MODULE: source}), [_AS_MODULE], reader)
     return [f"{each.line}: {each.message}" for each in findings]
+
+
+class Registered(NamedTuple):
+    names: list[str]  # that importing the file certainly registers
+    is_whole: bool  # it can register no other
+
+
+def registered(source: bytes, manager: str) -> Registered:
+    module = ast.parse(source)
+    calls = [
+        (call, getattr(node, "name", None))
+        for node in module.body
+        for call in ([node.value] if isinstance(node, ast.Expr) else _decorators(node))
+        if isinstance(call, ast.Call) and _is_method_of(call.func, manager)
+    ]
+    found = [_names(call, owner) for call, owner in calls]
+    mentions = sum("register" in getattr(node, "attr", "") for node in ast.walk(module))
+    is_whole = all(found) and 0 < len(calls) == mentions and not _imports_others(module)
+    return Registered([name for names in found for name in names], is_whole)
+
+
+def _decorators(node: ast.stmt) -> list[ast.expr]:
+    return node.decorator_list if isinstance(node, ast.ClassDef) else []
+
+
+def _is_method_of(function: ast.expr, manager: str) -> bool:
+    *_, owner, method = ["", *dotted(function).split(".")]
+    return owner == manager and method in _METHODS
+
+
+def _names(call: ast.Call, decorated: str | None) -> list[str]:
+    """Return nothing where the names are not literal, or the call only makes a decorator."""
+    given = dict(zip(("name", "force", "module"), call.args, strict=False))
+    given |= {each.arg or "**": each.value for each in call.keywords}
+    if "**" in given or not (decorated or "module" in given or "lazy" in dotted(call.func)):
+        return []
+    if "name" not in given:
+        return [decorated] if decorated else []
+    items = given["name"].elts if isinstance(given["name"], ast.List) else [given["name"]]
+    names = [each.value for each in items if isinstance(each, ast.Constant)]
+    return [each for each in names if isinstance(each, str)] if len(names) == len(items) else []
+
+
+def _imports_others(module: ast.Module) -> bool:
+    """Tell whether it imports code that could register a parser on its behalf."""
+    modules = [each.name for n in ast.walk(module) if isinstance(n, ast.Import) for each in n.names]
+    modules += [node.module or "" for node in ast.walk(module) if isinstance(node, ast.ImportFrom)]
+    return any(each.partition(".")[0] not in _HARMLESS for each in modules)

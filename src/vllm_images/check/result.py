@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from vllm_images.check.accepting import with_accepted
+from vllm_images.catalog.recipes import Recipe
 from vllm_images.check.added import placement_problems, with_loaded_files
 from vllm_images.check.flags.rules import unexpanded
 from vllm_images.check.patches.plugins import plugin_problems
@@ -12,7 +12,7 @@ from vllm_images.check.patches.stack import with_findings
 from vllm_images.check.paths import path_problems
 from vllm_images.check.problems import ACCEPT, ERROR, FILES, PATCHES, UNCHECKED, WARNING, Problem
 from vllm_images.check.server import CheckContext, server_problems
-from vllm_images.errors import Unreachable
+from vllm_images.errors import Unreachable, suggestion
 from vllm_images.installing import NeedsDocker
 from vllm_images.plan.install import INSTALL
 from vllm_images.plan.model import Plan
@@ -138,3 +138,24 @@ def _volume_under(verdict: Verdict, source: Source) -> Verdict | None:
             )
             return Verdict(verdict.name, "blocked", cause)
     return None
+
+
+def with_accepted(problems: list[Problem], recipe: Recipe) -> list[Problem]:
+    reasons = {_plain(subject): reason for subject, reason in recipe.values.accept.items()}
+    found = [
+        Problem(WARNING, each.subject, f"{each.message} (accepted: {' '.join(reason.split())})")
+        if each.severity == ERROR and (reason := reasons.get(_plain(each.subject)))
+        else each
+        for each in problems
+    ]
+    subjects = [each.subject for each in problems]
+    for subject in recipe.values.accept:
+        if _plain(subject) not in map(_plain, subjects) and subject not in recipe.inherited_accepts:
+            hint = suggestion(subject, subjects)
+            found.append(Problem(WARNING, f"{ACCEPT} {subject}", f"it meets no finding here{hint}"))
+    return found
+
+
+def _plain(subject: str) -> str:
+    """A flag may be written as under `args`."""
+    return subject.lstrip("-").replace("_", "-")

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from vllm_images.deploy import cluster
+from vllm_images.deploy.quoting import MASTER, command
 from vllm_images.deploy.service import Service
-from vllm_images.deploy.shell_text import MASTER, command
 from vllm_images.oci.reference import Reference
 
 _UNSAFE = r'[,:"\\\n]'

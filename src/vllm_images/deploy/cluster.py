@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from vllm_images.catalog.mounts import Mount
+from vllm_images.deploy.quoting import in_home, quoted
 from vllm_images.deploy.service import Expansion, Service
-from vllm_images.deploy.shell_text import in_home, quoted
 from vllm_images.errors import BadInput
 from vllm_images.models.location import HUB_CACHE
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference

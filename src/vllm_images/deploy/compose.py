@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from vllm_images.deploy.quoting import dump
 from vllm_images.deploy.service import Expansion, Service
-from vllm_images.deploy.yaml_text import dump
 
 _MASTER = Expansion("${MASTER_ADDR:?the address of rank 0}")
 

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 
 from vllm_images.catalog.mounts import Mount
+from vllm_images.deploy.quoting import MASTER, command, in_home
 from vllm_images.deploy.service import Service
-from vllm_images.deploy.shell_text import MASTER, command, in_home
 
 
 def host_options(service: Service, rank: int, publish: bool = True) -> list[list[str]]:

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from vllm_images.catalog.mounts import Mount
+from vllm_images.deploy.quoting import dump
 from vllm_images.deploy.service import Expansion, Service
-from vllm_images.deploy.yaml_text import dump
 from vllm_images.errors import BadInput
 from vllm_images.plan.image_config import HEALTH_COMMAND, HEALTH_SECONDS
 from vllm_images.runtime import LOADING_SECONDS

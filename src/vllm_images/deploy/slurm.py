@@ -3,8 +3,8 @@
 import textwrap
 
 from vllm_images.deploy import cluster
+from vllm_images.deploy.quoting import command
 from vllm_images.deploy.service import Expansion, Service
-from vllm_images.deploy.shell_text import command
 from vllm_images.errors import BadInput
 from vllm_images.oci.reference import DOCKER_HUB, Reference
 from vllm_images.runtime.serving import caches

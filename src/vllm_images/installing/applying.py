@@ -1,8 +1,8 @@
-"""Lay wheels over a base's files, and find out anew which packages would then serve."""
+"""Lay wheels over a base's files, in place of old versions, and find what would then serve."""
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from posixpath import basename, dirname, join
 from typing import Any
 
@@ -12,9 +12,8 @@ from vllm_images.installing import NeedsDocker
 from vllm_images.installing.fetching import Fetched
 from vllm_images.installing.guards import disturbed, overwritten
 from vllm_images.installing.interpreter import scheme
-from vllm_images.installing.inventory import installed, parse_version
+from vllm_images.installing.inventory import files_of, installed, parse_version
 from vllm_images.installing.layered import Layered
-from vllm_images.installing.removing import stale_bytecode, uninstall
 from vllm_images.installing.unpacking import unpack
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.locating.distributions import Distribution, import_name
@@ -22,8 +21,10 @@ from vllm_images.runtime.locating.interpreter import home_of
 from vllm_images.runtime.locating.survey import LocateError, Site, survey
 from vllm_images.runtime.patching.install import PROTECTED
 from vllm_images.runtime.patching.installed import Installed
+from vllm_images.sources import Combined, Source
 from vllm_images.sources.copies import vetted
 from vllm_images.sources.image import ImageFiles
+from vllm_images.sources.wheel import Wheel, read_member
 
 # Python runs or reads these before any import, so they can change which copy of a package serves.
 START_UP = re.compile(
@@ -131,3 +132,62 @@ def _require_found(tree: Installed, wheels: Sequence[LockedWheel]) -> None:
         if found is None or parse_version(found.version) != parse_version(wheel.version):
             other = found.info if found else "nothing"
             raise NeedsDocker(f"Python would find {other} in place of {wheel.file}")
+
+
+def with_wheels(source: Source, wheels: Sequence[Fetched]) -> Source:
+    """Return the source unchanged where only an image could show what the wheels do to vLLM."""
+    owners = {name: wheel for wheel in wheels for name in wheel.names}
+    tree = Wheel(owners, lambda name: read_member(owners[name].file, owners[name].archive, name))
+    is_moved = any(".data/purelib/" in name or ".data/platlib/" in name for name in owners)
+    if tree.has_package("vllm") or is_moved or any(map(START_UP.search, owners)):
+        return source
+    plugins = sorted({*source.plugins, *tree.plugins()})
+    combined = Combined([tree, source.tree])
+    return dataclasses.replace(source, tree=combined, plugins=plugins, has_install=True)
+
+
+def uninstall(stack: Layered, distribution: Distribution, env: Mapping[str, str]) -> None:
+    if not (paths := files_of(distribution, stack)):
+        raise NeedsDocker(f"{distribution.info} has no RECORD to show which files are its own")
+    site = dirname(distribution.info)
+    paths |= set(_files_in(stack, distribution.info))
+    files = [path for path in paths if (node := stack.node(path)) and node.entry.kind != "dir"]
+    files += stale_bytecode(stack, files, env)
+    for path in files:
+        stack.remove(path)
+    # pip leaves the folders outside the site, such as bin, even if they are empty.
+    folders = {each for path in files for each in _above(path) if each.startswith(f"{site}/")}
+    for folder in sorted(folders, reverse=True):  # so each comes before its parent
+        cache = join(folder, "__pycache__")
+        if stack.listdir(folder) == ["__pycache__"] and stack.realpath(cache) == cache:
+            for path in [*_files_in(stack, cache), cache]:
+                stack.remove(path)
+        if not stack.listdir(folder):  # or Python would import it as an empty package
+            stack.remove(folder)
+
+
+def stale_bytecode(stack: Layered, paths: Iterable[str], env: Mapping[str, str]) -> list[str]:
+    """Return what was compiled from those of the paths that are Python source."""
+    stems: dict[str, set[str]] = {}
+    for path in paths:
+        if path.endswith(".py"):
+            stems.setdefault(dirname(path), set()).add(basename(path).removesuffix(".py"))
+    found = []
+    for folder, names in stems.items():
+        caches = [folder, join(folder, "__pycache__")]
+        caches += [prefix + folder] if (prefix := env.get("PYTHONPYCACHEPREFIX")) else []
+        for cache in map(stack.realpath, caches):
+            compiled = (name for name in stack.listdir(cache) if name.endswith(".pyc"))
+            found += [join(cache, name) for name in compiled if name.partition(".")[0] in names]
+    return found
+
+
+def _files_in(stack: Layered, folder: str) -> Iterator[str]:
+    for path in (join(folder, name) for name in stack.listdir(folder)):
+        node = stack.node(path)
+        yield from _files_in(stack, path) if node and node.entry.kind == "dir" else [path]
+
+
+def _above(path: str) -> Iterator[str]:
+    while (path := dirname(path)) != "/":
+        yield path

@@ -1,8 +1,10 @@
 """Find each recipe's configs: in a folder, the lock, the Hugging Face cache, or on the hub."""
 
+import dataclasses
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 from vllm_images.cache import Cache
 from vllm_images.catalog.lock import LockedModel, ModelKey, Models
@@ -14,7 +16,6 @@ from vllm_images.models.facts import ModelFacts, Served
 from vllm_images.models.hub import Hub
 from vllm_images.models.hub_settings import HubSettings
 from vllm_images.models.places import ConfigPlace, draft_place, model_place
-from vllm_images.models.statement import with_statement
 from vllm_images.progress import Reporter
 
 
@@ -121,3 +122,21 @@ class ModelConfigs:
             cause = "comes from the recipe's HF_ENDPOINT; set the same one here to ask it"
             return no_answer(f"{place.key.name} {cause}")
         return None
+
+
+def with_statement(facts: ModelFacts, recipe: Recipe) -> ModelFacts:
+    serve = recipe.values.serve
+    stated: dict[str, Any] = {"architectures": [serve.architecture]} if serve.architecture else {}
+    stated |= {"model_type": serve.model_type} if serve.model_type else {}
+    if facts.config is None:
+        return dataclasses.replace(facts, config=stated, is_stated=True) if stated else facts
+    contradictions = []
+    for key, own_key in (("architecture", "architectures"), ("model_type", "model_type")):
+        said, real = getattr(serve, key), facts.config.get(own_key)
+        names = real if isinstance(real, list) else [real]
+        if said and real and said not in names:
+            contradictions.append(
+                f"{recipe.origin.find('serve', key).where}: serve.{key} is {said}, but the "
+                f"config.json of {facts.name} says {', '.join(map(str, names))}, which is used"
+            )
+    return dataclasses.replace(facts, contradictions=tuple(contradictions))

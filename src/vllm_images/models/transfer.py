@@ -118,8 +118,8 @@ def _fetch_file(
         for each in (copies[0].resolve(), copies[0]):
             each.unlink(missing_ok=True)
         raise Failure(
-            f"{file.path} of {plan.checkpoint.key.name} does not have the hash that {hub.host} lists "
-            f"for it, and is removed; {_AGAIN}"
+            f"{file.path} of {plan.checkpoint.key.name} does not have the hash that {hub.host} "
+            f"lists for it, and is removed; {_AGAIN}"
         )
     plan.mark(file).unlink(missing_ok=True)
     advance(file.size - counted)

@@ -145,7 +145,8 @@ def _on_disk(checkpoint: RequiredCheckpoint, source: OnHub | Elsewhere) -> Check
         return Checkpoint(*known, "present", str(folder), reason=reason if is_newer else None)
     if isinstance(source, OnHub):
         raise Unreachable(
-            f"{shown(source.cache)} does not hold all of {checkpoint.name}, and HF_HUB_OFFLINE is set"
+            f"{shown(source.cache)} does not hold all of {checkpoint.name}, "
+            "and HF_HUB_OFFLINE is set"
         )
     state: State = "manual" if source.command else "unchecked"
     return Checkpoint(*known, state, reason=source.cause, command=source.command)

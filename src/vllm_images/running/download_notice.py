@@ -35,8 +35,8 @@ def _notes(view: ServerView, service: Service) -> list[str]:
         checkpoint: each for checkpoint, each in sources.items() if not whole_copy(checkpoint, each)
     }
     notes = [
-        f"note: vLLM will download {checkpoint.name}, unless it has a copy that is not seen from here. "
-        f"To fetch it first: {source.command}"
+        f"note: vLLM will download {checkpoint.name}, unless it has a copy that is not seen "
+        f"from here. To fetch it first: {source.command}"
         for checkpoint, source in lacking.items()
         if isinstance(source, Elsewhere)
         and source.is_fetched_at_start

@@ -33,8 +33,7 @@ from vllm_images.runtime.patching.record import FORMAT as RECORD_FORMAT
 from vllm_images.sources import ImageFacts, Source, base_index, bashrc
 from vllm_images.sources.copies import Search, dropped, vetted
 from vllm_images.sources.inputs import Place, locate
-from vllm_images.sources.summaries import Pinned, store
-from vllm_images.sources.summarising import SOURCE_SUFFIXES, summarise
+from vllm_images.sources.summaries import SOURCE_SUFFIXES, Pinned, store, summarise
 
 if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage

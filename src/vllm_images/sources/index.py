@@ -152,7 +152,7 @@ def download(wheel: Listed, path: Path, reporter: Reporter = SILENT) -> None:
 
 @contextmanager
 def reaching(url: str) -> Iterator[None]:
-    """Turn a fault into Unreachable, or into Interrupted if another try may help."""
+    """Turn a fault into Unreachable, or into TransientError if another try may help."""
     network = (requests.RequestException, urllib3.exceptions.HTTPError, remotezip.RemoteIOError)
     content = (
         remotezip.RemoteZipError,

@@ -4,6 +4,7 @@ import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from posixpath import join
 from typing import BinaryIO, TypedDict, cast
 
 from vllm_images.cache import Cache
@@ -13,14 +14,19 @@ from vllm_images.oci.image import CHUNK, MANIFEST, Blob, Image, canonical_json, 
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.registry import Repository
-from vllm_images.oci.summary import Summary
+from vllm_images.oci.stack import Stack
+from vllm_images.oci.summary import Children, Summary, encode
+from vllm_images.oci.table import Merged
 from vllm_images.oci.tar_reader import ChunkReader
 from vllm_images.progress import Reporter
+from vllm_images.runtime.locating.survey import Site
+from vllm_images.runtime.patching.record import DESCRIPTION_PATH, RECORD_PATH
 
 _CONFIG = "application/vnd.vllm-images.base-summary.config.v1+json"
 _LAYER = "application/vnd.vllm-images.base-summary.v1+zstd"
 _LEVEL = 9
 _CHUNKS_AHEAD = 4
+SOURCE_SUFFIXES = (".py", ".jinja")
 
 
 class Pinned(TypedDict):
@@ -125,3 +131,33 @@ def _key(pinned: Pinned) -> str:
 def _tag(pinned: Pinned) -> str:
     """No target's name starts with an underscore."""
     return f"_base-{pinned['digest'][7:39]}"
+
+
+# A change to what this chooses changes every lock's digest of a summary.
+def summarise(stack: Stack, site: Site, files: Iterable[str]) -> Iterator[bytes]:
+    """Yield a summary of every directory, the packages' source and metadata, and these files."""
+    stack.load(range(len(stack.listings)))
+    wanted = {RECORD_PATH, DESCRIPTION_PATH, *files}
+    for root in filter(None, site.roots.values()):
+        paths = (join(at, name) for at, children in _folders(stack, root) for name in children)
+        wanted.update(path for path in paths if path.endswith(SOURCE_SUFFIXES))
+    for folder in site.directories:
+        for name in (each for each in stack.listdir(folder) if each.endswith("-info")):
+            wanted.add(join(folder, name, "entry_points.txt"))
+            wanted.update([join(folder, name, "METADATA")] if name.startswith("vllm") else [])
+    stack.prefetch(wanted)
+    return encode(_folders(stack, "/"), _contents(stack, sorted(wanted)))
+
+
+def _folders(stack: Stack, top: str) -> Iterator[tuple[str, Children]]:
+    pending = [(top, node)] if (node := stack.node(top)) else []
+    while pending:
+        folder, node = pending.pop()
+        yield folder, (children := stack.children(folder, node))
+        pending += [(join(folder, k), v) for k, v in children.items() if v.entry.kind == "dir"]
+
+
+def _contents(stack: Stack, paths: Iterable[str]) -> Iterator[tuple[Merged, bytes]]:
+    for path in paths:
+        if (content := stack.read(path)) is not None and (node := stack.node(stack.realpath(path))):
+            yield node, content

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from vllm_images.check.evaluation.lazy import lazy
 from vllm_images.check.evaluation.modules import settle
 from vllm_images.check.evaluation.values import (
     MANY,
@@ -21,6 +20,7 @@ from vllm_images.check.evaluation.values import (
     TextMember,
     Unknown,
     is_known,
+    lazy,
 )
 from vllm_images.check.python.statements import touched
 from vllm_images.check.python.syntax import dotted

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from vllm_images.check.evaluation.lazy import lazy
 from vllm_images.check.evaluation.values import (
     MANY,
     MISSING,
@@ -16,6 +15,7 @@ from vllm_images.check.evaluation.values import (
     Frame,
     Raised,
     Unknown,
+    lazy,
     reachable,
 )
 from vllm_images.check.python.modules import absolute

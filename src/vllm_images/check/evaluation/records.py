@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from vllm_images.check.evaluation import validation
 from vllm_images.check.evaluation.classes import Class
-from vllm_images.check.evaluation.lazy import lazy
 from vllm_images.check.evaluation.values import (
     MANY,
     MISSING,
@@ -21,6 +20,7 @@ from vllm_images.check.evaluation.values import (
     Keywords,
     Native,
     Unknown,
+    lazy,
     may_be_code,
     raised,
     same,

@@ -15,6 +15,22 @@ if TYPE_CHECKING:
 Names = dict[object, object]
 Keywords = dict[str, object]
 LARGEST = 10_000  # items or characters of one value, so that no source can exhaust memory or time
+__all__ = ["lazy"]
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as lazy
+else:
+
+    class lazy:
+        """This is a property that is worked out on first use, and then kept."""
+
+        def __init__(self, work_out: Callable[[object], object]) -> None:
+            self.work_out = work_out
+
+        def __get__(self, instance: object, owner: type) -> object:
+            value = vars(instance)[self.work_out.__name__] = self.work_out(instance)
+            return value
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ import ast
 import re
 from collections.abc import Iterable
 
-from vllm_images.check.evaluation.classes import Class
-from vllm_images.check.evaluation.machine import Machine
-from vllm_images.check.evaluation.values import (
+from vllm_images.check.evaluation import (
     MANY,
     UNKNOWN,
+    Class,
     Frame,
     Function,
     Instance,
+    Machine,
     Names,
     Raised,
     all_of,

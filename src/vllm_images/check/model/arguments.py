@@ -3,9 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
-from vllm_images.check.evaluation import validation
-from vllm_images.check.evaluation.machine import Machine
-from vllm_images.check.evaluation.values import MANY, UNKNOWN, Keywords
+from vllm_images.check.evaluation import MANY, UNKNOWN, Keywords, Machine, checked
 from vllm_images.check.flags.serve_flags import Flag, ServeFlags
 from vllm_images.check.python.symbols import Hints
 
@@ -47,7 +45,7 @@ def _value(machine: Machine, flag: Flag, value: object) -> object:
         if flag.converts or not flag.hints.configs:
             return value
         config = machine.find(*flag.hints.configs[0][:2])
-        return validation.checked(machine, flag.attribute, value, config, {})
+        return checked(machine, flag.attribute, value, config, {})
     if flag.takes == "many":
         items = value if isinstance(value, list) else [value]
         hints = flag.hints.items or flag.hints

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from vllm_images.check.evaluation.values import Raised
+from vllm_images.check.evaluation import Raised
 from vllm_images.check.model.set_up import SetUp
 from vllm_images.models.facts import ModelFacts
 from vllm_images.runtime.serving.argv import SPECULATIVE

@@ -4,10 +4,9 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from vllm_images.check.evaluation.classes import Class
-from vllm_images.check.evaluation.values import Raised
+from vllm_images.check.evaluation import Class, Raised
 from vllm_images.check.flags.serve_flags import ServeFlags
-from vllm_images.check.model import blame, controls, loading, wording
+from vllm_images.check.model import blame, controls, loading
 from vllm_images.check.model.extensions import Extensions
 from vllm_images.check.model.follower import Follower
 from vllm_images.check.model.set_up import SetUp
@@ -29,6 +28,7 @@ from vllm_images.runtime.patching.tree import Changes, Overlay
 
 _TRANSFORMERS_MODELS = "transformers/models/auto/modeling_auto.py"
 _NOT_FOLLOWED = "this vLLM's own checks could not be followed"
+_LONGEST = 400  # some list every architecture that vLLM has
 
 
 @dataclass
@@ -113,7 +113,7 @@ class ModelChecker:
             return _NOT_FOLLOWED
         return (
             f"{_NOT_FOLLOWED}: as read here, they refuse even a stock model with no flags, "
-            f"which is a fault of vllm-images: {wording.message(start.refusal)}"
+            f"which is a fault of vllm-images: {message(start.refusal)}"
         )
 
     def _patch_behind(self, set_up: SetUp, extended: bool) -> str | None:
@@ -156,7 +156,7 @@ class ModelChecker:
         return self._followers[key]
 
     def _refusal(self, set_up: SetUp, refusal: Raised, subject: str) -> Problem:
-        problem = Problem(ERROR, subject, wording.message(refusal))
+        problem = Problem(ERROR, subject, message(refusal))
         quantization = set_up.config.get("quantization_config")
         method = quantization.get("quant_method") if isinstance(quantization, dict) else None
         if str(method) in refusal.error.message and self.extensions.quotes(method):
@@ -203,8 +203,22 @@ def _variables(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
     for name, value in set_up.env:
         error = refusal(set_up, name) if name.startswith("VLLM_") else None
         if error and not refusal(set_up.without(name), name):
-            yield Problem(ERROR, name, f"vLLM cannot use {value!r}: {wording.message(error)}")
+            yield Problem(ERROR, name, f"vLLM cannot use {value!r}: {message(error)}")
 
 
 def _errors(problems: list[Problem]) -> list[Problem]:
     return [each for each in problems if each.severity == ERROR]
+
+
+def message(refusal: Raised) -> str:
+    text = " ".join(refusal.error.message.encode(errors="replace").decode().split())
+    text = text if len(text) <= _LONGEST else f"{text[:_LONGEST].rpartition(' ')[0]} …"
+    if _is_of_draft(refusal):
+        text = f"for the draft: {text}"
+    return f"{text} ({refusal.place})" if refusal.place else text
+
+
+def _is_of_draft(refusal: Raised) -> bool:
+    """Tell whether a check that speaks of "this model" was made of the draft."""
+    owners = [name.partition(".")[0] for name in refusal.callers]
+    return "SpeculativeConfig" in owners and "ModelConfig" in owners

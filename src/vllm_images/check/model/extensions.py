@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from vllm_images.check.evaluation.lazy import lazy
-from vllm_images.check.evaluation.values import MISSING, UNKNOWN
+from vllm_images.check.evaluation import MISSING, UNKNOWN, lazy
 
 _ASSIGNMENT = re.compile(
     r"^[ \t]*(?:[\w.]+\.)?(\w+)\.(\w+)[ \t]*=[ \t]*(True\b)?"

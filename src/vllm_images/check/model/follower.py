@@ -4,8 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import TypeVar
 
-from vllm_images.check.evaluation.room import with_large_frame
-from vllm_images.check.evaluation.values import Raised
+from vllm_images.check.evaluation import Raised
 from vllm_images.check.flags.serve_flags import ServeFlags
 from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.model.start import FollowedStart, follow_start
@@ -43,3 +42,16 @@ class Follower:
         except Exception:  # which must not stop a build
             self._world = self._make_world(None)  # the old one may hold a half-read module
             return None
+
+
+def with_large_frame(action: Callable[[], T]) -> T:
+    """Give a deep recursion one large block for its frames, which nearly halves its time.
+
+    CPython keeps frames in blocks of 16 KB, and maps or unmaps one each time that a call or a
+    return crosses an edge. A frame that asks for just over half a megabyte gets a whole one, and
+    those above it use the rest.
+    """
+    return action()
+
+
+with_large_frame.__code__ = with_large_frame.__code__.replace(co_stacksize=1 << 16)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 
-from vllm_images.check.evaluation.classes import Class
+from vllm_images.check.evaluation import Class
 from vllm_images.check.model import architectures
 from vllm_images.check.model.controls import STOCK_ARCHITECTURE
 from vllm_images.check.model.set_up import SetUp

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vllm_images.check.evaluation.values import UNKNOWN
+from vllm_images.check.evaluation import UNKNOWN
 from vllm_images.models.facts import ModelFacts, Served
 from vllm_images.runtime.serving.argv import SPECULATIVE
 

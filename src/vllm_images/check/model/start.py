@@ -4,18 +4,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from vllm_images.check.evaluation import records
-from vllm_images.check.evaluation.classes import Class
-from vllm_images.check.evaluation.machine import Machine
-from vllm_images.check.evaluation.values import (
+from vllm_images.check.evaluation import (
     MANY,
     MISSING,
     UNKNOWN,
+    Class,
     Instance,
     Keywords,
+    Machine,
     Names,
     Raised,
     candidates,
+    declared,
+    is_record,
 )
 from vllm_images.check.flags.serve_flags import SERVE, ServeFlags
 from vllm_images.check.model.arguments import parsed
@@ -66,10 +67,10 @@ def follow_start(world: VllmWorld, serve_flags: ServeFlags, set_up: SetUp) -> Fo
 
 def _engine_config(machine: Machine, serve_flags: ServeFlags, set_up: SetUp) -> object:
     cls = machine.find("vllm.engine.arg_utils", "AsyncEngineArgs")
-    if not (isinstance(cls, Class) and records.is_record(cls)):
+    if not (isinstance(cls, Class) and is_record(cls)):
         return UNKNOWN
     values = parsed(machine, serve_flags, set_up.flags, set_up.doubted) | {"model": set_up.model}
-    known = {name: value for name, value in values.items() if name in records.declared(cls)}
+    known = {name: value for name, value in values.items() if name in declared(cls)}
     _validate(machine, serve_flags, cls, values)
     create = machine.attribute(machine.call(cls, [], known), "create_engine_config")
     usage = machine.find("vllm.usage.usage_lib", "UsageContext")
@@ -92,7 +93,7 @@ def _validate(machine: Machine, serve_flags: ServeFlags, engine: Class, values: 
     owners = {owner[:2] for _, _, owner in serve_flags.options.values() if owner}
     arguments: Names = {MANY: MANY, "subparser": "serve"}
     for cls in (engine, *(machine.find(*each) for each in sorted(owners))):
-        for name, each in records.declared(cls).items() if isinstance(cls, Class) else ():
+        for name, each in declared(cls).items() if isinstance(cls, Class) else ():
             arguments[name] = UNKNOWN if each.field.default is MISSING else each.field.default
     command = machine.find(SERVE, "ServeSubcommand")
     if isinstance(command, Class):

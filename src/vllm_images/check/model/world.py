@@ -10,26 +10,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from vllm_images.check.evaluation.classes import Class
-from vllm_images.check.evaluation.lazy import lazy
-from vllm_images.check.evaluation.machine import Machine
-from vllm_images.check.evaluation.modules import Text
-from vllm_images.check.evaluation.values import (
+from vllm_images.check.evaluation import (
     MANY,
     MISSING,
     UNKNOWN,
+    Class,
     Constant,
     Function,
     Instance,
+    Machine,
     Names,
     Native,
     Partial,
+    Text,
+    lazy,
 )
-from vllm_images.check.model.config_classes import implied_keys
 from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.python.outliner import Outliner
 from vllm_images.check.python.symbols import Symbols
 from vllm_images.runtime.accelerators import ACCELERATORS, CUDA, CUDA_ALIKE
+from vllm_images.runtime.patching.tree import to_text
 
 REGISTRY = "vllm.model_executor.models.registry"
 PLATFORMS = {  # the most usual first, as its findings are the ones that are worded
@@ -65,6 +65,7 @@ _REPLACED = {
 _SET_BY_THE_COMMAND = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}  # unless it is set already
 _TEXTS: WeakValueDictionary[bytes, Text] = WeakValueDictionary()  # shared while in use
 _DTYPES = ("float16", "bfloat16", "float32", "half", "float")
+_PACKAGE = "vllm.transformers_utils.configs"
 
 
 @dataclass
@@ -212,3 +213,25 @@ def _takes_keyword(function: object, name: object) -> object:
     signature: ast.arguments = function.node.args
     named = [each.arg for each in (*signature.args, *signature.kwonlyargs)]
     return name in named or signature.kwarg is not None
+
+
+def implied_keys(machine: Machine, symbols: Symbols, model_type: object) -> object:
+    """Return every name that the class's module, or one that it builds on, gives a value to.
+
+    The file was saved by another class, so it may lack keys for which this one has defaults.
+    """
+    table = to_text(symbols.source("vllm.transformers_utils.config")[1] or b"")
+    entry = re.search(
+        rf'^    (?:\*\*{{)?"?{re.escape(str(model_type))}"?(?:=|: )"(\w+Config)"', table, re.M
+    )
+    if entry is None:
+        return frozenset()
+    if not isinstance(cls := machine.find(_PACKAGE, entry[1]), Class):
+        # One of Transformers' own is treated like those that the table does not list.
+        return frozenset() if str(cls).startswith("transformers.") else UNKNOWN
+    home = cls.frame.module.name
+    definitions = symbols.outline(home)["definitions"].values()
+    imported = {each for found in definitions for each in symbols.imported(home, found)}
+    modules = [home, *sorted(each for each in imported if each.startswith(f"{_PACKAGE}."))]
+    source = "\n".join(to_text(symbols.source(each)[1] or b"") for each in modules)
+    return frozenset(re.findall(r"(\w+)\"?\]? ?(?::|=(?!=))", source))

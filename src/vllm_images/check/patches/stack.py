@@ -1,5 +1,6 @@
 """Give the state `error` to each patch of a stack that adds what cannot resolve."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,8 +9,15 @@ from vllm_images.check.patches.reader import CachedReader
 from vllm_images.plan.install import INSTALL
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.patching.judge import changed_paths
-from vllm_images.runtime.patching.model import Patch, Verdict
-from vllm_images.runtime.patching.tree import Overlay, Tree, package_of
+from vllm_images.runtime.patching.model import Patch, RecordedPatch, Verdict
+from vllm_images.runtime.patching.tree import (
+    Overlay,
+    Tree,
+    package_of,
+    split_lines,
+    to_bytes,
+    to_text,
+)
 
 _SHOWN = 20
 
@@ -76,3 +84,32 @@ def _may_mend(patch: Patch, finding: PatchFinding) -> bool:
 def _listed(findings: Sequence[PatchFinding]) -> str:
     more = [f"and {len(findings) - _SHOWN} more"] if len(findings) > _SHOWN else []
     return "\n".join([*map(str, findings[:_SHOWN]), *more])
+
+
+def recorded_errors(
+    entries: Sequence[RecordedPatch], built: Tree, reader: CachedReader
+) -> list[Verdict]:
+    """Return a verdict for each of these recorded patches that added what cannot resolve."""
+    # The base is not what the patches met: `install` and a template's steps came between.
+    unpatched, verdicts = Overlay(built), list[Verdict]()
+    for entry in reversed(entries):
+        changes = {path: unpatched.read(path) for path in entry["files"]}
+        verdicts.insert(0, Verdict(entry["name"], "needed", changes=changes))
+        diffs = re.split(r"(?m)^diff --git .*\n", entry["diff"])[1:]
+        for path, diff in zip(entry["files"], diffs, strict=True):
+            unpatched.changes[path] = _undone(changes[path], diff)
+    blamed = blame(verdicts, unpatched, reader)
+    return [refused(each, blamed[each.name]) for each in verdicts if each.name in blamed]
+
+
+def _undone(content: bytes | None, diff: str) -> bytes | None:
+    """Return a file as it was before the record's own diff of it, whose line numbers are exact."""
+    if diff.startswith("new file"):
+        return None
+    lines = split_lines(to_text(content or b""))
+    hunks = re.findall(r"(?m)^@@ \S+ \+(\d+)(?:,(\d+))? @@.*\n((?:[-+ \\].*\n)*)", diff)
+    for start, length, body in reversed(hunks):
+        first = int(start) - (length != "0")
+        old = [line[1:] for line in split_lines(body) if line[0] in "- "]
+        lines[first : first + int(length or 1)] = old
+    return to_bytes("".join(lines))

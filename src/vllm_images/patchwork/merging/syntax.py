@@ -1,8 +1,10 @@
 """Merge Python where git cannot, by looking at which statements and items each side changed."""
 
+import ast
+import copy
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from vllm_images.patchwork.merging.aligning import align
@@ -11,7 +13,6 @@ from vllm_images.patchwork.merging.gaps import merge_gap
 from vllm_images.patchwork.merging.lines import merge_lines
 from vllm_images.patchwork.merging.markers import MergedText
 from vllm_images.patchwork.merging.named import Block, already, settle_names
-from vllm_images.patchwork.merging.taken import has_change
 from vllm_images.patchwork.merging.units import Unit, codes_of, is_class, joined, texts_of
 
 
@@ -121,3 +122,31 @@ def _merge_neighbours(steps: list[_Step]) -> MergedText:
     if near and len(steps) > 1 and not notes:
         notes = (f"merged separate edits next to each other at upstream's line {near.start + 1}",)
     return MergedText(text, notes)
+
+
+def has_change(old: Unit, upstream: Unit, patched: Unit) -> bool:
+    """A simple statement may also pass keywords that the patch has never heard of."""
+    if patched.code == old.code:
+        return False
+    if upstream.code == patched.code:
+        return True
+    if any(each.kind != "statement" or hasattr(each.nodes[0], "body") for each in (old, upstream)):
+        return False
+    known = _keywords(patched)
+    # Where the patch drops a keyword, one that is new upstream may be that one renamed.
+    if not _keywords(old) <= known or upstream.indent != patched.indent:
+        return False
+    return _reduced(upstream, known) == _reduced(patched, known) != _reduced(old, known)
+
+
+def _keywords(unit: Unit) -> set[str | None]:
+    nodes = (each for node in unit.nodes for each in ast.walk(node))
+    return {each.arg for each in nodes if isinstance(each, ast.keyword)}
+
+
+def _reduced(unit: Unit, keywords: Collection[str | None]) -> str:
+    node = copy.deepcopy(unit.nodes[0])
+    for call in (each for each in ast.walk(node) if isinstance(each, ast.Call)):
+        kept = (each for each in call.keywords if each.arg in keywords or not each.arg)
+        call.keywords = sorted(kept, key=lambda each: each.arg or "")
+    return ast.dump(node)
