@@ -1,4 +1,5 @@
 import collections
+import gc
 import os
 import signal
 
@@ -22,6 +23,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell starts a background job with SIGINT ignored, and our commands would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(100_000)  # as for the command line, collecting often would only cost time
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -58,6 +60,10 @@ def pytest_collection_modifyitems(items):
             if seen[item.function] % mark.args[0]:
                 item.add_marker(pytest.mark.vllm)
             seen[item.function] += 1
+
+
+def pytest_collection_finish():
+    gc.freeze()  # a check collects often, and need not walk the tests each time
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,22 +1,28 @@
 """A user's project, driven through the real command line."""
 
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
 import textwrap
+import threading
+from contextlib import chdir
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from ci.standins import PLATFORM
 from vllm_images import open_project
+from vllm_images.cli import run_command_line
 
 REPO = Path(__file__).resolve().parents[2]
 TOOL = [sys.executable, "-m", "vllm_images"]
 NOWHERE = "127.0.0.1:1"  # a closed port
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
+_START_UP = ("PYTHON", "LC_", "LANG")
 AWKWARD = "a b 'c' \"d\" \\e $X ${Y} $(Z) $$ {{ f }} `g` é 日本"
 
 
@@ -34,13 +40,37 @@ def run(*command, code=0, env=None, cwd=REPO, stdin=""):
         },
         timeout=1500,
     )
+    return _checked(done, code)
+
+
+def _checked(done, code):
     assert code is None or done.returncode == code, done.stdout + done.stderr
     assert "a fault in vllm-images" not in done.stderr, done.stderr
     return done
 
 
 def cli(*arguments, **options):
+    """Run a command: in this process where that shows the same, as it saves half a second."""
+    test = os.environ.get("PYTEST_CURRENT_TEST", "")
+    is_quick = test.startswith(("tests/unit/", "tests/releases/"))
+    is_read_at_start = any(name.startswith(_START_UP) for name in options.get("env") or ())
+    becomes_the_engine = "run" in arguments and "--print" not in arguments
+    is_alone = threading.current_thread() is threading.main_thread()
+    if is_quick and is_alone and not (is_read_at_start or becomes_the_engine):
+        return _in_process(list(map(str, arguments)), **options)
     return run(*TOOL, *arguments, **options)
+
+
+def _in_process(arguments, code=0, env=None, cwd=REPO, stdin=""):
+    streams = {
+        name: io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", write_through=True)
+        for name, text in (("stdin", stdin), ("stdout", ""), ("stderr", ""))
+    }
+    variables = {name: str(value) for name, value in (env or {}).items()}
+    with chdir(cwd), mock.patch.dict(os.environ, variables), mock.patch.multiple(sys, **streams):
+        status = run_command_line(arguments)
+    printed = (streams[name].buffer.getvalue().decode() for name in ("stdout", "stderr"))
+    return _checked(subprocess.CompletedProcess(arguments, status, *printed), code)
 
 
 def need(program):

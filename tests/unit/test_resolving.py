@@ -10,7 +10,7 @@ from vllm_images.cache import Cache
 from vllm_images.check.patches import flaws
 from vllm_images.check.patches.findings import new_findings
 from vllm_images.check.patches.reader import CachedReader
-from vllm_images.check.patches.recorded import recorded_errors
+from vllm_images.check.patches.stack import recorded_errors
 from vllm_images.runtime.patching.textdiff import file_diff
 from vllm_images.runtime.patching.tree import Overlay
 from vllm_images.sources.wheel import Wheel

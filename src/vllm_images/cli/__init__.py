@@ -17,19 +17,27 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that is not UTF-8
     _tune_for_a_short_run()
+    sys.exit(run_command_line(sys.argv[1:]))
+
+
+def run_command_line(arguments: list[str]) -> int:
+    """Run one command, and return its exit code."""
     from vllm_images.cli.app import make_app
 
     try:
-        make_app(sys.argv[1:])(prog_name="vllm-images")
+        make_app(arguments)(arguments, prog_name="vllm-images")
+    except SystemExit as ended:
+        return int(ended.code or 0)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
+        return 128 + signal.SIGPIPE
     except Exception as error:
-        if "--debug" in sys.argv[1:]:
+        if "--debug" in arguments:
             raise
         with suppress(OSError):
             print(f"error: {_explain(error)}", file=sys.stderr)
-        sys.exit(error.exit_code if isinstance(error, Failure) else 1)
+        return error.exit_code if isinstance(error, Failure) else 1
+    return 0
 
 
 def _tune_for_a_short_run() -> None:
