@@ -1,37 +1,30 @@
 """The manual says what the product does."""
 
+import ast
 import json
 import re
 
 import pytest
 
+from ci import reference
 from tests.support.project import REPO, cli, run
-from vllm_images.catalog.json_schema import schema
 
 README = (REPO / "README.md").read_text()
 PAGES = [REPO / "README.md", REPO / "CONTRIBUTING.md", *sorted(REPO.glob("docs/*.md"))]
 
 
-def keys(document, node=None, prefix=""):
-    for key, value in (node or document)["properties"].items():
-        inner = re.search(r"#/\$defs/(\w+)", json.dumps(value))
-        # A profile's `run` has the keys that are listed for the recipe's own.
-        if inner and not prefix and document["$defs"][inner[1]].get("properties"):
-            yield from keys(document, document["$defs"][inner[1]], f"{key}.")
-        else:
-            yield prefix + key
+def test_the_pages_of_keys_and_commands_are_what_the_code_gives():
+    for name, text in reference.pages().items():
+        assert (REPO / "docs" / name).read_text() == text, "run python -m ci.reference"
 
 
-def documented(page):
-    section = (REPO / page).read_text().partition("## Keys")[2].partition("\n## ")[0]
-    return sorted(re.findall(r"(?m)^\| `([\w.]+)` \|", section))
-
-
-def test_the_references_list_exactly_the_schemas_keys():
-    assert documented("docs/recipes.md") == sorted(
-        [*keys(schema("recipe")), *keys(schema("settings"))]
-    )
-    assert documented("docs/patches.md") == sorted(schema("patch")["properties"])
+def test_each_message_on_the_page_for_trouble_is_one_of_ours():
+    trees = (ast.parse(path.read_text()) for path in REPO.glob("src/**/*.py"))
+    nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    ours = "\n".join(str(node.value) for node in nodes)
+    messages = re.findall(r"(?m)^\| \*(.+?)\* \|", (REPO / "docs/trouble.md").read_text())
+    parts = [part.strip() for each in messages for part in each.split("…")]
+    assert len(messages) > 30 and [part for part in parts if part not in ours] == []
 
 
 def test_the_readmes_check_table_is_what_its_command_prints():

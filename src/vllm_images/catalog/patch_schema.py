@@ -151,7 +151,9 @@ class Change(Strict):
 
 class Form(Change):
     made_for: Line | None = Field(None, description="The base that it was written for.")
-    when: Conditions = Field([], description="It is used only where all hold, and none above is.")
+    when: Conditions = Field(
+        [], description="If true, earlier forms are ignored. If false, this one is."
+    )
     same_as: list[Annotated[str, matching("[0-9a-f]{12}", "a form's hash")]] = Field(
         [], description="The hashes of the forms that it was mended from, and then its own."
     )

@@ -83,7 +83,7 @@ class Serve(_Served):
 
 class Install(Strict):
     packages: Annotated[list[Package], or_single()] = Field(
-        [], description="Packages or wheels. A range or a bare name needs the lock."
+        [], description="Requirements, wheels' paths or URLs, or NAME @ git+URL@COMMIT."
     )
     index: Line | None = Field(None, description="The package index, if not pip's own.")
     extra_indexes: Annotated[list[Index], or_single()] = Field(
@@ -107,7 +107,10 @@ class Run(Strict):
         [], description="Device files; {n} counts from 0 for each accelerator."
     )
     groups: Lines = Field([], description="Groups to join.")
-    mounts: Annotated[list[Mount], or_single()] = Field([], description="Host paths to mount.")
+    mounts: Annotated[list[Mount], or_single()] = Field(
+        [],
+        description="Each is /PATH, /HOST:/PATH, ~/HOST:/PATH or VOLUME:/PATH, with :ro if wanted.",
+    )
     network: Line | None = Field(None, description="The Docker network, such as host.")
     ipc: Annotated[str, matching("host|private", "host or private")] = Field(
         "private", description="host shares the host's /dev/shm."
@@ -170,7 +173,9 @@ class RecipeFile(Strict):
     profiles: dict[Annotated[str, matching(NAME, f"a profile's name: {NAME_RULE}")], Profile] = (
         Field({}, description="Other ways to serve the same image, chosen at start.")
     )
-    command: list[Line] = Field([], description="A program in place of `vllm serve`.")
+    command: list[Line] = Field(
+        [], description="A program in place of `vllm serve`, with no port or health check."
+    )
     run: Run = Field(default_factory=Run, description="What the container needs from its host.")
     accept: dict[Line, Reason] = Field({}, description=_ACCEPT)
     ci: Annotated[Ci, _shorthand("runner", Ci | str)] = Field(

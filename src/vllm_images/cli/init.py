@@ -77,6 +77,8 @@ def _against(plan: Plan) -> str:
     return f" --against vllm=={vllm} --with {package}=={plugin}"
 
 
-def schema(kind: Annotated[Kind, typer.Argument(help="The kind of file.")] = "recipe") -> None:
+def schema(
+    kind: Annotated[Kind, typer.Argument(help="recipe, patch or settings.")] = "recipe",
+) -> None:
     """Print the JSON Schema that gives editors completion."""
     print_json(json_schema.schema(kind))
