@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vllm_images.catalog import yaml_tree
 from vllm_images.catalog.text import NOTHING, Pending, read_text
-from vllm_images.catalog.yaml_tree import INVISIBLE, Span
+from vllm_images.catalog.yaml_tree import Span
 from vllm_images.errors import Where
 
 _NULLS = ("", "~", "null", "Null", "NULL")
@@ -88,8 +87,7 @@ def _node(span: Span, path: Path) -> Node:
         raise where.error(f"unknown tag {event.tag}; the only one is !replace")
     replace = event.tag == "!replace"
     if span.is_scalar:
-        unquoted = not event.style and (replace or event.tag is None)
-        return Node(_scalar(event.value, unquoted, where), where, unquoted, replace)
+        return Node(event.value, where, span.is_unquoted, replace)
     children = [_node(each, path) for each in span.children]
     return Node(_mapping(children) if span.is_mapping else children, where, replace=replace)
 
@@ -113,13 +111,3 @@ def add_key(mapping: dict[str, Node], key: str, node: Node) -> None:
     if key in mapping:
         raise node.where.error(f"{key} is set twice: here and at line {mapping[key].where.line}")
     mapping[key] = node
-
-
-def _scalar(text: str, unquoted: bool, where: Where) -> str:
-    if unquoted and not text.isascii():
-        if text[0] in "“”‘’„«":
-            raise where.error(f"{text} starts with a curly quote; type a straight one")
-        if odd := re.search(rf"(?:^|:)({INVISIBLE.pattern})|({INVISIBLE.pattern})$", text):
-            code = f"U+{ord(odd[1] or odd[2]):04X}"
-            raise where.error(f"a no-break or invisible space ({code}) is here; type a plain one")
-    return text

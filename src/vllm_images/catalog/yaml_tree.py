@@ -20,7 +20,7 @@ _LOCK_ADVICE = (
     "take one side with `git checkout --ours vllm-images.lock`, then run `vllm-images lock` and "
     "`vllm-images render`"
 )
-INVISIBLE = re.compile("[\u00a0\u200b-\u200d\u2060\ufeff\u3000]")
+_INVISIBLE = re.compile("[\u00a0\u200b-\u200d\u2060\ufeff\u3000]")
 
 
 @dataclass(eq=False, slots=True)
@@ -42,6 +42,10 @@ class Span:
     @property
     def is_scalar(self) -> bool:
         return isinstance(self.event, yaml.ScalarEvent)
+
+    @property
+    def is_unquoted(self) -> bool:
+        return self.is_scalar and not self.event.style and self.event.tag in (None, "!replace")
 
     @property
     def is_flow(self) -> bool:
@@ -113,6 +117,8 @@ class _Reader:
             return span
         values, size, deepest, self.deepest = self.values, self.size, self.deepest, 0
         self.spend(span, 1, len(getattr(event, "value", "")), depth)
+        if span.is_unquoted and not event.value.isascii():
+            self.require_typed(span, event.value)
         if not span.is_scalar:
             while not isinstance(inner := next(self.events), yaml.CollectionEndEvent):
                 span.children.append(self.span(inner, depth + 1))
@@ -133,6 +139,14 @@ class _Reader:
         if self.values > MAX_VALUES or self.size > MAX_EXPANDED_BYTES:
             limits = f"{MAX_VALUES} values or {MAX_EXPANDED_BYTES >> 20} MB"
             raise self.error(span, f"over the limit of {limits}, counting each alias in full")
+
+    def require_typed(self, span: Span, text: str) -> None:
+        """Refuse what a web page leaves in pasted text, before it shows as a later syntax error."""
+        if text[0] in "“”‘’„«":
+            raise self.error(span, f"{text} starts with a curly quote; type a straight one")
+        if odd := re.search(rf"(?:^|:)({_INVISIBLE.pattern})|({_INVISIBLE.pattern})$", text):
+            space = f"a no-break or invisible space (U+{ord(odd[1] or odd[2]):04X})"
+            raise self.error(span, f"{space} is here; type a plain one")
 
     def error(self, span: Span, cause: str) -> BadInput:
         return Where(self.path, span.line).error(cause)
@@ -155,7 +169,7 @@ def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> BadInput:
         cause += "; there are curly quotes here, where YAML needs straight ones"
     elif "```" in here:
         cause = "this is a Markdown fence; remove the ``` lines"
-    elif INVISIBLE.search("".join(lines[max(opened.line - 1, 0) : mark.line + 1])):
+    elif _INVISIBLE.search("".join(lines[max(opened.line - 1, 0) : mark.line + 1])):
         cause += "; there is a no-break or invisible space on this line or the one above"
     elif opened.line != mark.line:
         cause += f" ({getattr(error, 'context', '')} that starts at line {opened.line + 1})"
