@@ -54,9 +54,9 @@ def cli(*arguments, **options):
     test = os.environ.get("PYTEST_CURRENT_TEST", "")
     is_quick = test.startswith(("tests/unit/", "tests/releases/"))
     is_read_at_start = any(name.startswith(_START_UP) for name in options.get("env") or ())
-    becomes_the_engine = "run" in arguments and "--print" not in arguments
+    ends_the_process = "--debug" in arguments or ("run" in arguments and "--print" not in arguments)
     is_alone = threading.current_thread() is threading.main_thread()
-    if is_quick and is_alone and not (is_read_at_start or becomes_the_engine):
+    if is_quick and is_alone and not (is_read_at_start or ends_the_process):
         return _in_process(list(map(str, arguments)), **options)
     return run(*TOOL, *arguments, **options)
 

@@ -232,6 +232,7 @@ def eventful(project, base):
     return lambda: opened(project).bump("t", to=new)
 
 
+@pytest.mark.slow
 def test_a_kill_between_any_two_writes_leaves_a_sound_project(project, eventful):
     before = snapshot(project.root)
     for count in itertools.count():

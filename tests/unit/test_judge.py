@@ -306,6 +306,7 @@ versions = st.tuples(
 ).map("".join)
 
 
+@pytest.mark.slow
 @settings(max_examples=3000)
 @given(
     versions,
