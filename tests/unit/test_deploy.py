@@ -152,3 +152,9 @@ def test_each_format_uses_or_declines_each_key_of_run(project, form):
 
     unused = {key for key in Run.model_fields if printed(**{key: _OTHER_VALUES[key]}) == printed()}
     assert unused == set(FORMATS[form].declines)
+
+
+def test_a_start_that_cannot_work_as_printed_is_named(project):
+    project.recipe(run={"accelerators": 4, "resource": "nvidia.com/gpu"})
+    assert "passes no accelerator" in project.cli("run", "t", "--print", "docker").stderr
+    assert "no registry is set" in project.cli("run", "t", "--print", "k8s").stderr

@@ -268,3 +268,10 @@ def test_a_file_that_another_patch_uses_is_not_rewritten(project, old):
     assert result(project, old).endswith("MORE = 1\n") and result(project, old, "other") == fixed(
         OLD
     )
+
+
+def test_a_recipe_may_list_a_patch_before_it_is_saved(project, old):
+    project.recipe(patches=["fix"])
+    append(edit(project, old, target="t") / "vllm/a.py", "more = 1\n")
+    assert save(project).files == ["vllm/a.py"]
+    assert [each["name"] for each in project.plan().patches] == ["fix"]

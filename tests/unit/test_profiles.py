@@ -5,6 +5,7 @@ import yaml
 
 from tests.support.project import after
 from vllm_images import BadInput, open_project
+from vllm_images.check.result import with_accepted
 
 RECIPE = """
     base: 127.0.0.1:1/base:1
@@ -120,3 +121,10 @@ def test_every_format_takes_the_profiles_accelerators(opened, options):
 def test_a_programs_own_profile_option_is_left_to_it(opened):
     printed = opened.deployment("t", "docker", arguments=["vllm", "bench", "serve", "--profile"])
     assert printed.count("/dev/davinci") == 8 and printed.endswith("vllm bench serve --profile\n")
+
+
+def test_a_recipe_may_accept_what_only_its_profile_meets(project):
+    accept = {"--for-a-plugin": "ours", "--unused": "ours"}
+    project.recipe(accept=accept, profiles={"p": {"args": {"for-a-plugin": 1}}})
+    found = with_accepted([], project.plan().recipe)
+    assert [each.subject for each in found] == ["accept --unused"]

@@ -79,6 +79,7 @@ def test_pull_and_run_take_its_image_with_a_note_until_the_recipe_changes(
     project.edit("fix", "'old'", "'newer'")  # which no label shows
     for command in (["pull", "t"], ["run", "t", "--model-cache", tmp_path]):
         assert NOTE not in project.cli(*command, code=1).stderr
+    assert "not built from t as it is now" in project.cli("inspect", "t").stderr
 
 
 def test_its_image_is_found_after_the_moving_tag_has_gone_on(

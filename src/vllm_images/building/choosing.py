@@ -37,23 +37,23 @@ def choose_builder(
     with_docker: bool,
     network: str | None,
     builds: bool,
-) -> Builder:
-    """Return the builder that was asked for, or else the faster of those that can do the job."""
+) -> tuple[Builder, str]:
+    """Return the builder that was asked for, or else the faster one that can do it, and why."""
     plan, workspace, embedded = job.plan, destination.workspace, EmbeddedBuilder(job)
     # Docker would first have to pull the whole base, and only to hand the result on.
     spares_a_pull = choice == "auto" and not (
         destination.is_engine or job.base.local or plan.needs_docker
     )
     if with_docker and not spares_a_pull:
-        return _docker(job, workspace, network, "")
+        return _docker(job, workspace, network), ""
     if with_docker and (obstacle := destination.obstacle()):
-        return _docker(job, workspace, network, obstacle)
+        return _docker(job, workspace, network), obstacle
     if builds and (obstacle := embedded.obstacle()):
         if not with_docker:
             is_unlocked = plan.install and not plan.pin
             advice = "; after `vllm-images lock`, `matrix` chooses that" if is_unlocked else ""
             raise BadInput(f"{obstacle}, so it needs --builder docker{advice}")
-        return _docker(job, workspace, network, obstacle)
+        return _docker(job, workspace, network), obstacle
     reason = ""
     if choice == "auto":
         cannot = (
@@ -62,16 +62,10 @@ def choose_builder(
             else workspace.engine_or_absence
         )
         reason = "it needs no pull of the base" if with_docker else str(cannot)
-    return _announced(embedded, job, reason)
+    return embedded, reason
 
 
-def _docker(job: Job, workspace: Workspace, network: str | None, reason: str) -> Builder:
+def _docker(job: Job, workspace: Workspace, network: str | None) -> Builder:
     from vllm_images.building.docker import DockerBuilder
 
-    return _announced(DockerBuilder(job, workspace.require_engine(), network), job, reason)
-
-
-def _announced(builder: Builder, job: Job, reason: str) -> Builder:
-    what = f"building {job.plan.name} for {job.plan.platform} with the {builder.name} builder"
-    job.reporter.say(f"{what}: {reason}" if reason else what)
-    return builder
+    return DockerBuilder(job, workspace.require_engine(), network)

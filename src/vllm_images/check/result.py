@@ -150,10 +150,22 @@ def with_accepted(problems: list[Problem], recipe: Recipe) -> list[Problem]:
     ]
     subjects = [each.subject for each in problems]
     for subject in recipe.values.accept:
-        if _plain(subject) not in map(_plain, subjects) and subject not in recipe.inherited_accepts:
+        is_elsewhere = subject in recipe.inherited_accepts or _is_for_a_profile(subject, recipe)
+        if _plain(subject) not in map(_plain, subjects) and not is_elsewhere:
             hint = suggestion(subject, subjects)
             found.append(Problem(WARNING, f"{ACCEPT} {subject}", f"it meets no finding here{hint}"))
     return found
+
+
+def _is_for_a_profile(subject: str, recipe: Recipe) -> bool:
+    """Tell whether a profile changes that setting, so that the finding may be the profile's."""
+    name = _plain(subject).partition(".")[0]
+
+    def value(variant: Recipe) -> object:
+        flags = variant.server.flags if variant.server else {}
+        return flags.get(name), variant.values.env.get(subject)
+
+    return any(value(each) != value(recipe) for each in recipe.profiles.values())
 
 
 def _plain(subject: str) -> str:

@@ -159,6 +159,7 @@ def save(
     if saved.files:
         say(f"{'saved' if saved.written else 'unchanged'}: {', '.join(saved.files)}")
         say("Next: with it in a recipe's `patches`, run `vllm-images check` and `render`.")
+        say("If this mends a conflict of `bump`, run that bump again instead.")
 
 
 @patch.command()

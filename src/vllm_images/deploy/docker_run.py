@@ -57,3 +57,10 @@ def script(service: Service, ranks: Sequence[int]) -> str:
 
 def _volume(mount: Mount) -> str:
     return in_home(str(mount)) if mount.is_in_home else str(mount)
+
+
+def notes(service: Service) -> list[str]:
+    run = service.run
+    if not run.accelerators or run.gpus or run.devices:
+        return []
+    return [f"warning: {service.name} passes no accelerator; give it `run.gpus` or `run.devices`"]

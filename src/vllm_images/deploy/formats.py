@@ -14,13 +14,13 @@ _ONLY_ENGINES = ("groups", "security_opt", "cap_add", "ipc", "shm_size")  # a jo
 class Format(NamedTuple):
     write: Callable[[Service, Sequence[int]], str]  # for these ranks
     declines: tuple[str, ...]  # the keys of `run` that it has no use for; a test holds it to this
-    notes: Callable[[Service], list[str]] = lambda service: []
+    notes: Callable[[Service], list[str]]
     takes_a_file: bool = False  # as its image
 
 
 FORMATS: dict[FormatName, Format] = {
-    "docker": Format(docker_run.script, _ONLY_KUBERNETES),
-    "compose": Format(compose.compose, _ONLY_KUBERNETES),
+    "docker": Format(docker_run.script, _ONLY_KUBERNETES, docker_run.notes),
+    "compose": Format(compose.compose, _ONLY_KUBERNETES, docker_run.notes),
     "k8s": Format(
         lambda service, _: kubernetes.manifests(service),
         ("gpus", "devices", "groups", "ulimits", "ipc"),

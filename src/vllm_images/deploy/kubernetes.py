@@ -52,8 +52,10 @@ def manifests(service: Service) -> str:
 
 
 def notes(service: Service) -> list[str]:
+    if service.never_pull:
+        return [f"note: no registry is set, so each node must hold {service.image} already"]
     # Naming one unasked would keep the service account's own pull secrets from the pod.
-    if service.never_pull or service.run.pull_secrets:
+    if service.run.pull_secrets:
         return []
     return ["note: if the registry is private, name its login's Secret with --pull-secret"]
 

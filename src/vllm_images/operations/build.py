@@ -64,9 +64,11 @@ def build(
     destination.require_fit_for(job)
     digest = destination.published(plan.platform) if push and not tag else None
     builds, record = digest is None or output is not None, None
-    chosen = choose_builder(job, destination, builder, with_docker, network, builds)
+    chosen, reason = choose_builder(job, destination, builder, with_docker, network, builds)
 
     if builds:
+        what = f"building {plan.name} for {plan.platform} with the {chosen.name} builder"
+        workspace.reporter.say(f"{what}: {reason}" if reason else what)
         gate = Gate(job, chosen, make_context(workspace, [plan]), skip_serve_check)
         image, record = chosen.build(gate.base())
         gate.result(image)

@@ -1,6 +1,7 @@
 """Promote, pull and inspect published images."""
 
 import json
+from contextlib import suppress
 from typing import NamedTuple
 
 from vllm_images.building.publishing import move_tag
@@ -8,7 +9,7 @@ from vllm_images.errors import BadInput, Failure
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan import image_config as keys
 from vllm_images.plan.image_config import TARGET_LABEL
-from vllm_images.running.matching import pull_published
+from vllm_images.running.matching import is_of_recipe, pull_published
 from vllm_images.runtime.patching.model import Addition, RecordedPatch
 from vllm_images.sources.image import image_record
 from vllm_images.workspace import Workspace
@@ -53,10 +54,17 @@ class Inspection(NamedTuple):
 def inspect(workspace: Workspace, image: str) -> Inspection:
     """Describe an image in the engine, a registry or a layout, or a target's moving tag."""
     if is_target := image.lower() in workspace.targets:
-        image = f"{workspace.repository}:{image.lower()}"
+        target = image.lower()
+        image = f"{workspace.repository}:{target}"
     engine = None if image.startswith(LAYOUT_PREFIX) else workspace.engine
     if local := engine and engine.find(image):
         workspace.reporter.say(f"reading the engine's copy of {image}")
+        with suppress(BadInput):  # a recipe that is being edited must not hide its image
+            if is_target and not is_of_recipe(workspace, workspace.plan(target), local):
+                workspace.reporter.say(
+                    f"warning: it was not built from {target} as it is now; `vllm-images pull "
+                    f"{target}` fetches the published one"
+                )
     elif is_target and not workspace.registry:
         workspace.require_engine()
     found = local or workspace.open_image(workspace.image_name(image), None)

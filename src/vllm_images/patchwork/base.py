@@ -53,11 +53,21 @@ def plan_for(
     workspace: Workspace, name: str, target: str | None, packages: Iterable[str] = ()
 ) -> Plan:
     """Return the target's plan, with the patch last if it is not listed, or a plan of it alone."""
-    plan = workspace.plan(target) if target else plan_without_recipe(workspace, [])
+    plan = _plan_before(workspace, target, name) if target else plan_without_recipe(workspace, [])
     is_listed = any(each["name"] == name for each in plan.patches)
     stored = None if is_listed else workspace.catalog.find_patch(name)
     patches = [*plan.patches, *([stored.spec] if stored else [])]
     return dataclasses.replace(plan, patches=patches, also_reads=frozenset(packages))
+
+
+def _plan_before(workspace: Workspace, target: str, name: str) -> Plan:
+    """A recipe may list a patch before it is first saved."""
+    recipe = workspace.catalog.recipe(target)
+    listed = recipe.values.patches
+    if name not in listed or workspace.catalog.find_patch(name):
+        return workspace.plan(target)
+    values = recipe.values.model_copy(update={"patches": listed[: listed.index(name)]})
+    return workspace.planner.plan(dataclasses.replace(recipe, values=values))
 
 
 def open_source(

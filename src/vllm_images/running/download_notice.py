@@ -26,25 +26,17 @@ def announce_download(service: Service, engine: Engine, reporter: Reporter) -> N
 
 
 def _notes(view: ServerView, service: Service) -> list[str]:
-    sources = {
-        checkpoint: view.source(checkpoint)
-        for checkpoint in view.checkpoints()
-        if checkpoint.load_format
-    }
-    lacking = {
-        checkpoint: each for checkpoint, each in sources.items() if not whole_copy(checkpoint, each)
-    }
+    sources = {each: view.source(each) for each in view.checkpoints() if each.load_format}
+    lacking = {each: source for each, source in sources.items() if not whole_copy(each, source)}
     notes = [
-        f"note: vLLM will download {checkpoint.name}, unless it has a copy that is not seen "
-        f"from here. To fetch it first: {source.command}"
-        for checkpoint, source in lacking.items()
-        if isinstance(source, Elsewhere)
-        and source.is_fetched_at_start
-        and not checkpoint.is_optional
+        f"note: vLLM will download {each.name}, unless it has a copy that is not seen from here. "
+        f"To fetch it first: {source.command}"
+        for each, source in lacking.items()
+        if isinstance(source, Elsewhere) and source.is_fetched_at_start and not each.is_optional
     ]
-    on_hub = {checkpoint: each for checkpoint, each in lacking.items() if isinstance(each, OnHub)}
+    on_hub = {each: source for each, source in lacking.items() if isinstance(source, OnHub)}
     # A draft that may not exist is no reason to ask the hub at every start.
-    is_required = any(not checkpoint.is_optional for checkpoint in on_hub)
+    is_required = any(not each.is_optional for each in on_hub)
     return notes + (_hub_notes(view, service, on_hub) if is_required else [])
 
 
@@ -56,24 +48,17 @@ def _hub_notes(
     profile = f" --profile {service.profile}" if service.profile else ""
     advice = f"`vllm-images download {service.name}{profile}`, with the same options, fetches"
     cache = shown(next(iter(lacking.values())).cache)
-    required = [checkpoint for checkpoint in lacking if not checkpoint.is_optional]
+    required = [each for each in lacking if not each.is_optional]
     if is_true(view.env.get("HF_HUB_OFFLINE", "")):
-        names = " and ".join(checkpoint.name for checkpoint in required)
+        names = " and ".join(each.name for each in required)
         return [f"warning: {cache} lacks {names}, and the server is offline; {advice} that"]
     answers = _ask(HubSettings.from_environment().at(view.env.get("HF_ENDPOINT")), lacking)
-    sizes = {
-        checkpoint: each for checkpoint, each in answers.items() if isinstance(each, int) and each
-    }
-    parts = [f"{amount(size)} of {checkpoint.name}" for checkpoint, size in sizes.items()]
-    unknown = [
-        checkpoint for checkpoint in required if not isinstance(answers.get(checkpoint), int)
-    ]
+    sizes = {each: size for each, size in answers.items() if isinstance(size, int) and size}
+    parts = [f"{amount(size)} of {each.name}" for each, size in sizes.items()]
+    unknown = [each for each in required if not isinstance(answers.get(each), int)]
     if not unknown and sum(sizes.values()) < WORTH_SAYING:
         return []
-    parts += [
-        f"{checkpoint.name} (size not known: {answers.get(checkpoint, _LATE)})"
-        for checkpoint in unknown
-    ]
+    parts += [f"{each.name} (size not known: {answers.get(each, _LATE)})" for each in unknown]
     return [
         f"note: vLLM will first download {' and '.join(parts)} into {cache}; "
         f"{advice} that without holding the accelerators"

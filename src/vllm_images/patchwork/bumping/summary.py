@@ -196,6 +196,8 @@ def _folded(title: str, body: str) -> list[str]:
 
 def _outcome(patch: PatchOutcome) -> str:
     said = _OUTCOMES[patch.outcome]
+    if patch.outcome == "unchanged" and patch.details:
+        return "fits; **review it with the note below**"
     if patch.outcome not in ("fixed", "dropped"):
         return said
     others = [each for each in patch.listed_by if each not in patch.targets]
