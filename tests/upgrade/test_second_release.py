@@ -41,7 +41,8 @@ import json, vllm_images
 project = vllm_images.open_project()
 results = [project.plan("t"), project.check(), project.lock(), project.download("t", dry_run=True)]
 results += [project.build("t", output="api.tar"), project.bump("t", to=project.plan("t").base)]
-results += [project.rebase_patch("fix", onto=project.plan("t").base), *project.render()[:1]]
+results += [project.rebase_patch("fix", onto=project.plan("t").base)]
+results += project.render(write=False)[:1]
 print(json.dumps([[name for name in dir(each) if name[0] != "_"] for each in results]))
 """
 _PROMISED = """name base platform command env patches follows hash recipe_hash with_profile ok
@@ -88,6 +89,7 @@ def test_the_recipes_that_it_shipped_keep_their_hashes(second_release):
 @pytest.mark.slow
 def test_every_json_key_and_attribute_remains(second_release, project, small_base, hub):
     write_all_parts(project, small_base, "127.0.0.1:1")
+    second_release.cli(project, "lock", env=NO_ENGINE)
     for command in (
         ["lock"],
         ["list"],
