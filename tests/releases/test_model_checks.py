@@ -249,7 +249,7 @@ def test_a_profile_accepts_for_itself_and_the_hashes_stay(project):
 
     summaries, plain_hash = judged()
     assert summaries == ["ok", "FAILS", "ok"]
-    assert judged(accept={"--max-model-len": "why"}) == (["warning", "warning", "ok"], plain_hash)
+    assert judged(accept={"--max-model-len": "why"}) == (["ok", "warning", "ok"], plain_hash)
     profiles["long"]["accept"] = {"--max-model-len": "why"}
     assert judged() == (["ok", "warning", "ok"], plain_hash)
 
