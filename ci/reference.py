@@ -11,6 +11,7 @@ import typer.main
 from pydantic import BaseModel
 
 from vllm_images.catalog.json_schema import MODELS
+from vllm_images.check.markdown import table
 from vllm_images.cli.app import make_app
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -33,9 +34,7 @@ def _page(parts: Iterator[str]) -> str:
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
-    cells = [[cell.replace("|", "\\|") for cell in row] for row in (header, *rows)]
-    first, *rest = (f"| {' | '.join(row)} |" for row in cells)
-    return "\n".join([first, "|" + "---|" * len(header), *rest])
+    return table(header, [[cell.replace("|", "\\|") for cell in row] for row in rows])
 
 
 def _keys() -> Iterator[str]:

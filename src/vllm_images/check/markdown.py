@@ -15,6 +15,11 @@ def row(cells: Iterable[str]) -> str:
     return "| " + " | ".join(cells) + " |"
 
 
+def table(header: list[str], rows: list[list[str]]) -> str:
+    """Return a table of cells that are Markdown already, or nothing if it has no rows."""
+    return "\n".join([row(header), "|" + "---|" * len(header), *map(row, rows)]) if rows else ""
+
+
 def item(heading: str, text: str) -> str:
     """Return one list item of plain texts. A text of several lines is fenced as a diff."""
     if "\n" not in text:

@@ -39,7 +39,7 @@ class Repository:
         push: bool = False,
         is_essential: bool = True,
     ) -> None:
-        """One that is not patient is for optional reads: it is silent, and soon gives up."""
+        """One that is not essential is for optional reads: it is silent, and soon gives up."""
         self.is_essential = is_essential
         self.reference = reference
         self.reporter = reporter if is_essential else SILENT
@@ -62,7 +62,7 @@ class Repository:
         found: list[str] = []
         page: str | None = f"{self.path}/tags/list?n=1000"
         while page:
-            answer = self._patience().retrying(functools.partial(self._send, "GET", page))
+            answer = self._retry_policy().retrying(functools.partial(self._send, "GET", page))
             try:
                 listed = (answer.json()["tags"] or []) if answer.ok else []
             except (ValueError, LookupError, TypeError):
@@ -89,11 +89,11 @@ class Repository:
             return response
 
         what = f"layer {blob.short} from {self.http.registry}"
-        return download(get, what, self._patience(), offset, blob.size)
+        return download(get, what, self._retry_policy(), offset, blob.size)
 
     def has_blob(self, blob: Blob) -> bool:
         path = f"{self.path}/blobs/{blob.digest}"
-        return self._patience().retrying(lambda: self._send("HEAD", path)).ok
+        return self._retry_policy().retrying(lambda: self._send("HEAD", path)).ok
 
     def put_blob(self, blob: Blob, chunks: Chunks, source: Reference | None) -> None:
         """Mount it from `source`, a repository of this registry, or else upload it.
@@ -114,10 +114,10 @@ class Repository:
         )
         path, headers = f"{self.path}/manifests/{version}", {"Content-Type": kind}
         send = functools.partial(self.http.send, "PUT", path, self.scopes, headers)
-        if not self._patience().retrying(lambda: send(lambda: content)).ok:
+        if not self._retry_policy().retrying(lambda: send(lambda: content)).ok:
             raise Unreachable(f"{self.reference.name} refused the manifest for {version}")
 
-    def _patience(self) -> RetryPolicy:
+    def _retry_policy(self) -> RetryPolicy:
         return RetryPolicy.of(self.reporter, self.is_essential)
 
     def _send(
@@ -154,7 +154,7 @@ class Repository:
                 raise Failure(f"the manifest of {self.reference} does not match its digest")
             return content
 
-        return self._cached(version, lambda: self._patience().retrying(fetch))
+        return self._cached(version, lambda: self._retry_policy().retrying(fetch))
 
     def _cached(self, version: str, fetch: Callable[[], bytes]) -> bytes:
         content = self.cache.get(version) if self.cache and version.startswith("sha256:") else None

@@ -18,12 +18,12 @@ class Follower:
     def __init__(
         self, serve_flags: ServeFlags, make_world: Callable[[str | None], VllmWorld]
     ) -> None:
-        self._surface, self._make_world, self._world = serve_flags, make_world, make_world(None)
+        self._serve_flags, self._make_world, self._world = serve_flags, make_world, make_world(None)
         self._starts: dict[str, FollowedStart] = {}
 
     def start(self, set_up: SetUp) -> FollowedStart:
         if (key := repr(set_up)) not in self._starts:
-            found = self.ask(set_up, lambda world: follow_start(world, self._surface, set_up))
+            found = self.ask(set_up, lambda world: follow_start(world, self._serve_flags, set_up))
             self._starts[key] = found or FollowedStart(is_followed=False)
         return self._starts[key]
 

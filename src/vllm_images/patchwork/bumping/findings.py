@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from vllm_images.check.context import make_context
 from vllm_images.check.flags import defaults
+from vllm_images.check.problems import BY_WEIGHT
 from vllm_images.check.python.outliner import cached_outliner
 from vllm_images.check.result import Result, judge_plan
 from vllm_images.errors import Failure, shown
@@ -65,6 +66,7 @@ def settings(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list
     context, found = make_context(workspace, plans), []
     for move, plan in zip(moves, plans, strict=True):
         new, source = open_source(workspace, plan, None, ())[0], old.source(move.old)
+        stated = None  # the defaults of both bases, read for the first new finding
         for old_variant, variant in zip(move.old.variants, plan.variants, strict=True):
             _require_patched(result := judge_plan(variant, new, context))
             had = None
@@ -74,12 +76,11 @@ def settings(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list
                 is_new = None if had is None else each[:2] not in had
                 successor = None
                 if is_new and not isinstance(source, Failure):
-                    before, after = (_defaults(workspace, side) for side in (source, new))
-                    successor = defaults.successor(each.subject, before, after)
+                    stated = stated or [_defaults(workspace, side) for side in (source, new)]
+                    successor = defaults.successor(each.subject, *stated)
                 said = (*each, result.origin(each), is_new, successor)
                 found.append(Setting([variant.recipe.title], *said))
-    order = ("error", "warning", "unchecked")
-    return sorted(_grouped(found), key=lambda each: order.index(each.severity))
+    return sorted(_grouped(found), key=lambda each: BY_WEIGHT.index(each.severity))
 
 
 def changed_defaults(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list[Default]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 
-from vllm_images.check.markdown import as_text, item, row
+from vllm_images.check.markdown import as_text, item, table
 
 _TELLING = ("vllm", "torch", "transformers", "triton", "flashinfer", "aiter", "amd_aiter", "ray")
 _OUTCOMES = {
@@ -124,21 +124,21 @@ class Bumped:
             ]
             for each in self.bases
         ]
-        yield _table(["targets", "from", "to"], rows)
+        yield table(["targets", "from", "to"], rows)
 
     def _defaults(self) -> Iterator[str]:
         header = ["setting", "from", "to", "targets"]
         rows = [[*map(as_text, (e.name, e.old, e.new)), _names(e.targets)] for e in self.defaults]
         if rows:
             yield "These targets do not set them. Those nearest the recipe come first."
-            yield _table(header, rows[:_SHOWN_DEFAULTS])
+            yield table(header, rows[:_SHOWN_DEFAULTS])
         rest = rows[_SHOWN_DEFAULTS:]
-        yield from _folded(f"{len(rest)} further defaults", _table(header, rest))
+        yield from _folded(f"{len(rest)} further defaults", table(header, rest))
 
     def _patches(self) -> Iterator[str]:
-        def table(patches: list[PatchOutcome]) -> str:
+        def listed(patches: list[PatchOutcome]) -> str:
             rows = [[as_text(e.name), _names(e.targets), _outcome(e)] for e in patches]
-            return _table(["patch", "targets", "outcome"], rows)
+            return table(["patch", "targets", "outcome"], rows)
 
         same = [each for each in self.patches if each.outcome == "unchanged" and not each.details]
         items = [item(each.name, text) for each in self.patches for text in each.details]
@@ -148,9 +148,9 @@ class Bumped:
             if each.directory
         ]
         yield from filter(
-            None, [table([e for e in self.patches if e not in same]), "\n".join(items)]
+            None, [listed([e for e in self.patches if e not in same]), "\n".join(items)]
         )
-        yield from _folded(f"{len(same)} that did not change", table(same))
+        yield from _folded(f"{len(same)} that did not change", listed(same))
 
     def _settings(self) -> Iterator[str]:
         earlier = [e for e in self.settings if e.is_new is False and e.severity != "error"]
@@ -175,8 +175,8 @@ class Bumped:
             for name, versions in base.packages.items()
         }
         if telling := [rows.pop(name) for name in list(rows) if name.startswith(_TELLING)]:
-            yield _table(header, telling)
-        yield from _folded(f"{len(rows)} other packages", _table(header, list(rows.values())))
+            yield table(header, telling)
+        yield from _folded(f"{len(rows)} other packages", table(header, list(rows.values())))
 
 
 def _finding(setting: Setting) -> str:
@@ -205,10 +205,6 @@ def _outcome(patch: PatchOutcome) -> str:
     kept = f"; still listed for {_names(others)}" if others else ""
     link = f" ({as_text(patch.upstream)})" if patch.upstream else ""
     return f"{said}{link}{', so the build skips it' if is_listed else ', so it is dropped'}{kept}"
-
-
-def _table(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join([row(header), "|" + "---|" * len(header), *map(row, rows)]) if rows else ""
 
 
 def _names(names: list[str]) -> str:
