@@ -25,7 +25,7 @@ def main(folder: Path) -> bool:
     atomic.write(folder / "vllm/a.py", patched := b"pass\n" * 40_000)
     command, roots = folder / "bin/vllm", {"vllm": f"{folder}/vllm"}
     site = Site(
-        "", str(command), "", dict(roots), {}, [], [], [], content_hash(command.read_bytes())
+        "", str(command), "", dict(roots), {}, {}, [], [], content_hash(command.read_bytes())
     )
     record = make_record([], [], site, None, {})
     record |= {"roots": roots, "files": {"vllm/a.py": content_hash(patched)}}

@@ -157,6 +157,7 @@ def test_the_reader_works_on_every_release_from_0_11(project, releases, count):
 # A built-in server may need a flag, a parser, a method or a class that an older release lacks.
 LACKED = re.compile(
     r"no such (flag|key)|no parser named|is not a choice|EAGLE3 interface.*lacks it"
+    r"|Eagle3 is only supported for"
     r"|provided but without speculative model"  # as the release has no `subfolder`
 )
 # Their models are newer than most releases, so they are tried only on the newest.

@@ -5,6 +5,7 @@ import remotezip
 
 from tests.releases.test_catalogue import check
 from vllm_images.cache import Cache
+from vllm_images.sources.browsing import python_files
 from vllm_images.sources.releases import Releases
 
 
@@ -29,7 +30,7 @@ def test_all_of_a_plugins_modules_come_in_a_few_requests(tmp_path, monkeypatch):
     monkeypatch.setattr(remotezip.RemoteFetcher, "fetch", counted)
     releases = Releases(Cache(tmp_path, 1 << 30))
     source = releases.open("vllm-ascend", *releases.select("vllm-ascend", "==0.18.0"))
-    contents = {path: source.tree.read(path) for path in source.python_files("vllm_ascend")}
+    contents = {path: source.tree.read(path) for path in python_files(source.tree, "vllm_ascend")}
     assert len(contents) == 325 and b"class NPUPlatform" in contents["vllm_ascend/platform.py"]
     assert 0 < len(ranges) < 15
     assert sum(end - start for start, end in ranges if end) < 2 << 20

@@ -9,14 +9,15 @@ from vllm_images.check.own_code import code_hash
 from vllm_images.check.problems import Problem
 from vllm_images.runtime.patching.judge import content_hash
 from vllm_images.runtime.patching.tree import Overlay, Tree
+from vllm_images.sources import browsing
 
 _CODE = ("check/**/*.py", "runtime/serving/dry/request.py", "runtime/accelerators.py")
 # Threads that all compute only fight over the interpreter, so they take turns between reads.
 _TURN = threading.Lock()
 
 
-class RecordingTree(Overlay):
-    """This tree notes each file that is read from it."""
+class RecordingTree(Overlay, browsing.Browsable):
+    """This tree notes each file that is read from it, and each folder that is listed."""
 
     def __init__(self, base: Tree) -> None:
         super().__init__(base)
@@ -27,10 +28,14 @@ class RecordingTree(Overlay):
         if path not in self.seen:
             had_turn = self._take_turn(False)
             try:
-                self.seen[path] = self.base.read(path)
+                self.seen[path] = self._listing(path) if path[-1:] == "/" else self.base.read(path)
             finally:
                 self._take_turn(had_turn)
         return self.seen[path]
+
+    def names_in(self, folder: str) -> set[str] | None:
+        listed = self.read(f"{folder}/")
+        return None if listed is None else set(json.loads(listed))
 
     def remembered(
         self, cache: Cache | None, question: str, judge: Callable[[], list[Problem]]
@@ -50,6 +55,10 @@ class RecordingTree(Overlay):
             hashes = {path: content_hash(each) for path, each in self.seen.items()}
             cache.put(key, json.dumps([hashes, problems]).encode())
         return problems
+
+    def _listing(self, folder: str) -> bytes | None:
+        names = browsing.names_in(self.base, folder[:-1])
+        return None if names is None else json.dumps(sorted(names)).encode()
 
     def _take_turn(self, wanted: bool) -> bool:
         """Take the turn or give it up, and tell whether this tree had it."""

@@ -10,6 +10,7 @@ from vllm_images.check.problems import ERROR
 from vllm_images.check.ranges import Successors
 from vllm_images.check.result import Result
 from vllm_images.check.tables import Table, tables
+from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.patching.record import explain
 
 _CUDA_BUILD = (
@@ -81,7 +82,8 @@ def _result_json(result: Result) -> dict[str, object]:
 def _cautions(result: Result) -> Iterator[str]:
     plan, source = result.plan, result.source
     is_base = source.label == plan.base
-    if not (is_base or source.plugins) and (plugin := accelerator(plan.recipe, plan.base).plugin):
+    plugin = accelerator(plan.recipe, plan.base).plugin
+    if plugin and not is_base and import_name(plugin) not in source.plugins:
         yield (
             f"This recipe also needs its plugin's source: add --with {plugin}==VERSION, with the "
             "version that the base has."

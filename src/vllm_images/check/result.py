@@ -8,10 +8,10 @@ from vllm_images.check.added import placement_problems, with_loaded_files
 from vllm_images.check.flags.rules import host_doubts, unexpanded
 from vllm_images.check.image import misspelt_variables, wrong_build
 from vllm_images.check.memory import memory_problems
-from vllm_images.check.patches.plugins import plugin_problems
 from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.patches.stack import with_findings
 from vllm_images.check.paths import path_problems
+from vllm_images.check.plugins.imports import plugin_problems
 from vllm_images.check.problems import (
     ACCEPT,
     BASE,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from vllm_images.check.caching import RecordingTree
 from vllm_images.check.flags.rules import broken_rules, too_few_visible
 from vllm_images.check.image import missing_packages
 from vllm_images.check.model.set_up import SetUp
+from vllm_images.check.plugins.reach import GENERAL, EntryPoint
 from vllm_images.check.problems import (
     ERROR,
     NO_CLASS,
@@ -34,9 +34,11 @@ from vllm_images.errors import Unreachable
 from vllm_images.models.facts import ModelFacts, Served
 from vllm_images.plan.model import Plan
 from vllm_images.runtime import PLUGIN_PREFIX
+from vllm_images.runtime.locating.distributions import Plugins
 from vllm_images.runtime.patching.judge import content_hash
 from vllm_images.runtime.patching.model import Verdict
-from vllm_images.runtime.patching.tree import Changes, Overlay, to_text
+from vllm_images.runtime.patching.plugins import module_name
+from vllm_images.runtime.patching.tree import Changes, Overlay, to_bytes
 from vllm_images.sources import Source, browsing
 
 if TYPE_CHECKING:
@@ -72,19 +74,17 @@ class _Reading:
         source: Source,
         tree: Overlay,
         patches: _Patches,
-        own: str,
+        plugins: Plugins,
         unseen: str,
         context: CheckContext,
     ) -> None:
-        self.source, self.own, self.unseen, self.context = source, own, unseen, context
+        self.source, self.plugins, self.unseen, self.context = source, plugins, unseen, context
         self.patches = patches
         self.tree = RecordingTree(tree)
-        self.plugins = [name for name in source.plugins if not name.startswith(PLUGIN_PREFIX)]
-        self.files = [path for name in self.plugins for path in source.python_files(name)]
         self.checker: SettingsChecker | None = None
 
     def problems(self, key: str, set_up: SetUp, variables: list[str]) -> list[Problem]:
-        question = repr([key, self.tree.has_package("vllm"), self.files, set_up, variables])
+        question = repr([key, self.tree.has_package("vllm"), set_up, variables])
         if self.checker is None:
             with suppress(Unreachable):  # as the cache may yet have all that is needed
                 browsing.prefetch(self.source.tree, self.context.usual.copy())
@@ -95,17 +95,15 @@ class _Reading:
         return found
 
     def _checked(self) -> SettingsChecker:
-        from vllm_images.check.model.extensions import Extensions  # a warm run needs none of these
+        from vllm_images.check.plugins.extensions import (
+            Extensions,
+        )  # a warm run needs none of these
         from vllm_images.check.python.symbols import Symbols
         from vllm_images.check.settings import SettingsChecker
 
-        @functools.cache
-        def read() -> dict[str, str]:
-            return {path: to_text(self.tree.read(path) or b"") for path in self.files}
-
         if self.checker is None:
             symbols = Symbols(self.tree, self.context.outliner)
-            extensions = Extensions(self.plugins, self.own, read)
+            extensions = Extensions.of(self.plugins, self.tree)
             self.checker = SettingsChecker(symbols, extensions, self.unseen, self.patches)
         return self.checker
 
@@ -145,15 +143,19 @@ def server_problems(
         chip.name if (chip := chip_of(plan.recipe, plan.base)) else None,
     )
     yield from missing_packages(plan, set_up.config, source, tree, unseen)
-    own = "\n".join(patch["plugin"] for patch in plan.patches if "plugin" in patch)
+    for patch, verdict in zip(plan.patches, verdicts, strict=True):
+        if "plugin" in patch and verdict.state == UNCHECKED:  # the real base may yet take it
+            file = {f"{module_name(patch['name'])}/plugin.py": to_bytes(patch["plugin"])}
+            tree = Overlay(tree.base, tree.changes | file)
+    plugins = _loaded_plugins(plan, source, tree, set_up)
     patches = [(each.name, each.before) for each in verdicts if each.changes]
     states = [*patches, ("", tree.changes)]
     hashes = [(name, {k: content_hash(v) for k, v in files.items()}) for name, files in states]
-    key = repr([source.label, hashes, own, unseen])
+    key = repr([source.label, hashes, plugins, unseen])
     if any(each.source.tree is not source.tree for each in context.readings.values()):
         context.forget()
     reading = context.readings.pop(key, None) or _Reading(
-        source, tree, patches, own, unseen, context
+        source, tree, patches, plugins, unseen, context
     )
     context.forget(keep=_KEPT_READINGS - 1)
     context.readings[key] = reading
@@ -169,3 +171,24 @@ def server_problems(
         if "nnodes" in problem.subject + problem.message and "nnodes" not in server.flags:
             more += "; `run` adds --nnodes for run.nodes"
         yield problem._replace(message=problem.message + more)
+
+
+def _loaded_plugins(plan: Plan, source: Source, tree: Overlay, set_up: SetUp) -> Plugins:
+    """Return the source's plugins and the recipe's own, less those that VLLM_PLUGINS turns off."""
+    ours = [module_name(patch["name"]) for patch in plan.patches if "plugin" in patch]
+    ours += (name for name in source.plugins if name.startswith(PLUGIN_PREFIX))
+    plugins = source.plugins | {
+        name: [f"{GENERAL} {name}={name}.plugin:register"]
+        for name in ours
+        if tree.read(f"{name}/plugin.py") is not None
+    }
+    allowed = dict(set_up.env).get("VLLM_PLUGINS")
+    if allowed is None or not set_up.env_is_whole or "VLLM_PLUGINS" in set_up.host_env:
+        return plugins
+    kept = {
+        package: [each for each in entries if EntryPoint.parse(each).name in allowed.split(",")]
+        for package, entries in plugins.items()
+    }
+    return {
+        package: entries for package, entries in kept.items() if entries or not plugins[package]
+    }

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from vllm_images.check.flags.checker import Checker
 from vllm_images.check.flags.serve_flags import ServeFlags
 from vllm_images.check.model.checker import ModelChecker
-from vllm_images.check.model.extensions import Extensions
 from vllm_images.check.model.set_up import SetUp
-from vllm_images.check.model.world import platform_plugin
+from vllm_images.check.plugins.extensions import Extensions
 from vllm_images.check.problems import ERROR, SETTINGS, UNCHECKED, Problem, softened
 from vllm_images.check.python.symbols import Symbols
 from vllm_images.runtime.patching.tree import Changes
@@ -28,7 +27,7 @@ class SettingsChecker:
         extensions = extensions or Extensions()
         self.serve_flags = ServeFlags(symbols)
         self.model = ModelChecker(self.serve_flags, extensions, patches)
-        self.flags = Checker(self.serve_flags, extensions.packages, extensions.own_source, unseen)
+        self.flags = Checker(self.serve_flags, extensions, unseen)
 
     def problems(self, set_up: SetUp, variables: Sequence[str] = ()) -> list[Problem]:
         if not self.serve_flags.readable:
@@ -36,11 +35,11 @@ class SettingsChecker:
             cause = "its layout is not known" if has_vllm else "it does not hold vllm"
             return [Problem(UNCHECKED, SETTINGS, f"cannot be read from this source: {cause}")]
         forbids = functools.partial(self.model.forbids_other_keys, set_up=set_up)
-        has_plugin = platform_plugin(set_up.accelerator, self.model.extensions)
+        has_plugin = self.model.extensions.platform(set_up.accelerator)
         followed = ["--attention-backend", *["--quantization"] * bool(has_plugin)]
         checker = dataclasses.replace(self.flags, forbids_other_keys=forbids, followed=followed)
         problems = [*checker.flags(set_up.flags), *checker.variables(variables)]
-        problems += checker.connector(set_up.flags, self.model.extensions.quotes)
+        problems += checker.connector(set_up.flags)
         if has_plugin:
             problems += self.model.extensions.unread_keys(set_up.flags.get("additional-config"))
         if "config" in set_up.flags:

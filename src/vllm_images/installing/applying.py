@@ -141,7 +141,7 @@ def with_wheels(source: Source, wheels: Sequence[Fetched]) -> Source:
     is_moved = any(".data/purelib/" in name or ".data/platlib/" in name for name in owners)
     if tree.has_package("vllm") or is_moved or any(map(START_UP.search, owners)):
         return source
-    plugins = sorted({*source.plugins, *tree.plugins()})
+    plugins = source.plugins | tree.plugins()
     combined = Combined([tree, source.tree])
     return dataclasses.replace(source, tree=combined, plugins=plugins, has_install=True)
 

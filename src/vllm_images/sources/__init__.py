@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from vllm_images.errors import Failure
+from vllm_images.runtime.locating.distributions import Plugins
 from vllm_images.runtime.patching.model import Addition, Record
 from vllm_images.runtime.patching.tree import Tree, package_of
 from vllm_images.sources import browsing
@@ -36,7 +37,7 @@ class ImageFacts:
 class Source:
     label: str
     tree: Tree
-    plugins: Sequence[str] = ()  # packages that extend vLLM, such as a platform
+    plugins: Plugins = field(default_factory=dict)
     is_release: bool = False
     notes: Sequence[str] = field(default_factory=list)
     address: str = ""  # what opens it again from any folder, and after its tag has moved
@@ -44,15 +45,11 @@ class Source:
     install_failure: Failure | None = None  # why they are not
     image: ImageFacts = field(default_factory=ImageFacts)
 
-    def python_files(self, package: str) -> list[str]:
-        """Return the paths of a package's modules. Those of a plugin are cheap to read in bulk."""
-        return list(browsing.python_files(self.tree, package))
-
     def with_companions(self, companions: Sequence[Source]) -> Source:
         if not companions:
             return self
         tree = Combined([*(each.tree for each in companions), self.tree])
-        plugins = sorted({name for each in (self, *companions) for name in each.plugins})
+        plugins = {k: v for each in (self, *companions) for k, v in each.plugins.items()}
         return replace(self, tree=tree, plugins=plugins)
 
 

@@ -23,8 +23,10 @@ def names_in(tree: Tree, folder: str) -> set[str] | None:
     if isinstance(tree, Installed):
         place = tree.place(folder)
         return set(tree.filesystem.listdir(place) if place else ())
+    if isinstance(tree, Browsable):
+        return tree.names_in(folder)
     if not isinstance(tree, Overlay):
-        return tree.names_in(folder) if isinstance(tree, Browsable) else None
+        return None
     names, prefix = names_in(tree.base, folder), f"{folder}/"
     if names is None:
         return None

@@ -18,8 +18,8 @@ class Directory(Browsable):
 
     def read(self, path: str) -> bytes | None:
         package, _, rest = path.partition("/")
-        root = self._root(package)
-        return Disk().read(str(root / rest)) if root else None
+        root = self._root(package) if rest else self.folders[0]
+        return Disk().read(str(root / (rest or package))) if root else None
 
     def has_package(self, name: str) -> bool | None:
         root = self._root(name)
@@ -44,4 +44,4 @@ def open_directory(label: str, folder: Path) -> Source:
     # A checkout has no entry points on disk; vLLM's plugins are named vllm_SOMETHING.
     names = {name for each in tree.folders for name in Disk().listdir(str(each))}
     likely = {name for name in names if re.fullmatch(r"vllm_\w+", name) and tree.has_package(name)}
-    return Source(label, tree, sorted({*tree.plugins, *likely}))
+    return Source(label, tree, {name: [] for name in sorted(likely)} | tree.plugins)

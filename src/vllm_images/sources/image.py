@@ -6,7 +6,7 @@ import functools
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from posixpath import basename, dirname, join
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from vllm_images.oci.stack import Stack
 from vllm_images.oci.summary import Summary
 from vllm_images.progress import Reporter
 from vllm_images.runtime import GUARD_FILE, IMAGE_DIR, PLUGIN_PREFIX
+from vllm_images.runtime.locating.distributions import versions_and_plugins
 from vllm_images.runtime.locating.interpreter import home_of, import_paths
 from vllm_images.runtime.locating.survey import LocateError, Site, copies_on, survey
 from vllm_images.runtime.patching import adding
@@ -190,6 +191,9 @@ def open_files(
         stack.use_signposts(indexed["signposts"])
         nodes = [stack.node(root) for name in search.packages if (root := site.roots[name])]
         stack.load(layer for node in nodes if node and not summary for layer in node.layers)
+        if isinstance(site.plugins, list):  # an earlier lock has only their names
+            plugins = versions_and_plugins(stack, site.directories)[1] if site.plugins else {}
+            site = replace(site, plugins=plugins)
     else:
         stack.load(range(len(listings)))
         home = home_of(stack, env, settings.get("User") or "")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from vllm_images.errors import BadInput
-from vllm_images.runtime.locating.distributions import import_name, plugin_packages
+from vllm_images.runtime.locating.distributions import Plugins, import_name, plugins_in
 from vllm_images.runtime.patching.tree import to_text
 from vllm_images.sources import Source
 from vllm_images.sources.browsing import Browsable
@@ -49,7 +49,7 @@ class Wheel(Browsable):
         self._prefetch(self.names.intersection(paths))
 
     def has_package(self, name: str) -> bool | None:
-        return True if name in self.tops else None
+        return True if name in self.tops or name in self.names else None
 
     def version(self, distribution: str) -> str | None:
         return self.infos[distribution][2] if distribution in self.infos else None
@@ -69,10 +69,10 @@ class Wheel(Browsable):
                     break
         return folders
 
-    def plugins(self) -> list[str]:
-        others = (info[0] for name, info in self.infos.items() if name != "vllm")
+    def plugins(self) -> Plugins:
+        others = sorted(info[0] for name, info in self.infos.items() if name != "vllm")
         declared = (self.read(f"{info}/entry_points.txt") or b"" for info in others)
-        return sorted({name for each in declared for name in plugin_packages(to_text(each))})
+        return plugins_in(map(to_text, declared))
 
 
 def open_wheel(label: str, path: Path) -> Source:

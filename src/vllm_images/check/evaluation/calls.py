@@ -214,6 +214,7 @@ def _enter(machine: Machine, function: Function, names: Locals) -> object:
     if is_private := not home.module.text.traits(node).shares_variables:
         names.depth = machine.paths.depth
     else:
+        names.is_shared = True
         machine.paths.note_new(names)
     machine.stack.append(function)
     try:

@@ -206,6 +206,8 @@ def set_attribute(machine: Machine, target: object, name: object, value: object)
         paths.write(target.names, name, value)
         if isinstance(target, Class) and name[:2] == "__" and not isinstance(value, str):
             target.is_plain = False
+    elif isinstance(target, Function) and isinstance(name, str) and name[:2] != "__":
+        paths.lose(value)  # a function's own attributes read as unknown
     elif isinstance(target, Unknown) and isinstance(name, str) and not may_be_code(target):
         for each in [each for each in reachable([target]) if isinstance(each, Instance)]:
             old = each.attributes.get(name, MANY)

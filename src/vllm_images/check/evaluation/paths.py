@@ -241,6 +241,8 @@ class Paths:
         if not isinstance(change.container, dict):
             self._settle_items(change.container, [v for v in values if isinstance(v, tuple)])
             return
+        if isinstance(change.container, Locals) and change.container.is_shared:
+            values = [each for each in values if each is not MISSING] or values
         value = self.common(values)
         may_lack = value is not MISSING and any(v is MISSING or v is MANY for v in values)
         if may_lack and not isinstance(change.container, Locals):

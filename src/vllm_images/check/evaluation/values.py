@@ -84,6 +84,7 @@ class Locals(Names):
     # Where no closure sees them, changes need no log outside the function's own branches and loops.
     depth = -1  # of those, at the function's top
     is_over = False
+    is_shared = False  # a closure may read them
 
 
 UNKNOWN, MANY, MISSING = Unknown(), _Many(), _Missing()

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from vllm_images.check.flags.serve_flags import Flag, ServeFlags
+from vllm_images.check.plugins.extensions import Extensions
 from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
 from vllm_images.check.python.symbols import ClassSymbol, Hints
 from vllm_images.errors import nearest, suggestion
@@ -25,8 +26,7 @@ _SIZE = re.compile(rf"[-+]?[0-9_]+|{_WITH_UNIT.pattern}|auto|None")
 @dataclass
 class Checker:
     serve_flags: ServeFlags
-    plugins: Sequence[str] = ()  # installed packages that may register more
-    plugin_source: str = ""  # of the recipe's own plugin patches
+    plugins: Extensions
     unseen: str = ""  # why the source may change in ways that could not be read
     forbids_other_keys: Callable[[ClassSymbol], bool] = lambda cls: True
     followed: Collection[str] = ()  # the subjects whose choices vLLM's own code will judge
@@ -40,30 +40,29 @@ class Checker:
 
     def variables(self, names: Iterable[str]) -> Iterator[Problem]:
         ours = [name for name in names if name.startswith("VLLM_")]
-        known = self.serve_flags.variables(self.plugins) if ours else set()
+        known = self.serve_flags.variables(self.plugins.packages) if ours else set()
         for name in ours:
             if known is None:
                 yield Problem(UNCHECKED, name, "this source's list of variables could not be read")
-            elif name not in known and name.startswith("VLLM_ASCEND_") and not self.plugins:
+            elif name in known or self.plugins.quoting(name):
+                continue
+            elif name.startswith("VLLM_ASCEND_") and not self.plugins.platform(NPU.kind):
                 yield Problem(
                     UNCHECKED, name, f"this source lacks {NPU.plugin}, which would read it"
                 )
-            elif name not in known:
+            else:
                 near = nearest(name, known, 0.85)
                 hint = f"; did you mean {near}?" if near else ""
                 yield Problem(WARNING, name, f"this vLLM does not read it{hint}")
 
-    def connector(
-        self, flags: Mapping[str, object], is_of_a_plugin: Callable[[str], bool]
-    ) -> Iterator[Problem]:
+    def connector(self, flags: Mapping[str, object]) -> Iterator[Problem]:
         given = flags.get("kv-transfer-config")
         if not isinstance(given, dict) or given.get("kv_connector_module_path"):
             return
         name, known = given.get("kv_connector"), self.serve_flags.connectors()
-        if isinstance(name, str) and known and name not in known and not is_of_a_plugin(name):
+        if isinstance(name, str) and known and name not in known and not self.plugins.quoting(name):
             message = f"no connector named {name}{suggestion(name, known)}"
-            is_new = not nearest(name, known, _TYPO)
-            yield self._refusal("--kv-transfer-config.kv_connector", message, name, is_new)
+            yield self._refusal("--kv-transfer-config.kv_connector", message)
 
     def _unknown_flag(self, name: str) -> Problem:
         subject, known = f"--{name}", [f"--{each}" for each in self.serve_flags.options]
@@ -75,14 +74,14 @@ class Checker:
             message = f"no such flag; did you mean -{name}, which is --{ALIASES[f'-{name}']}?"
         if not self.serve_flags.complete:
             return Problem(UNCHECKED, subject, f"{message} (some flags here could not be read)")
-        return self._refusal(subject, message, name, not nearest(subject, known, _TYPO))
+        return self._refusal(subject, message, name)
 
     def _flag(
         self, name: str, flag: Flag, value: object, flags: Mapping[str, object]
     ) -> Iterator[Problem]:
         subject = f"--{name}"
         if complaint := _shape_complaint(name, flag, value):
-            yield self._refusal(subject, complaint, name, False)
+            yield self._refusal(subject, complaint)
         elif (parsers := self.serve_flags.parser_names(name)) is not None:
             if value in parsers or (flag.converts and str(value).lower() in ("", "none")):
                 return
@@ -92,7 +91,7 @@ class Checker:
             elif PARSER_PLUGIN_FLAGS[name] in flags:
                 yield Problem(UNCHECKED, subject, f"{value} {FROM_THE_PLUGIN}")
             else:
-                yield self._refusal(subject, message, str(value), True)
+                yield self._refusal(subject, message, str(value))
         elif name == SPECULATIVE and not flag.hints.configs:
             yield Problem(UNCHECKED, subject, "this source's speculative keys could not be read")
         elif not isinstance(value, bool):
@@ -110,7 +109,7 @@ class Checker:
         elif (hints.choices or hints.members) and (is_flag or isinstance(value, str)):
             yield from self._choice(subject, hints, str(value), converts)
         elif is_flag and not converts and (wanted := _number_wanted(hints, value)):
-            yield self._refusal(subject, f"takes {wanted}, not {value}", str(value), False)
+            yield self._refusal(subject, f"takes {wanted}, not {value}")
 
     def _keys(
         self, subject: str, cls: ClassSymbol, given: Mapping[str, object]
@@ -120,7 +119,7 @@ class Checker:
             if key not in fields:
                 message = f"{cls.name} has no such key{suggestion(key, fields)}"
                 if self.forbids_other_keys(cls):
-                    yield self._refusal(f"{subject}.{key}", message, key, False)
+                    yield self._refusal(f"{subject}.{key}", message, key)
                 else:
                     yield Problem(WARNING, f"{subject}.{key}", f"this vLLM ignores it: {message}")
             elif isinstance(value, str | dict):
@@ -151,20 +150,14 @@ class Checker:
         if is_open and not is_method and (not is_typo or "," in value):
             yield Problem(UNCHECKED, subject, f"{value} is not built in; a plugin may register it")
         else:
-            yield self._refusal(
-                subject, message, value, not is_typo and (is_open or "." not in subject)
-            )
+            yield self._refusal(subject, message, value)
 
-    def _refusal(self, subject: str, message: str, word: str, registrable: bool) -> Problem:
-        """Return an error, unless code that could not be read may make it right."""
+    def _refusal(self, subject: str, message: str, name: str = "") -> Problem:
+        """Return an error, unless unread code may fix it, or a plugin has the unknown name."""
         if self.unseen:
             return Problem(UNCHECKED, subject, f"{message} ({self.unseen})")
-        if re.search(rf"[\"'-]{re.escape(word)}[\"']", self.plugin_source):
-            return Problem(UNCHECKED, subject, f"{word} is not built in; a plugin patch names it")
-        if registrable and self.plugins:
-            return Problem(
-                UNCHECKED, subject, f"{message} ({', '.join(self.plugins)} may register it)"
-            )
+        if plugins := name and self.plugins.quoting(name):
+            return Problem(UNCHECKED, subject, f"{name} is not built in; {plugins} may register it")
         return Problem(ERROR, subject, message)
 
 

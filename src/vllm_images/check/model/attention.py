@@ -110,5 +110,5 @@ def unjudged(set_up: SetUp, has_backend: bool) -> Iterator[Problem]:
 
 def _own_class(world: VllmWorld, set_up: SetUp) -> Class | None:
     name = architectures.own_architecture(world.machine, set_up)
-    is_replaced = world.extensions.names and world.extensions.registers(set_up.architectures)
+    is_replaced = world.extensions.registering("register_model", set_up.architectures)
     return architectures.model_class(world.machine, name) if name and not is_replaced else None

@@ -1,17 +1,18 @@
 """Judge a set-up against one vLLM's own rules and model classes."""
 
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from vllm_images.check.evaluation import Class, Raised
 from vllm_images.check.flags.serve_flags import ServeFlags
 from vllm_images.check.model import attention, blame, controls, loading
-from vllm_images.check.model.extensions import Extensions
 from vllm_images.check.model.follower import Follower
 from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.model.start import FollowedStart
-from vllm_images.check.model.world import PLATFORMS, VllmWorld, platform_plugin
+from vllm_images.check.model.world import PLATFORMS, VllmWorld
+from vllm_images.check.plugins.extensions import Extensions
 from vllm_images.check.problems import (
     ERROR,
     MODEL,
@@ -63,12 +64,23 @@ class ModelChecker:
         problems = self._problems(set_up, False)
         if not (_errors(problems) and self.extensions.names):
             return problems
+        names = self.extensions.names
+        if not self.extensions.effects.is_whole:
+            note = f"but {names} may change that, and its source cannot be read"
+            return [softened(each, UNCHECKED, note) for each in problems]
+        note = f"but {names} changes that code at run time"
+        if any(repr(each) in repr(set_up) for each in self.extensions.effects.entries):
+            return [softened(each, WARNING, note) for each in problems]
         extended = self._problems(set_up, True)
-        kept = {each.subject for each in extended}
-        # What a class lacked, a plugin has given it. A rule that it replaces may yet hold.
-        gone = (each for each in _errors(problems) if each.subject not in kept)
-        lifted = [each for each in gone if not each.message.startswith(loading.LACKS)]
-        note = f"but {self.extensions.names} changes that code at run time"
+        standing = {each.subject for each in _errors(extended)}
+        doubted = {each.subject for each in extended}
+        gone = [each for each in _errors(problems) if each.subject not in standing]
+        # A plugin can be seen to give a class what it lacked. A rule that it replaces may yet hold.
+        lifted = (
+            each
+            for each in gone
+            if doubted & {each.subject, SETTINGS} or not each.message.startswith(loading.LACKS)
+        )
         return extended + [softened(each, WARNING, note) for each in lifted]
 
     def _problems(self, set_up: SetUp, extended: bool) -> list[Problem]:
@@ -128,7 +140,7 @@ class ModelChecker:
 
     def _unjudged(self, set_up: SetUp, start: FollowedStart, extended: bool) -> Iterator[Problem]:
         """Say what a start that passed has not shown."""
-        has_plugin = platform_plugin(set_up.accelerator, self.extensions)
+        has_plugin = self.extensions.platform(set_up.accelerator)
         if not (has_platform := set_up.accelerator in PLATFORMS or has_plugin):
             cause = "the platform's own checks are in its plugin, and were not applied"
             yield Problem(UNCHECKED, SETTINGS, cause)
@@ -154,9 +166,8 @@ class ModelChecker:
                 patches = list(reversed(self.patches))[:undone]
                 before = {path: old for _, files in patches for path, old in files.items()}
                 serve_flags = ServeFlags(Symbols(Overlay(symbols.tree, before), symbols.outliner))
-            changed = (self.extensions if extended else Extensions()).changed
             make_world = functools.partial(
-                VllmWorld, serve_flags.symbols, changed=changed, extensions=self.extensions
+                VllmWorld, serve_flags.symbols, extensions=self.extensions, is_extended=extended
             )
             self._followers[key] = Follower(serve_flags, make_world)
         return self._followers[key]
@@ -165,23 +176,30 @@ class ModelChecker:
         problem = Problem(ERROR, subject, message(refusal))
         quantization = set_up.config.get("quantization_config")
         method = quantization.get("quant_method") if isinstance(quantization, dict) else None
-        if str(method) in refusal.error.message and self.extensions.quotes(method):
-            return softened(problem, UNCHECKED, f"but {self.extensions.names} may register it")
-        return problem
+        if str(method) not in refusal.error.message:
+            return problem
+        plugins = self.extensions.registering("register_quantization_config", [method])
+        takes_over = (
+            rf"(?s)def override_quantization_method((?!def ).)*[\"']{re.escape(str(method))}[\"']"
+        )
+        plugins = plugins or self.extensions.having(takes_over)
+        return (
+            softened(problem, UNCHECKED, f"but {plugins} may register it") if plugins else problem
+        )
 
     def _ability(self, set_up: SetUp, problem: Problem) -> Problem:
-        if set_up.accelerator not in PLATFORMS and not self.extensions.packages:
+        if set_up.accelerator not in PLATFORMS and not self.extensions.platform(set_up.accelerator):
             return softened(problem, UNCHECKED, "but its platform's plugin, not here, may add it")
-        if problem.severity == ERROR and self.extensions.registers(set_up.architectures):
-            return softened(problem, UNCHECKED, f"but {self.extensions.names} may have its own")
+        if plugins := self.extensions.registering("register_model", set_up.architectures):
+            return softened(problem, UNCHECKED, f"but {plugins} may have its own")
         return problem
 
     def _unregistered(
         self, set_up: SetUp, start: FollowedStart, subject: str, name: str
     ) -> Problem:
         said = NO_CLASS + name
-        if self.extensions.quotes(name):
-            return Problem(UNCHECKED, subject, f"{said}, but {self.extensions.names} may add one")
+        if plugins := self.extensions.quoting(name):
+            return Problem(UNCHECKED, subject, f"{said}, but {plugins} may add one")
         models = self.serve_flags.symbols.tree.read(_TRANSFORMERS_MODELS)
         names = [name, str(set_up.config.get("model_type", ""))]
         is_lacking = (

@@ -24,10 +24,11 @@ from vllm_images.check.evaluation import (
     Native,
     Partial,
     Text,
+    candidates,
     lazy,
 )
-from vllm_images.check.model.extensions import Extensions
 from vllm_images.check.model.set_up import SetUp
+from vllm_images.check.plugins.extensions import Extensions
 from vllm_images.check.python.outliner import Outliner
 from vllm_images.check.python.symbols import Symbols
 from vllm_images.runtime.accelerators import (
@@ -36,7 +37,6 @@ from vllm_images.runtime.accelerators import (
     CUDA,
     CUDA_ALIKE,
 )
-from vllm_images.runtime.accelerators import UNKNOWN as NO_KIND
 from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.patching.tree import to_text
 
@@ -82,8 +82,8 @@ _PACKAGE = "vllm.transformers_utils.configs"
 class VllmWorld:
     symbols: Symbols
     accelerator: str | None
-    changed: Callable[[str], object] = lambda name: MISSING  # by a plugin, at run time
     extensions: Extensions = field(default_factory=Extensions)
+    is_extended: bool = False  # what the plugins change at run time is in effect
 
     def __post_init__(self) -> None:
         self.machine = Machine(self)
@@ -118,7 +118,26 @@ class VllmWorld:
         self._env = {} if set_up.env_is_whole else {MANY: MANY}
         self._env |= [*_SET_BY_THE_COMMAND.items(), *set_up.env]
         self._env |= dict.fromkeys(set_up.host_env, MANY).items()
+        if self.is_extended:
+            self._run_plugins()
         return self.machine
+
+    def _run_plugins(self) -> None:
+        """Follow the entry points that replace a method, so that its replacement is followed."""
+        machine, effects = self.machine, self.extensions.effects
+        members = [(self._patched_class(key), key.partition(".")[2]) for key in effects.followed]
+        before = [(cls, name, cls.find(name)) for cls, name in members if cls]
+        for entry in effects.installers:
+            machine.call(machine.find(entry.module, entry.function), [])
+        for cls, name, original in before:
+            new = [each for each in candidates(cls.find(name)) if each is not original]
+            if len(new) == 1:  # where it may not be replaced, vLLM alone has been judged already
+                machine.paths.write(cls.names, name, new[0])
+
+    def _patched_class(self, key: str) -> Class | None:
+        module, _, name = self.extensions.effects.followed.get(key, "").rpartition(".")
+        found = self.machine.find(module, name) if module else None
+        return found if isinstance(found, Class) else None
 
     def asked_for(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(each for each in self._unregistered if isinstance(each, str)))
@@ -128,7 +147,7 @@ class VllmWorld:
         return self._inputs, MANY in self._env, tuple(read)
 
     def keeps_globals(self, module: str) -> bool:
-        """A platform plugin works out its settings once, and keeps them in such variables."""
+        """A plugin works out its settings once, and keeps them in such variables."""
         return module.partition(".")[0] in self.extensions.packages
 
     def text(self, module: str) -> tuple[str, Text] | None:
@@ -144,8 +163,11 @@ class VllmWorld:
 
     def _is_read(self, module: str) -> bool:
         package = module.partition(".")[0]
-        is_platform = package in _PLATFORM_PLUGINS and package in self.extensions.packages
-        return is_platform or (package == "vllm" and not _UNREAD.match(module))
+        if package not in self.extensions.packages:
+            return package == "vllm" and not _UNREAD.match(module)
+        if package in _PLATFORM_PLUGINS:
+            return True
+        return self.is_extended and self.symbols.source(module)[0] in self.extensions.files
 
     def given(self, module: str, name: str) -> object:
         if name in self._givens.get(module, ()):
@@ -161,7 +183,9 @@ class VllmWorld:
         if name in self._anywhere and module.startswith("vllm."):
             return self._anywhere[name]
         is_vllms = module.partition(".")[0] == "vllm" and name not in self._being_replaced
-        found = self.changed(name) if is_vllms else MISSING
+        if not (is_vllms and self.is_extended) or self._patched_class(name):
+            return MISSING
+        found = self.extensions.changed(module, name)
         return self._replaced(module, name) if found is UNKNOWN and "." in name else found
 
     def _replaced(self, home: str, method: str) -> object:
@@ -201,8 +225,12 @@ class VllmWorld:
                 "NvmlCudaPlatform.has_device_capability": self._unguarded_capability,
             },
             "glob": {"glob": lambda: Native(lambda _: self._json_files())},
-            "vllm.v1.attention.backends.registry": {"_ATTN_OVERRIDES": self._for_plugins},
-            "vllm.config.cache": {"_KV_CACHE_DTYPE_HANDLERS": self._for_plugins},
+            "vllm.v1.attention.backends.registry": {
+                "_ATTN_OVERRIDES": lambda: self._filled_by("(register_backend|_ATTN_OVERRIDES)")
+            },
+            "vllm.config.cache": {
+                "_KV_CACHE_DTYPE_HANDLERS": lambda: self._filled_by("register_kv_cache_dtype")
+            },
             REGISTRY: {
                 "_try_inspect_model_cls": lambda: Native(
                     lambda _, entry: self._varying(entry, lambda: self._inspect(entry))
@@ -247,9 +275,10 @@ class VllmWorld:
     def _of_the_chip(self, trait: str) -> object:
         return self._varying(trait, lambda: getattr(CHIPS.get(self.chip or ""), trait, UNKNOWN))
 
-    def _for_plugins(self) -> Names:
-        """Return a table that only a plugin fills."""
-        return {MANY: MANY} if self.extensions.names else {}
+    def _filled_by(self, names: str) -> Names:
+        """Return a table that only a plugin fills, by one of these names."""
+        is_filled = self.is_extended and self.extensions.having(rf"\b{names}\b")
+        return {MANY: MANY} if is_filled else {}
 
     def _unguarded_capability(self) -> object:
         """CUDA's own method only adds an answer for when the driver fails."""
@@ -272,7 +301,7 @@ class VllmWorld:
         return {MANY: MANY} if self.machine.paths.is_apart else self._env
 
     def _platform(self) -> object:
-        machine, package = self.machine, platform_plugin(self.accelerator, self.extensions)
+        machine, package = self.machine, self.extensions.platform(self.accelerator)
         if package:
             machine.is_bound = True  # by what the plugin registers
             path = machine.call(machine.find(package, "register"), [])
@@ -286,8 +315,8 @@ class VllmWorld:
     def import_platform(self) -> None:
         """Follow what importing the platform does, and what its plugin registers."""
         machine = self.machine
-        if platform_plugin(self.accelerator, self.extensions):
-            for module, name in self.extensions.registered_classes():
+        if package := self.extensions.platform(self.accelerator):
+            for module, name in self.extensions.registered_classes(package):
                 machine.find(module, name)
         elif self.accelerator in PLATFORMS:
             module = PLATFORMS[self.accelerator][0]
@@ -305,12 +334,6 @@ class VllmWorld:
     def _config_json(self, name: object) -> object:
         found = self.configs.get(name) if isinstance(name, str) else None
         return self.machine.call(self.machine.library["copy.deepcopy"], [found])
-
-
-def platform_plugin(accelerator: str | None, extensions: Extensions) -> str:
-    """Return the package that has this accelerator's platform, if the source has it."""
-    package = import_name(ACCELERATORS.get(accelerator or "", NO_KIND).plugin)
-    return package if package in extensions.packages else ""
 
 
 def _text(outliner: Outliner, source: bytes) -> Text | None:

@@ -17,7 +17,7 @@ class Modules:
         if module not in self._sources:
             stem = module.replace(".", "/")
             path, content = f"{stem}/__init__.py", self.tree.read(f"{stem}/__init__.py")
-            if content is None and "/" in stem:
+            if content is None and stem:
                 path, content = f"{stem}.py", self.tree.read(f"{stem}.py")
             self._sources[module] = path, content
         return self._sources[module]

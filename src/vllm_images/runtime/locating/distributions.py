@@ -10,6 +10,8 @@ from .filesystem import Filesystem, read_text
 if TYPE_CHECKING:
     from email.message import Message
 
+# Each package that extends vLLM, with its entry points as GROUP NAME=MODULE:FUNCTION.
+Plugins = dict[str, list[str]]
 _INFO = re.compile(r"([^-]+)(?:-([^-]+?))?(-py[\d.]+)?\.(dist|egg)-info")
 
 
@@ -53,15 +55,15 @@ def found_in(filesystem: Filesystem, folders: Iterable[str]) -> Iterator[Distrib
 
 def versions_and_plugins(
     filesystem: Filesystem, folders: Iterable[str]
-) -> tuple[dict[str, str], list[str]]:
+) -> tuple[dict[str, str], Plugins]:
     """Return the installed versions by normalised name, and the packages that are vLLM plugins."""
     versions: dict[str, str] = {}
-    plugins: set[str] = set()
+    declared = []
     for each in found_in(filesystem, folders):
         if each.version:
             versions.setdefault(import_name(each.name), each.version)
-        plugins.update(plugin_packages(read_text(filesystem, join(each.info, "entry_points.txt"))))
-    return versions, sorted(plugins)
+        declared.append(read_text(filesystem, join(each.info, "entry_points.txt")))
+    return versions, plugins_in(declared)
 
 
 def parse_metadata(text: str) -> "Message":
@@ -70,9 +72,17 @@ def parse_metadata(text: str) -> "Message":
     return email.parser.HeaderParser().parsestr(text)
 
 
-def plugin_packages(entry_points: str) -> set[str]:
-    groups = re.findall(r"(?ms)^\[vllm\.\w+\](.*?)(?=^\[|\Z)", entry_points)
-    return {name for group in groups for name in re.findall(r"= *(\w+)", group)} - {"vllm"}
+def plugins_in(entry_points: Iterable[str]) -> Plugins:
+    """Read the texts of some entry_points.txt files."""
+    plugins: Plugins = {}
+    for group, lines in re.findall(
+        r"(?ms)^\[(vllm\.\w+)\](.*?)(?=^\[|\Z)", "\n".join(entry_points)
+    ):
+        for name, package, rest in re.findall(r"(?m)^ *([^#=\s]+) *= *(\w+)([\w.: ]*)", lines):
+            if package != "vllm":
+                entry = f"{group} {name}={package}{rest.replace(' ', '')}"
+                plugins.setdefault(package, []).append(entry)
+    return dict(sorted(plugins.items()))
 
 
 def import_name(distribution: str) -> str:

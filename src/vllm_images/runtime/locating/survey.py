@@ -8,7 +8,7 @@ from posixpath import dirname, join
 from .. import PLUGIN_PREFIX
 from . import startup
 from .command import Start, trace
-from .distributions import versions_and_plugins
+from .distributions import Plugins, versions_and_plugins
 from .filesystem import Filesystem
 from .interpreter import Environment, ImportPaths, import_paths, programs
 
@@ -26,7 +26,7 @@ class Site:
     install_dir: str
     roots: dict[str, str | None]
     versions: dict[str, str]
-    plugins: list[str]  # packages that extend vLLM through its entry points
+    plugins: Plugins
     warnings: list[str]
     directories: list[str] = field(default_factory=list)  # sys.path, less the standard library
     command_hash: str | None = None

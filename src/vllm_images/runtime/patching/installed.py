@@ -29,6 +29,9 @@ class Installed:
         root = self.site.roots.get(package)
         if root:
             return join(root, rest)
+        if path.removesuffix(".py") in self.site.plugins:  # one that is a single module
+            places = (join(folder, path) for folder in self.site.directories)
+            return next(filter(self.filesystem.is_file, places), None)
         return join(self.site.install_dir, path) if path.startswith(PLUGIN_PREFIX) else None
 
     def writes(self, changes: Changes, env: Environment) -> Changes:

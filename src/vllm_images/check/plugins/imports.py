@@ -4,8 +4,9 @@ import functools
 from collections.abc import Iterable, Iterator
 
 from vllm_images.check.patches.reader import CachedReader
-from vllm_images.check.patches.references import Imported, Needs
+from vllm_images.check.patches.references import Imported
 from vllm_images.check.patches.resolver import Missing, Resolver
+from vllm_images.check.plugins.reach import path_of
 from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
 from vllm_images.check.python.modules import absolute
 from vllm_images.runtime import PLUGIN_PREFIX
@@ -35,15 +36,17 @@ def plugin_problems(
 
 class _Plugin:
     def __init__(self, package: str, tree: Tree, reader: CachedReader) -> None:
-        self.needs: dict[str, Needs] = {
-            path: reader.needs(tree.read(path) or b"") for path in python_files(tree, package)
-        }
-        handled = {name for each in self.needs.values() for name in each["handled"]}
-        self.resolver = Resolver(tree, reader.outliner, handled)
+        self.package, self.tree = package, tree
+        self.needs = functools.cache(lambda path: reader.needs(tree.read(path) or b""))
         self._faults = functools.cache(self._faults_in)
         # vLLM loads the platform that the package names, which then chooses one of its workers.
         self.platforms = self._homes(filter(None, [self._own_path(package)]), "Platform")
-        self.workers = self._homes(self.needs if self.platforms else [], "Worker")
+        self.files = (
+            list(python_files(tree, package)) if self.platforms else self.loaded([package], False)
+        )
+        handled = {name for path in self.files for name in self.needs(path)["handled"]}
+        self.resolver = Resolver(tree, reader.outliner, handled)
+        self.workers = self._homes(self.files if self.platforms else [], "Worker")
         self.starts = [package, *self.platforms, *self.workers]
 
     def loaded(self, modules: Iterable[str], surely: bool) -> list[str]:
@@ -79,7 +82,7 @@ class _Plugin:
         return []
 
     def summary(self) -> str:
-        gone = sorted({missing for _, _, missing in self.faults(self.needs, surely=False)})
+        gone = sorted({missing for _, _, missing in self.faults(self.files, surely=False)})
         modules = [each.module for each in gone if not each.name]
         names = [".".join(each) for each in gone if each.name and ".".join(each) not in modules]
         more = ", ..." if len(names) > _NAMES_SHOWN else ""
@@ -92,22 +95,21 @@ class _Plugin:
     def _faults_in(self, path: str) -> list[tuple[int, Missing, bool]]:
         return [
             (each[0], missing, each[3])
-            for each in self.needs[path]["references"]
+            for each in self.needs(path)["references"]
             if each[1][0].partition(".")[0] == "vllm"
             and (missing := self.resolver.missing(path, each))
         ]
 
     def _imports(self, path: str, surely: bool) -> list[Imported]:
-        needs = self.needs[path]
+        needs = self.needs(path)
         return [each[1] for each in needs["references"] if each[3]] if surely else needs["imports"]
 
     def _own_path(self, module: str) -> str | None:
-        stem = module.replace(".", "/")
-        return next((p for p in (f"{stem}/__init__.py", f"{stem}.py") if p in self.needs), None)
+        return path_of(module, self.tree) if module.partition(".")[0] == self.package else None
 
     def _homes(self, paths: Iterable[str], kind: str) -> list[str]:
         """Return the plugin's modules that hold a class of this kind which these files name."""
-        named = (text.rpartition(".") for path in paths for text in self.needs[path]["classes"])
+        named = (text.rpartition(".") for path in paths for text in self.needs(path)["classes"])
         return sorted({home for home, _, name in named if kind in name and self._own_path(home)})
 
 

@@ -1,0 +1,1 @@
+"""Find what the plugins beside vLLM do, from their source."""
