@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ci import host
 from ci.layouts import Item, program, tree, write_layer
+from ci.official import Official
 from ci.standins import StandIns
 from ci.wheels import CACHE, exact, made_once, source
 from vllm_images.sources.pip_settings import pip_settings
@@ -50,11 +51,24 @@ def cpu_base(standins: StandIns, transformers: str = "") -> str:
     return standins.base(write_layer(standins.folder / "layers", files, compress=False))
 
 
-def official_base(standins: StandIns, version: str, more: Mapping[str, str]) -> str:
-    """A stand-in base with all of an official release, and more files in its site-packages."""
-    files = _installed(standins, official(version))
-    files |= {f"{standins.system.site}/{path}": text for path, text in more.items()}
-    return standins.base(write_layer(standins.folder / "layers", files, compress=False))
+def official_base(image: Official, more: Mapping[str, str]) -> str:
+    """A stand-in that can run a dry start: the CUDA wheel's whole installation, the Python files
+    of what else the official image has, and more files in its site-packages.
+    """
+    python, site = official(image.version), image.site
+    has = {_project(each.name) for each in site_packages(python).iterdir()}
+    files = {
+        path: item
+        for path, item in image.package_files().items()
+        if _project(path.removeprefix(f"{site}/").partition("/")[0]) not in has
+    }
+    files |= _installed(image.standins, python) | {f"{site}/{k}": v for k, v in more.items()}
+    layer = write_layer(image.standins.folder / "layers", files, compress=False)
+    return image.standins.base(layer, **image.settings())
+
+
+def _project(entry: str) -> str:
+    return entry.lower().partition("-")[0]
 
 
 def _installed(standins: StandIns, python: Path) -> dict[str, Item | str]:

@@ -67,11 +67,13 @@ class StandIns:
         return self.release("0.24.0", {wheels.M3_MODEL: wheels.without_m3_fix(fixed, undo)})
 
     def ascend(self, on: str = PLATFORM) -> str:
-        """0.18.0 as two editable installs, with toolkit scripts to source."""
-        site, vllm, ascend = (
-            self.system.site,
-            *(wheels.source(name, "0.18.0") for name in ("vllm", "vllm-ascend")),
-        )
+        files = self.ascend_files("0.18.0", "0.18.0")
+        return self.base(files, on=on, WorkingDir="/vllm-workspace")
+
+    def ascend_files(self, version: str, plugin_version: str) -> dict[str, Item | str]:
+        """vLLM and vllm-ascend as two editable installs, with toolkit scripts to source."""
+        site, vllm = self.system.site, wheels.source("vllm", version)
+        ascend = wheels.source("vllm-ascend", plugin_version)
         files: dict[str, Item | str] = {
             **tree(vllm / "vllm", "/vllm-workspace/vllm/vllm"),
             **tree(ascend / "vllm_ascend", "/vllm-workspace/vllm-ascend/vllm_ascend"),
@@ -83,7 +85,7 @@ class StandIns:
         }
         for info in (*vllm.glob("*.dist-info"), *ascend.glob("*.dist-info")):
             files |= tree(info, f"{site}/{info.name}")
-        return self.base(files, on=on, WorkingDir="/vllm-workspace")
+        return files
 
 
 def editable_by_finder(site: str, package: str, folder: str) -> dict[str, str]:

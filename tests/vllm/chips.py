@@ -4,7 +4,6 @@ recorded.json holds model-written set-ups. Each has the place at which vLLM 0.36
 under a harness that shares no code with ours, or null.
 """
 
-import functools
 import json
 import random
 import re
@@ -13,16 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ci import environments, wheels
+from ci.official import Official
 from tests.support.project import REPO, run, write_files
-from vllm_images.check.model.set_up import SetUp
-from vllm_images.check.python.outline import make_outline
-from vllm_images.check.python.symbols import Symbols
-from vllm_images.check.settings import SettingsChecker
-from vllm_images.models.facts import ModelFacts, Served
+from vllm_images import open_project
 from vllm_images.runtime.accelerators import CHIPS
 from vllm_images.runtime.serving.dry.request import named_models
 from vllm_images.runtime.serving.probe import RESULT_MARK
-from vllm_images.sources.directory import Directory
 
 _FILE = json.loads(Path(__file__).with_name("recorded.json").read_text())
 CONFIGS = _FILE["configs"]
@@ -126,16 +121,35 @@ def judged_dry(folder, version, cases, reference=False):
     return list(dry_starts(folder, version, asked).values())
 
 
-def errors_of_check(version, cases):
+def write_recipe(project, cases, base):
+    """Write one recipe with each case as a profile, and its model in a folder."""
+    configs = {f"{name}/config.json": json.dumps(each) for name, each in CONFIGS.items()}
+    models = write_files(project.root.parent / "models", configs)
+    profiles = {}
+    for number, case in enumerate(cases):
+        flags = json.loads(json.dumps(case.flags).replace('"head"', '"/models/head"'))
+        run = {"chip": case.chip, "accelerators": case.devices}
+        profile = {"model": f"/models/{case.model}", "args": flags, "run": run}
+        profiles[f"p{number}"] = profile | {"env": case.env}
+    project.recipe(base=base, run={"mounts": f"{models}:/models"}, profiles=profiles)
+    return list(profiles)
+
+
+def errors_of_check(project, cases, base, against=(), companions=()):
     """Return the errors that `check` finds in each case."""
-    tree = Directory(wheels.source("vllm", version))
-    checker = SettingsChecker(Symbols(tree, functools.cache(make_outline)))
+    names = write_recipe(project, cases, base)
+    report = open_project(project.root).check(against=against, companions=companions)
+    errors = {each.plan.recipe.profile: each.errors for each in report.results}
+    return [errors[name] for name in names]
 
-    def errors(case):
-        model = ModelFacts("org/model", CONFIGS[case.model], has_quantisation_file=False)
-        served = Served(model, case.draft and ModelFacts("head", case.draft))
-        kind, env = CHIPS[case.chip].kind, tuple(case.env.items())
-        set_up = SetUp("org/model", case.flags, served, kind, env, chip=case.chip)
-        return [each for each in checker.problems(set_up) if each.severity == "error"]
 
-    return list(map(errors, cases))
+def errors_on_official(project, version, cases):
+    """Return each case's errors on the stand-in of its chip's image, and on the wheel alone."""
+    found = {}
+    for kind in ("rocm", "cuda"):
+        own = {n: each for n, each in enumerate(cases) if CHIPS[each.chip].kind == kind}
+        base = Official(project.root.parent / kind, kind, version).base()
+        wheel = [str(wheels.source("vllm", version))]
+        both = [errors_of_check(project, own.values(), base, each) for each in ([], wheel)]
+        found |= zip(own, zip(*both, strict=True), strict=True)
+    return [found[number] for number in range(len(cases))]

@@ -4,7 +4,7 @@ import array
 import os
 import sys
 import types
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from unittest.mock import MagicMock
 
 ADDED = ("aiter", "flash_attn", "quark", "flydsl")
@@ -12,8 +12,13 @@ REMOVED = ("flashinfer", "b12x", "cutlass", "humming", "tokenspeed_mla")
 
 
 class Mocks:
+    added = ADDED
+
     def find_spec(self, name, *_):
-        return ModuleSpec(name, self, is_package=True) if name.split(".")[0] in ADDED else None
+        if name == "quark" and PathFinder.find_spec(name):  # so that its real plugin is loaded
+            self.added = (*(each for each in ADDED if each != name), "quark.torch")
+        is_added = any(f"{name}.".startswith(f"{each}.") for each in self.added)
+        return ModuleSpec(name, self, is_package=True) if is_added else None
 
     def create_module(self, spec):
         module = MagicMock(name=spec.name)
