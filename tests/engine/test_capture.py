@@ -210,3 +210,13 @@ def test_a_server_that_no_recipe_can_describe_is_shown_with_the_scripts_output(
     script = ["--from-script", tmp_path / "own/s.sh", "--base", small_base]
     said = cli("init", tmp_path / "project", *script, code=1).stderr
     assert "`vllm serve a/b --port`" in said and "missing.sh: No such file" in said
+
+
+def test_a_toolkit_that_only_a_variable_names_decides_the_tools(docker, standins, tmp_path):
+    env = [f"PATH={standins.path}", "ROCM_PATH=/sdk", "CUDA_HOME=/sdk"]
+    base = standins.base(package(standins.system.site), {"/sdk/bin/hipcc": ""}, Env=env)
+    script = "for t in nvidia-smi rocm-smi; do command -v $t >/dev/null && S=$S+$t; done\n"
+    write_files(tmp_path / "in", {"s.sh": script + "vllm serve org/m --served-model-name $S\n"})
+    cli("init", tmp_path / "p", "--name=t", "--from-script", tmp_path / "in/s.sh", "--base", base)
+    recipe = yaml.safe_load((tmp_path / "p/recipes/t.yaml").read_text())
+    assert recipe["serve"]["args"]["served-model-name"] == "+rocm-smi"

@@ -172,3 +172,20 @@ def test_a_chip_is_in_no_recipes_hash_and_a_misspelt_one_is_refused(project):
     project.recipe(run={"chip": "mi355"})
     with pytest.raises(BadInput, match=r"t.yaml:\d+.*did you mean mi355x"):
         project.plan()
+
+
+@pytest.mark.parametrize(
+    ("chip", "key", "value"),
+    [
+        ("mi300x", "gpus", True),
+        ("mi355x", "resource", "nvidia.com/gpu"),
+        ("h100", "devices", ["/dev/infiniband", "/dev/kfd"]),
+        ("ascend-a2", "gpus", True),
+    ],
+)
+def test_another_vendors_devices_than_the_chips_are_an_error(project, small_base, chip, key, value):
+    project.recipe(base=small_base, run={"chip": chip, key: value})
+    (result,) = project.json("check", code=1)["results"]
+    assert f"run.{key}" in [e["subject"] for e in result["problems"] if e["severity"] == "error"]
+    said = project.cli("run", "t", "--print", "docker", code=2).stderr
+    assert "recipes/t.yaml:" in said and f"but {chip} is a" in said

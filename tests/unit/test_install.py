@@ -475,3 +475,20 @@ def test_a_misspelt_extra_is_an_error(project, base, packages):
 def test_an_install_that_is_only_unlocked_needs_no_engine_in_ci():
     (entry,) = (e for e in open_project().matrix()["include"] if e["target"] == "spark-yue2")
     assert (entry["builder"], entry["runner"]) == ("embedded", "ubuntu-24.04")
+
+
+@pytest.mark.parametrize("kernels", ["flashinfer_jit_cache", "flashinfer_cubin"])
+def test_flashinfer_may_not_leave_its_prebuilt_kernels_behind(
+    project, stocked, standins, packages, kernels
+):
+    site = standins.system.site
+    has = installed(site, "flashinfer_python", "0.6.1") | installed(site, kernels, "0.6.1+cu130")
+    packages.files |= wheel("flashinfer_python", "0.6.2") | wheel(kernels, "0.6.2+cu130")
+    base, newer = stocked(has), ["flashinfer-python==0.6.2"]
+    project.recipe(base=base, install=newer, **PROGRAM)
+    with pytest.raises(Failure, match=f"{kernels} is 0.6.1.* and flashinfer_python is 0.6.2"):
+        build(project)
+    both = {"packages": [*newer, f"{kernels}==0.6.2+cu130"], "replace": []}
+    for allowed in (both, {"packages": newer, "replace": [kernels]}):
+        project.recipe(base=base, install=allowed, **PROGRAM)
+        assert build(project).built

@@ -112,3 +112,14 @@ def test_a_copy_nested_in_site_packages_counts_unless_a_package_holds_it(
     project.edit("fix", "'old'", "'new'")
     project.recipe(base=standins.base(files), patches="fix")
     assert project.json("check")["results"][0]["patches"][0]["state"] == state
+
+
+@pytest.mark.parametrize("path", ["examples/chat.jinja", "/vllm-workspace/examples/chat.jinja"])
+def test_a_file_that_the_image_has_in_another_place_is_an_error(project, standins, path):
+    files = {"/app/vllm/examples/chat.jinja": "x"} | package(standins.system.site)
+    serve = {"model": "org/model", "args": {"chat-template": path}}
+    project.recipe(base=standins.base(files, WorkingDir="/app"), serve=serve)
+    for _ in ("as it is", "under a lock"):
+        said = project.cli("check", code=1).stdout
+        assert "error: --chat-template" in said and "as /app/vllm/examples/chat.jinja" in said
+        project.cli("lock")

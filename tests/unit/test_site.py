@@ -274,3 +274,12 @@ def test_with_no_hub_the_sites_figure_gives_the_size(init):
 def test_a_size_that_cannot_be_known_is_said_to_be(init):
     init("someone/else-entirely", "h100")
     assert "its size is not known" in init.said
+
+
+@pytest.mark.parametrize(
+    ("chip", "expected"), [("mi300x", "/app/vllm/examples/t.jinja"), ("h100", "examples/t.jinja")]
+)
+def test_an_example_template_gets_the_path_that_the_base_has(init, site, chip, expected):
+    own = command(MODEL, "--chat-template", "examples/t.jinja")
+    write_site(site, {MODEL: {"commands": {chip: own}}})
+    assert flags(init(MODEL, chip))["chat-template"] == expected

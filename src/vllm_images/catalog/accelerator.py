@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from vllm_images.catalog.recipe_schema import memory_bytes
+from vllm_images.catalog.recipe_schema import Run, memory_bytes
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.oci.reference import LAYOUT_PREFIX
 from vllm_images.runtime.accelerators import ACCELERATORS, CHIPS, CUDA, UNKNOWN, Accelerator, Chip
@@ -18,17 +18,35 @@ def accelerator(recipe: Recipe, base: str) -> Accelerator:
     run = recipe.values.run
     if run.chip and not recipe.inherits_chip:
         return ACCELERATORS[CHIPS[run.chip].kind]
-    vendor = (run.resource or "").partition("/")[0]
-    by_vendor = [each for each in ACCELERATORS.values() if vendor and each.vendor == vendor]
     # Another vendor's resource rules out whatever the name suggests.
     by_name = UNKNOWN if run.resource else named_by(base)
-    return first_known([*by_vendor, CUDA if run.gpus else of_devices(run.devices), by_name])
+    return first_known([*_selling(run), CUDA if run.gpus else of_devices(run.devices), by_name])
 
 
 def chip_of(recipe: Recipe, base: str) -> Chip | None:
     """An inherited chip does not count where the recipe has moved to another vendor."""
     chip = CHIPS.get(recipe.values.run.chip or "")
     return chip if chip and chip.kind == accelerator(recipe, base).kind else None
+
+
+def foreign_setting(recipe: Recipe) -> tuple[str, str] | None:
+    """Return the subject of a `run` key that is for another vendor than the chip, and why."""
+    run = recipe.values.run
+    if not run.chip or recipe.inherits_chip:
+        return None
+    own = CHIPS[run.chip].kind
+    devices = [of_devices([each]) for each in run.devices]
+    asked = {"gpus": [CUDA] if run.gpus else [], "resource": _selling(run), "devices": devices}
+    for key, kinds in asked.items():
+        for each in (each for each in kinds if each.kind not in ("", own)):
+            cause = f"`run.{key}` asks for {each.kind} devices, but {run.chip} is a {own} chip"
+            return f"run.{key}", f"{cause}; take that out, or change `run.chip`"
+    return None
+
+
+def _selling(run: Run) -> list[Accelerator]:
+    vendor = (run.resource or "").partition("/")[0]
+    return [each for each in ACCELERATORS.values() if vendor and each.vendor == vendor]
 
 
 def memory_of(recipe: Recipe, base: str) -> int | None:

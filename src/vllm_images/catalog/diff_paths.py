@@ -17,6 +17,7 @@ executor inputs ir kernels logging_utils lora model_executor models multimodal p
 plugins profiler ray reasoning renderers snapshot third_party tilelang_utils tokenizers tool_parsers
 tracing transformers_utils triton_utils usage utils v1 vllm_flash_attn worker
 """
+_COMPILED_AT_RUN_TIME = ("flashinfer/data/", "aiter_meta/")
 _COMPILED = re.compile(
     r"^(csrc|cmake|rust)/|(^|/)(CMakeLists\.txt|Cargo\.(toml|lock))$"
     r"|\.(c|cc|cpp|cxx|cu|cuh|h|hpp|hip|inl|rs|pyx|cmake|so)$"
@@ -49,7 +50,7 @@ def select(diffs: list[FileDiff], root: str | None = None) -> Selection:
         path = installed_path(diff.path, root)
         if reason := why_dropped(path):
             selection.notes.append(f"dropped {path}: {reason}")
-        elif _COMPILED.search(path):
+        elif _COMPILED.search(path) and not path.startswith(_COMPILED_AT_RUN_TIME):
             raise diff.where.error(
                 f"{path} is compiled source; changing it needs a source build of the base image"
             )

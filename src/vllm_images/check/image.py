@@ -13,6 +13,7 @@ from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.patching.tree import Tree, to_text
 from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.sources import Source
+from vllm_images.sources.browsing import python_files, read_all
 
 _CONNECTOR = "--kv-transfer-config.kv_connector"
 # Each row has a setting, a pattern for its value, and the modules of which vLLM then imports one.
@@ -111,7 +112,10 @@ def _needs(
 def misspelt_variables(plan: Plan, source: Source, tree: Tree) -> Iterator[Problem]:
     """AITER's compiled code reads variables too, so only a near miss of a known one counts."""
     ours = [name for name in plan.env if _VARIABLE.fullmatch(name)]
-    files = [*source.image.python_source("aiter"), tree.read("vllm/envs.py")] if ours else []
+    files = [tree.read("vllm/envs.py")] if ours else []
+    if ours and (image := source.image).packages and image.has_module and image.has_module("aiter"):
+        aiter = image.packages("aiter")
+        files += read_all(aiter, list(python_files(aiter, "aiter"))).values()
     known = {name for each in files for name in _VARIABLE.findall(to_text(each or b""))}
     for name in ours:
         if name not in known and (near := nearest(name, sorted(known), 0.85)):

@@ -1,11 +1,10 @@
-"""Warn of each path that a recipe reads, and that neither its image nor its mounts provide."""
+"""Report each path that a recipe reads, and that neither its image nor its mounts provide."""
 
 import glob
 from collections.abc import Iterator
 
-from vllm_images.catalog.mounts import Mount
-from vllm_images.check.problems import FILES, UNCHECKED, WARNING, Problem
-from vllm_images.models.location import model_cache
+from vllm_images.check.mounts import mounted
+from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
 from vllm_images.plan.model import Plan
 from vllm_images.runtime.patching.tree import Overlay
 from vllm_images.sources import Source
@@ -13,10 +12,7 @@ from vllm_images.sources.inputs import CHAT_TEMPLATE, TEMPLATES, Input, is_mount
 
 
 def path_problems(plan: Plan, source: Source, patched: Overlay, unseen: str) -> Iterator[Problem]:
-    mounts = _mounts(plan)
-    for mount in mounts:
-        for path in [each for each in plan.added if is_mounted(glob.escape(each), [mount])][:1]:
-            yield Problem(WARNING, f"{FILES} {path}", f"`run` mounts {mount}, which hides it")
+    mounts = mounted(plan)
     # What the build itself adds is as good as a mount.
     mounts += [file.destination for file in plan.files.values() if file.destination]
     mounts += plan.added
@@ -30,6 +26,9 @@ def path_problems(plan: Plan, source: Source, patched: Overlay, unseen: str) -> 
         place = source.image.locate(each.path)
         if place is None:
             unknown.setdefault(each.subject, []).append(str(each))
+        elif place.elsewhere and not is_mounted(place.path, mounts):
+            message = f"{each} is not in the image, which has it as {place.elsewhere}; write that"
+            yield Problem(UNCHECKED if unseen else ERROR, each.subject, message)
         elif not place.exists and not is_mounted(place.path, mounts):
             is_glob = glob.has_magic(str(each))
             lack = (
@@ -42,15 +41,6 @@ def path_problems(plan: Plan, source: Source, patched: Overlay, unseen: str) -> 
     for subject, paths in unknown.items():
         message = f"cannot look for {', '.join(paths)}, as {source.image.why_not_located}"
         yield Problem(UNCHECKED, subject, message)
-
-
-def _mounts(plan: Plan) -> list[str]:
-    """Return the places in the container that `run` mounts, the model cache among them."""
-    cache = model_cache(plan.env)
-    return [
-        plan.env.get(cache.variable, cache.path),
-        *(Mount.parse(each).path for each in plan.recipe.values.run.mounts),
-    ]
 
 
 def _is_built_in(each: Input, tree: Overlay) -> bool:

@@ -14,6 +14,7 @@ FILES = "files"  # with a path, the subject of a file that may not go there
 PATCHES = "patches"  # with a name, the subject of a patch that makes vLLM refuse to start
 ACCEPT = "accept"  # with a subject, the subject of an entry that meets no finding
 OUR_RULE = "vLLM would start, but vllm-images refuses this: "
+LEFT_TO_VERIFY = "only the dry start of `verify` can tell whether it suits the model and chip"
 NO_CLASS = "this vLLM has no class for the architecture "
 
 

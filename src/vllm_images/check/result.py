@@ -8,6 +8,8 @@ from vllm_images.check.added import placement_problems, with_loaded_files
 from vllm_images.check.flags.rules import host_doubts, unexpanded
 from vllm_images.check.image import misspelt_variables, wrong_build
 from vllm_images.check.memory import memory_problems
+from vllm_images.check.mounts import mount_problems
+from vllm_images.check.patches.prebuilt import prebuilt_problems
 from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.patches.stack import with_findings
 from vllm_images.check.paths import path_problems
@@ -133,9 +135,13 @@ def judge_plan(plan: Plan, source: Source, context: CheckContext, built: bool = 
     served = context.served.get(plan.recipe.title)
     memory = estimate(plan.recipe, served, patched) if served else None
     problems += memory_problems(plan.recipe, memory, context.served, patched)
-    problems += path_problems(
-        plan, source, patched, unseen if plan.needs_docker and not built else ""
-    )
+    later = "" if built else " or ".join(plan.needs_docker)
+    record = source.image.record or {}
+    recorded = {each["name"]: each["files"] for each in record.get("patches", [])}
+    files = {each.name: [*each.changes, *recorded.get(each.name, ())] for each in applied}
+    problems += prebuilt_problems(files, source.image.env | plan.env, source, later)
+    problems += mount_problems(plan, source, {*patched.changes, *record.get("files", ())})
+    problems += path_problems(plan, source, patched, unseen if later else "")
     is_final = any(
         new.failed and not old.failed for old, new in zip(applied, verdicts, strict=True)
     )

@@ -24,11 +24,12 @@ from vllm_images.importing.site import (
     hardware_name,
 )
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
-from vllm_images.runtime.accelerators import CHIPS
+from vllm_images.runtime.accelerators import ACCELERATORS, CHIPS, CUDA
 
 Values = dict[str, Any]
 _OF_EACH_NODE = ("node-rank", "master-addr", "headless")  # which `run` adds
 _PLACEHOLDER = re.compile(r"\$\{?[A-Z_]+\b\}?")
+_EXAMPLE = re.compile(r"(?:\./|/vllm-workspace/)?examples(/.+)")
 _OWN_BUILDS = re.compile(r"vllm(-.*)?|torch.*|triton")
 _MOVING = re.compile(r"(?!.*[0-9a-f]{7}).*(latest|nightly|main|dev)")
 _MAKERS = ("docker.io/vllm/", "docker.io/rocm/", "quay.io/ascend/", "nvcr.io/nvidia/")
@@ -86,6 +87,11 @@ def serving_values(command: SiteCommand, chip: str, mode: Words | None = None) -
     for name, value in serve["args"].items():
         if isinstance(value, str) and _PLACEHOLDER.match(value):
             raise BadInput(f"the site's command leaves --{name} to a shell, as {value}")
+        # The site names these as they lie in the CUDA image's working folder.
+        if (kind := ACCELERATORS[CHIPS[chip].kind]) != CUDA and (
+            found := _EXAMPLE.match(str(value))
+        ):
+            serve["args"][name] = kind.examples + found[1]
     run = node_keys(CHIPS[chip], serve["args"]) | values.get("run", {})
     return {"env": values.get("env", {}), "serve": serve, "run": run | _filled(host_env=by_host)}
 

@@ -10,7 +10,7 @@ from vllm_images.catalog.lock import LockedWheel
 from vllm_images.errors import Failure
 from vllm_images.installing import NeedsDocker
 from vllm_images.installing.fetching import Fetched
-from vllm_images.installing.guards import disturbed, overwritten
+from vllm_images.installing.guards import disturbed, mismatched_kernels, overwritten
 from vllm_images.installing.interpreter import scheme
 from vllm_images.installing.inventory import files_of, installed, parse_version
 from vllm_images.installing.layered import Layered
@@ -65,6 +65,7 @@ def apply(
     touched = [name for name in PROTECTED if name in tops and _has(base, name)]
     lifted, below = plan.install.values.replace, Layered(base.stack)
     broken = disturbed(base.tree, tree, lifted, plan.platform, touched)
+    broken += mismatched_kernels(base.tree, tree, lifted, base.env)
     names = {import_name(wheel.name) for wheel, _ in wheels}
     broken += overwritten(Installed(below, base.tree.site), tree, names, lifted)
     stack.read_below |= below.read_below

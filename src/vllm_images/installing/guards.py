@@ -1,6 +1,6 @@
 """Find the packages that a recipe's own steps changed to the base's harm."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from posixpath import dirname, join, relpath
 
 from packaging.requirements import Requirement
@@ -12,6 +12,7 @@ from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.patching.install import PROTECTED
 from vllm_images.runtime.patching.installed import Installed
 
+_FLASHINFER, _FLASHINFER_KERNELS = "flashinfer_python", ("flashinfer_jit_cache", "flashinfer_cubin")
 _COMPARED_AT_ONCE = 32  # files that two packages share, such as a namespace's __init__.py
 
 
@@ -46,6 +47,28 @@ def disturbed(
     return [
         f"  {name} {what}. To allow that, list {name} under `install.replace`"
         for name, what in sorted(found.items())
+    ]
+
+
+def mismatched_kernels(
+    base: Installed, built: Installed, allowed: Iterable[str], env: Mapping[str, str]
+) -> list[str]:
+    """Describe each package of prebuilt kernels that no longer has FlashInfer's version."""
+
+    def mismatched(tree: Installed) -> dict[str, tuple[str, str]]:
+        has = {name: each.version for name, each in installed(tree).items()}
+        own = has.get(_FLASHINFER, "").partition("+")[0]
+        kernels = {k: v for k, v in has.items() if own and k.startswith(_FLASHINFER_KERNELS)}
+        return {k: (v, own) for k, v in kernels.items() if v.partition("+")[0] != own}
+
+    lifted = tuple(map(import_name, allowed))
+    new = {} if env.get("FLASHINFER_DISABLE_VERSION_CHECK") else mismatched(built)
+    return [
+        f"  {name} is {version} and {_FLASHINFER} is {own}, so FlashInfer fails on import, or from "
+        f"0.7 ignores those kernels. Install both in one version, or to allow that, list {name} "
+        "under `install.replace`"
+        for name, (version, own) in sorted(new.items() - mismatched(base).items())
+        if name not in lifted
     ]
 
 

@@ -85,10 +85,10 @@ class Layered(Stack):
         names = {*self.below.listdir(folder), *self._names.get(folder, ())}
         return sorted(name for name in names if self.node(join(folder, name)))
 
-    def packages_named(self, name: str) -> list[str]:
-        new = (dirname(path) for path in self.files if path.endswith(f"/{name}/__init__.py"))
-        folders = {*self.below.packages_named(name), *new}
-        return sorted(each for each in folders if self.is_file(f"{each}/__init__.py"))
+    def folders_with(self, name: str, file: str) -> list[str]:
+        new = (dirname(path) for path in self.files if path.endswith(f"/{name}/{file}"))
+        folders = {*self.below.folders_with(name, file), *new}
+        return sorted(each for each in folders if self.is_file(f"{each}/{file}"))
 
     def _note_read(self, path: str) -> bool:
         if is_there := self.is_file(path):

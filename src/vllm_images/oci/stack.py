@@ -118,14 +118,16 @@ class Stack:
         return content.decode("utf-8", "replace")
 
     def packages_named(self, name: str) -> list[str]:
-        """Return every folder of this name that has an __init__.py, wherever it is."""
+        return self.folders_with(name, "__init__.py")
+
+    def folders_with(self, name: str, file: str) -> list[str]:
+        """Return every folder of this name that has this file, wherever it is."""
         if self.summary:
             folders = set(self.summary.folders_named(name))
         else:
-            marker = f"{name}/__init__.py"
-            found = (each.folders_with(marker, self.folders) for each in self.listings)
+            found = (each.folders_with(f"{name}/{file}", self.folders) for each in self.listings)
             folders = {self.realpath(folder) for listed in found for folder in listed}
-        return sorted(folder for folder in folders if self.is_file(f"{folder}/__init__.py"))
+        return sorted(folder for folder in folders if self.is_file(f"{folder}/{file}"))
 
     def listdir(self, path: str) -> list[str]:
         node = self._of_kind(path, "dir")

@@ -4,7 +4,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from vllm_images.catalog.accelerator import foreign_setting
 from vllm_images.catalog.project import names_image
+from vllm_images.catalog.recipes import Recipe
 from vllm_images.containers.image import LocalImage
 from vllm_images.deploy.service import RunOptions, Service, make_service
 from vllm_images.deploy.trust import confined, require_trust, withheld
@@ -37,7 +39,9 @@ class Runnable:
         if options.get("profile") == AUTO and AUTO not in self.plan.recipe.profiles:
             return self._chosen(options)
         if not self.named:
-            return make_service(self.plan, self.workspace.repository, options)
+            service = make_service(self.plan, self.workspace.repository, options)
+            _require_one_vendor(self.plan.recipe.with_profile(service.profile))
+            return service
         if options.get("image"):
             raise BadInput(f"{self.named.name} is an image already; leave out --image")
         service = make_service(self.plan, "", options | {"image": self.named.name})
@@ -111,3 +115,8 @@ class Runnable:
         if not wrong.is_sure:
             advice += f" To try it all the same, first run `vllm-images pull {service.typed}`."
         return Failure(f"{service.typed} {wrong.cause}. {advice.strip()}".strip())
+
+
+def _require_one_vendor(recipe: Recipe) -> None:
+    if (foreign := foreign_setting(recipe)) and foreign[0] not in recipe.values.accept:
+        raise recipe.origin.find(*foreign[0].split(".")).where.error(foreign[1])

@@ -12,11 +12,13 @@ class Accelerator(NamedTuple):
     vendor: str = ""  # of its Kubernetes resources
     device: str = ""  # how the paths of its device files start
     toolkits: tuple[str, ...] = ()  # folders in an image
+    homes: tuple[str, ...] = ()  # the variables that name its toolkit's folder
     tools: tuple[str, ...] = ()  # programs that scripts ask about it
 
     # What a new recipe gets
     base: str = ""
     fragment: str = ""
+    examples: str = ""  # where that base has vLLM's, such as the chat templates
     is_arm: bool = False  # the fragment's platform is arm64
 
     # How it is passed to a container
@@ -69,6 +71,8 @@ _TABLE = (
         vendor="amd.com",
         device="/dev/kfd",
         toolkits=("/opt/rocm",),
+        homes=("ROCM_PATH", "ROCM_HOME", "HIP_PATH"),
+        examples="/app/vllm/examples",
         tools=("rocm-smi", "amd-smi", "rocminfo", "rocm_agent_enumerator"),
         base="docker.io/vllm/vllm-openai-rocm:v0.27.1",
         fragment="builtin:shared/rocm.yaml",
@@ -88,6 +92,8 @@ _TABLE = (
         vendor="huawei.com",
         device="/dev/davinci",
         toolkits=("/usr/local/Ascend",),
+        homes=("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"),
+        examples="/vllm-workspace/vllm/examples",
         tools=("npu-smi",),
         base="quay.io/ascend/vllm-ascend:v0.23.0",
         fragment="builtin:shared/ascend.yaml",
@@ -114,6 +120,8 @@ _TABLE = (
         vendor="nvidia.com",
         device="/dev/nvidia",
         toolkits=("/usr/local/cuda",),
+        homes=("CUDA_HOME", "CUDA_PATH"),
+        examples="/vllm-workspace/examples",
         tools=("nvidia-smi",),
         base="docker.io/vllm/vllm-openai:v0.35.0",
         resource="nvidia.com/gpu",

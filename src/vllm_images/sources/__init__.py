@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from vllm_images.errors import Failure
 from vllm_images.runtime.locating.distributions import Plugins
+from vllm_images.runtime.patching.installed import Installed
 from vllm_images.runtime.patching.model import Addition, Record
 from vllm_images.runtime.patching.tree import Tree, package_of
 from vllm_images.sources import browsing
@@ -28,9 +29,9 @@ class ImageFacts:
     # Says why each of a recipe's files may not go into this image.
     misplaced: Callable[[Mapping[str, Addition]], dict[str, str]] = lambda additions: {}
     has_module: Callable[[str], bool | None] | None = None  # asked of any top-level name
-    python_source: Callable[[str], list[bytes]] = (
-        lambda package: []
-    )  # which may cost a layer's read
+    # Gives the packages whose names match a pattern. Their files may cost a layer's read.
+    packages: Callable[[str], Installed] | None = None
+    roots: Sequence[str] = ()  # the folders of the packages that serve
 
 
 @dataclass(frozen=True)

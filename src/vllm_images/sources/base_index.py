@@ -27,11 +27,15 @@ def entry(
     for_a_shell: Mapping[str, list[str]],
 ) -> Index:
     asked: Index = {"search": key(search), "packages": sorted(search.packages)}
-    asked |= {"places": {path: list(places[path]) for path in sorted(places)}} if places else {}
+    asked |= {"places": {path: _stored(places[path]) for path in sorted(places)}} if places else {}
     asked |= {"destinations": sorted(looked_at)} if looked_at else {}
     asked |= {"bashrc": for_a_shell} if for_a_shell else {}
     asked |= {"binaries": sorted(binaries)} if binaries else {}
     return {**asked, "site": dataclasses.asdict(site), "signposts": signposts, "summary": summary}
+
+
+def _stored(place: Place) -> list[object]:
+    return list(place if place.elsewhere else place[:2])
 
 
 def sealed(digest: str, entries: Iterable[Index]) -> Index:
@@ -41,11 +45,18 @@ def sealed(digest: str, entries: Iterable[Index]) -> Index:
 
 def find(index: Index | None, digest: str, search: Search) -> Index | None:
     """Return the entry for this search, if the index is whole and was made for this very image."""
-    entries = (index or {}).get("entries")
-    if not isinstance(entries, list) or index != sealed(digest, entries):
-        return None
-    alike = (each for each in entries if each["search"] == key(search))
+    alike = (each for each in _entries(index, digest) if each["search"] == key(search))
     return next((each for each in alike if search.packages <= set(each["packages"])), None)
+
+
+def fingerprint(index: Index | None, digest: str) -> str | None:
+    """Return what shows that an engine's image is this one, if the index says."""
+    return next((each.get("fingerprint") for each in _entries(index, digest)), None)
+
+
+def _entries(index: Index | None, digest: str) -> list[Index]:
+    entries = (index or {}).get("entries")
+    return entries if isinstance(entries, list) and index == sealed(digest, entries) else []
 
 
 def covers_destinations(found: Index, search: Search) -> bool:

@@ -34,7 +34,7 @@ from vllm_images.runtime.patching.record import FORMAT as RECORD_FORMAT
 from vllm_images.sources import ImageFacts, Source, base_index, bashrc
 from vllm_images.sources.copies import Search, dropped, vetted
 from vllm_images.sources.inputs import Place, locate
-from vllm_images.sources.summaries import SOURCE_SUFFIXES, Pinned, source_files, store, summarise
+from vllm_images.sources.summaries import SOURCE_SUFFIXES, Pinned, store, summarise
 
 if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage
@@ -88,7 +88,8 @@ class ImageFiles:
             "the lock's index does not cover it; `vllm-images lock` mends that",
             self.misplaced,
             self.has_module,
-            self.python_source,
+            self.packages,
+            list(filter(None, site.roots.values())),
         )
         notes = site.warnings + dropped(site, self.search) + hints + lost
         return Source(self.label, self.tree, site.plugins, notes=notes, image=facts)
@@ -100,22 +101,32 @@ class ImageFiles:
     def locate(self, pattern: str) -> Place | None:
         """Look for a path. With an index alone only that answers, or any layer might be read."""
         if self.indexed is None or self.stack.summary:
-            return locate(self.stack, self.workdir, pattern)
+            return self._located(pattern)
         known = self.indexed.get("places", {}).get(pattern)
         return Place(*known) if known else None
+
+    def _located(self, pattern: str) -> Place:
+        place = locate(self.stack, self.workdir, pattern)
+        folder, name = basename(dirname(pattern)), basename(pattern)
+        if place.exists or not folder or "." not in name or pattern not in self.search.paths:
+            return place
+        others = (e for e in self.stack.folders_with(folder, name) if "-packages/" not in e)
+        return place._replace(elsewhere=next((join(each, name) for each in others), ""))
 
     def has_module(self, name: str) -> bool | None:
         if self.indexed is not None and not self.stack.summary:
             return None  # as for a path
-        folders = self.tree.site.directories
-        stems = (each.partition(".")[0] for at in folders for each in self.stack.listdir(at))
-        return name in stems or bool(self._copies(name))
+        return name in self._top_names() or bool(self._copies(name))
 
-    def python_source(self, package: str) -> list[bytes]:
-        roots = self._copies(package)[:1] if self.has_module(package) else []
-        paths = [each for root in roots for each in source_files(self.stack, root)]
-        self.stack.prefetch(paths)
-        return [self.stack.read(each) or b"" for each in paths]
+    def packages(self, pattern: str) -> Installed:
+        names = {*self._top_names(), *self.tree.site.roots, *re.findall(r"^\w+", pattern)}
+        copies = {each: self._copies(each) for each in sorted(names) if re.fullmatch(pattern, each)}
+        roots: dict[str, str | None] = {name: each[0] for name, each in copies.items() if each}
+        return Installed(self.stack, replace(self.tree.site, roots=roots))
+
+    def _top_names(self) -> set[str]:
+        folders = self.tree.site.directories
+        return {each.partition(".")[0] for at in folders for each in self.stack.listdir(at)}
 
     def _copies(self, name: str) -> list[str]:
         env = {"HOME": "/root", "PWD": self.workdir} | self.env  # only its import hooks count
@@ -148,7 +159,7 @@ class ImageFiles:
             self.search,
             site,
             self.stack.signposts([*places, *self.volumes, RECORD_PATH, DESCRIPTION_PATH]),
-            {path: locate(self.stack, self.workdir, path) for path in self.search.paths},
+            {path: self._located(path) for path in self.search.paths},
             ends,
             self.stack.binaries,
             self.summarised(sorted(self.search.files | located), cache),

@@ -30,6 +30,7 @@ class Input(NamedTuple):
 class Place(NamedTuple):
     path: str  # absolute, with links followed
     exists: bool
+    elsewhere: str = ""  # if not, where the image has such a file in a folder of that name
 
 
 def recipe_inputs(recipe: Recipe) -> list[Input]:

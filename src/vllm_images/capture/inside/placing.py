@@ -1,11 +1,10 @@
 """Put the recorder and the stand-ins where the script will meet them."""
 
-import glob
 import os
 import sys
 from collections.abc import Iterable, Mapping
 
-from ...runtime.accelerators import ACCELERATORS
+from ...runtime.accelerators import ACCELERATORS, Accelerator
 from ...runtime.locating.filesystem import Disk
 from ...runtime.locating.interpreter import import_paths, programs
 from .protocol import EVENTS, HOME
@@ -40,20 +39,31 @@ def place_hook(env: Mapping[str, str], serving: str) -> None:
 def stand_in_places(env: Mapping[str, str], answered: Iterable[str]) -> dict[str, str]:
     """Return the paths that get a stand-in, each with the name that it answers to."""
     # Scripts choose a branch by which tool exists, so another vendor's must not appear.
-    own = [each for each in ACCELERATORS.values() if any(map(os.path.exists, each.toolkits))]
-    tools = [tool for each in own for tool in each.tools] or ACCELERATOR_TOOLS
+    toolkits = _toolkits(env)
+    tools = [tool for each in toolkits.values() for tool in each.tools] or ACCELERATOR_TOOLS
     wanted = [*tools, *MODEL_TOOLS, *WEB_TOOLS, *answered]
     folders = [each for each in env["PATH"].split(":") if each[:1] == "/" and os.path.isdir(each)]
     usual = "/usr/bin" if "/usr/bin" in folders else folders[-1]
     places = {}
     for name in {*wanted, "uv", *PATCH_TOOLS, *ACCELERATOR_TOOLS}:
-        found = [*programs(Disk(), env, name), *glob.glob(f"/opt/rocm/bin/{name}")]
+        own = filter(os.path.exists, (f"{each}/bin/{name}" for each in toolkits))
+        found = [*programs(Disk(), env, name), *own]
         for path in found or [f"{usual}/{name}"] * (name in wanted):
             places[_real_folder(path)] = name
     for path in programs(Disk(), env, "vllm"):
         if not _starts_hook(Disk().script(path).partition("\n")[0]):
             places[_real_folder(path)] = "vllm"
     return places
+
+
+def _toolkits(env: Mapping[str, str]) -> dict[str, Accelerator]:
+    """Return them by folder. CUDA_HOME may name ROCm's, so the first claim to one wins."""
+    found: dict[str, Accelerator] = {}
+    for each in ACCELERATORS.values():
+        named = [*each.toolkits, *(env.get(name, "") for name in each.homes)]
+        for folder in filter(os.path.isdir, named):
+            found.setdefault(os.path.realpath(folder), each)
+    return found
 
 
 def place_stand_ins(places: Mapping[str, str], python: str) -> None:

@@ -5,7 +5,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from vllm_images.catalog.accelerator import chip_of, needed_on_each_node, parallel_sizes
+from vllm_images.catalog.accelerator import (
+    chip_of,
+    foreign_setting,
+    needed_on_each_node,
+    parallel_sizes,
+)
 from vllm_images.catalog.recipe_schema import Run
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.check.problems import ERROR, OUR_RULE, WARNING, Problem
@@ -32,6 +37,8 @@ def unexpanded(env: Mapping[str, str]) -> Iterator[Problem]:
 
 def host_doubts(recipe: Recipe, base: str, platform: str) -> Iterator[Problem]:
     run, chip = recipe.values.run, chip_of(recipe, base)
+    if foreign := foreign_setting(recipe):
+        yield Problem(ERROR, *foreign)
     if chip and chip.platform not in ("", platform) and not recipe.inherits_chip:
         cause = f"{chip.name} is always on {chip.platform}, and `platform` is {platform}"
         yield Problem(WARNING, "run.chip", cause)

@@ -12,7 +12,7 @@ from vllm_images.check.evaluation import UNKNOWN, Class, Function, Instance, Key
 from vllm_images.check.model import architectures
 from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.model.world import VllmWorld
-from vllm_images.check.problems import ERROR, UNCHECKED, Problem
+from vllm_images.check.problems import ERROR, LEFT_TO_VERIFY, UNCHECKED, Problem
 from vllm_images.runtime.accelerators import ACCELERATORS, CUDA_ALIKE
 from vllm_images.runtime.patching.tree import to_text
 
@@ -104,8 +104,7 @@ def unjudged(set_up: SetUp, has_backend: bool) -> Iterator[Problem]:
         return
     for flag in (*_OF_KERNELS, *(() if has_backend else _OF_THE_SELECTOR)):
         if set_up.flags.get(flag, "auto") != "auto" and f"--{flag}" not in set_up.doubted:
-            cause = "only the dry start of `verify` can tell whether it suits the model and chip"
-            yield Problem(UNCHECKED, f"--{flag}", cause)
+            yield Problem(UNCHECKED, f"--{flag}", LEFT_TO_VERIFY)
 
 
 def _own_class(world: VllmWorld, set_up: SetUp) -> Class | None:

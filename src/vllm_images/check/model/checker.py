@@ -146,6 +146,7 @@ class ModelChecker:
             yield Problem(UNCHECKED, SETTINGS, cause)
         configs = set_up.configs()
         if None in configs.values() or set_up.served.model.is_stated:  # which is reported already
+            yield from attention.unjudged(set_up, has_backend=True)
             return
         yield from attention.unjudged(set_up, start.has_backend)
         for undone in dict.fromkeys([0, len(self.patches)]):  # as a patch may lift a rule
