@@ -8,6 +8,7 @@ COMPILE := $(BIN)/python -m compileall -q src
 export TARGET BASE TAG PLATFORM REGISTRY OUTPUT BUILDER AGAINST WITH
 
 option = $(if $($(1)),$(2) "$$$(1)")
+switch = $(if $(filter-out 0 no false off,$($(1))),$(2))
 target = $(if $(TARGET),"$$TARGET")
 registry = $(call option,REGISTRY,--registry)
 
@@ -22,10 +23,10 @@ setup: $(VENV)/.ready ## make the environment; every other target does so on fir
 demo: setup ## build mi355x on a stand-in base, with no Docker and no GPU
 	@$(BIN)/python -m ci.demo
 
-image: setup ## build TARGET; also BASE, TAG, PLATFORM, REGISTRY, PUSH=1, OUTPUT, BUILDER
+image: setup ## build TARGET; also BASE, TAG, PLATFORM, REGISTRY, PUSH=1, VERIFY=1, OUTPUT, BUILDER
 	@$(CLI) build $(target) $(call option,BASE,--base) $(call option,TAG,--tag) \
 		$(call option,PLATFORM,--platform) $(registry) $(call option,OUTPUT,--output) \
-		$(call option,BUILDER,--builder) $(if $(filter-out 0 no false off,$(PUSH)),--push) $(ARGS)
+		$(call option,BUILDER,--builder) $(strip $(call switch,PUSH,--push) $(call switch,VERIFY,--verify)) $(ARGS)
 
 render: setup ## write images/ from the recipes
 	@$(CLI) render $(target) $(ARGS)
@@ -60,7 +61,7 @@ lint: $(VENV)/.ready-dev ## ruff, mypy, import-linter and render --check
 	$(BIN)/lint-imports
 	$(CLI) render --check
 
-bench: $(VENV)/.ready-dev ## the benchmarks, or some: ARGS='launcher scale check reports published dry_start embedded'
+bench: $(VENV)/.ready-dev ## the benchmarks, or some: ARGS='launcher scale check reports published dry_start embedded builders'
 	$(BIN)/python -m benchmarks $(ARGS)
 
 dist: $(VENV)/.ready-dev ## build the wheel and the source archive into dist/

@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-NAMES = ("launcher", "scale", "check", "reports", "published", "dry_start", "embedded")
+NAMES = ("launcher", "scale", "check", "reports", "published", "dry_start", "embedded", "builders")
+_WITH_AN_ENGINE = ("embedded", "published", "builders")
 
 
 def main(names: list[str]) -> int:
@@ -13,7 +14,7 @@ def main(names: list[str]) -> int:
     for name in names or NAMES:
         print(f"\n== {name}", flush=True)
         # A new engine of its own is the only way for Docker to be really cold.
-        engine = ["bash", "ci/with-engine.sh"] if name in ("embedded", "published") else []
+        engine = ["bash", "ci/with-engine.sh"] if name in _WITH_AN_ENGINE else []
         codes.append(
             subprocess.run([*engine, sys.executable, "-m", f"benchmarks.{name}"]).returncode
         )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.measure import TOOL, Goals, Run, medians, metered, run
 from ci import environments
+from ci.official import Official
 
 _RELEASES = ["0.27.1", *(f"0.{minor}.0" for minor in range(28, 37))]
 _PARSER = "from vllm_images.runtime.serving.probe import serve_parser; serve_parser()"
@@ -61,6 +62,7 @@ def main(folder: Path) -> bool:
     )
     goals.at_most("cold: MB of memory", megabytes, 300)
     _one_target(goals, folder, size / len(_RELEASES))
+    _on_an_official_base(goals, folder)
     with socket.create_server(("127.0.0.1", 0)) as silent:  # it accepts, and never answers
         hub = {"HF_HUB_OFFLINE": "0", "HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}"}
         newest = [*TOOL, "check", "--against", f"vllm=={_RELEASES[-1]}"]
@@ -68,6 +70,23 @@ def main(folder: Path) -> bool:
         waited = run(newest, _EITHER, VLLM_IMAGES_CACHE=f"{folder}/cold", **hub).seconds - offline
     goals.at_most("seconds lost to a silent hub, all targets", waited, 5)
     return goals.missed
+
+
+def _on_an_official_base(goals: Goals, folder: Path) -> None:
+    """Time a warm check on the ROCm stand-in, which has a plugin, beside the wheel alone."""
+    project, version = folder / "rocm", _RELEASES[-1]
+    base = Official(folder / "bases", "rocm", version).base()
+    (project / "recipes").mkdir(parents=True)
+    (project / "recipes/t.yaml").write_text(f"extends: builtin:mi355x-glm\nbase: {base}\n")
+
+    def check(*against: str) -> Run:
+        return run([*TOOL, "-C", project, "check", *against], VLLM_IMAGES_CACHE=f"{folder}/one")
+
+    for state in ("not locked", "locked"):
+        image, wheel = medians(7, check, lambda: check("--against", f"vllm=={version}"))
+        detail = f"{image:.2f} s against {wheel:.2f} s"
+        goals.at_most(f"warm, {state}: ROCm stand-in / the wheel", image / wheel, 1.5, detail)
+        run([*TOOL, "-C", project, "lock"], VLLM_IMAGES_CACHE=f"{folder}/one")
 
 
 def _one_target(goals: Goals, folder: Path, wheel_size: float) -> None:

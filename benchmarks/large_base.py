@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from ci import environments
+from ci import environments, wheels
 from ci.layouts import Item, tree
 from ci.standins import StandIns
 from vllm_images.oci.layout import open_layout
@@ -59,7 +59,7 @@ def publish_bases(folder: Path, host: str) -> list[Base]:
     """
     standins = StandIns(folder)
     site = standins.system.site
-    files = tree(environments.site_packages(environments.official(VERSION)), site)
+    files = all_packages(site)
     own = {
         path: item
         for path, item in files.items()
@@ -87,6 +87,12 @@ def publish_bases(folder: Path, host: str) -> list[Base]:
         packed = sum(layer.size for layer in image.layers)
         bases.append(Base(f"{host}/bases/{name}:1", packed, sum(map(_size, held.values()))))
     return bases
+
+
+def all_packages(site: str) -> dict[str, Item]:
+    """Return the release with all that it needs, and the plugin that the ROCm image has."""
+    quark = tree(wheels.source("amd-quark", "0.12.post1"), site)
+    return tree(environments.site_packages(environments.official(VERSION)), site) | quark
 
 
 def preload(base: Base) -> None:

@@ -84,6 +84,7 @@ class Project(Workspace):
         builder: Choice = "auto",
         network: str | None = None,
         skip_serve_check: bool = False,
+        verify: bool = False,
     ) -> Built:
         """Resolve the base, judge the recipe on it, build the image, and publish it."""
         from vllm_images.operations.build import build
@@ -100,6 +101,7 @@ class Project(Workspace):
             builder=builder,
             network=network,
             skip_serve_check=skip_serve_check,
+            verify=verify,
         )
 
     @_operation

@@ -100,11 +100,11 @@ def test_a_platform_that_the_base_lacks_is_refused(
 def test_a_changed_flag_repeats_no_patch_step(docker, project, small_base):
     project.edit("fix", "'old'", f"'{project.name}'")
     project.recipe(base=small_base, patches="fix")
-    assert "applied 1 of 1" in project.cli("build", "t").stderr
+    assert "applied 1 of 1" in project.cli("build", "t", "--builder", "docker").stderr
     project.recipe(
         base=small_base, patches="fix", serve={"model": "m", "args": {"a": 1}}, env={"B": "1"}
     )
-    log = project.cli("build", "t").stderr
+    log = project.cli("build", "t", "--builder", "docker").stderr
     assert "applied 1 of 1" not in log and "patch fix: needed, and applied" in log
 
 

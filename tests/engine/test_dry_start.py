@@ -6,6 +6,8 @@ from posixpath import normpath
 import pytest
 
 from tests.fixtures.bases import package
+from tests.fixtures.registry import digest_of_tag
+from tests.support.project import NO_ENGINE
 
 STAGES = ["config", "model", "draft", "eagle3", "cache"]
 SERVE = {"model": "weights", "speculative": {"method": "eagle3", "model": "weights"}}
@@ -66,3 +68,28 @@ def test_an_earlier_releases_image_is_not_started(docker, release, project, pars
     project.write("weights/config.json", "{}")
     image = release.cli(project, "build", "t", "--builder", "embedded").stdout.split()[0]
     assert "earlier release" in reason(project.json("verify", "t", "--image", image))
+
+
+def test_verify_gates_a_build_before_any_tag(
+    docker, builder, project, registry, small_base, parsing_base
+):
+    name = f"{registry}/{project.name}:1"
+    build = ["build", "t", "--builder", builder, "--tag", name, "--push"]
+    project.recipe(base=small_base)
+    said = project.cli(*build, "--verify", code=1).stderr
+    assert "FAIL command" in said and "Nothing was tagged or pushed" in said
+    assert digest_of_tag(name) is None and docker.tags(name.rpartition(":")[0]) == []
+    project.recipe(base=parsing_base, profiles={"bad": {"args": {"nosuch": 1}}})
+    assert "verifying t" in (said := project.cli(*build, "--verify", code=1).stderr)
+    assert "--nosuch" in said and digest_of_tag(name) is None
+    project.recipe(base=parsing_base)
+    done = project.cli(*build, "--verify", "--json")
+    assert json.loads(done.stdout)["images"][0]["verified"][0]["ok"] and digest_of_tag(name)
+    assert "`verify` could not try config, model, cache" in done.stderr
+    assert "left to verify" in project.cli(*build).stderr.splitlines()[-1]
+
+
+def test_verify_needs_an_engine_before_anything_is_built(project, small_base):
+    project.recipe(base=small_base)
+    done = project.cli("build", "t", "--verify", "--output", "o.tar", code=3, env=NO_ENGINE)
+    assert "--verify starts the image" in done.stderr and "building" not in done.stderr

@@ -17,6 +17,7 @@ from tests.support.project import AWKWARD, NOWHERE, REPO, need, run
 from tests.support.servers import serving
 from tests.support.tars import tar_of
 from vllm_images import open_project
+from vllm_images.containers.engine import Engine
 from vllm_images.oci.image import LAYER, digest_of
 
 VALUE = "import vllm.a; print(vllm.a.VALUE)"
@@ -57,7 +58,7 @@ def test_make_builds_publishes_and_pulls_mi355x(engine, registry, day_zero, stan
     given = ["TARGET=mi355x", f"REGISTRY={names}"]
     image = ["make", "image", *given, f"BASE={base}", f"PLATFORM={PLATFORM}"]
     tags = run(*image).stdout.split()
-    assert "docker builder" in run(*image, "PUSH=1").stderr  # the engine holds the base by now
+    assert "embedded builder" in run(*image, "PUSH=1").stderr  # though the engine holds the base
     assert digest_of_tag(tags[0]) == digest_of_tag(tags[1]) is not None
     engine("rmi", *tags)
     pulled = run("make", "pull", *given).stdout.strip()
@@ -168,7 +169,7 @@ def test_an_older_copy_of_a_deleted_base_never_moves_a_published_tag(
     assert digest_of_tag(published["tags"][1]) == published["digest"]
 
 
-def test_auto_pushes_without_the_engine_unless_it_holds_the_base(
+def test_auto_pushes_without_the_engine_unless_only_it_holds_the_base(
     engine, project, fix, fresh_base, registry
 ):
     one, base = (f"{registry}/{project.name}/base:{tag}" for tag in ("one", "index"))
@@ -178,6 +179,8 @@ def test_auto_pushes_without_the_engine_unless_it_holds_the_base(
     assert project.build("--push", "--registry", registry)["builder"] == "embedded"
     assert project.name not in engine("images").stdout
     engine("pull", base)
+    assert project.build("--push", "--registry", registry)["builder"] == "embedded"
+    fix(engine.load(fresh_base(), f"{project.name}-base:1"))
     assert project.build("--push", "--registry", registry)["builder"] == "docker"
 
 
@@ -185,7 +188,7 @@ def test_auto_pushes_without_the_engine_unless_it_holds_the_base(
 def test_a_drifted_patch_and_a_refused_push_are_explained(engine, project, fix, small_base):
     project.edit("stale", "'older'", "'new'")
     project.recipe(base=small_base, patches="stale")
-    log = project.cli("build", "t", code=1).stderr
+    log = project.cli("build", "t", "--builder", "docker", code=1).stderr
     assert re.search(r"(?i)error: the build failed at step \d+/\d+.*: stale is drifted", log)
     fix(small_base)
     log = project.cli(
@@ -276,3 +279,33 @@ def test_a_base_that_podman_itself_named_is_found(engine, project, fix, fresh_ba
         engine.python(project.build("--builder", "embedded", env=engine.no_hub)["tags"][0], VALUE)
         == "new"
     )
+
+
+def test_a_locked_base_that_was_loaded_serves_with_its_registry_down(
+    engine, registry, project, fix, fresh_base, tmp_path
+):
+    base, other = fresh_base(), fresh_base()
+    publish(base, name := f"{registry}/{project.name}/base:1")
+    fix(name)
+    project.cli("lock")
+    for path in (project.root / "recipes/t.yaml", project.root / "vllm-images.lock"):
+        path.write_text(path.read_text().replace(registry, NOWHERE))
+    env = {"VLLM_IMAGES_CACHE": str(tmp_path / "empty")} | engine.no_hub
+    engine.load(other, name.replace(registry, NOWHERE))
+    assert "docker load" in project.cli("check", code=3, env=env).stderr
+    engine.load(base)
+    project.cli("check", env=env)
+    assert engine.python(project.build(env=env)["tags"][0], VALUE) == "new"
+
+
+def test_only_the_new_layers_go_to_an_engine_that_has_the_base(
+    engine, registry, project, fix, fresh_base, monkeypatch
+):
+    publish(fresh_base(), name := f"{registry}/{project.name}/base:1")
+    fix(name)
+    sent, load = [], Engine.load
+    monkeypatch.setattr(Engine, "load", lambda *given: sent.append(given[3:]) or load(*given))
+    built = open_project(project.root, registry=f"{registry}/{project.name}").build("t")
+    assert (built.builder, sent) == ("embedded", [(2,)])
+    assert engine.python(built.tags[0], VALUE) == "new"
+    engine("push", built.tags[0])  # which needs every layer

@@ -136,8 +136,9 @@ def test_its_lock_summary_and_image_serve_unchanged(
     checked = project.cli("check", env=with_empty_cache("check"))
     assert "layer" not in checked.stderr and "HF_HUB_OFFLINE" not in checked.stdout
     project.cli("lock")
-    sized = (project.root / "vllm-images.lock").read_text()  # it only gains the models' sizes
-    assert "weight_bytes" in sized and re.sub(r'"_vllm_images":\{.*?\},?', "", sized) == lock
+    sized = (project.root / "vllm-images.lock").read_text()
+    gained = r'"_vllm_images":\{.*?\},?|"fingerprint":"\w+",|"sha256":"\w+"'  # and the index's seal
+    assert "weight_bytes" in sized and re.sub(gained, "", sized) == re.sub(gained, "", lock)
     second_release.cli(project, "check", env=with_empty_cache("then"))
 
     assert NOTE in project.cli("pull", "t").stderr

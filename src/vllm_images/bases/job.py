@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from vllm_images.cache import Cache
 from vllm_images.catalog.lock import Resolution
 from vllm_images.oci.image import Image
-from vllm_images.oci.reference import Reference
+from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.oci.registry import Repository
 from vllm_images.oci.relay import Relay
 from vllm_images.plan.image_config import Stamp
@@ -23,6 +23,7 @@ from vllm_images.sources.summaries import SOURCE_SUFFIXES, Summaries
 from vllm_images.workspace import Workspace
 
 if TYPE_CHECKING:
+    from vllm_images.containers.engine import Engine
     from vllm_images.containers.image import LocalImage
     from vllm_images.installing.installation import Installation
 
@@ -54,6 +55,31 @@ class Job:
         """Return what the lock's index says of this base, for this recipe."""
         index = self.plan.pin.index if self.plan.pin else None
         return base_index.find(index, self.base.digest, search_for(self.plan))
+
+    @property
+    def is_summarised(self) -> bool:
+        """Tell whether the base can be read with none of its layers."""
+        pinned = self.base.remote and (self.indexed or {}).get("summary")
+        return bool(pinned and self.summaries.open(pinned))
+
+    def base_in(self, engine: Engine) -> LocalImage:
+        """Return the engine's copy of the base, which it pulls or loads if it has none."""
+        base = self.base
+        found = base.local or (base.remote and engine.find_copy(base.remote, self._pinned))
+        return found or self.pull(engine)
+
+    def pull(self, engine: Engine) -> LocalImage:
+        plan, base = self.plan, self.base
+        if base.remote and self._pinned is None:
+            return engine.load(base.remote, self.reporter)
+        self.reporter.say(f"pulling {plan.source}")
+        return engine.pull(Reference.parse(str(self._pinned)), plan.platform, self.reporter)
+
+    @property
+    def _pinned(self) -> str | None:
+        if self.plan.base.startswith(LAYOUT_PREFIX):
+            return None
+        return str(Reference.parse(self.plan.source).pinned(self.base.digest))
 
     def open(self, image: Image | LocalImage) -> ImageFiles:
         """Locate the plan's packages in a copy of its base, or in the image built on it."""

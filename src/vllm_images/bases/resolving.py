@@ -10,14 +10,19 @@ from vllm_images.errors import Failure, NotFound, Unreachable, WrongPlatform
 from vllm_images.oci.reference import DOCKER_HUB, LAYOUT_PREFIX, Reference
 from vllm_images.oci.registry import Repository
 from vllm_images.plan.model import Plan
+from vllm_images.sources import base_index
 from vllm_images.workspace import Workspace
 
 if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage
 
 _OTHER_BASE = (
-    "Name another base with BASE=... (--base), or see the whole job on a stand-in base with "
-    "`make demo` in a checkout of vllm-images."
+    "Name another base with BASE=... (--base; for `check`, --against), or see the whole job on a "
+    "stand-in base with `make demo` in a checkout of vllm-images."
+)
+_LOAD = (
+    "No image in an engine here is known to be the locked one. Load that with `docker load`; if "
+    "it is there already, the lock is too old to tell, so run `vllm-images lock` with a network."
 )
 _GONE = (
     "The lock pins a digest that is gone. `vllm-images lock --update` takes what the tag is now; "
@@ -26,16 +31,22 @@ _GONE = (
 
 
 def resolve_base(
-    workspace: Workspace, plan: Plan, *, for_engine: bool = False, publishing: bool = False
+    workspace: Workspace,
+    plan: Plan,
+    *,
+    for_engine: bool = False,
+    publishing: bool = False,
+    loading: bool = False,
 ) -> Base:
-    """Learn the base's digest and places. With `for_engine`, an engine may pull and build it."""
+    """Learn the base's digest and places. With `for_engine`, an engine may pull and build it.
+
+    With `loading`, the image will go into the engine, where a copy of the base saves time.
+    """
     engine = workspace.engine if for_engine or plan.may_be_local else None
     say = workspace.reporter.say
     name = None if plan.base.startswith(LAYOUT_PREFIX) else plan.source
     held = engine.find(name) if engine and name else None
     is_exact = "@" in plan.source
-    if held and is_exact and for_engine:
-        return _in_engine(plan, held)
     if held and not is_exact and _came_from_no_registry(workspace, held, plan.source):
         say(f"using the engine's own {plan.base}, which came from no registry")
         return _in_engine(plan, held, held.id)
@@ -44,6 +55,8 @@ def resolve_base(
     except (NotFound, Unreachable) as error:
         if held and is_exact:
             return _in_engine(plan, held)
+        if isinstance(error, Unreachable) and (copy := _loaded_copy(workspace, plan)):
+            return _in_engine(plan, copy)
         if held and isinstance(error, NotFound) and not held.engine.knows_origins:
             say(f"using the engine's own {plan.base}, which its registry does not have")
             return _in_engine(plan, held, held.id, may_be_stale=True)
@@ -55,11 +68,24 @@ def resolve_base(
             raise base_failure(plan, error) from None
         say(f"warning: {error}; using the engine's copy")
         return _in_engine(plan, held, may_be_stale=True)
+    engine = engine or (workspace.engine if loading else None)
     local = engine.find_copy(remote, name) if engine else None
     if held and not (local or is_exact or _was_pulled(workspace, held, plan.source)):
         say(f"warning: using the engine's own {plan.base}; its registry has another by that name")
         return _in_engine(plan, held, held.id, may_be_stale=True)
     return Base(remote.digest, remote, local)
+
+
+def _loaded_copy(workspace: Workspace, plan: Plan) -> LocalImage | None:
+    """Find a locked base in the engine. One that came by `docker load` has lost its digest."""
+    if not (plan.pin and workspace.engine):
+        return None
+    known = base_index.fingerprint(plan.pin.index, plan.pin.digest)
+    by_digest = not plan.base.startswith(LAYOUT_PREFIX) and workspace.engine.find(plan.source)
+    found = by_digest or (known and workspace.engine.find_by_fingerprint(known)) or None
+    if found:
+        workspace.reporter.say(f"using the engine's copy of {plan.base}, which is the locked image")
+    return found
 
 
 def _came_from_no_registry(workspace: Workspace, image: LocalImage, name: str) -> bool:
@@ -79,7 +105,7 @@ def _was_pulled(workspace: Workspace, image: LocalImage, name: str) -> bool:
 
 
 def base_failure(plan: Plan, error: NotFound | Unreachable) -> Failure:
-    advice = _GONE if plan.pin and isinstance(error, NotFound) else _OTHER_BASE
+    advice = (_GONE if isinstance(error, NotFound) else _LOAD) if plan.pin else _OTHER_BASE
     return type(error)(f"cannot get the base {plan.base}: {error}\n{advice}")
 
 

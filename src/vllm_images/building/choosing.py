@@ -39,12 +39,12 @@ def choose_builder(
     builds: bool,
 ) -> tuple[Builder, str]:
     """Return the builder that was asked for, or else the faster one that can do it, and why."""
-    plan, workspace, embedded = job.plan, destination.workspace, EmbeddedBuilder(job)
-    # Docker would first have to pull the whole base, and only to hand the result on.
-    spares_a_pull = choice == "auto" and not (
-        destination.is_engine or job.base.local or plan.needs_docker
-    )
-    if with_docker and not spares_a_pull:
+    plan, workspace = job.plan, destination.workspace
+    engine = workspace.engine if with_docker and destination.needs_engine else None
+    embedded = EmbeddedBuilder(job, engine)
+    # A base that only the engine has would first have to be saved whole.
+    is_faster = job.base.remote and not plan.needs_docker
+    if with_docker and not (choice == "auto" and is_faster):
         return _docker(job, workspace, network), ""
     if with_docker and (obstacle := destination.obstacle()):
         return _docker(job, workspace, network), obstacle
@@ -61,7 +61,7 @@ def choose_builder(
             if workspace.engine
             else workspace.engine_or_absence
         )
-        reason = "it needs no pull of the base" if with_docker else str(cannot)
+        reason = "it is the faster one here" if with_docker else str(cannot)
     return embedded, reason
 
 

@@ -14,7 +14,6 @@ from vllm_images.containers.building import Context, build_image
 from vllm_images.containers.engine import Engine
 from vllm_images.containers.image import LocalImage
 from vllm_images.installing import NeedsDocker
-from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan.model import from_image
 from vllm_images.plan.planner import locked_files
 from vllm_images.runtime.patching.model import Record, Verdict
@@ -35,7 +34,8 @@ class DockerBuilder:
 
     @cached_property
     def base_files(self) -> ImageFiles:
-        return self.job.open(self.base_image)
+        remote = self.job.base.remote
+        return self.job.open(remote if remote and self.job.is_summarised else self.base_image)
 
     @cached_property
     def installation(self) -> Installation | None:
@@ -84,11 +84,4 @@ class DockerBuilder:
 
     @cached_property
     def base_image(self) -> LocalImage:
-        plan, base, reporter = self.job.plan, self.job.base, self.job.reporter
-        if base.local:
-            return base.local
-        if base.remote and plan.base.startswith(LAYOUT_PREFIX):
-            return self.engine.load(base.remote, reporter)
-        reporter.say(f"pulling {plan.source}")
-        pinned = Reference.parse(plan.source).pinned(base.digest)
-        return self.engine.pull(pinned, plan.platform, reporter)
+        return self.job.base_in(self.engine)

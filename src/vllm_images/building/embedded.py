@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from vllm_images.bases.job import Job
 from vllm_images.building.builder import BuilderName
-from vllm_images.errors import Failure
+from vllm_images.errors import Failure, Unreachable
 from vllm_images.installing import NeedsDocker
 from vllm_images.oci.append import append, make_layer
 from vllm_images.oci.image import Image
+from vllm_images.oci.registry import Repository
 from vllm_images.plan.model import additions
 from vllm_images.plan.planner import locked_files
 from vllm_images.runtime.locating.survey import LocateError
@@ -21,6 +23,7 @@ from vllm_images.runtime.programs import program_files
 from vllm_images.sources.image import ImageFiles
 
 if TYPE_CHECKING:
+    from vllm_images.containers.engine import Engine
     from vllm_images.installing.installation import Installation
 
 
@@ -28,12 +31,18 @@ class EmbeddedBuilder:
     name: BuilderName = "embedded"
     judges_patches = False
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, engine: Engine | None = None) -> None:
+        """`engine` is one that will need the base, so that its copy spares a second download."""
         self.job = job
+        self.engine = engine
 
     @cached_property
     def base_files(self) -> ImageFiles:
-        return self.job.open(self._base)
+        job = self.job
+        if self.engine and isinstance(self._base.store, Repository) and not job.is_summarised:
+            with suppress(Unreachable):  # as it may lack our login
+                return job.open(job.base_in(self.engine))
+        return job.open(self._base)
 
     @cached_property
     def installation(self) -> Installation | None:

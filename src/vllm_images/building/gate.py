@@ -12,7 +12,7 @@ from vllm_images.bases.job import Job
 from vllm_images.building.builder import Builder
 from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.patches.stack import recorded_errors
-from vllm_images.check.problems import BY_WEIGHT, ERROR, FILES, OUR_RULE, Problem
+from vllm_images.check.problems import BY_WEIGHT, ERROR, FILES, LEFT_TO_VERIFY, OUR_RULE, Problem
 from vllm_images.check.result import Result, judge_plan
 from vllm_images.check.server import CheckContext
 from vllm_images.errors import Failure
@@ -34,6 +34,7 @@ class Gate:
     builder: Builder
     context: CheckContext
     waived: bool  # errors in the serve settings are only said
+    left_to_verify: list[str] = dataclasses.field(default_factory=list)  # subjects, once judged
 
     def base(self) -> Sequence[Verdict]:
         """Return each patch's verdict on the base."""
@@ -78,7 +79,7 @@ class Gate:
     def _judge_steps(self, image: LocalImage) -> None:
         from vllm_images.containers.probe import probe_image
         from vllm_images.installing.constraints import broken_by_installer
-        from vllm_images.installing.guards import disturbed
+        from vllm_images.installing.guards import disturbed, mismatched_kernels
 
         (finding,) = probe_image(image, "patches")
         if not finding.ok:
@@ -87,6 +88,7 @@ class Gate:
         allowed = plan.recipe.values.install.replace if plan.recipe.values.install else []
         base = self.builder.base_files
         broken = disturbed(base.tree, files.tree, allowed, plan.platform)
+        broken += mismatched_kernels(base.tree, files.tree, allowed, files.env)
         if plan.install and not broken and not self._are_wheels_guarded:
             broken = broken_by_installer(base, files.tree, plan.install.values, plan.platform)
         if broken:
@@ -116,6 +118,8 @@ class Gate:
             judge_plan(variant, source, self.context, built) for variant in plan.variants
         ]
         failed = [each for each in results if each.errors]
+        left = (e.subject for each in results for e in each.problems if e.message == LEFT_TO_VERIFY)
+        self.left_to_verify[:] = dict.fromkeys(left)
         for note in [] if built else source.notes:
             say(f"warning: {note}")
         if misplaced := [each for each in result.errors if each.subject.startswith(f"{FILES} ")]:

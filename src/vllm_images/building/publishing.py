@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _NO_PLACE = (
     "Without one, give the image a place to go: PUSH=1 (--push), or OUTPUT=image.tar (--output)."
 )
+_TO_VERIFY = "--verify starts the image, so build where it can run, or leave that out."
 _MAY_MOVE_BACK = (
     "is on another image of the base's name, and the engine's may be the older. Pull it again; "
     "or if you made it, give it a name with no registry, such as my-base:1"
@@ -40,6 +41,11 @@ class Destination:
     tags: list[str]  # the moving tag is last
     pushes: bool
     output: Path | None
+    verifies: bool = False
+
+    @property
+    def needs_engine(self) -> bool:
+        return self.is_engine or self.verifies
 
     @property
     def is_engine(self) -> bool:
@@ -49,6 +55,9 @@ class Destination:
         """Fail before the build if the image has nowhere to go, or could move a tag back."""
         if self.is_engine:
             self.workspace.require_engine(_NO_PLACE)
+        platform = job.plan.platform
+        if self.verifies and not self.workspace.require_engine(_TO_VERIFY).can_run(platform):
+            raise Unreachable(f"this engine cannot run {platform}. {_TO_VERIFY}")
         if self.pushes and (
             warning := unconnected(Reference.parse(self.tags[0]), job.stamp.source)
         ):
@@ -76,7 +85,7 @@ class Destination:
             self.workspace.reporter.say(f"{self.tags[0]} is published already; nothing to upload")
         return image.digest if image else None
 
-    def deliver(self, image: Image | LocalImage, upload: bool) -> str:
+    def deliver(self, image: Image | LocalImage, job: Job, upload: bool) -> str:
         """Return the manifest's digest, or the engine's id of an image that has no manifest yet."""
         reporter, first = self.workspace.reporter, Reference.parse(self.tags[0])
         if self.output:
@@ -88,11 +97,20 @@ class Destination:
         if self.is_engine:
             from vllm_images.containers.building import with_health_check
 
-            loaded = self.workspace.require_engine().load(image, reporter)
-            with_health_check(loaded, image).tag(self.tags)
+            with_health_check(self.loaded(image, job), image).tag(self.tags)
         if upload:
             push(image, first, reporter)
         return image.digest
+
+    def loaded(self, image: Image, job: Job) -> LocalImage:
+        """Put the image in the engine with no tag, and send only what its base there lacks."""
+        engine, reporter = self.workspace.require_engine(), self.workspace.reporter
+        with suppress(Failure):  # the whole image can always be sent
+            if base := job.base.remote:
+                if not job.base_in(engine).has_blobs_of(base):
+                    job.pull(engine)
+                return engine.load(image, reporter, len(base.layers))
+        return engine.load(image, reporter)
 
     def _repository(self, tag: str) -> Repository:
         return Repository(Reference.parse(tag), self.workspace.reporter, push=True)

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,6 +10,9 @@ from vllm_images.cli.options import AsJson, Network, Registry, Targets, project_
 from vllm_images.cli.output import print_json
 from vllm_images.errors import BadInput, Failure, shown
 from vllm_images.runtime.patching.record import outcome
+
+if TYPE_CHECKING:
+    from vllm_images.operations.build import Built
 
 
 def build(
@@ -38,6 +41,9 @@ def build(
     skip_serve_check: Annotated[
         bool, typer.Option("--skip-serve-check", help="Build despite errors in the serve settings.")
     ] = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Run `verify` before the image is tagged or pushed.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Build images: check the base, apply the patches, bake the command."""
@@ -58,17 +64,35 @@ def build(
             builder=builder,
             network=network,
             skip_serve_check=skip_serve_check,
+            verify=verify,
         )
         for entry in built.patches:
             say(f"patch {entry['name']}: {outcome(entry)}")
         done = [f"wrote {output}"] * bool(output) + ["published"] * push
         say(f"{plan.name}: {', '.join(done) or 'built'}")
+        if built.built and plan.recipe.server and (left := _unverified(built, tag)):
+            say(left)
         states = [{"name": entry["name"], "state": entry["state"]} for entry in built.patches]
-        images.append(vars(built) | {"patches": states})
+        images.append(
+            vars(built)
+            | {"patches": states, "verified": [each.as_json() for each in built.verified]}
+        )
         if not as_json:
             print("\n".join(built.tags))
     if as_json:
         print_json({"images": images})
+
+
+def _unverified(built: "Built", tag: str | None) -> str:
+    if built.verified:
+        names = dict.fromkeys(name for each in built.verified for name, _ in each.not_tried)
+        return f"warning: `verify` could not try {', '.join(names)}; see why above" if names else ""
+    settings = f", and with them {', '.join(built.left_to_verify)}" if built.left_to_verify else ""
+    command = f"vllm-images verify {built.target}" + (f" --image {tag}" if tag else "")
+    return (
+        f"left to verify: building the model, choosing its kernels and planning its KV cache"
+        f"{settings}. Run `{command}`, or build with --verify (VERIFY=1)"
+    )
 
 
 def render(

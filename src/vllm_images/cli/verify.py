@@ -9,7 +9,6 @@ import typer
 from vllm_images.cli import options
 from vllm_images.cli.output import print_json, print_table
 from vllm_images.deploy.service import RunOptions
-from vllm_images.errors import visible
 from vllm_images.measuring.prompts import BUILT_IN, read_prompts
 from vllm_images.measuring.workload import Workload
 from vllm_images.operations.compare import Comparison
@@ -88,10 +87,7 @@ def _print(found: Comparison, has_served: bool) -> None:
     for result in found.results:
         if len(found.results) > 1:
             print(f"{_label(result)}:")
-        for each in result.checks:
-            print(visible(f"{'ok  ' if each.ok else 'FAIL'} {each.name}: {each.detail}"))
-        for name, reason in result.not_tried:
-            print(visible(f"--   {name}: not tried: {reason}"))
+        print(*result.lines(), sep="\n")
         if line := result.memory and result.memory.line("" if has_served else "at most "):
             print(f"     memory of a rank: {line}")
     if measured := [each.figures for each in found.results if each.figures]:

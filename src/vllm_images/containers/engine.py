@@ -105,7 +105,12 @@ class Engine:
         """Find an image by the id that each store gives it: its config's, manifest's or index's."""
         by_id = self.inspect(image.config_blob.digest) or self.inspect(image.digest)
         found = by_id or (self.find(name) if name else None)
-        return found if found and (by_id or found.is_copy_of(image)) else None
+        return found if found and (by_id or found.fingerprint == image.fingerprint) else None
+
+    def find_by_fingerprint(self, fingerprint: str) -> LocalImage | None:
+        with self.talking():
+            held = map(self.inspect, self.api.images(quiet=True))
+        return next((each for each in held if each and each.fingerprint == fingerprint), None)
 
     def inspect(self, name_or_id: str) -> LocalImage | None:
         with self.talking(), suppress(docker.errors.NotFound):
@@ -138,10 +143,14 @@ class Engine:
                 return digest[1]
         raise Unreachable(f"the engine did not finish pushing {reference}")
 
-    def load(self, image: Image, reporter: Reporter) -> LocalImage:
-        """Load an image with no tag, as the stores disagree on what an archive's tags mean."""
+    def load(self, image: Image, reporter: Reporter, held: int = 0) -> LocalImage:
+        """Load an image with no tag, as the stores disagree on what an archive's tags mean.
+
+        The first `held` layers are not sent, as the engine has them.
+        """
+        chunks = archive_chunks(image, [], reporter, held)
         with self.talking("load the image"):
-            events = list(self.api.load_image(archive_chunks(image, [], reporter), quiet=True))
+            events = list(self.api.load_image(chunks, quiet=True))
         # Later containerd stores report a failed unpack only as text, after "Loaded image".
         said = re.findall(r"Error unpacking image .*", "".join(e.get("stream", "") for e in events))
         loaded = self.find_copy(image, None)

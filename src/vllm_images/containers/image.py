@@ -12,14 +12,13 @@ import docker.errors
 from vllm_images.containers.container import Container
 from vllm_images.errors import Unreachable
 from vllm_images.oci.archive import SavedArchive
-from vllm_images.oci.image import CHUNK, Image
+from vllm_images.oci.image import CHUNK, Image, fingerprint
 from vllm_images.oci.reference import Reference
 from vllm_images.progress import Reporter
 
 if TYPE_CHECKING:
     from vllm_images.containers.engine import Engine
 
-_INHERITED = ("Env", "User", "WorkingDir", "Entrypoint", "Cmd", "Labels", "Volumes")
 _LOCATE = """
 import glob, json, os, sys
 found = lambda pattern: any(map(os.path.exists, glob.glob(pattern)))
@@ -43,17 +42,15 @@ class LocalImage:
         repository = Reference.parse(name).name
         return [each.version for each in map(Reference.parse, named) if each.name == repository]
 
-    def is_copy_of(self, image: Image) -> bool:
+    @property
+    def fingerprint(self) -> str:
         layers = (self._details.get("RootFS") or {}).get("Layers")
-        alike = (
-            (self.settings.get(key) or None) == (image.settings.get(key) or None)
-            for key in _INHERITED
-        )
-        return (
-            layers == image.config["rootfs"]["diff_ids"]
-            and self.platform == image.platform
-            and all(alike)
-        )
+        return fingerprint(self.platform, layers, self.settings)
+
+    def has_blobs_of(self, image: Image) -> bool:
+        """Only the containerd store keeps packed layers, and a saved copy may have others."""
+        digests = [self.id, *(e.partition("@")[2] for e in self._details.get("RepoDigests") or ())]
+        return image.digest in digests or not self.engine.has_containerd_store
 
     def tag(self, tags: Iterable[str]) -> None:
         for reference in map(Reference.parse, tags):

@@ -19,7 +19,7 @@ _COMPRESSIONS = {b"\x1f\x8b": "+gzip", b"\x28\xb5": "+zstd"}
 
 
 def archive_chunks(
-    image: Image, tags: Sequence[str], reporter: Reporter = SILENT
+    image: Image, tags: Sequence[str], reporter: Reporter = SILENT, left_out: int = 0
 ) -> Iterator[bytes]:
     def path(blob: Blob) -> str:
         return "blobs/" + blob.digest.replace(":", "/")
@@ -47,7 +47,7 @@ def archive_chunks(
         path(manifest): image.manifest_bytes,
     }.items():
         yield from _member(name, len(content), [content])
-    for blob in dict.fromkeys([image.config_blob, *image.layers]):
+    for blob in dict.fromkeys([image.config_blob, *image.layers[left_out:]]):
         yield from _member(path(blob), blob.size, image.chunks(blob, reporter, "copying"))
     yield bytes(2 * tarfile.BLOCKSIZE)
 

@@ -18,6 +18,7 @@ MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
 CONFIG = "application/vnd.oci.image.config.v1+json"
 LAYER = "application/vnd.oci.image.layer.v1.tar"
+_INHERITED = ("Env", "User", "WorkingDir", "Entrypoint", "Cmd", "Labels", "Volumes")
 CHUNK = 1 << 20
 MAX_JSON_BYTES = 8 << 20
 _MAX_INDEX_DEPTH = 4
@@ -102,6 +103,10 @@ class Image:
     def config_blob(self) -> Blob:
         return Blob.parse(self.manifest["config"])
 
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.platform, self.config["rootfs"]["diff_ids"], self.settings)
+
     def chunks(
         self, blob: Blob, reporter: Reporter = SILENT, verb: str = "reading", offset: int = 0
     ) -> Iterator[bytes]:
@@ -115,6 +120,12 @@ class Image:
             return iter([new[offset:]]) if isinstance(new, bytes) else new.chunks(offset)
         label = f"{verb} layer {blob.short}"
         return verified(self.store.chunks(blob, offset), blob, reporter, label, offset)
+
+
+def fingerprint(platform: str, diff_ids: object, settings: Mapping[str, Any]) -> str:
+    """Hash what stays the same of an image through `docker save` and `load`, as no digest does."""
+    inherited = [settings.get(key) or None for key in _INHERITED]
+    return hashlib.sha256(canonical_json([platform, diff_ids, inherited])).hexdigest()
 
 
 def parse_env(settings: Mapping[str, Any]) -> dict[str, str]:

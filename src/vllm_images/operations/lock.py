@@ -150,7 +150,7 @@ def _index(workspace: Workspace, users: Sequence[Plan], image: Image) -> base_in
         if entry is None or not base_index.is_complete(entry, search):
             files = open_files(plan.base, image, search, workspace.cache, workspace.reporter)
             entry = files.index_entry(workspace.cache)
-        entries.append(entry)
+        entries.append(entry | {"fingerprint": image.fingerprint})
     return base_index.sealed(image.digest, entries)
 
 

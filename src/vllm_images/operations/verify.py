@@ -14,7 +14,7 @@ from vllm_images.containers.probe import (
     without_driver,
 )
 from vllm_images.deploy.service import RunOptions
-from vllm_images.errors import BadInput
+from vllm_images.errors import BadInput, visible
 from vllm_images.measuring.figures import Figures
 from vllm_images.measuring.workload import Workload
 from vllm_images.memory.estimate import Memory, estimate
@@ -28,6 +28,7 @@ from vllm_images.running.runnable import Runnable
 from vllm_images.running.serving import secrets_by_name, try_server
 from vllm_images.runtime import LOADING_SECONDS
 from vllm_images.runtime.patching.judge import patch_digest
+from vllm_images.runtime.patching.model import Record
 from vllm_images.runtime.serving.dry.request import Request, named_models, stages
 from vllm_images.sources.image import image_record
 from vllm_images.workspace import Workspace
@@ -46,6 +47,11 @@ class Verified:
     @property
     def ok(self) -> bool:
         return all(each.ok for each in self.checks)
+
+    def lines(self) -> list[str]:
+        done = (f"{'ok  ' if e.ok else 'FAIL'} {e.name}: {e.detail}" for e in self.checks)
+        untried = (f"--   {name}: not tried: {reason}" for name, reason in self.not_tried)
+        return list(map(visible, (*done, *untried)))
 
     def as_json(self) -> dict[str, Any]:
         checks = [each._asdict().items() for each in self.checks]
@@ -106,13 +112,23 @@ def verify(
             service, image, secrets, workload or Workload(), timeout, reporter
         )
         return Verified(plan.name, name, checks, not_tried, service.profile, figures, memory)
-    checks, skipped = without_driver(probe_image(image, profile=service.profile))
-    plan, patched = plan.with_profile(service.profile), list(record["files"] if record else ())
     may_read = not runnable.named or options.get("trust") is True
+    return verify_dry(workspace, plan.with_profile(service.profile), name, image, record, may_read)
+
+
+def verify_dry(
+    workspace: Workspace,
+    plan: Plan,
+    name: str,
+    image: LocalImage,
+    record: Record | None,
+    may_read: bool = True,
+) -> Verified:
+    """Run every test that needs no accelerator. The plan may be a profile's."""
+    profile, patched = plan.recipe.profile, list(record["files"] if record else ())
+    checks, skipped = without_driver(probe_image(image, profile=profile))
     tried, not_tried, memory = _dry_start(workspace, plan, image, checks, patched, may_read)
-    return Verified(
-        plan.name, name, checks + tried, skipped + not_tried, service.profile, None, memory
-    )
+    return Verified(plan.name, name, checks + tried, skipped + not_tried, profile, None, memory)
 
 
 def _dry_start(
