@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import glob
 import hashlib
 import json
 import os
@@ -99,7 +100,7 @@ def _undo(root: Path) -> None:
     for name, (old, mode, ours) in json.loads((root / JOURNAL).read_bytes()).items():
         path = (root / name).resolve()
         if path.is_relative_to(root):
-            for staged in path.parent.glob(f".*{PARTIAL}"):
+            for staged in path.parent.glob(f".{glob.escape(path.name)}.*{PARTIAL}"):
                 staged.unlink()
             if _hash(_read(path)) in ours:
                 contents[path], modes[path] = None if old is None else bytes.fromhex(old), mode

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import mmap
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ from vllm_images.errors import BadInput
 _DEFAULT_LIMIT_MB = 2048
 _ABANDONED_AFTER_S = 3600
 SEAL_BYTES = 12
+_OWN_NAME = re.compile(rf"[0-9a-f]{{64}}|\.[0-9a-f]{{64}}\..*{atomic.PARTIAL}")
 
 
 class Cache:
@@ -88,7 +90,7 @@ class Cache:
         if not self.grew or not self.root.is_dir():
             return
         entries = []
-        for entry in os.scandir(self.root):
+        for entry in (each for each in os.scandir(self.root) if _OWN_NAME.fullmatch(each.name)):
             with suppress(FileNotFoundError):  # another run may be trimming too
                 status = entry.stat()
                 if not entry.name.endswith(atomic.PARTIAL):

@@ -1,6 +1,7 @@
 """Read and write vllm-images.lock, which pins bases and packages, and holds model configs."""
 
 import json
+from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, Self
 
 import yaml
@@ -13,7 +14,7 @@ from vllm_images.catalog.validation import Strict, matching, parsed_by, validate
 from vllm_images.oci.reference import DIGEST, Reference
 
 FILE_NAME = "vllm-images.lock"
-FORMAT = 1
+FORMAT = 2  # which adds `targets`; a lock without it is still written as format 1
 _HEADER = "# Written by `vllm-images lock`. Commit it.\n"
 _FILES_KEY = "_vllm_images"  # inside a config, where an earlier release can still read the lock
 
@@ -24,7 +25,35 @@ class Pin(Strict):
     index: Json[dict[str, Any]] | None = None  # see sources/base_index.py
 
 
-Pins = dict[tuple[str, str], Pin]  # by base and platform
+class PinKey(NamedTuple):
+    base: str
+    platform: str
+    target: str | None = None  # none for the pin of every target that has none of its own
+
+
+Pins = dict[PinKey, Pin]
+
+
+def pin_of(pins: Pins, base: str, platform: str, target: str | None = None) -> Pin | None:
+    return pins.get(PinKey(base, platform, target)) or pins.get(PinKey(base, platform))
+
+
+def shared_pins(own: Mapping[PinKey, Pin | None], before: Pins) -> Pins:
+    """Return each target's pin, with one entry for the targets that are on the same image.
+
+    The shared entry stays on its digest for as long as a target does, so the diff is small.
+    """
+    pins: Pins = {}
+    for key in {PinKey(base, platform) for base, platform, _ in own}:
+        users = {each: own[each] for each in sorted(own) if each[:2] == key[:2]}
+        locked = {each: pin for each, pin in users.items() if pin}
+        if len(locked) == len(users):
+            stayed = (
+                p for p in locked.values() if key in before and p.digest == before[key].digest
+            )
+            pins[key] = next(stayed, next(iter(locked.values())))
+        pins |= {each: pin for each, pin in locked.items() if pin != pins.get(key)}
+    return pins
 
 
 class ModelKey(NamedTuple):
@@ -100,9 +129,13 @@ class Lock(NamedTuple):
     installs: Resolutions
 
 
+_Bases = dict[str, dict[str, Pin]]  # by name and platform
+
+
 class _LockFile(Strict):
     format: int
-    bases: dict[str, dict[str, Pin]] = {}
+    bases: _Bases = {}
+    targets: dict[str, _Bases] = {}
     installs: Resolutions = {}
     models: list[LockedModel] = []
 
@@ -113,25 +146,31 @@ def load_lock(project: ProjectFiles) -> Lock:
         return Lock({}, {}, {})
     node = document.load(path)
     written = node.mapping.get("format")
-    if written and written.value != str(FORMAT):
-        cause = f"this is format {written.plain()}, and this version reads {FORMAT}"
+    if written and written.value not in [str(n) for n in range(1, FORMAT + 1)]:
+        cause = f"this is format {written.plain()}, and this version reads up to {FORMAT}"
         raise written.where.error(f"{cause}; upgrade vllm-images")
     file = validate(_LockFile, node)
     return Lock(
-        {(base, name): pin for base, pins in file.bases.items() for name, pin in pins.items()},
+        {
+            PinKey(base, platform, target): pin
+            for target, bases in [(None, file.bases), *file.targets.items()]
+            for base, pins in bases.items()
+            for platform, pin in pins.items()
+        },
         {ModelKey(each.name, each.revision, each.subfolder): each for each in file.models},
         file.installs,
     )
 
 
 def dump_lock(lock: Lock) -> bytes:
-    bases: dict[str, dict[str, Any]] = {}
-    for (base, platform), pin in lock.pins.items():
+    pins: dict[str, Any] = {"bases": {}}
+    for (base, platform, target), pin in lock.pins.items():
+        bases = pins.setdefault("targets", {}).setdefault(target, {}) if target else pins["bases"]
         entry = pin.model_dump(exclude_none=True)
         if pin.index:
             entry["index"] = _one_line(pin.index)
         bases.setdefault(base, {})[platform] = entry
-    body = yaml.safe_dump({"bases": bases}, sort_keys=True, width=1 << 20)
+    body = yaml.safe_dump(pins, sort_keys=True, width=1 << 20)
     installs = {k: v.model_dump(exclude_defaults=True) for k, v in sorted(lock.installs.items())}
     if installs:
         body += yaml.safe_dump({"installs": installs}, sort_keys=False, width=1 << 20)
@@ -140,7 +179,7 @@ def dump_lock(lock: Lock) -> bytes:
         for _, each in sorted(lock.models.items(), key=lambda item: [p or "" for p in item[0]])
     ]
     body += yaml.safe_dump({"models": models}, sort_keys=False, width=1 << 20) if models else ""
-    return f"{_HEADER}format: {FORMAT}\n{body}".encode()
+    return f"{_HEADER}format: {FORMAT if 'targets' in pins else 1}\n{body}".encode()
 
 
 def _one_line(value: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ from vllm_images.catalog.lock import FILE_NAME, dump_lock
 from vllm_images.errors import BadInput, suggestion
 from vllm_images.oci.reference import Reference
 from vllm_images.operations.lock import relocked
-from vllm_images.operations.render import differences
+from vllm_images.operations.render import REVIEWED_FILES, differences
 from vllm_images.patchwork.bumping import findings
 from vllm_images.patchwork.bumping.carrying import OldBases, RebaseResult, carry_patches
 from vllm_images.patchwork.bumping.moving import Move, followed, move
@@ -17,7 +17,6 @@ from vllm_images.patchwork.bumping.retiring import retire
 from vllm_images.patchwork.bumping.summary import Bumped
 from vllm_images.patchwork.editing import folder_for, lay_out_conflict
 from vllm_images.patchwork.work_tree import require_free
-from vllm_images.plan.planner import REVIEWED_FILES
 from vllm_images.workspace import Workspace
 
 

@@ -2,9 +2,10 @@
 
 import importlib.metadata
 import json
+import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from vllm_images.importing import hardware
 from vllm_images.importing.from_command import recipe_values, spark_of
 from vllm_images.importing.spark_recipe import lacking_files
 from vllm_images.oci.reference import normal_base
-from vllm_images.operations.render import render
+from vllm_images.operations.render import is_rendered_folder, render, require_own
 from vllm_images.progress import Reporter
 from vllm_images.runtime.accelerators import ACCELERATORS, CHIPS, CUDA, Accelerator
 from vllm_images.workspace import Workspace
@@ -29,9 +30,18 @@ _COPIED = (
     "ci/github.py",
     *(f".github/workflows/{name}.yml" for name in ("recipes", "publish", "drift")),
 )
+# A comment, our line, and the line that takes a folder of the user's own out of it.
 _GIT_LINES = {
-    ".gitignore": ("Copies that `render` puts beside each Dockerfile", "/images/*/*/"),
-    ".gitattributes": ("So that a pull request shows the recipe", "/images/** linguist-generated"),
+    ".gitignore": (
+        "Copies that `render` puts beside each Dockerfile",
+        "/images/*/*/",
+        "!/images/{}/*/",
+    ),
+    ".gitattributes": (
+        "So that a pull request shows the recipe",
+        "/images/** linguist-generated",
+        "/images/{}/** -linguist-generated",
+    ),
 }
 _SETTINGS = """\
 # Images are REGISTRY/NAME:TARGET. With no registry here, a GitHub remote gives ghcr.io/OWNER.
@@ -46,6 +56,7 @@ _EXAMPLE_RECIPE: dict[str, Any] = {
         "speculative": {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3},
     },
 }
+_EXAMPLE_PATH = "recipes/patches/example/patch.yaml"
 _EXAMPLE_PATCH = """\
 description: Without it, nothing in vLLM's source says that this image is patched.
 edits:
@@ -100,11 +111,11 @@ def init(
         notes.append(f"the base is {base}; change it if you use another")
     if command is None:
         example = json_schema.pointer("patch", 3) + _EXAMPLE_PATCH
-        files["recipes/patches/example/patch.yaml"] = example.encode()
+        files[_EXAMPLE_PATH] = example.encode()
     recipe = _recipe(values, normal_base(base), accelerator, chip)
     notes = [each if re.match("(note|warning): ", each) else f"note: {each}" for each in notes]
-    _require_loadable(new := _New(target, recipe, notes, files, programs))
-    return _write(root, new, reporter)
+    new = _New(target, recipe, notes, files, programs)
+    return _write(root, new, _context_files(new), reporter)
 
 
 def init_from_script(
@@ -133,10 +144,10 @@ def init_from_script(
     recipe = _recipe(head | parts.values, base, accelerator, chip)
     new = _New(parts.name, recipe, notes, files, programs)
     try:
-        _require_loadable(new)
+        context = _context_files(new)
     except BadInput as error:
         raise unusable(run, error) from None
-    return _write(root, new, reporter)
+    return _write(root, new, context, reporter)
 
 
 def init_from_model(
@@ -158,8 +169,8 @@ def init_from_model(
     target, site = _target(root, name, model), Site(recipes, workspace.cache, reporter)
     values, notes = model_values(site, model, chip, base and workspace.image_name(base), draft)
     recipe = _recipe(values, values["base"], ACCELERATORS[CHIPS[chip].kind], chip)
-    _require_loadable(new := _New(target, recipe, [f"note: {each}" for each in notes], {}))
-    return _write(root, new, reporter)
+    new = _New(target, recipe, [f"note: {each}" for each in notes], {})
+    return _write(root, new, _context_files(new), reporter)
 
 
 def _relative(
@@ -181,11 +192,16 @@ def _target(root: Path, name: str | None, model: str) -> str:
     return target
 
 
-def _write(root: Path, new: _New, reporter: Reporter) -> tuple[str, list[Path]]:
+def _write(
+    root: Path, new: _New, context: Collection[str], reporter: Reporter
+) -> tuple[str, list[Path]]:
     files = new.contents | {path: text.encode() for path, text in _project_files(root).items()}
-    missing = {
-        root / path: content for path, content in files.items() if not (root / path).exists()
-    }
+    missing = {root / path: new for path, new in files.items() if not os.path.lexists(root / path)}
+    require_own(root / "images" / new.target, context)
+    for path, content in new.files.items():
+        is_taken = root / path not in missing and path != _EXAMPLE_PATH
+        if is_taken and (root / path).read_bytes() != content:
+            raise BadInput(f"{shown(root / path)} exists; move it, or choose another --name")
     atomic.write_all(missing, root, {root / path: 0o755 for path in new.programs})
     notes = list(new.notes)
     if not re.search(r"(?m)^(extends|  gpus|  devices):", new.recipe):
@@ -208,7 +224,7 @@ def _write(root: Path, new: _New, reporter: Reporter) -> tuple[str, list[Path]]:
         reporter.say("note: its packages need `vllm-images lock`, and then `vllm-images render`")
         return new.target, written
     rendered = render(workspace, new.target)
-    return new.target, written + [each.path for each in rendered]
+    return new.target, written + [each.path for each in rendered if each.state != "orphaned"]
 
 
 def _recipe(values: dict[str, Any], base: str, accelerator: Accelerator, chip: str | None) -> str:
@@ -220,13 +236,13 @@ def _recipe(values: dict[str, Any], base: str, accelerator: Accelerator, chip: s
     return json_schema.pointer("recipe", 1) + yaml_file.dump(recipe)
 
 
-def _require_loadable(new: _New) -> None:
+def _context_files(new: _New) -> Collection[str]:
     """Load the recipe before anything is written, so that a refusal leaves no half-made project."""
     with tempfile.TemporaryDirectory() as scratch:
         for path, content in new.contents.items():
             atomic.write(Path(scratch, path), content)
         try:
-            Workspace(ProjectFiles(Path(scratch))).plan(new.target)
+            return Workspace(ProjectFiles(Path(scratch))).plan(new.target).files
         except BadInput as error:
             raise BadInput(
                 re.sub(r"(?m)^\S*recipes/\S+ ", "the recipe would be refused: ", str(error))
@@ -260,8 +276,14 @@ def _requirement() -> str:
 
 
 def _add_line(path: Path) -> bool:
-    (comment, line), text = _GIT_LINES[path.name], path.read_bytes() if path.exists() else b""
-    if is_new := line.encode() not in text:
-        text += b"\n" * bool(text and not text.endswith(b"\n"))
-        atomic.write(path, text + f"# {comment}\n{line}\n".encode())
-    return is_new
+    (comment, line, exception), text = _GIT_LINES[path.name], b""
+    if path.exists():
+        text = path.read_bytes()
+    if line.encode() in text:
+        return False
+    folders = sorted(path.parent.glob("images/*/"))
+    others = [re.sub(r"[^\w.-]", "?", e.name) for e in folders if not is_rendered_folder(e)]
+    lines = [f"# {comment}", line, *map(exception.format, others)]
+    text += b"\n" * bool(text and not text.endswith(b"\n"))
+    atomic.write(path.resolve(), text + "".join(f"{each}\n" for each in lines).encode())
+    return True

@@ -1,7 +1,7 @@
-"""Keep images/ equal to the plans."""
+"""Keep images/ equal to the plans, and change no file there that `render` did not write."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -9,8 +9,17 @@ from vllm_images import atomic
 from vllm_images.catalog.text import Pending
 from vllm_images.errors import BadInput, shown
 from vllm_images.plan.model import ContextFile, Plan
-from vllm_images.plan.planner import COPIED_FOLDERS, REVIEWED_FILES
+from vllm_images.plan.planner import COPIED_FOLDERS
+from vllm_images.runtime import IMAGE_DIR
 from vllm_images.workspace import Workspace
+
+# The files that are committed, with the texts that every release has written into them.
+REVIEWED_FILES = {
+    "Dockerfile": (f'"{IMAGE_DIR}/patch"',),
+    "image.json": ('"format": ', '"target": ', '"plugins": '),
+}
+# The names of the other files. It is in a subfolder, so that git ignores it as it does them.
+_COPIES = ".rendered/copies.txt"
 
 
 class Difference(NamedTuple):
@@ -46,35 +55,61 @@ def differences(
     wanted = {images / plan.name: plan.files for plan in plans}
     wanted |= {each: {} for each in orphans}
     for folder, files in wanted.items():
-        for place in (images, folder, *(folder / name for name in COPIED_FOLDERS)):
-            if place.is_symlink():
-                raise BadInput(f"{shown(place)} is a link, and render would write through it")
-        present = set(_rendered_names(folder))
-        for name in sorted(present - files.keys()):
+        ours = require_own(folder, files)
+        for name in sorted(ours - files.keys()):
             found.append(Difference("orphaned", folder / name))
             contents[folder / name] = None
         for name, file in files.items():
-            if name in present and _same(folder / name, file):
+            if name in ours and _same(folder / name, file):
                 continue
-            if name in REVIEWED_FILES or (name in present and with_copies):
-                found.append(Difference("changed" if name in present else "missing", folder / name))
+            if name in REVIEWED_FILES or (name in ours and with_copies):
+                found.append(Difference("changed" if name in ours else "missing", folder / name))
             contents[folder / name], modes[folder / name] = file.content, file.mode
+        copies = "".join(f"{name}\n" for name in files if name not in REVIEWED_FILES).encode()
+        if copies != _read(folder / _COPIES):
+            contents[folder / _COPIES] = copies or None
     return found, contents, modes
 
 
+def require_own(folder: Path, wanted: Collection[str]) -> set[str]:
+    """Return the files in a folder that `render` wrote. Refuse if another is in the way."""
+    ours = {name for name in REVIEWED_FILES if _is_rendered(folder / name)}
+    if (folder / _COPIES).is_file():
+        copies = os.fsdecode(_read(folder / _COPIES)).split("\n")
+    else:  # an earlier release kept no list
+        copies = list(wanted) if "image.json" in ours else []
+    copies = [name for name in copies if name.partition("/")[0] in COPIED_FOLDERS]
+    ours |= {name for name in copies if ".." not in name.split("/") and (folder / name).is_file()}
+    parents = {(folder / name).parent for name in (*wanted, *ours, _COPIES)}
+    for place in sorted({p for each in parents for p in (each, *each.parents)}):
+        if place.is_relative_to(folder.parent) and place.is_symlink():
+            raise BadInput(f"{shown(place)} is a link, and render would write through it")
+    for name in wanted:
+        if name not in ours and os.path.lexists(folder / name):
+            raise BadInput(
+                f"{shown(folder / name)} was not written by `render`, which needs that path for "
+                f"the target {folder.name}. Move the file, or give the target another name"
+            )
+    return ours
+
+
+def is_rendered_folder(folder: Path) -> bool:
+    return _is_rendered(folder / "image.json") or (folder / _COPIES).is_file()
+
+
 def _orphaned_folders(images: Path, plans: Sequence[Plan]) -> list[Path]:
-    """Return only folders that render made, so that someone's own Dockerfile is never removed."""
     names = {plan.name for plan in plans}
     others = (each for each in sorted(images.glob("*/")) if each.name not in names)
-    marks = ("image.json", "runtime/patch")
-    return [each for each in others if any((each / mark).is_file() for mark in marks)]
+    return list(filter(is_rendered_folder, others))
 
 
-def _rendered_names(folder: Path) -> Iterator[str]:
-    yield from (name for name in REVIEWED_FILES if (folder / name).is_file())
-    for copied in COPIED_FOLDERS:
-        for parent, _, names in os.walk(folder / copied):
-            yield from (f"{parent[len(str(folder)) + 1 :]}/{name}" for name in names)
+def _is_rendered(path: Path) -> bool:
+    content = _read(path)
+    return all(mark.encode() in content for mark in REVIEWED_FILES[path.name])
+
+
+def _read(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
 
 
 def _same(path: Path, file: ContextFile) -> bool:

@@ -1,12 +1,14 @@
 """Write a patch's base into a work tree, for editing or for mending a conflict."""
 
 import fnmatch
+import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from vllm_images import atomic
+from vllm_images.catalog.lock import pin_of
 from vllm_images.errors import BadInput, NotFound, shown
 from vllm_images.patchwork import work_tree
 from vllm_images.patchwork.base import PatchBase
@@ -30,7 +32,7 @@ def folder_for(workspace: Workspace, name: str, typed: Path | None) -> Path:
 def base_of(workspace: Workspace, target: str) -> str:
     """Return a target's base and its pin, even if the target lists a patch that is yet to be."""
     values = workspace.catalog.recipe(target).values
-    pin = workspace.planner.pins.get((values.base, values.platform))
+    pin = pin_of(workspace.planner.pins, values.base, values.platform, target)
     return f"{values.base} {pin and pin.digest}"
 
 
@@ -68,8 +70,9 @@ def lay_out(
     source, companions = patch_base.source.address, list(patch_base.companions)
     origin = Origin(name, source, companions, target, packages, earlier, **saving)
     work_tree.write(folder, origin, read_all(tree, paths), changes)
-    if folder.parent == workspace.files.root / _WORK:
-        atomic.write(folder.parent / ".gitignore", b"*\n")
+    ignore = folder.parent / ".gitignore"
+    if folder.parent == workspace.files.root / _WORK and not os.path.lexists(ignore):
+        atomic.write(ignore, b"*\n")
 
 
 def lay_out_conflict(

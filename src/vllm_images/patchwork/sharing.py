@@ -21,6 +21,12 @@ def users_outside(project: ProjectFiles, folder: Path) -> dict[Path, Path]:
     return users
 
 
+def files_of(project: ProjectFiles, manifest: Path) -> list[Path]:
+    """Return a manifest and the files beside it that it names, but not the user's other files."""
+    named = {manifest, *_named_by(project, manifest, manifest.parent)}
+    return [each for each in files_under(manifest.parent).values() if each in named]
+
+
 def _named_by(project: ProjectFiles, user: Path, folder: Path) -> Iterator[Path]:
     if user.is_symlink():
         yield Path(os.path.realpath(user))

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from vllm_images.catalog.files import AddedFile, load_files
-from vllm_images.catalog.lock import Pins, Resolution, Resolutions
+from vllm_images.catalog.lock import Pins, Resolution, Resolutions, pin_of
 from vllm_images.catalog.patches import LoadedPatch
 from vllm_images.catalog.recipes import Catalog, Recipe
 from vllm_images.catalog.toolchain import BUILTIN_TEMPLATE, Toolchain
@@ -24,7 +24,6 @@ from vllm_images.runtime.patching.plugins import module_name
 from vllm_images.runtime.programs import program
 
 FORMAT = 1
-REVIEWED_FILES = ("Dockerfile", "image.json")
 COPIED_FOLDERS = ("runtime", "patches", "install", "files")
 _MAX_COMMAND_LABEL = 16_000
 _WANTED = "install/install.json"
@@ -64,7 +63,7 @@ class Planner:
         port = server.port if server else None
         config = ImageConfig(env, _labels(recipe, base), port, tuple(sorted(watched)))
         added = load_files(recipe, self.catalog.project)
-        pin = self.pins.get((base, platform))
+        pin = pin_of(self.pins, base, platform, recipe.name)
         is_own_base = (base, platform) == (values.base, values.platform)
         locked = self.installs.get(recipe.name)
         install = plan_install(self.catalog, recipe, pin, locked, is_own_base)
@@ -79,7 +78,7 @@ class Planner:
         recipe_hash = identity.recipe_hash(
             earlier_releases.without_sections(files, specs), values.description, own_steps
         )
-        later = {RECIPE_LABEL: recipe_hash, PROFILES_LABEL: ",".join(recipe.profiles)}
+        later = {RECIPE_LABEL: recipe_hash, PROFILES_LABEL: ",".join(values.profiles)}
         later |= about_labels(recipe, base, install, self.memory)
         later |= sorted(values.labels.items())
         config = dataclasses.replace(config, labels=config.labels | later)

@@ -9,7 +9,7 @@ from vllm_images.errors import BadInput, Failure, Unreachable, shown
 from vllm_images.patchwork import recipe_edits
 from vllm_images.patchwork.base import open_source, patch_base_of, users_of
 from vllm_images.patchwork.bumping.carrying import RebaseResult
-from vllm_images.patchwork.sharing import users_outside
+from vllm_images.patchwork.sharing import files_of, users_outside
 from vllm_images.workspace import Workspace
 
 
@@ -62,7 +62,8 @@ def _spare_files(workspace: Workspace, name: str) -> list[Path]:
 
     Other projects may list a built-in patch.
     """
-    project, folder = workspace.files, workspace.catalog.patch(name).manifest.parent
+    project, manifest = workspace.files, workspace.catalog.patch(name).manifest
+    folder = manifest.parent
     top = next((each for each in folder.parents if (each / ".git").exists()), None)
     if top is None or project.root == project.builtin or not project.owns(folder):
         return []
@@ -76,4 +77,4 @@ def _spare_files(workspace: Workspace, name: str) -> list[Path]:
     inside = list(folder.rglob("*"))
     # Git vouches only for a link, but what would be deleted is the file that it points to.
     has_link = folder.resolve() != folder or any(each.is_symlink() for each in inside)
-    return [] if changed or has_link else [each for each in inside if each.is_file()]
+    return [] if changed or has_link else files_of(project, manifest)
