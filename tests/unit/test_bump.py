@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from ci.standins import PLATFORM
+from tests.fixtures.registry import publish
 from tests.support import sources
 from tests.support.project import NO_ENGINE, NOWHERE
 from tests.support.sources import NEARBY, OLD, REWRITTEN, fixed, result, snapshot, write_fix
@@ -172,3 +173,34 @@ def test_dropping_a_patch_deletes_nothing_that_its_folder_links_to(project, base
     project.commit()
     bump(project, "a", "stays", to=bases["fixed"])
     assert lists(project)["a"] == ["other"] and notes.exists()
+
+
+@pytest.mark.parametrize("how", ["bump", "lock"])
+def test_two_targets_that_follow_one_tag_can_be_on_different_digests(
+    project, standins, registry, how
+):
+    moving = f"{registry}/{project.name}:nightly"
+
+    def point_at(version):
+        publish(sources.image(standins, OLD, version), moving)
+
+    def digests():
+        return [project.plan(name).base_digest for name in "ab"]
+
+    def move(name):
+        if how == "bump":
+            assert bump(project, name, to=moving, only=True).targets == [name]
+        else:
+            project.cli("lock", "--update", name)
+
+    point_at("1.0")
+    project.write("recipes/shared/s.yaml", SHARED.format(base=moving, platform=PLATFORM))
+    project.cli("lock")
+    old, lock = digests()[0], project.root / "vllm-images.lock"
+    point_at("1.1")
+    move("a")
+    assert digests()[0] != old == digests()[1] and "\ntargets:\n  a:" in lock.read_text()
+    project.cli("lock")
+    assert digests()[0] != old == digests()[1] and open_project(project.root).check().ok
+    move("b")
+    assert digests()[0] == digests()[1] and "format: 1\n" in lock.read_text()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from vllm_images.bases.job import Base, Job, make_job
-from vllm_images.catalog.lock import Pins, Resolution, Resolutions
+from vllm_images.catalog.lock import Pins, Resolution, Resolutions, pin_of
 from vllm_images.errors import Failure
 from vllm_images.installing import NeedsDocker
 from vllm_images.oci.image import Image
@@ -51,7 +51,7 @@ def relocked_installs(
     """Resolve for the named plans that need it, and for others whose base these pins move."""
     old, chosen, found = workspace.planner.installs, {plan.name for plan in named}, {}
     for plan in workspace.plans():
-        pin, entry = pins.get((plan.base, plan.platform)), old.get(plan.name)
+        pin, entry = pin_of(pins, plan.base, plan.platform, plan.name), old.get(plan.name)
         if not (plan.install and pin):
             continue
         has_moved = entry and entry.base != pin.digest

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from vllm_images.catalog.document import Node
+from vllm_images.catalog.lock import pin_of
 from vllm_images.catalog.process import Program
 from vllm_images.catalog.recipe_schema import RecipeFile
 from vllm_images.catalog.recipes import Recipe
@@ -108,8 +109,11 @@ class Sources:
     def _moved(self, plan: Plan, typed: str) -> Plan:
         """Return the plan with another base, which serves to open that base and not to build."""
         name = self.workspace.image_name(typed)
-        for (base, platform), pin in self.workspace.planner.pins.items():
-            if platform == plan.platform and name in (base, pinned_source(base, pin)):
+        pins = self.workspace.planner.pins
+        if pin := pin_of(pins, name, plan.platform, plan.name):
+            return dataclasses.replace(plan, base=name, pin=pin)
+        for (base, platform, _), pin in pins.items():
+            if platform == plan.platform and name == pinned_source(base, pin):
                 return dataclasses.replace(plan, base=base, pin=pin)
         return dataclasses.replace(plan, base=name, pin=None)
 

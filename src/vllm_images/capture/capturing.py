@@ -17,6 +17,7 @@ from vllm_images.capture.inside import protocol
 from vllm_images.capture.parts import Parts
 from vllm_images.capture.run import Laid, Overlaid, ScriptRun
 from vllm_images.capture.script import Script
+from vllm_images.catalog.lock import pin_of
 from vllm_images.catalog.project import PACKAGE
 from vllm_images.containers.container import Container, add_file
 from vllm_images.containers.image import LocalImage
@@ -114,7 +115,7 @@ def base_image(workspace: Workspace, base: str) -> LocalImage:
     engine = workspace.require_engine("--from-script runs the script in a container.")
     refusal: Failure = Failure("the engine runs neither amd64 nor arm64 images")
     for platform in filter(engine.can_run, _PLATFORMS):
-        pin = workspace.planner.pins.get((base, platform))
+        pin = pin_of(workspace.planner.pins, base, platform)
         plan = dataclasses.replace(
             plan_without_recipe(workspace, []), base=base, platform=platform, pin=pin
         )

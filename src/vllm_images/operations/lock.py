@@ -9,7 +9,18 @@ from vllm_images import atomic
 from vllm_images.bases.installs import relocked_installs
 from vllm_images.bases.job import search_for
 from vllm_images.bases.resolving import base_failure
-from vllm_images.catalog.lock import FILE_NAME, Lock, LockedWheel, Pin, Resolutions, dump_lock
+from vllm_images.catalog.lock import (
+    FILE_NAME,
+    Lock,
+    LockedWheel,
+    Pin,
+    PinKey,
+    Pins,
+    Resolution,
+    dump_lock,
+    pin_of,
+    shared_pins,
+)
 from vllm_images.catalog.settings import normal_registry
 from vllm_images.check.report import Report
 from vllm_images.errors import NotFound, Unreachable
@@ -63,9 +74,9 @@ def lock(
         workspace.reporter.say(
             "the lock's model configs changed; run `vllm-images check` and `vllm-images render`"
         )
-    bases = [_change(key, old.get(key), pins[key]) for key in _by_base(named)]
-    users = _by_base(workspace.plans())
-    moved = [plan.name for each in bases if each.state == "moved" for plan in users[each[:2]]]
+    changes = {plan.name: _change(plan, pins) for plan in named}
+    bases = sorted(set(changes.values()), key=lambda each: (*each[:4], each.previous or ""))
+    moved = [name for name, each in changes.items() if each.state == "moved"]
     moved += [name for name in had if update and installs.get(name, had[name]) != had[name]]
     # A target that was not named may still lack its entry, and could not be checked.
     moved = [name for name in moved if not _lacks_entry(workspace.plan(name))]
@@ -86,48 +97,64 @@ def relocked(
 ) -> Lock:
     """Return the lock with these plans' bases, packages and models, and nothing unused."""
     plans, mirror = workspace.plans(), mirror and normal_registry(mirror)
-    users = _by_base(plans)
-    pins = {key: pin for key, pin in workspace.planner.pins.items() if key in users}
-    pins |= {key: _pin(workspace, users[key], update, mirror, index) for key in _by_base(named)}
+    own = {_key(plan): plan.pin for plan in plans}
+
+    def pin(users: Sequence[Plan], image: Image, mirror: str | None, indexed: bool) -> Pins:
+        """Pin these plans to the image, and return the pins of all."""
+        own.update(dict.fromkeys(map(_key, users), _pin(workspace, users, image, mirror, indexed)))
+        return shared_pins(own, workspace.planner.pins)
+
+    pins = workspace.planner.pins
+    for group in _by_image(named, ignore_pin=update):
+        first, image = group[0], _opened(workspace, group[0], update)
+        # Others that are on this image already share its entry, as do all at its first lock.
+        digests = (image.digest, None) if first.pin is None else (image.digest,)
+        alike = (each for each in plans if _key(each)[:2] == _key(first)[:2])
+        pins = pin([*group, *(e for e in alike if e.base_digest in digests)], image, mirror, index)
     recipes, chosen = ([plan.recipe for plan in each] for each in (plans, named))
     models = workspace.models.relock(recipes, chosen, update, workspace.reporter)
     installs = relocked_installs(workspace, named, pins, update)
-    changed = [
-        plan
-        for plan in plans
-        if installs.get(plan.name) != workspace.planner.installs.get(plan.name)
-    ]
     # Only now is it known which files installing reads, and the base's summary must hold them.
-    for key in (key for key in _by_base(changed) if index and key in pins and pins[key].index):
-        resolved = [_as_locked(plan, pins[key], installs) for plan in users[key]]
-        pins[key] = _pin(workspace, resolved, update=False, mirror=None, indexed=True)
-    return Lock(pins, models, installs)
+    had = workspace.planner.installs
+    for users in _by_image([_as_locked(e, own[_key(e)], installs.get(e.name)) for e in plans]):
+        has_changed = any(installs.get(each.name) != had.get(each.name) for each in users)
+        if has_changed and index and users[0].pin and users[0].pin.index:
+            pin(users, _opened(workspace, users[0], update=False), mirror=None, indexed=True)
+    return Lock(shared_pins(own, workspace.planner.pins), models, installs)
 
 
-def _as_locked(plan: Plan, pin: Pin, installs: Resolutions) -> Plan:
-    install = plan.install and replace(plan.install, resolution=installs.get(plan.name))
+def _key(plan: Plan) -> PinKey:
+    return PinKey(plan.base, plan.platform, plan.name)
+
+
+def _as_locked(plan: Plan, pin: Pin | None, resolution: Resolution | None) -> Plan:
+    install = plan.install and replace(plan.install, resolution=resolution)
     return replace(plan, pin=pin, install=install)
 
 
-def _by_base(plans: Sequence[Plan]) -> dict[tuple[str, str], list[Plan]]:
-    users: dict[tuple[str, str], list[Plan]] = {}
+def _by_image(plans: Sequence[Plan], ignore_pin: bool = False) -> list[list[Plan]]:
+    users: dict[tuple[str, str, str], list[Plan]] = {}
     for plan in plans:
-        users.setdefault((plan.base, plan.platform), []).append(plan)
-    return dict(sorted(users.items()))
+        digest = "" if ignore_pin else plan.base_digest or ""
+        users.setdefault((plan.base, plan.platform, digest), []).append(plan)
+    return [users[key] for key in sorted(users)]
 
 
-def _pin(
-    workspace: Workspace, users: Sequence[Plan], update: bool, mirror: str | None, indexed: bool
-) -> Pin:
-    plan, old, reporter = users[0], users[0].pin, workspace.reporter
-    stays = old is not None and not update
+def _opened(workspace: Workspace, plan: Plan, update: bool) -> Image:
+    stays = plan.pin is not None and not update
     name, digest = (plan.source, plan.base_digest) if stays else (plan.base, None)
     try:
-        image = workspace.open_image(name, plan.platform, digest)
+        return workspace.open_image(name, plan.platform, digest)
     except (NotFound, Unreachable) as error:
         cannot_lock = type(error)(f"cannot lock {plan.base}: {error}")
         raise base_failure(plan, error) if stays else cannot_lock from None
-    kept = old if old and old.digest == image.digest else None
+
+
+def _pin(
+    workspace: Workspace, users: Sequence[Plan], image: Image, mirror: str | None, indexed: bool
+) -> Pin:
+    plan, reporter = users[0], workspace.reporter
+    kept = next((each.pin for each in users if each.base_digest == image.digest), None)
     copy = _mirrored(workspace, plan, image, mirror, kept)
     if not copy and _FLEETING_TAG.search(plan.base.rpartition(":")[2]):
         reporter.say(
@@ -173,8 +200,10 @@ def _mirrored(
     return str(copy)
 
 
-def _change(key: tuple[str, str], old: Pin | None, new: Pin) -> LockedBase:
+def _change(plan: Plan, pins: Pins) -> LockedBase:
+    old, new = plan.base_digest, pin_of(pins, *_key(plan))
+    assert new
     if old is None:
-        return LockedBase(*key, "locked", new.digest, None, new.mirror)
-    same = old.digest == new.digest
-    return LockedBase(*key, "unchanged" if same else "moved", new.digest, old.digest, new.mirror)
+        return LockedBase(plan.base, plan.platform, "locked", new.digest, None, new.mirror)
+    state: Literal["unchanged", "moved"] = "unchanged" if old == new.digest else "moved"
+    return LockedBase(plan.base, plan.platform, state, new.digest, old, new.mirror)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vllm_images.bases.resolving import resolve_base
-from vllm_images.catalog.lock import Pin
+from vllm_images.catalog.lock import Pin, PinKey, Pins
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.errors import BadInput, NotFound, Unreachable
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
@@ -38,16 +38,22 @@ def move(
     files = with_base(workspace.files, [plan.recipe for plan in named], base, only)
     moved = workspace.with_pending(files.pending)
     before, pins = {plan.name: plan for plan in workspace.plans()}, workspace.planner.pins
-    # A pin that only other targets have stays, or they would move without being asked to.
-    renewed = {plan.platform for plan in named if plan.base == base}
-    moved.planner.pins = {k: pin for k, pin in pins.items() if k[0] != base or k[1] not in renewed}
+    names = {plan.name for plan in named}
+    # Where the tag itself has moved, the targets that share a pin stay together.
+    renewed = set() if only else {(p.platform, p.base_digest) for p in named if p.base == base}
+    moved.planner.pins, digests = {}, dict[str, str | None]()
+    own: Pins = {}
     for plan in moved.plans():
-        key, is_touched = (base, plan.platform), plan.base != before[plan.name].base
-        is_due = plan.base == base and (is_touched or plan.platform in renewed)
-        if is_due and key not in moved.planner.pins and (digest := _digest(moved, plan)):
-            old = pins.get(key)
-            is_same = old and old.digest == digest
-            moved.planner.pins[key] = old if old and is_same else Pin(digest=digest)
+        old = before[plan.name]
+        is_due = plan.name in names or old.base != base
+        if plan.base == base and (is_due or (old.platform, old.base_digest) in renewed):
+            if plan.platform not in digests:
+                digests[plan.platform] = _digest(moved, plan)
+            if digest := digests[plan.platform]:
+                known = (pin for key, pin in pins.items() if key[:2] == (base, plan.platform))
+                pin = next((each for each in known if each.digest == digest), Pin(digest=digest))
+                own[PinKey(base, plan.platform, plan.name)] = pin
+    moved.planner.pins = pins | own
     moves = [Move(before[plan.name], plan) for plan in moved.plans()]
     return moved, [m for m in moves if (m.old.base, m.old.pin) != (m.new.base, m.new.pin)]
 
