@@ -8,6 +8,7 @@ import pytest
 from ci import wheels
 from tests.support.project import REPO, cli
 from vllm_images import open_project
+from vllm_images.patchwork.base import open_packages
 from vllm_images.runtime.patching.judge import judge
 from vllm_images.runtime.patching.tree import Overlay
 from vllm_images.sources.directory import Directory
@@ -189,3 +190,49 @@ def test_one_cause_takes_one_line_and_failures_come_first(project):
     assert said.count("HF_HUB_OFFLINE") == said.count("Kernels are not judged") == 1
     assert said.count("--with vllm-ascend") == 1 and "does not read it" not in said
     assert re.search(r"^builtin:shared/ascend:\d+: unchecked", said, re.MULTILINE)
+
+
+# No release needs these two patches, so the fix is taken out of the first that has it.
+DAY_ZERO, EARLY_NPU = "vllm==0.24.0 before the fix", "vllm==0.17.0 0.17.0rc1 before the fix"
+
+
+@pytest.mark.parametrize(
+    ("patch", "releases"),
+    [
+        ("eagle3-inner-model", ["vllm==0.29.0", "vllm==0.30.0", "vllm==0.31.0"]),
+        (
+            "minimax-m2-eagle3",
+            ["vllm==0.18.1 0.18.0", "vllm==0.19.0 0.18.0", "vllm==0.19.1 0.18.0"],
+        ),
+        ("minimax-m2-eagle3-alias", ["vllm==0.19.0", "vllm==0.19.1", "vllm==0.20.0"]),
+        ("minimax-m3-amd-eagle3", [DAY_ZERO, DAY_ZERO, "vllm==0.24.0"]),
+        ("minimax-m2-npu", [EARLY_NPU, EARLY_NPU, "vllm==0.17.0 0.17.0rc1"]),
+    ],
+)
+@pytest.mark.slow
+def test_bump_retires_a_built_in_patch_on_the_first_release_with_its_fix(
+    project, standins, patch, releases
+):
+    """Each base has the files that the patch names, from vLLM and perhaps vllm-ascend."""
+    text = (REPO / "recipes/patches" / patch / "patch.yaml").read_text()
+    paths = {*re.findall(r"vllm\w*/[\w/]+\.py", text), "vllm/model_executor/models/interfaces.py"}
+
+    def base(release, number):
+        vllm, _, ascend = release.removesuffix(" before the fix").partition(" ")
+        files = {"vllm/__init__.py": f"# {number}\n".encode()}
+        for source in [vllm, *([f"vllm-ascend=={ascend}"] if ascend else [])]:
+            tree = open_packages(open_project(project.root), source, ["vllm_ascend"])
+            files |= {path: tree.read(path) for path in paths if tree.read(path)}
+        if ascend:
+            files["vllm_ascend/__init__.py"] = b""
+        if release == EARLY_NPU:
+            del files["vllm_ascend/patch/platform/patch_minimax_m2_config.py"]
+        if release == DAY_ZERO:
+            files[wheels.M3_MODEL] = wheels.without_m3_fix(files[wheels.M3_MODEL].decode()).encode()
+        return standins.base({f"{standins.system.site}/{k}": v.decode() for k, v in files.items()})
+
+    start, last_without, first_with = map(base, releases, range(3))
+    project.recipe(base=start, patches=[patch], serve=None, command=["true"])
+    for to, outcome, listed in ((last_without, "unchanged", ["t"]), (first_with, "fixed", [])):
+        (found,) = project.json("bump", "t", "--to", to)["patches"]
+        assert (found["outcome"], found["listed_by"]) == (outcome, listed)

@@ -106,17 +106,30 @@ def test_forms_that_were_written_by_hand_stand_for_each_other(project, base):
 
 
 @pytest.mark.parametrize("upstream", [fixed(OLD), MENDED], ids=["as it is", "reworded"])
-def test_fixed_when_does_not_speak_for_what_was_added_later(project, base, upstream):
+def test_a_patch_grows_only_with_its_fixed_when(project, base, upstream):
     with (project.root / "recipes/patches/fix/patch.yaml").open("a") as manifest:
         manifest.write("fixed_when: {file: vllm/a.py, contains: '900'}\n")
     bump = functools.partial(lambda **more: opened(project).bump("t", to=base(upstream), **more))
     assert bump(dry_run=True).patches[0].outcome == "fixed"
-    extend(project, {MORE: "MORE = 1\n"})
-    project.commit()
     before = snapshot(project.root)
-    assert "--drop fix" in bump().as_markdown() and snapshot(project.root) == before
+    with pytest.raises(Failure, match=f"does not cover your edit of {MORE}"):
+        extend(project, {MORE: "MORE = 1\n"})
+    assert snapshot(project.root) == before
+    manifest = project.root / "recipes/patches/fix/patch.yaml"
+    both = "[{file: vllm/a.py, contains: '900'}, {file: vllm/more.py}]"
+    manifest.write_text(re.sub("fixed_when: .*", f"fixed_when: {both}", manifest.read_text()))
+    opened(project).save_patch("fix")
+    project.commit()
+    assert bump(dry_run=True).patches[0].outcome != "fixed"
     assert "retired on your word" in bump(drop=["fix"]).as_markdown()
     assert project.plan().patches == [] and not (project.root / "recipes/patches/fix").exists()
+
+
+def test_fixed_when_retires_a_patch_whose_fix_landed_in_another_file(project, base):
+    with (project.root / "recipes/patches/fix/patch.yaml").open("a") as manifest:
+        manifest.write("fixed_when: {file: vllm/b.py, contains: FIXED}\n")
+    (patch,) = opened(project).bump("t", to=base(OLD, "2.0", b="FIXED = 1\n")).patches
+    assert patch.outcome == "fixed" and "version of vllm/a.py is kept" in patch.details[0]
 
 
 def test_drop_leaves_the_patch_to_the_targets_that_stay(project, base):

@@ -87,6 +87,15 @@ def test_the_lock_has_what_pip_would_add_and_no_address(project, base, packages)
     assert not [path for _, path, _ in packages.seen if "/files/torch" in path]
 
 
+def test_a_bump_says_first_that_a_pin_downgrades_the_new_base(project, base, stocked, standins):
+    project.recipe(base=base, install=["dep==1"], **PROGRAM)
+    lock(project)
+    new = stocked(installed(standins.system.site, "dep", "1.5"))
+    bumped = open_project(project.root).bump("t", to=new, dry_run=True)
+    assert bumped.bases[0].downgrades == {"dep": ("1.5", "1")}
+    assert bumped.as_markdown().split("### ")[1].startswith("Downgraded packages")
+
+
 def test_a_resolution_stays_until_update_and_then_changes_the_tag(project, base, packages):
     def identity():
         plan = project.plan()

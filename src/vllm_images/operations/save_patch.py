@@ -1,5 +1,6 @@
 """Store the edits in a work tree as their patch."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,9 +20,11 @@ from vllm_images.patchwork.rebasing import described, rebase
 from vllm_images.patchwork.storing import form_digest, short_digest, store
 from vllm_images.patchwork.work_tree import Origin, WorkTree
 from vllm_images.runtime.patching.compiling import compile_error
+from vllm_images.runtime.patching.conditions import all_hold
 from vllm_images.runtime.patching.forms import forms_of
 from vllm_images.runtime.patching.judge import judge
 from vllm_images.runtime.patching.model import Patch, Verdict
+from vllm_images.runtime.patching.textdiff import file_diff
 from vllm_images.runtime.patching.tree import Changes, Overlay, Tree, to_bytes
 from vllm_images.workspace import Workspace
 
@@ -73,6 +76,8 @@ def save_patch(
         start = stored or new_manifest(workspace.files, {"description": usual_description(changes)})
         place = origin.form_keys if number is None else number
         pending, form = store(workspace, name, start, before, changes, place)
+    if stored and not force:
+        _require_covered(form, before, _had(work, applied, changes), changes)
     changed = workspace.with_pending(pending)
     manifest = changed.catalog.patch(name).manifest
     editor = YamlEditor(manifest, changed.files.pending)
@@ -95,17 +100,43 @@ def save_patch(
 
     if stored and stored.manifest != manifest:
         say(f"note: the project's copy of {name} now takes the built-in one's place")
-    if is_edit and not origin.conflicted:
-        if count > 1:
-            say(f"warning: only one of the {count} forms of {name} has this edit, until a bump")
-        if form.get("fixed_when"):
-            say(f"warning: the `fixed_when` of {name} must cover this edit too, or builds skip it")
+    if is_edit and not origin.conflicted and count > 1:
+        say(f"warning: only one of the {count} forms of {name} has this edit, until a bump")
     if stored and _count_edits(patch) < _count_edits(stored.spec):
         say(
             f"warning: the `edits` of {name} became a diff, whose context may not fit the other "
             "bases that they did; `patch rebase` adds a form for each"
         )
     return Saved(manifest.parent, list(changes), sorted(changed.files.pending))
+
+
+def _had(work: WorkTree, applied: Verdict | None, changes: Changes) -> Changes:
+    """Return the patch's changes before this edit. Resolving a conflict counts as no growth."""
+    if applied and applied.changes and not work.origin.conflicted:
+        return applied.changes
+    return {path: new for path, new in changes.items() if path in work.saved}
+
+
+def _require_covered(form: Patch, before: Tree, had: Changes, changes: Changes) -> None:
+    """Refuse to grow a patch past its `fixed_when`, which retires it whole."""
+    fixed_when = form.get("fixed_when")
+    grown = [path for path in changes if _code(before, changes, path) - _code(before, had, path)]
+    if not (fixed_when and grown):
+        return
+    if all_hold(fixed_when, Overlay(before, had)) or not all_hold(
+        fixed_when, Overlay(before, changes)
+    ):
+        raise Failure(
+            f"nothing is saved: the `fixed_when` of {form['name']} does not cover your edit of "
+            f"{', '.join(grown)}, so a base with only the earlier fix would lose it. Add a "
+            "condition for the edit to `fixed_when`, or pass --force if it needs none"
+        )
+
+
+def _code(before: Tree, changes: Changes, path: str) -> set[str]:
+    """Return the lines of code that the changes add to a file or remove, with their signs."""
+    diff = file_diff(path, before.read(path), Overlay(before, changes).read(path))
+    return set(re.findall(r"(?m)^(?:Binary.*|[-+](?!--|\+\+|[ \t]*(?:#|$)).*)", diff))
 
 
 def _count_edits(patch: Patch) -> int:

@@ -1,7 +1,7 @@
 """Carry a patch from the base where it applies to another. Nothing is written.
 
 There is one rule: all that the patch did on the old base is in its result on the new one, or in
-that base itself, or the notes name it as left out on the user's word.
+that base itself, or the notes name it as left out at the user's request or by `fixed_when`.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +15,7 @@ from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.python.outliner import cached_outliner
 from vllm_images.errors import BadInput, Failure, Unreachable
 from vllm_images.patchwork.base import PatchBase, open_source, patch_base_of, users_of
-from vllm_images.patchwork.merging.carry import Carried, Conflict, carry
+from vllm_images.patchwork.merging.carry import Carried, Conflict, as_applied, carry
 from vllm_images.patchwork.storing import form_digest, short_digest, store
 from vllm_images.runtime.patching.conditions import all_hold, holds
 from vllm_images.runtime.patching.forms import forms_of, is_mergeable, title
@@ -43,12 +43,12 @@ class MergeAttempt:
 def rebase(
     workspace: Workspace, name: str, old: Callable[[], PatchBase], new: PatchBase
 ) -> MergeAttempt:
-    """Merge three ways, unless the very form that applied still does."""
+    """Merge three ways. If the form that applied still does, only check its result."""
     stored, verdict = workspace.catalog.patch(name), new.verdict
     patch, forms = stored.spec, forms_of(stored.spec)
     assert verdict
     applies = not judge(patch, new.tree).failed
-    is_in_doubt = verdict.failed or verdict.retire or (verdict.changes and len(forms) > 1)
+    is_in_doubt = verdict.failed or verdict.retire or verdict.changes
     is_past_mending = verdict.state == "unchecked" or (applies and verdict.state == "blocked")
     if is_past_mending or not (is_in_doubt and is_mergeable(patch)):
         return _settled(verdict, new)
@@ -70,7 +70,7 @@ def rebase(
             f"a rebase starts where the patch applies, but on {ancestor.source.label} {name} is "
             f"{before.state}\n{before.detail}".rstrip()
         )
-    if before.state != "needed" or (verdict.state == "needed" and verdict.form == before.form):
+    if before.state != "needed":
         return _settled(verdict, new)
 
     reader = CachedReader(cached_outliner(workspace.cache), workspace.cache)
@@ -78,9 +78,16 @@ def rebase(
     def merge(onto: Tree) -> Carried:
         return carry(ancestor.tree, before.changes, onto, (new.title, ancestor.title, name), reader)
 
-    carried, form = merge(new.tree), forms[before.form]
+    form, is_same_form = forms[before.form], verdict.changes and verdict.form == before.form
+    if is_same_form:
+        carried = as_applied(ancestor.tree, before.changes, new.tree, verdict.changes)
+    else:
+        carried = merge(new.tree)
     asked = _conditions(form, carried.moves)
-    if verdict.state == "needed":  # in another form, which may lack a later edit of this one
+    if is_same_form:
+        if not carried.conflicts:
+            return MergeAttempt("unchanged")
+    elif verdict.state == "needed":  # in another form, which may lack a later edit of this one
         if carried.changes == verdict.changes:
             return MergeAttempt("unchanged")
         rest = merge(Overlay(new.tree, verdict.changes))
@@ -92,9 +99,16 @@ def rebase(
         carried = replace(rest, changes=changes, notes=[lack])
         asked = _conditions(forms[verdict.form], {})
     elif settled := stated or judge_conditions(asked, new.tree):
-        return _by_fixed_when(name, carried) if settled.retire else _settled(settled, new)
+        return _by_fixed_when(carried) if settled.retire else _settled(settled, new)
     if not (carried.changes or carried.conflicts):
-        return MergeAttempt("fixed", carried.notes)
+        if not verdict.failed:
+            return MergeAttempt("fixed", carried.notes)
+        # `check` and a build have no old base to merge from, and all must give one answer.
+        reason = (
+            "upstream seems to have the whole change, but in a place or form that a build cannot "
+            f"confirm. If it has, add a `fixed_when`, or retire the patch: bump --drop {name}"
+        )
+        return MergeAttempt("conflict", carried.notes, [Conflict("", 0, reason)])
     keys: dict[str, Any] = {"made_for": new.title}
     if applies or _is_partly_there(patch, new):  # or an earlier form would decide
         keys["when"] = _only_for(workspace, name, ancestor, new)
@@ -103,7 +117,10 @@ def rebase(
         keys["same_as"] = [*dict.fromkeys([*stored.same_as[before.form], short_digest(form)])]
     if carried.conflicts:
         to_mend = (carried.changes, keys, form_digest(form))
-        return MergeAttempt("conflict", carried.notes, carried.conflicts, NOTHING, *to_mend)
+        notes = carried.notes
+        if is_same_form or not carried.undisputed:
+            notes = [*notes, f"if upstream's version is the fix, retire it: bump --drop {name}"]
+        return MergeAttempt("conflict", notes, carried.conflicts, NOTHING, *to_mend)
     pending, _ = store(workspace, name, stored, new.tree, carried.changes, keys)
     return MergeAttempt("carried", carried.notes, pending=pending)
 
@@ -134,18 +151,10 @@ def _excuses(
     ]
 
 
-def _by_fixed_when(name: str, carried: Carried) -> MergeAttempt:
-    """The condition speaks for the places that upstream has reworded, and for no others."""
-    if carried.undisputed:
-        reason = (
-            "`fixed_when` holds, but the new base lacks a part of the change to this file. Make "
-            f"the condition cover that; or if it is not needed, bump with --drop {name}"
-        )
-        return MergeAttempt(
-            "conflict", conflicts=[Conflict(p, 0, reason) for p in carried.undisputed]
-        )
-    places = ", ".join(dict.fromkeys(each.path for each in carried.conflicts))
-    said = f"on the word of its `fixed_when`, its lines in {places} give way to upstream's"
+def _by_fixed_when(carried: Carried) -> MergeAttempt:
+    """`fixed_when` is the author's word for the whole patch, as it is in `check` and a build."""
+    places = ", ".join(dict.fromkeys([*(e.path for e in carried.conflicts), *carried.undisputed]))
+    said = f"`fixed_when` matches, so upstream's version of {places} is kept"
     return MergeAttempt("fixed", [said] if places else carried.notes)
 
 

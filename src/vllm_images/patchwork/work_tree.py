@@ -57,7 +57,7 @@ class WorkTree:
                 )
             self.origin = Origin(**state["origin"])
             self._original: dict[str, str] = state["original"]
-            self._saved: dict[str, str | None] = state["saved"]
+            self.saved: dict[str, str | None] = state["saved"]
         except (OSError, ValueError, KeyError, TypeError):
             raise BadInput(f"{shown(folder)} is no folder that `patch edit` wrote") from None
 
@@ -78,11 +78,11 @@ class WorkTree:
     def unsaved(self) -> list[str]:
         if not self.differences:  # nothing can be lost
             return []
-        return sorted({path for path, _ in self.differences.items() ^ self._saved.items()})
+        return sorted({path for path, _ in self.differences.items() ^ self.saved.items()})
 
     def takes_upstreams_side(self, before: Tree) -> bool:
         """Tell whether a conflict was laid out here, and mended so that no change is left."""
-        if not (self.origin.carries and self._saved):
+        if not (self.origin.carries and self.saved):
             return False
         return all(
             (content or b"").split() == (before.read(path) or b"").split()

@@ -1,9 +1,12 @@
 """Gather what differs between the old bases and the new, once for targets that fare alike."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
+
+from packaging.version import InvalidVersion, Version
 
 from vllm_images.check.context import make_context
 from vllm_images.check.flags import defaults
@@ -17,6 +20,7 @@ from vllm_images.patchwork.bumping.moving import Move
 from vllm_images.patchwork.bumping.summary import Default, MovedBase, PatchOutcome, Setting
 from vllm_images.patchwork.editing import save_command
 from vllm_images.patchwork.rebasing import described
+from vllm_images.plan.model import Plan
 from vllm_images.runtime.locating.distributions import versions_and_plugins
 from vllm_images.runtime.patching.installed import Installed
 from vllm_images.runtime.patching.record import refusal, report
@@ -35,8 +39,24 @@ def moved_bases(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> l
             pairs = {n: (before.get(n), after.get(n)) for n in sorted(before.keys() | after.keys())}
             packages = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
         bases = (was.base, was.base_digest, now.base, now.base_digest)
-        found.append(MovedBase([now.name], now.platform, *bases, packages))
+        downgrades = _downgrades(workspace, now, after)
+        found.append(MovedBase([now.name], now.platform, *bases, packages, downgrades))
     return _grouped(found)
+
+
+def _downgrades(
+    workspace: Workspace, plan: Plan, installed: Mapping[str, str] | None
+) -> dict[str, tuple[str, str]]:
+    """Return the base's version and the image's, of each package that `install` takes back."""
+    if not (plan.install and installed):
+        return {}
+    own = _versions(open_source(workspace, replace(plan, install=None), None, ())[0]) or {}
+    found = {}
+    for name in sorted(own.keys() & installed.keys()):
+        with suppress(InvalidVersion):
+            if Version(installed[name]) < Version(own[name]):
+                found[name] = own[name], installed[name]
+    return found
 
 
 def patch_outcomes(

@@ -26,6 +26,7 @@ class MovedBase:
     new: str
     new_digest: str | None  # none for an image that only the engine has, which cannot be locked
     packages: dict[str, tuple[str | None, str | None]] | None  # none if the old ones are unknown
+    downgrades: dict[str, tuple[str, str]] = field(default_factory=dict)  # by `install`
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class Bumped:
             return f"Already on {as_text(self.to)}; nothing was changed."
         parts = [f"## {as_text(self.title)}", self._headline(), *self._bases()]
         for heading, body in {
+            "Downgraded packages": self._downgrades(),
             "Changed defaults": self._defaults(),
             "Patches": self._patches(),
             "Serve settings": () if self.has_conflict else self._settings(),
@@ -125,6 +127,16 @@ class Bumped:
             for each in self.bases
         ]
         yield table(["targets", "from", "to"], rows)
+
+    def _downgrades(self) -> Iterator[str]:
+        rows = [
+            [*map(as_text, (name, *versions)), _names(each.targets)]
+            for each in self.bases
+            for name, versions in each.downgrades.items()
+        ]
+        if rows:
+            yield "**`install` puts an older version over the new base's.** Raise or drop its pin."
+            yield table(["package", "the new base has", "`install` gives", "targets"], rows)
 
     def _defaults(self) -> Iterator[str]:
         header = ["setting", "from", "to", "targets"]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from vllm_images.check.patches.reader import CachedReader
 from vllm_images.patchwork.merging.aligning import likeness
-from vllm_images.patchwork.merging.checks import faults_of_merging, faults_of_result
+from vllm_images.patchwork.merging.checks import Fault, faults_of_merging, faults_of_result
 from vllm_images.patchwork.merging.deletions import moved_in_file, moved_out_of_file
 from vllm_images.patchwork.merging.markers import (
     MergedText,
@@ -16,7 +16,7 @@ from vllm_images.patchwork.merging.markers import (
     with_markers,
 )
 from vllm_images.patchwork.merging.named import already
-from vllm_images.patchwork.merging.overrides import overridden
+from vllm_images.patchwork.merging.overrides import overridden, undone
 from vllm_images.patchwork.merging.search import ALIKE, MoveSearch, defined
 from vllm_images.patchwork.merging.texts import Texts, merge_again, merge_file
 from vllm_images.runtime.patching.tree import Changes, Tree, to_bytes, to_text
@@ -61,6 +61,16 @@ def carry(
         elif path not in renames.values():
             carrier.change(path, before.get(path), content)
     return carrier.finished(labels, reader or CachedReader())
+
+
+def as_applied(ancestor: Tree, changes: Changes, onto: Tree, result: Changes) -> Carried:
+    """Hold a patch that applies to the other tree as it is to the checks of a merge."""
+    search, faults = MoveSearch(ancestor, changes, onto), list[Fault]()
+    for path in sorted(changes.keys() & result.keys()):
+        texts = _texts(ancestor.read(path), onto.read(path), changes[path])
+        text = to_text(result[path] or b"")
+        faults += [*faults_of_merging(search, path, texts, text)] or undone(path, texts, text)
+    return Carried(result, [Conflict(*each) for each in faults], {}, [], list(result))
 
 
 def _renames(before: dict[str, bytes], changes: Changes) -> dict[str, str]:

@@ -1,12 +1,14 @@
 """Merge three texts by lines. Git does it, so that the result is git's own."""
 
+import difflib
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from vllm_images import git
 from vllm_images.patchwork.merging.markers import MergedText, clash
-from vllm_images.runtime.patching.tree import to_bytes, to_text
+from vllm_images.runtime.patching.tree import split_lines, to_bytes, to_text
 
 BOTH_CHANGED = "upstream and the patch both changed these lines"
 
@@ -16,6 +18,8 @@ def merge_lines(old: str, upstream: str, patched: str, reason: str = BOTH_CHANGE
         return MergedText(patched)
     if patched in (old, upstream):
         return MergedText(upstream)
+    if not old:  # git would make one conflict of the two whole files
+        return MergedText("".join(_two_way(split_lines(upstream), split_lines(patched), reason)))
     texts = {"upstream": upstream, "old": old, "patched": patched}
     # Longer than any line of the texts that looks like a marker.
     size = 8 + max(map(len, re.findall(r"(?m)^[<|=>]+", "\n".join(texts.values()))), default=0)
@@ -44,3 +48,9 @@ def merge_lines(old: str, upstream: str, patched: str, reason: str = BOTH_CHANGE
         return found[1] if is_agreed else clash(found[2], found[1], found[3], reason)
 
     return MergedText(block.sub(held, marked))
+
+
+def _two_way(upstream: list[str], patched: list[str], reason: str) -> Iterator[str]:
+    for change, *ends in difflib.SequenceMatcher(None, upstream, patched).get_opcodes():
+        theirs, ours = "".join(upstream[slice(*ends[:2])]), "".join(patched[slice(*ends[2:])])
+        yield theirs if change == "equal" else clash("", theirs, ours, reason)

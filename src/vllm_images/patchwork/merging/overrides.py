@@ -29,6 +29,15 @@ def overridden(path: str, texts: Texts) -> MergedText | None:
     return None
 
 
+def undone(path: str, texts: Texts, result: str) -> Iterator[tuple[str, int, str]]:
+    """Yield each place in a patched file where upstream now sets what the patch sets."""
+    if not path.endswith(".py") or result == texts.patched:
+        return
+    modules = [each.nodes[0] for each in map(parse, (texts.old, result, texts.patched)) if each]
+    for node, reason in _set_again(*modules) if len(modules) == len(texts) else ():
+        yield path, node.lineno, reason
+
+
 def _set_again(*modules: ast.Module) -> Iterator[tuple[Any, str]]:
     shared = {name for each in modules[0].body for name in _set_by(each)}
     old, upstream, patched = (_setters(each, "", shared, defaultdict(list)) for each in modules)
@@ -37,7 +46,7 @@ def _set_again(*modules: ast.Module) -> Iterator[tuple[Any, str]]:
         if len(theirs) > len(ours) and _codes(had) != _codes(ours):
             known = _codes([*had, *ours])
             for node in (each for each in theirs[bool(ours) :] if ast.dump(each) not in known):
-                yield node, f"upstream has the patch's change to {key[1]}, but changes it here too"
+                yield node, f"the patch changes {key[1]}, and upstream now changes it here too"
 
 
 def _brought_back(*modules: ast.Module) -> Iterator[tuple[Any, str]]:

@@ -87,6 +87,9 @@ def _is_suspect(old: Unit, upstream: Unit, patched: Unit, result: Unit) -> bool:
     """Tell whether git's clean result has a thing twice, or changes the wrong function."""
     had, theirs = _functions(old), _functions(upstream)
     meant = _changed(old, patched)
+    ours, now = _functions(patched), _functions(result)
+    if any(theirs.get(name) == had[name] and now.get(name) != ours.get(name) for name in meant):
+        return True  # upstream left this definition alone, so it must come out as the patch has it
     for stray in _changed(upstream, result) - meant:
         # A new function may be the patch's own under another name, or a part that it now calls.
         is_called = any(
@@ -99,8 +102,11 @@ def _is_suspect(old: Unit, upstream: Unit, patched: Unit, result: Unit) -> bool:
 
 
 def _functions(owner: Unit) -> dict[tuple[str, ...], str]:
-    """Return the text of each function and method, by the names of its classes and its own."""
+    """Return the text of each function, method and class's own body, by its qualified name."""
     found: dict[tuple[str, ...], str] = defaultdict(str)
+    if is_class(owner):
+        own = (each for each in owner.parts if each.kind not in ("definition", "head", "comment"))
+        found[()] = "".join(each.text.strip() for each in own)
     for unit in (each for each in owner.parts if each.kind == "definition"):
         for names, text in (_functions(unit) if is_class(unit) else {(): unit.text}).items():
             found[unit.name, *names] += text

@@ -48,9 +48,10 @@ def run_on(find: str, replace: str, before: str, after: str) -> str | None:
     return "it is only part of a longer line" if is_cut or runs_on or is_commented else None
 
 
-def rival(lines: Lines, old: Lines, new: Lines, found: Span) -> str | None:
-    """Say so if another place is much like the old text and lacks the change."""
-    if (at := next(_unfixed_places(lines, old, new, found), None)) is None:
+def rival(lines: Lines, old: Lines, new: Lines, found: Span, section: str = "") -> str | None:
+    """Say so if another place in the section is much like the old text and lacks the change."""
+    places = _unfixed_places(lines, old, new, found)
+    if (at := next((at for at in places if is_in_section(lines, section, at)), None)) is None:
         return None
     return f"line {at + 1} may be the patch's own place, and lacks the change"
 

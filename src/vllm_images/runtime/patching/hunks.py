@@ -59,6 +59,10 @@ def _apply(part: DiffPart, text: str) -> str | None:
         places = {number: (side, _stated(hunk, side)) for number, hunk in enumerate(hunks, 1)}
     else:
         places, faults = _search(part, lines)
+    if faults and all(each.looks_fixed for each in faults.values()):
+        hunks = [_narrowed(e) if n in faults else e for n, e in enumerate(hunks, 1)]
+        if _are_all_there(part | {"hunks": hunks}, lines):
+            return None
     if not named:
         _require_fit(part, places, faults, lines)
     if all(side == "new" for side, _ in places.values()):
@@ -66,6 +70,41 @@ def _apply(part: DiffPart, text: str) -> str | None:
     for number, (_, (start, end)) in reversed(places.items()):
         lines[start:end] = hunks[number - 1]["new"]
     return "".join(lines)
+
+
+def _narrowed(hunk: Hunk) -> Hunk:
+    """Return the hunk with one line of code on each side, if its definition is known.
+
+    That shows a fix beside which upstream has changed more, but is too little to apply one by.
+    """
+    old, new = hunk["old"], hunk["new"]
+    above = _spare_context(old, new)
+    below = _spare_context(old[above:][::-1], new[above:][::-1])
+    sections = filter(evidence.names_section, [*reversed(old[:above]), hunk.get("section", "")])
+    if (section := next(sections, None)) is None:
+        return hunk
+    return hunk | {
+        "old": old[above : len(old) - below],
+        "new": new[above : len(new) - below],
+        "first": hunk["first"] and not above,
+        "last": hunk["last"] and not below,
+        "new_at": hunk["new_at"] + above,
+        "section": section.strip(),
+    }
+
+
+def _spare_context(old: list[str], new: list[str]) -> int:
+    same = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))
+    return max((at for at, (line, _) in enumerate(same) if line.strip()), default=0)
+
+
+def _are_all_there(part: DiffPart, lines: list[str]) -> bool:
+    places, faults = _search(part, lines)
+    try:
+        _require_fit(part, places, faults, lines)
+    except Drift:
+        return False
+    return all(side == "new" for side, _ in places.values())
 
 
 def _named_side(part: DiffPart, text: str) -> Side | None:
@@ -94,6 +133,9 @@ def _search(part: DiffPart, lines: list[str]) -> tuple[_Places, dict[int, Drift]
     for number, hunk in enumerate(part["hunks"], 1):
         anchors, results = _spans(hunk, "old", lines), _spans(hunk, "new", lines)
         old, new = "".join(hunk["old"]), "".join(hunk["new"])
+        if own := _own_result(hunk, anchors, results, lines):
+            places[number] = ("new", own)
+            continue
         if len(results) > 1 and not anchors:
             faults[number] = Unproven(path, f"it has that {len(results)} times")
             continue
@@ -108,6 +150,19 @@ def _search(part: DiffPart, lines: list[str]) -> tuple[_Places, dict[int, Drift]
             fault = f"has it at line {start + 1}, before the end of hunk {earlier}"
             faults[number] = Drift(path, fault)
     return places, faults
+
+
+def _own_result(
+    hunk: Hunk, anchors: list[Span], results: list[Span], lines: list[str]
+) -> Span | None:
+    """Return the result's place if the hunk's own definition has it once, and has no anchor."""
+    section = hunk.get("section", "")
+    if not evidence.names_section(section):
+        return None
+    own = [span for span in results if evidence.is_in_section(lines, section, span[0])]
+    others = (span for span in anchors if evidence.is_in_section(lines, section, span[0]))
+    is_alone = len(own) == 1 and all(own[0][0] <= a and b <= own[0][1] for a, b in others)
+    return own[0] if is_alone else None
 
 
 def _require_fit(
@@ -156,8 +211,11 @@ def _require_own_result(path: str, hunk: Hunk, span: Span, lines: list[str]) -> 
     doubt = evidence.open_deletion(old, new, (hunk["first"], hunk["last"]))
     if not evidence.is_in_section(lines, section, span[0]):
         doubt = f"line {span[0] + 1} is not in `{section}`"
-    is_unmoved = span == _stated(hunk, "new")
-    if doubt := doubt or (None if is_unmoved else evidence.rival(lines, old, new, span)):
+    # At its stated line it is in doubt only beside the anchor, as the two may have been swapped.
+    is_sure = span == _stated(hunk, "new") and all(
+        start < span[1] and span[0] < end for start, end in _spans(hunk, "old", lines)
+    )
+    if doubt := doubt or (None if is_sure else evidence.rival(lines, old, new, span, section)):
         raise Unproven(path, doubt)
 
 
