@@ -142,6 +142,25 @@ def test_a_mod_becomes_a_patch_with_pins_and_files(docker, project, tmp_path, st
 
 
 @pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        ("python3 fix.py || echo skipping", "`python3 fix.py` exited with code 1"),
+        ("if python3 fix.py >/dev/null 2>&1; then echo done; fi", "fix.py` exited with code 1"),
+        ("(bash -c 'python3 fix.py | cat; true')", "fix.py` exited with code 1"),
+        ("no-such-tool 2>/dev/null || true", "a command was not found"),
+        ("python3 -c 'import absent' || echo 'ERROR: KeyError: that is fine'", None),
+    ],
+)
+def test_a_step_fails_by_its_exit_status(docker, project, tmp_path, standins, step, cause):
+    site = standins.system.site
+    files = {"run.sh": f"echo 'C = 1' >> {site}/vllm/b.py\n{step}\n", "fix.py": "exit(1)"}
+    script = ["--from-script", write_files(tmp_path / "mod", files) / "run.sh"]
+    base = standins.base(package(site))
+    said = project.cli("patch", "new", "mod", *script, "--base", base, code=int(bool(cause))).stderr
+    assert (project.root / "recipes/patches/mod").exists() != bool(cause) and (cause or "") in said
+
+
+@pytest.mark.parametrize(
     ("script", "cause"),
     [
         ("echo $HF_TOKEN; exit 3", "exited with code 3 before it reached `vllm serve`"),

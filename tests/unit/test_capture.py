@@ -46,7 +46,9 @@ def ran(*arguments, env=(), base=(), context=(), wrote=(), given=(), source="", 
         "env": START | given | dict(env),
         "folder": "/workspace",
     }
-    outcome = {key: [] for key in ("calls", "left_running", "installed", "removed", "edited")}
+    outcome = {
+        key: [] for key in ("calls", "exits", "left_running", "installed", "removed", "edited")
+    }
     outcome |= {"code": 0, "timed_out": False, "log": "", "deleted": [], "links": {}}
     outcome |= {"refused": {}, "linked": []}
     outcome |= {"context": "/workspace", "start_env": START | given, "sites": ["/site"]}
@@ -158,11 +160,13 @@ def test_start_up_code_beside_a_patch_is_said_to_need_docker():
     assert noted(parts, "z.pth", "Docker builder")
 
 
-@pytest.mark.parametrize(
-    "line", ["1 out of 1 hunk ignored", "patch: **** malformed patch", "error: corrupt patch"]
-)
-def test_a_diff_that_did_not_apply_is_named(line):
-    run = ran("m", wrote={"/site/vllm/a.py.rej": "@@"}, log=f"{line}\n")
+def exited(code, *argv):
+    return {"name": argv[0], "argv": list(argv), "code": code}
+
+
+@pytest.mark.parametrize("line", ["sed -i x a.py", "python3 fix.py"])
+def test_an_edit_that_failed_is_named(line):
+    run = ran("m", wrote={"/site/vllm/a.py.rej": "@@"}, exits=[exited(1, *line.split())])
     with pytest.raises(Failure, match="went on after a step failed"):
         launch_parts(run, lambda _: "t")
     parts = launch_parts(run, lambda _: "t", allow_partial=True)
@@ -326,8 +330,10 @@ CHECKED = call("patcher", "git", "apply", "--check", "x.diff", code=1)
         {"calls": [call("patcher", "patch", "-p1", code=1)]},
         {"calls": [CHECKED, call("patcher", "git", "apply", "y.diff")]},
         {"calls": [call("installer", "pip", "install", "x", code=1)]},
-        {"log": "4 out of 7 hunks FAILED\nskipping\n"},
-        {"log": "cp: cannot stat 'x': No such file or directory\n"},
+        {"exits": [exited(1, "cp", "x", "y")]},
+        {"exits": [exited(-9, "python3", "-c", "open('a', 'w')")]},
+        {"exits": None},
+        {"log": "run.sh: line 2: /no/a.py: No such file or directory\n"},
     ],
 )
 def test_a_mod_that_went_on_after_a_failure_is_kept_only_on_request(failure):

@@ -1,30 +1,59 @@
 """Find the steps that failed in a script which went on regardless."""
 
 import re
+import signal
 from collections import defaultdict
 from posixpath import basename
 
-from vllm_images.capture.inside.protocol import Call
+from vllm_images.capture.inside.protocol import Call, Exit
 from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.wording import quoted
 
-_TROUBLE = re.compile(
-    r"(?m)^(?!\+).*(?:command not found|No such file or directory|Permission denied|Read-only file"
-    r"|hunks? (?:FAILED|ignored)|does not apply|^\w*(?:Error|Exception): |^ERROR\b"
-    r"|^(?:fatal|error|sed|patch): ).*"
-)
-_OF_A_PATCHER = re.compile(r"hunks? (FAILED|ignored)|does not apply|^(error|patch): ")
-_OF_AN_EDIT = re.compile(rf"{_OF_A_PATCHER.pattern}|^sed: |\b(patch|git|sed): command not found")
+# A failed redirection or `cd` has no process, so the shell's own message is all there is.
+_OF_THE_SHELL = re.compile(r"(?m)^[^\s+]\S*: line \d+: .*")
+_LACKS_AN_EDITOR = re.compile(r"\b(patch|git|sed|perl|python[\d.]*): command not found")
+_EDITORS = re.compile(r"sed|perl|g?awk|python[\d.]*|(ba)?sh|.*\.(sh|py)")
+# The status of these is an answer, or what they leave undone is only tidying.
+_QUESTIONS = re.compile(r"[ef]?grep|rg|test|\[|cmp|diff|which|ls|stat|find|rm|rmdir|p(grep|kill)")
+_QUERIES = {"show", "rev-parse", "diff", "config", "status"}  # of pip and git
 _REVERSES = re.compile(r"--reverse|-[a-zA-Z]*R\w*")
 _ONLY_ASKS = {"--dry-run", "--check", "--version", "--abort", "--help"}
 
 
 def troubles(run: ScriptRun) -> list[str]:
-    """Return the lines of its output that tell of an error."""
-    lines = dict.fromkeys(_TROUBLE.findall(run.secrets.masked(run.outcome["log"])))
-    # A script may try a diff in several ways, and the calls show whether one of them worked.
-    is_known = any(each["role"] == "patcher" for each in run.outcome["calls"])
-    return [each for each in lines if not (is_known and _OF_A_PATCHER.search(each))]
+    """Return each program that failed, and each error of the shell itself."""
+    said = _OF_THE_SHELL.findall(run.outcome["log"])
+    # The shell names a command that it could not start, unless the script silences that.
+    failed = [_described(each) for each in _failed_programs(run) if each["name"] or not said]
+    return list(dict.fromkeys(map(run.secrets.masked, [*failed, *said])))
+
+
+def _failed_programs(run: ScriptRun) -> list[Exit]:
+    """Leave out a program that has a stand-in, whose calls say more, or that later succeeded."""
+    judged = {call["argv"][0] for call in run.outcome["calls"]} - {"git", "pip", "uv"}
+    last = {tuple(each["argv"]): each for each in run.outcome["exits"] or ()}
+    return [
+        each
+        for each in last.values()
+        if each["code"] not in (0, -signal.SIGPIPE, -signal.SIGTERM)
+        and each["name"] not in judged
+        and not _is_question(each)
+    ]
+
+
+def _is_question(program: Exit) -> bool:
+    name, words = program["name"], program["argv"][1:]
+    if name.startswith("python") and "-c" in words[:-1]:
+        return not re.search(r"open\(|write|exec\(|shutil|os\.re", words[words.index("-c") + 1])
+    if name.startswith(("git", "pip", "uv")) or words[:2] == ["-m", "pip"]:
+        return not (_QUERIES | {"apply", "am", "install", "sync"}).isdisjoint(words)  # see `calls`
+    return bool(_QUESTIONS.fullmatch(name)) or not _ONLY_ASKS.isdisjoint(words)
+
+
+def _described(program: Exit) -> str:
+    if not program["name"]:
+        return "a command was not found"
+    return f"{quoted(program['argv'])} exited with code {program['code']}"
 
 
 def failed_edits(run: ScriptRun) -> list[str]:
@@ -39,7 +68,8 @@ def failed_edits(run: ScriptRun) -> list[str]:
     ]
     rejects = (path for path in run.outcome["changed"] if path.endswith(".rej"))
     failed += [f"hunks were rejected in {run.package_path(path) or path}" for path in rejects]
-    return failed + [each for each in troubles(run) if _OF_AN_EDIT.search(each)]
+    failed += [_described(e) for e in _failed_programs(run) if _EDITORS.fullmatch(e["name"])]
+    return failed + list(filter(_LACKS_AN_EDITOR.search, troubles(run)))
 
 
 def failed_steps(run: ScriptRun) -> list[str]:

@@ -74,6 +74,8 @@ def mod_parts(run: ScriptRun, name: str, allow_partial: bool = False) -> Parts:
 
 def _whole(run: ScriptRun, parts: Parts, failed: list[str], allow_partial: bool) -> Parts:
     """A capture is kept only if the script did all that it set out to do."""
+    if run.outcome["exits"] is None:
+        failed = [*failed, "this engine allows no tracing, so a failed step may have been missed"]
     said = run.secrets.masked("; ".join(" ".join(each.split())[:200] for each in failed[:5]))
     if failed and not allow_partial:
         advice = "To keep what it did all the same, pass --allow-partial."

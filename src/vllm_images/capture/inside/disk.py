@@ -12,7 +12,16 @@ from typing import NamedTuple
 
 from ...runtime.locating.distributions import Distribution, found_in
 from ...runtime.locating.filesystem import Disk, read_text
-from .protocol import AS_INSTALLED, EVENTS, HOME, Call, InstalledPackage, RecordedServer
+from .protocol import (
+    AS_INSTALLED,
+    EVENTS,
+    EXITS,
+    HOME,
+    Call,
+    Exit,
+    InstalledPackage,
+    RecordedServer,
+)
 
 _SKIPPED = ("/proc", "/sys", "/dev", HOME)
 
@@ -86,3 +95,10 @@ def servers() -> list[RecordedServer]:
 def _identity(path: str) -> Identity:
     status = os.lstat(path)
     return Identity(status.st_mode, status.st_size, status.st_ctime_ns)
+
+
+def exits() -> list[Exit] | None:
+    if not os.path.exists(EXITS):
+        return None
+    with open(EXITS) as file:
+        return [json.loads(line) for line in file if line.endswith("\n")]

@@ -58,7 +58,8 @@ def _capture(request: ScriptRequest) -> ScriptOutcome:
     placing.place_stand_ins(places, sys.executable)
 
     before = _look(env, python, sites)
-    command = [program, f"{context}/{request['script']}", *request["arguments"]]
+    command = placing.stand_in_command(sys.executable, "tracing")
+    command += [program, f"{context}/{request['script']}", *request["arguments"]]
     if not request["expects_server"]:  # as the launchers of spark-vllm-docker set it for a mod
         env["WORKSPACE_DIR"] = request["workdir"]
     folder, start_env = os.path.normpath(f"{context}/{request['folder']}"), env | request["given"]
@@ -76,6 +77,7 @@ def _capture(request: ScriptRequest) -> ScriptOutcome:
         sites=sites,
         servers=disk.servers(),
         calls=disk.calls(),
+        exits=disk.exits(),
     )
     ours = {*places, *map(placing.set_aside, places)}
     after = _look(env, python, sites)

@@ -16,10 +16,8 @@ PATCH_TOOLS = ("patch", "git")
 _HOOK = "00-vllm-images-capture.pth"
 
 
-def stand_in_command(python: str) -> list[str]:
-    code = (
-        f"import sys; sys.path.insert(0, {HOME!r}); import {__package__}.stand_ins as s; s.main()"
-    )
+def stand_in_command(python: str, module: str = "stand_ins") -> list[str]:
+    code = f"import sys; sys.path.insert(0, {HOME!r}); import {__package__}.{module} as s; s.main()"
     return [python, "-ISBc", code]
 
 

@@ -8,6 +8,7 @@ REQUEST = f"{HOME}/request.json"
 OUTCOME = f"{HOME}/outcome.json"
 STATE = f"{HOME}/state.json"
 EVENTS = f"{HOME}/events"
+EXITS = f"{EVENTS}/exits"
 AS_INSTALLED = f"{HOME}/as-installed"  # copies of files, from before anything could edit them
 HOSTNAME = "vllm-images-capture"
 LARGEST_FILE = 16 << 20  # that a patch can hold
@@ -56,6 +57,14 @@ class Call(TypedDict):
     stdin: str  # the file that it read, if any
 
 
+class Exit(TypedDict):
+    """A program that the script started has ended."""
+
+    name: str  # empty if the shell could not start it
+    argv: list[str]
+    code: int  # negative for a signal
+
+
 class InstalledPackage(TypedDict):
     name: str
     version: str
@@ -77,6 +86,7 @@ class ScriptOutcome(TypedDict, total=False):
     start_env: dict[str, str]
     servers: list[RecordedServer]
     calls: list[Call]
+    exits: list[Exit] | None  # none where the engine allows no tracing
     left_running: list[str]
     roots: dict[str, str]  # the folder of each installed package
     sites: list[str]
