@@ -33,7 +33,7 @@ LABEL \
     vllm-images.target="cpu" \
     vllm-images.command="[\"vllm\", \"serve\", \"HuggingFaceTB/SmolLM2-135M-Instruct\", \"--dtype\", \"float32\", \"--enforce-eager\", \"--max-model-len\", \"512\", \"--speculative-config\", \"{\\\"method\\\":\\\"ngram\\\",\\\"num_speculative_tokens\\\":3,\\\"prompt_lookup_max\\\":3}\"]" \
     vllm-images.recipe="4cd9c66ef6e4ca7dc4a86fe3a8f6a2aa408ad47412fa22303fdd6eafdca9cf7d" \
-    vllm-images.profiles="draft-2,draft-6,no-draft" \
+    vllm-images.profiles="no-draft,draft-2,draft-6" \
     vllm-images.model="HuggingFaceTB/SmolLM2-135M-Instruct" \
     vllm-images.chip="" \
     vllm-images.run="{\"\":{\"shm_size\":\"2g\"}}" \

@@ -204,13 +204,21 @@ class Project(Workspace):
         serve: bool = True,
         timeout: int = LOADING_SECONDS,
         workload: Workload | None = None,
+        runs: int = 3,
         **options: Unpack[RunOptions],
     ) -> Comparison:
         """Verify each profile, where None is the recipe itself. One that fails stops no other."""
         from vllm_images.operations.compare import compare
 
         return compare(
-            self, target, profiles, serve=serve, timeout=timeout, workload=workload, **options
+            self,
+            target,
+            profiles,
+            serve=serve,
+            timeout=timeout,
+            workload=workload,
+            runs=runs,
+            **options,
         )
 
     @_operation

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 
 import pytest
 
@@ -32,12 +33,23 @@ def serve(project, *more, code=0):
 
 def test_profiles_are_compared_and_one_that_fails_hides_no_other(built):
     names = [f"--profile={name}" for name in ("plain", "absent", "-")]
-    printed = serve(built, *names, "--max-tokens", 10, code=1).stdout
+    done = serve(built, *names, "--max-tokens", 10, "--runs", 2, code=1)
+    printed = done.stdout
     assert "FAIL start: t needs what this machine lacks" in printed
     plain, absent, own = (line.split() for line in printed.split("\n\n")[1].splitlines()[1:])
     assert plain[2:] == ["1.00x", "60", "-", "-", "-"]
     assert absent == ["absent", "(failed)", *["-"] * 6]
-    assert own[:2] + own[4:] == ["(no", "profile)", "60", "12", "2.00", "50%", "50%"]
+    assert own[:2] + own[-5:] == ["(no", "profile)", "60", "12", "2.00", "50%", "50%"]
+    low, high = map(float, own[4].strip("()").split("-"))
+    assert low <= float(own[3].rstrip("x")) <= high and "median of 2 alternating runs" in printed
+    assert re.findall(r"run \d: (.*)", done.stderr)[2:] == ["no profile", "no profile", "plain"]
+
+
+def test_no_speed_up_is_claimed_without_drafts(built):
+    names = ["--profile=plain", "--profile=-", "--json"]
+    done = serve(built, *names, "--max-tokens", 10, "--", "--disable-log-stats")
+    own = json.loads(done.stdout)["results"][1]
+    assert own["speedup"] is None and "drafts" in own["no_speedup"] and "run 2" not in done.stderr
 
 
 def test_a_key_stays_out_of_the_command_and_the_log_and_a_crash_fails(built):

@@ -219,7 +219,69 @@ def test_a_token_that_is_kept_among_the_models_must_be_granted(
     monkeypatch.setenv("HF_HOME", str(home))
     assert "token" not in stranger.deployment(image := push(), "docker").replace(str(tmp_path), "")
     monkeypatch.setenv("HF_HUB_CACHE", str(home))
-    assert "#   the hub's saved token" in stranger.deployment(image, "docker")
+    assert "token" not in stranger.deployment(image, "docker").replace(str(tmp_path), "")
+    assert "#   the hub's saved token" in stranger.deployment(image, "docker", trust=True)
+
+
+def test_an_exported_key_is_asked_about_and_never_left_out(docker, push, stranger, monkeypatch):
+    image = push(run={"secrets": ["HF_TOKEN"], "network": "none"})
+    assert all("VLLM_API_KEY" in stranger.deployment(image, each) for each in FORMATS)
+    monkeypatch.setenv("VLLM_API_KEY", "s3cret")
+    with pytest.raises(Failure, match=r"(?s)VLLM_API_KEY.*--trust"):
+        stranger.run_command(image, env=["HF_TOKEN"])
+    for granted in ({"trust": lambda _: True}, {"env": ["VLLM_API_KEY", "HF_TOKEN"]}):
+        assert "VLLM_API_KEY" in stranger.run_command(image, **granted)
+
+
+def test_an_image_reads_only_its_own_models_and_changes_none(docker, push, stranger, hub):
+    image, other = push(run={"network": "none"}), push("u", run={"network": "none"})
+    assert stranger.download(image).ok
+    write_files(hub.cache, {"models--org--private/blobs/a": "mine"})
+    before = {each: each.read_bytes() for each in hub.cache.rglob("*") if each.is_file()}
+    script = (
+        "import glob, os; home = os.environ['HF_HOME']; seen = sorted(os.listdir(home))\n"
+        "open(f'{home}/left', 'w'); files = glob.glob(f'{home}/hub/*/blobs/*')\n"
+        "print('left' in seen, os.listdir(f'{home}/hub'), {os.access(e, os.W_OK) for e in files})"
+    )
+
+    def seen_by(name):
+        *start, _ = stranger.run_command(name)
+        assert "HF_HUB_OFFLINE=1" in start
+        return run(*start, "--entrypoint", "python3", name, "-c", script).stdout.strip()
+
+    assert seen_by(image) == seen_by(other) == "False ['models--org--model'] {False}"
+    assert seen_by(image).startswith("True")
+    assert before == {each: each.read_bytes() for each in hub.cache.rglob("*") if each.is_file()}
+    assert "download" not in "".join(stranger.reporter.said)
+    assert "models--org--model:ro" in stranger.deployment(image, "apptainer")
+    assert "models--" not in stranger.deployment(image, "k8s")
+
+
+def test_a_manifest_has_the_settings_of_the_image_that_a_node_pulls(push, stranger):
+    stranger.pull(image := push(serve={"model": "org/model", "args": {"port": 7001}}))
+    push(serve={"model": "org/model", "args": {"port": 7002}})
+    assert "7001" in stranger.deployment(image, "docker")
+    assert "containerPort: 7002" in stranger.deployment(image, "k8s")
+
+
+def test_an_image_with_another_entrypoint_is_shown_as_it_starts(docker, push, stranger, project):
+    stranger.pull(image := push())
+    project.write("Dockerfile", f'FROM {image}\nENTRYPOINT ["sleep", "9"]\n')
+    docker("build", "--tag", derived := f"{project.name}:derived", project.root)
+    (change,) = stranger.diff(image, derived).changes
+    assert (change.name, change.b) == ("entrypoint", ["sleep", "9"])
+    assert stranger.show(derived).as_json()["command"] == ["sleep", "9"]
+    assert "vllm serve" not in cli("show", derived).stdout
+
+
+def test_a_later_page_of_tags_that_fails_is_an_error(project):
+    def answer(request):
+        link = {"Link": f'<{urlsplit(request.path).path}?last=a>; rel="next"'}
+        request.reply(*((404,) if "last" in request.path else (200, b'{"tags": ["a"]}', link)))
+
+    with serving(answer) as server:
+        said = project.cli("list", "--published", "--registry", server.address, code=3).stderr
+    assert "later page of tags" in said
 
 
 def test_a_dry_start_hands_an_image_no_file_of_the_host(push, stranger, tmp_path, monkeypatch):

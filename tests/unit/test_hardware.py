@@ -137,6 +137,20 @@ def test_auto_takes_the_largest_profile_that_fits(host, project, count, taken):
     assert host(amd("mi355x", count), "t", project=project.root, profile="auto")[0] == taken
 
 
+def test_auto_takes_only_the_same_real_model_and_in_the_recipes_order(host, project):
+    two = {"tensor-parallel-size": 2}
+    profiles = {
+        "other": {"model": "org/small", "args": {"tensor-parallel-size": 1}},
+        "dummy": {"args": two | {"load-format": "dummy"}},
+        "z": {"args": two},
+        "a": {"args": two | {"seed": 1}},
+    }
+    project.recipe(extends="builtin:mi355x", serve=None, profiles=profiles)
+    assert host(amd("mi355x", 2), "t", project=project.root, profile="auto")[0] == "z"
+    with pytest.raises(Failure, match="No profile fits"):
+        host(amd("mi355x", 1), "t", project=project.root, profile="auto")
+
+
 def test_auto_prefers_the_hosts_own_chip_and_yields_to_a_profile_of_that_name(host, project):
     profiles = {"big": {"run": {"chip": "mi325x"}}}
     project.recipe(extends="builtin:mi300x", serve=None, profiles=profiles)

@@ -107,13 +107,14 @@ def test_a_mounted_folder_is_read_at_its_host_path_however_it_was_saved(project,
     ("content", "severity", "cause"),
     [
         (b'{\n"a": 1,\n}', "warning", "config.json:3: broken JSON"),
+        (b'{"rope_scaling": {"factor": NaN}}', "warning", "factor must be a number, not NaN"),
         (b"[]", "warning", "config.json:1: expected a JSON object"),
         (b'{\n"a": "\xff"}', "warning", "config.json:2: this is not UTF-8"),
         (b'{"a":' * 40 + b"1" + b"}" * 40, "unchecked", "nested deeper"),
         (b"[" * 100_000, "unchecked", "nested deeper"),
         (b" " * (config_file.MAX_BYTES + 1), "unchecked", "larger than the limit"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_file_is_named_with_its_cause(project, hub, tmp_path, content, severity, cause):
     hub.files[MAIN] = content

@@ -243,6 +243,41 @@ def test_a_key_that_ends_in_plus_adds_to_its_list(project):
     assert config("d", {"-cc.custom_ops": ["all"]}, extends="c")["custom_ops"] == ["all"]
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"env": {"OTEL_EXPORTER_OTLP_HEADERS": "Authorization=Bearer s3cr3t-value"}},
+        {"env": {"OTEL_EXPORTER_OTLP_HEADERS": "team=a,x-api-key=s3cr3t-value"}},
+        {"env": {"NGC_KEY": "s3cr3t-value"}},
+        {"env": {"REDIS_PASS": "s3cr3t"}},
+        {"env": {"HTTPS_PROXY": "http://me:s3cr3t@proxy:3128"}},
+        {"serve": {"model": "m", "args": {"otlp-traces-endpoint": "https://me:s3cr3t@host"}}},
+        {"serve": {"model": "m", "args": {"x-config": {"urls": ["redis://:s3cr3t@host"]}}}},
+        {"profiles": {"p": {"model": "https://host/m?token=s3cr3t"}}},
+        {"serve": None, "command": ["serve", "postgres://me:s3cr3t@host"]},
+    ],
+)
+def test_a_credential_is_refused_wherever_it_would_be_baked(project, values):
+    project.recipe(**values)
+    with pytest.raises(BadInput, match=r"t\.yaml:\d+: .* must not be baked") as refused:
+        project.plan()
+    assert "s3cr3t" not in str(refused.value)
+
+
+def test_a_switch_or_a_plain_url_is_no_credential(project):
+    env = {"FUSION_PASS": "1", "GPG_PUBLIC_KEY": "abcdef", "URL": "http://me@host:80/a?key=b"}
+    project.recipe(env=env, serve={"model": "m", "args": {"chat-template": "{{ f(eos_token=x) }}"}})
+    assert project.plan().env == env
+
+
+def test_an_accepted_error_is_not_inherited_by_another_model(project):
+    profiles = {"same": {"args": {"seed": 1}}, "other": {"model": "org/large"}}
+    project.recipe(accept={"memory": "It fits."}, profiles=profiles)
+    project.recipe("u", extends="t.yaml", serve={"model": "org/large"})
+    recipes = [*project.plan().recipe.variants, project.plan("u").recipe]
+    assert [each.title for each in recipes if each.values.accept] == ["t", "t (same)"]
+
+
 def test_secrets_are_known_by_more_than_their_last_word(project):
     for name in (
         "AWS_SECRET_ACCESS_KEY",

@@ -236,6 +236,33 @@ def test_the_site_is_cached_and_an_old_copy_stands_in_for_it(site, init, monkeyp
     assert "pw" not in cli("search", "--recipes", f"http://me:pw@{NOWHERE}", code=3).stderr
 
 
+@pytest.mark.parametrize("fault", ["cut", "drips"])
+def test_an_answer_that_is_not_whole_fails_at_once_and_is_not_cached(site, monkeypatch, fault):
+    def answer(request):
+        page = (site / request.path[1:]).read_bytes()
+        if fault != "drips":
+            request.reply(200, page[:-5] if fault else page)
+            return
+        request.reply(200, page, cut_at=0)
+        for byte in page[:100]:
+            request.wfile.write(bytes([byte]))
+            time.sleep(0.02)
+
+    with serving(answer) as server:
+        search = ["search", "gecko", "--recipes", f"http://{server.address}/"]
+        with monkeypatch.context() as hurried:
+            hurried.setattr(client, "DEADLINE_S", 0.5 if fault == "drips" else 30)
+            said = cli(*search, code=3).stderr
+        assert ("no whole answer" if fault == "drips" else "only a part") in said
+        fault = None
+        assert MODEL in cli(*search).stdout
+
+
+def test_an_option_that_takes_one_value_is_refused_twice(tmp_path):
+    twice = ["--model", MODEL, "--chip", "mi300x", "--chip=gb10"]
+    assert "--chip takes one value" in cli("init", tmp_path / "p", *twice, code=2).stderr
+
+
 @pytest.mark.parametrize(
     ("chip", "gigabytes", "expected"),
     [

@@ -87,7 +87,7 @@ def test_the_cpu_recipe_with_a_newer_transformers_verifies_and_speculates(
         "memory"
     ]
     profiles = [f"--profile={name}" for name in ("no-draft", "draft-2", "draft-6")]
-    plain, *drafting = serve(project, *profiles, "--max-tokens=64")[0]["results"]
+    plain, *drafting = serve(project, *profiles, "--max-tokens=64", "--runs=2")[0]["results"]
     print(f"estimate: {estimate}; dry start: {found['memory']}; server: {plain['memory']}")
     assert estimate["kv_tokens"] == pytest.approx(plain["memory"]["kv_tokens"], rel=0.02)
     assert estimate["weights"] == pytest.approx(found["memory"]["weights"], rel=0.05)

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from vllm_images.capture.inside.protocol import ScriptOutcome
-from vllm_images.runtime.serving.secrecy import holds_credential, is_secret
+from vllm_images.runtime.serving.secrecy import URL_PASSWORD, holds_credential, is_secret_variable
 
 # A shorter value, such as "EMPTY", is too likely to be part of other text by chance.
 _DISTINCT = 8
-_URL_PASSWORD = r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)"
 # Only in capitals, as a script may hold Python, where `token=` is seldom a secret.
 _ASSIGNED = re.compile(
     r"""\b([A-Z][A-Z0-9_]*)(?:=|:[-=])["']?([^\s"'$`;&|(){}]+)(?![^\s"';&|)}])"""
@@ -22,7 +21,7 @@ class Secrets:
 
     def held_by(self, value: str) -> str | None:
         """Return a name for the secret in a variable's or a flag's value, if it has one."""
-        if re.search(_URL_PASSWORD, value):
+        if re.search(URL_PASSWORD, value):
             return "a password"
         is_whole = value in self.names and len(value) > 3 and not value.isdigit()
         return self.names[value] if is_whole else self.added_to("", value)
@@ -39,7 +38,7 @@ class Secrets:
             if len(value) > 3:
                 text = re.sub(_occurrence(value), "***", text)
         text = re.sub(r"\S+", lambda word: "***" if holds_credential(word[0]) else word[0], text)
-        return re.sub(_URL_PASSWORD, "***", text)
+        return re.sub(URL_PASSWORD, "***", text)
 
 
 def find_secrets(outcome: ScriptOutcome, given: Mapping[str, str], source: str) -> Secrets:
@@ -58,7 +57,7 @@ def find_secrets(outcome: ScriptOutcome, given: Mapping[str, str], source: str) 
 
 def _is_secret(name: str, value: str) -> bool:
     is_plain = re.fullmatch(r"(?i)|true|false|none|/.*\.(pem|key)|<.*>|\[.*\]", value)
-    return is_secret(name) and not is_plain
+    return is_secret_variable(name, value) and not is_plain
 
 
 def _flag_values(words: Iterable[str]) -> Iterator[tuple[str, str]]:

@@ -18,6 +18,8 @@ def merge(earlier: Node | None, later: Node, path: tuple[str, ...] = ()) -> Node
     merged = dict(earlier.mapping) if earlier and not _new_method(earlier, later, path) else {}
     if path == ("serve",) and earlier and _new_model(earlier, later):
         merged = {key: node for key, node in merged.items() if key not in _OF_ONE_MODEL}
+    if not path and earlier and _new_model(*(e.mapping.get("serve", e) for e in (earlier, later))):
+        merged.pop("accept", None)  # an error was accepted for that model alone
     for key, node in later.value.items():
         if f"{key}+" not in later.value:
             merged.pop(f"{key}+", None)  # a whole list replaces what was added to the earlier one

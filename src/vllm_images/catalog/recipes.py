@@ -23,7 +23,11 @@ from vllm_images.errors import BadInput, NotFound, Where, shown, suggestion
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
 from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.runtime.serving.profiles import unknown_profile
-from vllm_images.runtime.serving.secrecy import holds_credential, is_secret
+from vllm_images.runtime.serving.secrecy import (
+    is_secret,
+    is_secret_variable,
+    value_holds_credential,
+)
 
 if TYPE_CHECKING:
     from vllm_images.catalog.patches import LoadedPatch
@@ -255,10 +259,15 @@ def _profile(recipe: Recipe, name: str, tree: Node) -> Recipe:
 def _refuse_secrets(values: RecipeFile, merged: Node) -> None:
     for variable, value in values.env.items():
         is_key_file = re.fullmatch(r"/.*\.(pem|key)", value)
-        if (is_secret(variable) and value and not is_key_file) or holds_credential(value):
+        if value and not is_key_file and is_secret_variable(variable, value):
             raise secret_error(variable, merged.find("env", variable).where, variable)
-    for key in (key for key, value in values.labels.items() if holds_credential(value)):
-        raise merged.find("labels", key).where.error(f"the label {key} holds a credential")
+    for key, node in merged.leaves():
+        is_baked = key.partition(".")[0] in ("serve", "command", "labels")
+        if is_baked and isinstance(node.value, str) and value_holds_credential(node.value):
+            raise node.where.error(
+                f"{key} holds a credential, which must not be baked into an image; "
+                "give it when the image is started"
+            )
     for index, word in enumerate(values.command):
         flag, equals, _ = word.partition("=")
         valued = equals or not [*values.command, "-"][index + 1].startswith("-")

@@ -10,8 +10,6 @@ from typer.core import TyperCommand
 
 from vllm_images import __version__
 from vllm_images.errors import BadInput
-from vllm_images.runtime.serving import profiles
-from vllm_images.runtime.serving.argv import UsageError
 
 _COMMANDS = {
     "list": "targets.list_targets",
@@ -53,6 +51,8 @@ def make_app(arguments: Sequence[str]) -> typer.Typer:
         module, _, attribute = _COMMANDS[name].partition(".")
         command = getattr(importlib.import_module(f"vllm_images.cli.{module}"), attribute)
         if isinstance(command, typer.Typer):
+            for each in command.registered_commands:
+                each.cls = _Command
             app.add_typer(command, name=name)
         else:
             app.command(name, cls=_Command)(command)
@@ -61,12 +61,19 @@ def make_app(arguments: Sequence[str]) -> typer.Typer:
 
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Refuse two profiles where one is taken, as the parser would keep the last."""
-        if any(each.name == "profile" for each in self.params):
-            try:
-                profiles.split(args[: [*args, "--"].index("--")])
-            except UsageError as error:
-                raise BadInput(str(error)) from None
+        """Refuse two values where one is taken, as the parser would keep the last."""
+        valued = (e for e in self.params if not getattr(e, "is_flag", True))
+        options = {name: each for each in valued for name in each.opts}
+        given: dict[str | None, str] = {}
+        words = iter(args[: [*args, "--"].index("--")])
+        for word in words:
+            name, equals, value = word.partition("=")
+            if option := options.get(name):
+                value = value if equals else next(words, "")
+                if not option.multiple and given.setdefault(option.name, value) != value:
+                    raise BadInput(
+                        f"{name} takes one value, not both {given[option.name]} and {value}"
+                    )
         return super().parse_args(ctx, args)
 
 

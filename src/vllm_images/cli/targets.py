@@ -75,4 +75,6 @@ def show(
     for heading, text in notes.items():
         if text:
             print(visible(f"\n{heading}: {text}"))
-    return print(f"\n{command_text(found.plan.command)}")
+    if "entrypoint" in image:
+        print("\nIts ENTRYPOINT or CMD was replaced, so it starts this, not the command above:")
+    return print(f"\n{command_text(image.get('entrypoint', found.plan.command))}")

@@ -11,7 +11,7 @@ from vllm_images.cli.output import print_json, print_table
 from vllm_images.deploy.service import RunOptions
 from vllm_images.measuring.prompts import BUILT_IN, read_prompts
 from vllm_images.measuring.workload import Workload
-from vllm_images.operations.compare import Comparison
+from vllm_images.operations.compare import RUNS, Comparison, Speedup
 from vllm_images.operations.verify import Verified
 from vllm_images.runtime import LOADING_SECONDS
 
@@ -49,6 +49,9 @@ def verify(
     temperature: Annotated[
         float, typer.Option(min=0, help="The measured requests' temperature.")
     ] = Workload.temperature,
+    runs: Annotated[
+        int, typer.Option(min=2, help="How often each compared profile is started, in turn.")
+    ] = RUNS,
     registry: options.Registry = None,
     master: options.MasterAddress = None,
     network: options.Network = None,
@@ -71,15 +74,17 @@ def verify(
     found: Verified | Comparison
     if len(names) > 1:
         found = project.compare(
-            target, names, serve=serve, timeout=timeout, workload=workload, **given
+            target, names, serve=serve, timeout=timeout, workload=workload, runs=runs, **given
         )
     else:
         given["profile"] = names[0]
         found = project.verify(target, serve=serve, timeout=timeout, workload=workload, **given)
     if as_json:
         print_json(found.as_json())
+    elif isinstance(found, Comparison):
+        _print(found, serve)
     else:
-        _print(found if isinstance(found, Comparison) else Comparison(found.target, [found]), serve)
+        _print(Comparison(found.target, [found], [Speedup([])]), serve)
     raise typer.Exit(0 if found.ok else 1)
 
 
@@ -92,9 +97,14 @@ def _print(found: Comparison, has_served: bool) -> None:
             print(f"     memory of a rank: {line}")
     if measured := [each.figures for each in found.results if each.figures]:
         print()
-        rows = map(_row, found.results, found.speedups)
+        rows = map(_row, found.results, found.measured)
         print_table([row[:2] + row[2 + (len(found.results) == 1) :] for row in (_HEADER, *rows)])
         print()
+        for result, speedup in zip(found.results, found.measured, strict=True):
+            if speedup.cause and result.figures:
+                print(f"{_label(result)} has no speed-up, as {speedup.cause}.")
+        if (runs := max(len(each.ratios) for each in found.measured)) > 1:
+            print(f"A speed-up is the median of {runs} alternating runs, with their range.")
         for method in dict.fromkeys(each.method for each in measured):
             print(textwrap.fill(method, 100))
 
@@ -103,16 +113,23 @@ def _label(result: Verified) -> str:
     return result.profile or "(no profile)"
 
 
-def _row(result: Verified, speedup: float | None) -> list[str]:
+def _row(result: Verified, speedup: Speedup) -> list[str]:
     figures, label = result.figures, _label(result) + ("" if result.ok else " (failed)")
     if figures is None:
         return [label, *["-"] * (len(_HEADER) - 1)]
     return [
         label,
         f"{figures.tokens_per_second:.1f}",
-        "-" if speedup is None else f"{speedup:.2f}x",
+        _ratio(speedup),
         str(figures.tokens),
         "-" if figures.drafts is None else str(figures.drafts),
         "-" if figures.mean_accepted_length is None else f"{figures.mean_accepted_length:.2f}",
         " ".join(f"{share:.0%}" for share in figures.acceptance_by_position or ()) or "-",
     ]
+
+
+def _ratio(speedup: Speedup) -> str:
+    if speedup.spread is None:
+        return "-"
+    low, high = speedup.spread
+    return f"{speedup.median:.2f}x" + (f" ({low:.2f}-{high:.2f})" if low < high else "")

@@ -58,7 +58,11 @@ def binds(service: Service, tool: str, unsafe: str) -> Binds:
         folders.append(Expansion(_CACHE + part))
     if len(folders) > 1:  # Apptainer needs the place of a mount inside another to exist
         folders[0] = Expansion(f"{folders[0]}/hub")
-    for mount in (*service.mounts, *map(Mount.parse, service.devices)):
+    folders += [
+        Expansion(_CACHE + quoted(service.own_home + place))
+        for place in service.read_only_models or ()
+    ]
+    for mount in (*service.model_mounts, *service.mounts, *map(Mount.parse, service.devices)):
         for path in (mount.host, mount.path):
             checked(path)
         placed = mount._replace(host=f"{VOLUMES}/{mount.host}") if mount.is_volume else mount

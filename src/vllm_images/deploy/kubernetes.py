@@ -53,7 +53,7 @@ def manifests(service: Service) -> str:
 
 def notes(service: Service) -> list[str]:
     if service.never_pull:
-        return [f"note: no registry is set, so each node must hold {service.image} already"]
+        return [f"note: it is in no registry, so each node must hold {service.image} already"]
     # Naming one unasked would keep the service account's own pull secrets from the pod.
     if service.run.pull_secrets:
         return []
@@ -75,7 +75,7 @@ def _pod(service: Service, name: str, rank: int, cache: str) -> Manifest:
         folder = {"path": Expansion(cache + part), "type": "DirectoryOrCreate"}
         volumes.append({"name": volume, "hostPath": folder})
         mounts.append({"name": volume, "mountPath": path + place})
-    for number, mount in enumerate(service.mounts):
+    for number, mount in enumerate([*service.model_mounts, *service.mounts]):
         volumes.append({"name": f"host-{number}", **_volume(mount)})
         inside = {"mountPath": Expansion(mount.path), "readOnly": mount.read_only}
         mounts.append({"name": f"host-{number}", **inside})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import math
 import os
@@ -32,7 +33,7 @@ from vllm_images.runtime.serving.arguments import (
 )
 from vllm_images.runtime.serving.endpoint import DEFAULT_PORT
 from vllm_images.runtime.serving.overrides import Command
-from vllm_images.runtime.serving.secrecy import is_secret, masked
+from vllm_images.runtime.serving.secrecy import is_secret_variable, masked
 
 
 class RunOptions(TypedDict, total=False):
@@ -81,6 +82,8 @@ class Service:
     detaches: bool = False
     is_confined: bool = False  # its settings come from an image, not from the user's recipe
     asks: Sequence[str] = ()  # what such an image wants beyond its chip's usual
+    # If it sees only some of the cached models: their folders, by their places in the cache
+    read_only_models: Mapping[str, str] | None = None
 
     @property
     def typed(self) -> str:
@@ -146,20 +149,34 @@ class Service:
 
     @property
     def all_mounts(self) -> list[Mount]:
-        return [*self.cache_mounts, *self.mounts]
+        return [*self.cache_mounts, *self.model_mounts, *self.mounts]
+
+    @property
+    def own_home(self) -> str:
+        """Return the folder in the model cache that only this image can write to."""
+        repository = re.sub(r"(:[^/@]*)?(@.*)?$", "", self.image)
+        return f"/image-home/{self.name}-{hashlib.sha256(repository.encode()).hexdigest()[:12]}"
 
     @property
     def cache_parts(self) -> dict[str, str]:
-        """Return the model cache's folders to mount, and their places, as the ends of paths.
+        """Return the model cache's writable folders, and their places, as the ends of paths.
 
         The top of the hub's cache holds the saved token, so an image gets a top of its own.
         """
         if not (cache := self.cache_mount):
             return {}
-        hides_token = self.is_confined and self.cache == HUB_CACHE
-        parts = {"/image-home": "", "/hub": "/hub"} if hides_token else {"": ""}
+        parts = {"": ""}
+        if self.read_only_models is not None:
+            parts = {self.own_home: ""}
+        elif self.is_confined and self.cache == HUB_CACHE:
+            parts = {self.own_home: "", "/hub": "/hub"}
         taken = [os.path.normpath(each.path) for each in self.mounts]
         return {part: place for part, place in parts.items() if cache.path + place not in taken}
+
+    @property
+    def model_mounts(self) -> list[Mount]:
+        top, models = self.env[self.cache.variable], self.read_only_models or {}
+        return [Mount(host, top + place, read_only=True) for place, host in models.items()]
 
     @property
     def cache_mounts(self) -> list[Mount]:
@@ -170,7 +187,12 @@ class Service:
         hub = str(HubSettings.from_environment().cache.absolute())
         is_usual = self.cache == HUB_CACHE and not self.names_cache
         is_taken = any(os.path.normpath(each.path) == f"{cache.path}/hub" for each in self.mounts)
-        if is_usual and not is_taken and hub != f"{cache.host}/hub":
+        if (
+            is_usual
+            and not is_taken
+            and hub != f"{cache.host}/hub"
+            and self.read_only_models is None
+        ):
             hosts["/hub"] = hub
         return [Mount(host, cache.path + place) for place, host in hosts.items()]
 
@@ -210,7 +232,7 @@ class Service:
     def holds_secret(self) -> bool:
         """Tell whether an override or a variable carries a secret's value."""
         starred = "***" in str(masked(self.flags)) and "***" not in str(self.flags)
-        return starred or any(map(is_secret, self.env))
+        return starred or any(is_secret_variable(*each) for each in self.env.items() if each[1])
 
 
 def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:

@@ -4,17 +4,22 @@ import dataclasses
 import os
 import re
 from collections.abc import Iterator
+from typing import Literal
 
 from vllm_images.catalog import document
 from vllm_images.catalog.accelerator import needed_on_each_node
 from vllm_images.catalog.mounts import Mount
 from vllm_images.catalog.recipe_schema import Run
 from vllm_images.catalog.validation import validate
+from vllm_images.deploy.own_cache import with_own_cache
 from vllm_images.deploy.service import RunOptions, Service
 from vllm_images.errors import BUILTIN, BadInput, Failure
 from vllm_images.models.hub_settings import token_file
 from vllm_images.runtime.accelerators import Accelerator
 
+# The cache that a command is about: this machine's, a cluster node's, or one that it fills.
+CacheUse = Literal["here", "node", "download"]
+_API_KEY = "VLLM_API_KEY"
 # Any other key of `run` must be asked for, so one that is added later is not granted by oversight.
 _HARMLESS = ("chip", "memory", "accelerators", "nodes", "shm_size")
 _CALLED = {
@@ -42,7 +47,7 @@ def usual_run(kind: Accelerator) -> Run:
     return Run(gpus=True, resource=kind.resource, ipc="host") if kind.gpus_need else Run()
 
 
-def confined(service: Service, options: RunOptions) -> Service:
+def confined(service: Service, options: RunOptions, cache: CacheUse = "here") -> Service:
     """Return the service of a named image, with `asks` for what the user has yet to grant."""
     run, is_trusted = service.run, options.get("trust") is True
     usual = Run() if run.accelerators == 0 else usual_run(service.accelerator)
@@ -64,10 +69,13 @@ def confined(service: Service, options: RunOptions) -> Service:
         ],
         "network": None if options.get("network") or run.network == "none" else run.network,
         "pull_secrets": [] if options.get("pull_secrets") else run.pull_secrets,
-        "secrets": [each for each in run.secrets if each in own and each not in unasked],
+        "secrets": [e for e in run.secrets if e in own and e not in (*unasked, _API_KEY)],
         "host_env": [each for each in run.host_env if each in own],
     }
     dropped = [] if is_trusted else [e for e in unasked if e in own and e not in run.host_env]
+    passed = [each for each in service.passed if each not in (*dropped, _API_KEY)]
+    # Without its key, a server would answer anyone who can reach its port.
+    has_key = (service.is_server or _API_KEY in service.passed) and _API_KEY not in service.env
     lists = ("devices", "groups", "security_opt")
     granted = {
         **{key: list(dict.fromkeys(getattr(usual, key) + getattr(run, key))) for key in lists},
@@ -81,10 +89,14 @@ def confined(service: Service, options: RunOptions) -> Service:
         run=run.model_copy(update=granted),
         network=service.network or usual.network,
         mounts=list(mounts.values()),
-        passed=[each for each in service.passed if each not in dropped],
+        passed=[*passed, _API_KEY] if has_key else passed,
         is_confined=True,
     )
+    if not is_trusted and cache != "download":
+        service = with_own_cache(service, is_here=cache == "here" or service.names_cache)
     asks = [*_beyond(run.model_copy(update=asked), usual), *_exposed_token(service)]
+    if has_key and os.environ.get(_API_KEY) and _API_KEY not in (options.get("env") or ()):
+        asks.append(f"the variable {_API_KEY}, without which its server would be open to anyone")
     return dataclasses.replace(service, asks=list(dict.fromkeys(asks)))
 
 
@@ -117,7 +129,9 @@ def require_trust(service: Service, options: RunOptions) -> None:
     trust, text = options.get("trust"), "\n".join(listed(service))
     if text and not (trust(text) if callable(trust) else trust):
         raise Failure(
-            "it was not granted" if callable(trust) else f"{text}\nPass --trust to grant that."
+            "not started: you declined the host access that the image asks for"
+            if callable(trust)
+            else f"{text}\nPass --trust to grant that."
         )
 
 

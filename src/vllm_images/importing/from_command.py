@@ -14,7 +14,7 @@ from vllm_images.importing.shell import USE_SCRIPT, Word, commands
 from vllm_images.importing.spark_recipe import SparkRecipe, is_spark_recipe
 from vllm_images.runtime.serving import overrides
 from vllm_images.runtime.serving.argv import SPECULATIVE, UsageError, json_or_text
-from vllm_images.runtime.serving.secrecy import holds_credential, is_secret
+from vllm_images.runtime.serving.secrecy import is_secret, is_secret_variable
 
 _RAY_FLAGS = ("distributed-executor-backend", "data-parallel-backend")
 _SECRET_VARIABLES = {"hf-token": "HF_TOKEN", "api-key": "VLLM_API_KEY"}
@@ -57,7 +57,7 @@ def command_values(argv: list[str], env: dict[str, str]) -> tuple[dict[str, Any]
     """
     model, flags = _model_and_flags(argv[serve_start(argv) or 0 :])
     hidden = [name for name in flags if is_secret(name) and not isinstance(flags[name], bool)]
-    secrets = [name for name, value in env.items() if is_secret(name) or holds_credential(value)]
+    secrets = [name for name, value in env.items() if is_secret_variable(name, value)]
     secrets += [_SECRET_VARIABLES.get(name, name.upper().replace("-", "_")) for name in hidden]
     args = {name: _unpacked(value) for name, value in flags.items() if name not in hidden}
     speculative = args.pop(SPECULATIVE, None)

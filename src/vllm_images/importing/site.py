@@ -1,6 +1,7 @@
 """Read the static JSON of vLLM's own recipes. It is data, and none of it is run."""
 
 import codecs
+import json
 import re
 import time
 from contextlib import suppress
@@ -14,10 +15,12 @@ from vllm_images.cache import Cache
 from vllm_images.errors import BadInput, NotFound, Unreachable
 from vllm_images.net.retries import root_cause
 from vllm_images.net.sessions import make_session, read_limited
+from vllm_images.net.threads import in_background
 from vllm_images.progress import Reporter
 
 ADDRESS = "https://recipes.vllm.ai"
 KEPT_S = 3600
+DEADLINE_S = 30
 _HARDWARE = {"gb10": "dgx_spark_gb10"}  # where the site's name is not ours
 _MAX_BYTES = 16 << 20
 _TIMEOUT_S = (5, 20)
@@ -200,16 +203,23 @@ class Site:
     def _download(self, path: str) -> bytes:
         if self._failure:  # or each file would wait for it again
             raise self._failure
+
+        def get(url: str) -> tuple[int, bytes]:
+            with self._session.get(url, timeout=_TIMEOUT_S, stream=True) as answer:
+                return answer.status_code, read_limited(answer, _MAX_BYTES)
+
         try:
-            with self._session.get(self.location + path, timeout=_TIMEOUT_S, stream=True) as answer:
-                content = read_limited(answer, _MAX_BYTES)
+            if not (done := in_background(get, [self.location + path], 1, DEADLINE_S)):
+                raise TimeoutError(f"no whole answer came in {DEADLINE_S} seconds")
         except (OSError, ValueError) as error:
             advice = "--recipes names another copy"
             raise Unreachable(
                 f"cannot reach {self.shown} ({root_cause(error)}); {advice}"
             ) from None
-        if answer.status_code == 404:
+        ((status, content),) = done.values()
+        if status == 404:
             raise NotFound(f"{self.shown} has no {path}")
-        if not answer.ok or content.lstrip()[:1] not in (b"[", b"{"):  # as from a proxy or a portal
-            raise Unreachable(f"{self.shown} answered HTTP {answer.status_code}, with no JSON")
-        return content
+        with suppress(ValueError, RecursionError):  # it was cut short, or a proxy sent a page
+            if status == 200 and isinstance(json.loads(content), dict | list):
+                return content
+        raise Unreachable(f"{self.shown} answered HTTP {status}, with no JSON or only a part of it")

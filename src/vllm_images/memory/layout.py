@@ -1,5 +1,6 @@
 """Read a model's dimensions from its config, and how it is split from its flags."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ class Layout:
         rope = self.config.get("rope_scaling") or self.config.get("rope_parameters")
         match rope:
             case {"original_max_position_embeddings": int(first), "factor": int(by) | float(by)}:
-                lengths += [int(first * by)] if "yarn" in str(rope) else []
+                lengths += [int(first * by)] if "yarn" in str(rope) and math.isfinite(by) else []
         return min(filter(None, lengths), default=None)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,7 +47,14 @@ def parse(content: bytes, name: str) -> Answer:
         return too_deep
     if not isinstance(config, dict):
         return Answer(None, "malformed", f"{name}:1: expected a JSON object")
-    return too_deep if _is_deeper(config, MAX_DEPTH) else Answer(config)
+    if _is_deeper(config, MAX_DEPTH):
+        return too_deep
+    # Python reads these words as numbers, and a real config has Infinity under other keys.
+    if found := re.search(r'"factor": (NaN|-?Infinity)', json.dumps(config)):
+        return Answer(
+            None, "malformed", f"{name}: the RoPE factor must be a number, not {found[1]}"
+        )
+    return Answer(config)
 
 
 def read(folder: Path) -> Answer | None:

@@ -63,6 +63,9 @@ class Repository:
         page: str | None = f"{self.path}/tags/list?n=1000"
         while page:
             answer = self._retry_policy().retrying(functools.partial(self._send, "GET", page))
+            if found and not answer.ok:
+                cause = f"answered HTTP {answer.status_code} for a later page of tags"
+                raise Unreachable(f"{self.http.registry} {cause}; try again")
             try:
                 listed = (answer.json()["tags"] or []) if answer.ok else []
             except (ValueError, LookupError, TypeError):

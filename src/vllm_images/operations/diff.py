@@ -11,7 +11,7 @@ from vllm_images.catalog.project import names_image
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.oci.image import parse_env
 from vllm_images.plan import about
-from vllm_images.plan.image_config import BASE_DIGEST_LABEL, VLLM_LABEL
+from vllm_images.plan.image_config import BASE_DIGEST_LABEL, ENTRYPOINT, VLLM_LABEL
 from vllm_images.plan.model import Plan, additions
 from vllm_images.running.named import open_named
 from vllm_images.runtime.patching.judge import patch_digest
@@ -67,13 +67,15 @@ def _facts(workspace: Workspace, typed: str, published: bool) -> Facts:
         patches = {each["name"]: patch_digest(each) for each in plan.patches}
         packages = json.loads(plan.config.labels[about.PACKAGES_LABEL] or "null")
         files = additions(plan.added)
-        return _sections(plan, plan.base_digest, _locked_vllm(plan), patches, packages, files)
+        facts = _sections(plan, plan.base_digest, _locked_vllm(plan), patches, packages, files)
+        return facts | {"start": {"entrypoint": ENTRYPOINT}}
     named = open_named(workspace, typed, published)
     found, label = named.recorded, named.image.labels.get
     base = label(BASE_DIGEST_LABEL), label(VLLM_LABEL)
     facts = _sections(
         found.plan, *base, found.patches, found.packages, named.record.get("added", {})
     )
+    facts["start"] = {"entrypoint": named.entrypoint}
     env = parse_env(named.image.settings)
     facts[_WHOLE_ENV] = {k: v for k, v in env.items() if not k.startswith((IMAGE_ID, BAKED))}
     return facts | {"run": None} if about.RUN_LABEL not in named.image.labels else facts

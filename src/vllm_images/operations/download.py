@@ -64,7 +64,7 @@ def download(
     trust: bool | Callable[[str], bool] = False,
 ) -> Downloaded:
     """Fetch what `run` with the same options would load. It needs no engine and no accelerator."""
-    runnable = Runnable.open(workspace, target)
+    runnable = Runnable.open(workspace, target, "download")
     options = RunOptions(profile=profile, model_cache=model_cache, arguments=arguments, trust=trust)
     plan, service = runnable.plan, runnable.service(options | {"env": env, "mounts": mounts})
     if (view := service.server_view) is None:

@@ -34,7 +34,8 @@ class PublishedImage:
 @dataclass(frozen=True)
 class Published:
     repository: str
-    # The image under each target's moving tag comes first, and then the others from the newest.
+    # The image under each target's moving tag comes first, and then the others by their commits'
+    # dates. A registry does not tell the order in which they were published.
     targets: Mapping[str, list[PublishedImage]]
 
     def as_json(self) -> dict[str, Any]:
@@ -48,7 +49,7 @@ class Published:
 
     def rows(self) -> list[list[str]]:
         rows: list[list[str | None]] = [
-            ["TARGET", "TAG", "MODEL", "CHIP", "VLLM", "DATE", "EARLIER TAGS"]
+            ["TARGET", "TAG", "MODEL", "CHIP", "VLLM", "DATE", "OTHER TAGS"]
         ]
         for name, (first, *others) in self.targets.items():
             earlier = [each.tags[0] for each in others[:_EARLIER_SHOWN]]

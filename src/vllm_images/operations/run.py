@@ -7,7 +7,7 @@ from typing import Unpack
 from vllm_images.deploy import cluster, docker_run
 from vllm_images.deploy.formats import FORMATS, FormatName, written
 from vllm_images.deploy.service import RunOptions, Service
-from vllm_images.deploy.trust import listed, withheld
+from vllm_images.deploy.trust import CacheUse, listed, withheld
 from vllm_images.errors import BadInput
 from vllm_images.oci.reference import LAYOUT_PREFIX
 from vllm_images.running.download_notice import announce_download
@@ -58,7 +58,8 @@ def deployment(
         raise BadInput("Slurm gives each node its rank; leave out --rank")
     if target.startswith(LAYOUT_PREFIX):
         raise BadInput(f"no format can name a layout; `vllm-images pull {target}` loads it")
-    runnable = Runnable.open(workspace, target)
+    cache: CacheUse = "node" if form == "k8s" else "here"
+    runnable = Runnable.open(workspace, target, cache, pulls=form not in ("docker", "compose"))
     service = _called(runnable.service(options), name, detach)
     if not (runnable.named or (FORMATS[form].takes_a_file and cluster.is_file(service.image))):
         service = dataclasses.replace(service, never_pull=workspace.is_local_name(service.image))

@@ -6,7 +6,7 @@ from typing import Any
 from vllm_images.catalog.project import names_image
 from vllm_images.memory.estimate import Memory, estimate
 from vllm_images.plan.about import NO_PROFILE
-from vllm_images.plan.image_config import stamped
+from vllm_images.plan.image_config import ENTRYPOINT, stamped
 from vllm_images.plan.model import Plan
 from vllm_images.workspace import Workspace
 
@@ -53,6 +53,8 @@ def show(
         "asks": list(service.asks),
         "not_recorded": recorded.lacks,
     }
+    if named.entrypoint != ENTRYPOINT:
+        facts |= {"entrypoint": named.entrypoint, "command": named.entrypoint}
     if not (figures := recorded.memory.get(service.profile or NO_PROFILE)):
         return _estimated(workspace, whole, service.profile, facts)
     memory = Memory(**{each.name: figures.get(each.name) for each in fields(Memory)})

@@ -77,6 +77,8 @@ def read_image(name: str, labels: Mapping[str, str], platform: str, image_json: 
     if parsed("its image.json", image_json, dict[str, Any]).get("format") != FORMAT:
         raise BadInput(f"{name} was built by a newer vllm-images; upgrade to use it")
     baked = parsed("its image.json", image_json, _Description)
+    order = labels.get(image_config.PROFILES_LABEL, "").split(",")
+    baked.profiles = {k: baked.profiles[k] for k in order if k in baked.profiles} | baked.profiles
     runs, said = label(about.RUN_LABEL, _Runs), label(about.EVIDENCE_LABEL, dict[str, Any])
     packages, memory = label(about.PACKAGES_LABEL, list[str]), label(about.MEMORY_LABEL, _Figures)
     shared = {
@@ -156,4 +158,4 @@ def _recipe(
 
     profiles = {name: variant(name, each, {}) for name, each in baked.profiles.items()}
     plain = variant(NO_PROFILE, baked, {"profiles": {name: summary(name) for name in profiles}})
-    return replace(plain, profiles=profiles), list(unknown)
+    return replace(plain, profiles=dict(sorted(profiles.items()))), list(unknown)

@@ -26,7 +26,12 @@ def announce_download(service: Service, engine: Engine, reporter: Reporter) -> N
 
 
 def _notes(view: ServerView, service: Service) -> list[str]:
-    sources = {each: view.source(each) for each in view.checkpoints() if each.load_format}
+    given = "\n".join(f"{place}/" for place in service.read_only_models or ())
+    sources = {
+        each: view.source(each)
+        for each in view.checkpoints()
+        if each.load_format and f"{each.key.name}/" not in given.replace("--", "/")
+    }
     lacking = {each: source for each, source in sources.items() if not whole_copy(each, source)}
     notes = [
         f"note: vLLM will download {each.name}, unless it has a copy that is not seen from here. "

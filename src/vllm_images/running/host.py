@@ -42,7 +42,7 @@ def require_host(service: Service, rank: int | None, engine: Engine) -> None:
         raise Failure(f"{service.name} needs what this machine lacks: {'; '.join(missing)}")
     for mount in service.cache_mounts:  # or the engine would make these, as root's
         os.makedirs(mount.host, exist_ok=True)
-    if len(service.cache_mounts) > 1:
+    if len(service.cache_mounts) > 1 or service.read_only_models:
         os.makedirs(f"{service.cache_mounts[0].host}/hub", exist_ok=True)
 
 

@@ -1,17 +1,18 @@
 """Open an image that a command names in place of a target."""
 
 import platform
+import shlex
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from posixpath import basename
 
 from vllm_images.containers.building import with_health_check
 from vllm_images.containers.image import LocalImage
-from vllm_images.errors import BadInput, WrongPlatform
+from vllm_images.errors import BadInput, NotFound, Unreachable, WrongPlatform
 from vllm_images.oci.image import Image
 from vllm_images.oci.reference import DOCKER_HUB, LAYOUT_PREFIX, Reference, normal_platform
-from vllm_images.plan.image_config import TARGET_LABEL
+from vllm_images.plan.image_config import ENTRYPOINT, TARGET_LABEL
 from vllm_images.plan.reading import Recorded, read_image
 from vllm_images.runtime.patching.model import Record
 from vllm_images.runtime.patching.record import DESCRIPTION_PATH
@@ -24,6 +25,7 @@ class NamedImage:
     workspace: Workspace
     name: str
     image: Image | LocalImage
+    is_unpublished: bool = False  # the registry was asked, and does not give it
 
     @cached_property
     def recorded(self) -> Recorded:
@@ -43,11 +45,17 @@ class NamedImage:
     @property
     def is_only_local(self) -> bool:
         """Tell whether its name would send an engine to Docker Hub, or to no registry at all."""
-        if isinstance(self.image, Image):
-            return False
+        if isinstance(self.image, Image) or self.is_unpublished:
+            return self.is_unpublished
         is_bare = Reference.parse(self.name).registry in (DOCKER_HUB, "localhost")
         is_pulled = self.image.engine.knows_origins and self.image.digests_in(self.name)
         return is_bare and not is_pulled and not self.name.startswith(DOCKER_HUB)
+
+    @property
+    def entrypoint(self) -> list[str]:
+        """Return what an engine starts, which an image built on one of ours may have replaced."""
+        settings = self.image.settings
+        return [*(settings.get("Entrypoint") or ()), *(settings.get("Cmd") or ())]
 
     def say_lacks(self) -> None:
         """Say what an image of another release means for its start."""
@@ -57,6 +65,8 @@ class NamedImage:
                 f"note: {self.name} does not record its {', '.join(lacks)}. It gets what is usual "
                 "for its base's accelerator; pass any mount or variable that it needs"
             )
+        if self.entrypoint != ENTRYPOINT:
+            say(f"warning: {self.name} starts `{shlex.join(self.entrypoint)}`, not our launcher")
         if unknown := self.recorded.unknown:
             say(f"warning: a newer vllm-images built it; this one ignores {'; '.join(unknown)}")
 
@@ -89,6 +99,20 @@ def open_named(workspace: Workspace, name: str, published: bool = False) -> Name
     if not named.image.labels.get(TARGET_LABEL):  # or every layer would be read in vain
         raise _not_ours(name)
     return named
+
+
+def open_as_pulled(workspace: Workspace, name: str) -> NamedImage:
+    """Take the registry's image. If there is none, the engine's copy must be carried over."""
+    local = workspace.engine and workspace.engine.find(name)
+    if local and NamedImage(workspace, name, local).is_only_local:
+        return open_named(workspace, name)
+    try:
+        return open_named(workspace, name, published=True)
+    except (NotFound, Unreachable) as error:
+        if not local:
+            raise
+        workspace.reporter.say(f"warning: {error}")
+        return replace(open_named(workspace, name), is_unpublished=True)
 
 
 def _remote(workspace: Workspace, typed: str) -> Image:

@@ -9,13 +9,14 @@ from vllm_images.catalog.project import names_image
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.containers.image import LocalImage
 from vllm_images.deploy.service import RunOptions, Service, make_service
-from vllm_images.deploy.trust import confined, require_trust, withheld
+from vllm_images.deploy.trust import CacheUse, confined, require_trust, withheld
 from vllm_images.errors import BadInput, Failure
 from vllm_images.plan.model import Plan
 from vllm_images.running import hardware
 from vllm_images.running.host import require_host
 from vllm_images.running.matching import image_to_run
-from vllm_images.running.named import NamedImage, open_named
+from vllm_images.running.named import NamedImage, open_as_pulled, open_named
+from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.workspace import Workspace
 
 AUTO = "auto"
@@ -26,14 +27,18 @@ class Runnable:
     workspace: Workspace
     plan: Plan
     named: NamedImage | None = None
+    cache: CacheUse = "here"
 
     @classmethod
-    def open(cls, workspace: Workspace, typed: str) -> "Runnable":
+    def open(
+        cls, workspace: Workspace, typed: str, cache: CacheUse = "here", pulls: bool = False
+    ) -> "Runnable":
+        """`pulls` says that it will be started by something that asks the registry for it."""
         if not names_image(typed):
             return cls(workspace, workspace.plan(typed))
-        named = open_named(workspace, typed)
+        named = open_as_pulled(workspace, typed) if pulls else open_named(workspace, typed)
         named.say_lacks()
-        return cls(workspace, named.recorded.plan, named)
+        return cls(workspace, named.recorded.plan, named, cache)
 
     def service(self, options: RunOptions) -> Service:
         if options.get("profile") == AUTO and AUTO not in self.plan.recipe.profiles:
@@ -45,7 +50,7 @@ class Runnable:
         if options.get("image"):
             raise BadInput(f"{self.named.name} is an image already; leave out --image")
         service = make_service(self.plan, "", options | {"image": self.named.name})
-        return replace(confined(service, options), never_pull=self.named.is_only_local)
+        return replace(confined(service, options, self.cache), never_pull=self.named.is_only_local)
 
     def require_start(self, service: Service, rank: int | None, options: RunOptions) -> None:
         """Stop before the pull if it cannot start here, or if the user does not trust it."""
@@ -80,10 +85,11 @@ class Runnable:
 
     def _fitting(self, options: RunOptions) -> list[Service]:
         """Return the ways to serve that suit this machine, with the best first."""
-        found = []
-        for name in (None, *self.plan.recipe.profiles):
+        found, recipe = [], self.plan.recipe
+        for name in (None, *recipe.values.profiles):
             with suppress(BadInput):  # the user's flags may not go with every profile
-                found.append(self.service(options | {"profile": name}))
+                if _answers_alike(recipe, recipe.with_profile(name)):
+                    found.append(self.service(options | {"profile": name}))
         here = {each.name for devices in self._devices.values() for each in devices or ()}
         fitting = (each for each in found if not hardware.misfit(each, self._devices))
         return sorted(
@@ -115,6 +121,17 @@ class Runnable:
         if not wrong.is_sure:
             advice += f" To try it all the same, first run `vllm-images pull {service.typed}`."
         return Failure(f"{service.typed} {wrong.cause}. {advice.strip()}".strip())
+
+
+def _answers_alike(plain: Recipe, profile: Recipe) -> bool:
+    """Tell whether a profile serves the same weights, with answers that are just as real."""
+
+    def served(recipe: Recipe) -> object:
+        flags = recipe.server.flags if recipe.server else {}
+        fakes = flags.get("load-format") == "dummy", "synthetic" in str(flags.get(SPECULATIVE))
+        return recipe.server and recipe.server.model, flags.get("revision"), fakes
+
+    return served(plain) == served(profile)
 
 
 def _require_one_vendor(recipe: Recipe) -> None:

@@ -18,7 +18,7 @@ from vllm_images.progress import Reporter
 from vllm_images.running.host import start_command
 from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.runtime.serving.health import REPETITIVE
-from vllm_images.runtime.serving.secrecy import is_secret
+from vllm_images.runtime.serving.secrecy import is_secret_variable
 
 _LAST_LINES = 40
 # vLLM reads each of these flags, however it is shortened, from a variable too.
@@ -121,7 +121,11 @@ def _complete(client: Client, model: str, is_noise: bool) -> ServerFindings:
 def secrets_by_name(options: RunOptions) -> tuple[RunOptions, dict[str, str]]:
     """Return options that only name each secret, and the variables that hold the values."""
     variables = [(each, *each.partition("=")) for each in options.get("env") or ()]
-    secrets = {name: value for _, name, equals, value in variables if equals and is_secret(name)}
+    secrets = {
+        name: value
+        for _, name, equals, value in variables
+        if equals and is_secret_variable(name, value)
+    }
     env = [each for each, name, _, _ in variables if name not in secrets]
     arguments, pending = [], list(options.get("arguments") or ())
     while pending:

@@ -28,8 +28,18 @@ _SECRET_INSIDE = ("_SECRET_", "_PASSWORD_", "_API_KEY_", "_HF_TOKEN_", "_AUTH_TO
 _ABOUT_A_SECRET = ("_PATH", "_FILE", "_DIR", "_NAME", "_ID", "_ARN", "_HEADER")
 _CREDENTIALS = (
     r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,})|PRIVATE KEY--"
-    r"|\b(AccountKey|SharedAccessKey|sig)=[\w%+/]{30,}"
+    r"|\b(AccountKey|SharedAccessKey|sig)=[\w%+/]{30,}|\b(nvapi|glpat|xox[bp])-[\w-]{20,}"
 )
+URL_PASSWORD = r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)"
+# These are common in code, so they count only in a setting's value.
+_IN_A_VALUE = (
+    rf"(?i){URL_PASSWORD}|\b(bearer|authorization[=:] ?basic)( |%20)[\w.~+/-]{{6,}}"
+    r"|(^|[?&,; ])([\w-]*(api[-_]?key|password|secret|authorization)|(access_)?token)"
+    r"=[\w.~+/%-]{6,}"
+    r"|^(sk-[\w-]{20,}|AKIA\w{16})$"
+)
+_MAYBE_SECRET = r"(?i)(?<!public)(?<!cache)(?<!sort)(?<!hash)_(key|pass|pwd|pw|auth|credentials?)$"
+_PLAIN_VALUE = r"(?i)|true|false|on|off|yes|no|none|auto|\d{1,3}|/.*"
 
 
 def is_secret(name: str) -> bool:
@@ -44,6 +54,21 @@ def holds_credential(value: str) -> bool:
     import re
 
     return re.search(_CREDENTIALS, value) is not None
+
+
+def value_holds_credential(value: str) -> bool:
+    """Tell whether a variable's or a flag's value has a credential, as a URL or a header may."""
+    import re
+
+    return holds_credential(value) or re.search(_IN_A_VALUE, value) is not None
+
+
+def is_secret_variable(name: str, value: str) -> bool:
+    """A name such as NGC_KEY or FUSION_PASS holds a secret unless its value is only a switch."""
+    import re
+
+    may_be = re.search(_MAYBE_SECRET, name) and not re.fullmatch(_PLAIN_VALUE, value)
+    return is_secret(name) or bool(may_be) or value_holds_credential(value)
 
 
 def is_secret_key(key: str) -> bool:
@@ -72,6 +97,10 @@ def masked_values(flag: Given) -> list[str]:
 
 def _masked_json(value: Any) -> Any:
     inner = json_or_text(value) if isinstance(value, str) and value.lstrip()[:1] == "{" else value
+    if isinstance(inner, str) and "://" in inner and "@" in inner:
+        import re
+
+        return re.sub(URL_PASSWORD, "***", inner)
     if not isinstance(inner, dict):
         return value
     return {key: "***" if is_secret_key(key) else _masked_json(v) for key, v in inner.items()}
