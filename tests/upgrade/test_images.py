@@ -7,6 +7,7 @@ import pytest
 
 from tests.fixtures.bases import package
 from tests.fixtures.registry import publish
+from tests.fixtures.release import THIRD
 from tests.support.project import NO_ENGINE, REPO, ProjectFolder, cli, run
 from tests.upgrade.test_interface import shape
 from vllm_images import open_project
@@ -213,11 +214,14 @@ def test_its_image_serves_with_no_project_and_says_what_it_lacks(
     image = each_release.cli(project, "build", "t", "--builder", "embedded", "--push").stdout
     image = image.split()[0]
     shown = json.loads(cli("show", image, "--json", cwd=tmp_path).stdout)
-    assert shown["command"] == project.plan().command and "evidence" in shown["not_recorded"]
+    is_labelled = each_release.commit == THIRD
+    assert shown["command"] == project.plan().command
+    assert ("evidence" in shown["not_recorded"]) != is_labelled
     started = cli("run", image, "--network", "none", "--model-cache", tmp_path, cwd=tmp_path)
     assert json.loads(started.stdout)["argv"] == shown["command"]
-    assert "does not record its `run` settings" in started.stderr
+    assert ("does not record its `run` settings" in started.stderr) != is_labelled
     found = open_project(project.root).diff(image, "t")
-    assert not found.changes and {"run", "packages", "vllm"} <= found.not_compared.keys()
+    assert not found.changes
+    assert is_labelled or {"run", "packages", "vllm"} <= found.not_compared.keys()
     (listed,) = open_project(project.root).list_published().as_json()["targets"]
     assert (listed["model"], listed["date"]) == ("org/model", None)

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from ci.standins import PLATFORM
+from tests.fixtures.release import THIRD
 from tests.support.project import NO_ENGINE, REPO, run
 from vllm_images.runtime.patching.textdiff import file_diff
 
@@ -123,6 +124,6 @@ def test_the_built_in_recipes_that_it_shipped_give_the_same_images(each_release,
     run("cp", "-r", release.source / "recipes", project.root)
     project.cli("render")
     described = sorted(release.source.glob("images/*/image.json"))
-    assert len(described) == 12
+    assert len(described) == (18 if release.commit == THIRD else 12)
     for path in described:
         assert (project.root / path.relative_to(release.source)).read_text() == path.read_text()

@@ -1,4 +1,4 @@
-"""What the second release added still works: its API, JSON, lock, summaries and images."""
+"""What the later releases added still works: its API, JSON, lock, summaries and images."""
 
 import json
 import re
@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.fixtures.release import THIRD
 from tests.support.hub import started
 from tests.support.packages import wheel
 from tests.support.project import NO_ENGINE, run, write_files
@@ -37,6 +38,7 @@ print(json.dumps(lines + vllm_images.__all__))
 _METHODS = """plan plans check build lock render matrix pull promote inspect verify compare
 download run_command deployment new_patch capture_patch edit_patch save_patch rebase_patch
 prune_patch bump"""
+_ADDED_METHODS = {THIRD: "show search list_published diff"}
 _USE_API = """
 import json, vllm_images
 project = vllm_images.open_project()
@@ -77,20 +79,25 @@ def then_and_now(release, code, *arguments, **options):
     return [json.loads(run(*each, "-c", code, *arguments, **options).stdout) for each in pythons]
 
 
-def test_every_name_and_parameter_of_its_api_remains(second_release):
-    then, now = then_and_now(second_release, _DESCRIBE_API, *_METHODS.split())
+def test_every_name_and_parameter_of_its_api_remains(later_release):
+    then, now = then_and_now(
+        later_release,
+        _DESCRIBE_API,
+        *_METHODS.split(),
+        *_ADDED_METHODS.get(later_release.commit, "").split(),
+    )
     assert len(then) > 150 and set(then) - set(now) == set()
 
 
-def test_the_recipes_that_it_shipped_keep_their_hashes(second_release):
-    then, now = then_and_now(second_release, _HASHES, cwd=second_release.source)
-    assert len(then) == 12 and then == now
+def test_the_recipes_that_it_shipped_keep_their_hashes(later_release):
+    then, now = then_and_now(later_release, _HASHES, cwd=later_release.source)
+    assert len(then) == (18 if later_release.commit == THIRD else 12) and then == now
 
 
 @pytest.mark.slow
-def test_every_json_key_and_attribute_remains(second_release, project, small_base, hub):
+def test_every_json_key_and_attribute_remains(later_release, project, small_base, hub):
     write_all_parts(project, small_base, "127.0.0.1:1")
-    second_release.cli(project, "lock", env=NO_ENGINE)
+    later_release.cli(project, "lock", env=NO_ENGINE)
     for command in (
         ["lock"],
         ["list"],
@@ -102,52 +109,53 @@ def test_every_json_key_and_attribute_remains(second_release, project, small_bas
         ["bump", "t", "--to", small_base, "--dry-run"],
         ["build", "t", "--output", "t.tar"],
         ["matrix"],
+        *([["diff", "t", "t"], ["show", "t"]] if later_release.commit == THIRD else []),
     ):
-        then = json.loads(second_release.cli(project, *command, "--json", env=NO_ENGINE).stdout)
+        then = json.loads(later_release.cli(project, *command, "--json", env=NO_ENGINE).stdout)
         assert shape(then) - shape(project.json(*command, env=NO_ENGINE)) == set(), command
     for kind in ("recipe", "patch", "settings"):
-        then = json.loads(second_release.cli(project, "schema", kind).stdout)
+        then = json.loads(later_release.cli(project, "schema", kind).stdout)
         assert shape(then) - shape(json.loads(project.cli("schema", kind).stdout)) == set()
-    then, now = then_and_now(second_release, _USE_API, cwd=project.root, env=NO_ENGINE)
+    then, now = then_and_now(later_release, _USE_API, cwd=project.root, env=NO_ENGINE)
     for had, has in zip(then, now, strict=True):
         assert set() < set(had) & set(_PROMISED.split()) <= set(has)
 
 
 @pytest.mark.slow
-def test_every_format_of_run_prints_what_it_did(second_release, project):
+def test_every_format_of_run_prints_what_it_did(later_release, project):
     project.recipe(extends="builtin:shared/rocm.yaml", serve=SERVE, run={"accelerators": 2})
     for form in ("docker", "compose", "k8s", "slurm", "apptainer"):
         command = ["run", "t", "--print", form, "--model-cache", "/models", "--", "-tp", "4"]
-        assert second_release.cli(project, *command).stdout == project.cli(*command).stdout
+        assert later_release.cli(project, *command).stdout == project.cli(*command).stdout
 
 
 def test_its_lock_summary_and_image_serve_unchanged(
-    docker, second_release, project, registry, published_base, hub, tmp_path
+    docker, later_release, project, registry, published_base, hub, tmp_path
 ):
     def with_empty_cache(name):
         return NO_ENGINE | {"VLLM_IMAGES_CACHE": str(tmp_path / name), "HF_HUB_OFFLINE": "1"}
 
     write_all_parts(project, published_base, registry)
-    second_release.cli(project, "lock")
+    later_release.cli(project, "lock")
     lock = (project.root / "vllm-images.lock").read_text()
     assert all(part in lock for part in ("summary", "org/model", "local-1-py3"))
-    then = second_release.cli(project, "build", "t", "--push", env=NO_ENGINE).stdout.split()[0]
+    then = later_release.cli(project, "build", "t", "--push", env=NO_ENGINE).stdout.split()[0]
 
     checked = project.cli("check", env=with_empty_cache("check"))
     assert "layer" not in checked.stderr and "HF_HUB_OFFLINE" not in checked.stdout
     project.cli("lock")
     sized = (project.root / "vllm-images.lock").read_text()
-    gained = r'"_vllm_images":\{.*?\},?|"fingerprint":"\w+",|"sha256":"\w+"'  # and the index's seal
+    gained = r'"_vllm_images":\{.*?\},?|"fingerprint":"\w+",|"sha256":"\w+"|"format":\d'
     assert "weight_bytes" in sized and re.sub(gained, "", sized) == re.sub(gained, "", lock)
-    second_release.cli(project, "check", env=with_empty_cache("then"))
+    later_release.cli(project, "check", env=with_empty_cache("then"))
 
     assert NOTE in project.cli("pull", "t").stderr
     ran = project.cli("run", "t", "--profile", "p", "--model-cache", tmp_path / "models")
     assert json.loads(ran.stdout)["argv"] == project.plan().with_profile("p").command
-    inspected = json.loads(second_release.cli(project, "inspect", then, "--json").stdout)
+    inspected = json.loads(later_release.cli(project, "inspect", then, "--json").stdout)
     assert inspected.items() <= project.json("inspect", then).items()
     verify = ["verify", "t", "--image", then, "--json"]
-    had = json.loads(second_release.cli(project, *verify, code=1).stdout)  # it has no parser
+    had = json.loads(later_release.cli(project, *verify, code=1).stdout)  # it has no parser
     assert shape(had) <= shape(json.loads(project.cli(*verify, code=1).stdout))
 
     now = project.build("--push", "--no-move", env=with_empty_cache("build"))["tags"][0]
