@@ -15,8 +15,8 @@ from benchmarks import large_base
 from benchmarks.embedded import Project
 from benchmarks.large_base import Base
 from benchmarks.measure import TOOL, Goals, run
-from ci.official import Official
-from ci.standins import StandIns
+from tests.standins.bases import StandIns
+from tests.standins.official import Official
 from vllm_images.oci.layout import open_layout
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import Reference

@@ -10,11 +10,18 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measure import TOOL, Goals, Run, medians, metered, run
-from ci import environments
-from ci.official import Official
+from tests.standins import environments
+from tests.standins.official import Official
 
 _RELEASES = ["0.27.1", *(f"0.{minor}.0" for minor in range(28, 37))]
-_PARSER = "from vllm_images.runtime.serving.probe import serve_parser; serve_parser()"
+# The work is fixed, so that the figure does not move as the catalogue grows.
+_TARGETS = [
+    f"{chip}{kind}"
+    for chip in ("mi355x", "mi300x", "mi325x", "spark", "ascend")
+    for kind in ("", "-stable")
+]
+_TARGETS += ["spark-yue2", "cpu"]
+_PARSER = "from vllm_images.verifier.probe import serve_parser; serve_parser()"
 _LLAMA = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",
@@ -29,8 +36,9 @@ _EITHER = (0, 1)  # some recipes rightly fail on some releases
 
 def main(folder: Path) -> bool:
     goals = Goals()
-    everything = ["check", "--against", f"vllm>={_RELEASES[0]},<={_RELEASES[-1]}"]
-    peer = size = 0.0
+    everything = ["check", *_TARGETS, "--against", f"vllm>={_RELEASES[0]},<={_RELEASES[-1]}"]
+    downloads = []
+    size = 0.0
     for version in _RELEASES:
         with tempfile.TemporaryDirectory(dir=folder) as into:
             pip = [
@@ -43,10 +51,18 @@ def main(folder: Path) -> bool:
                 "--dest",
                 into,
             ]
-            peer += run([*pip, "--only-binary", ":all:", f"vllm=={version}"]).seconds
+            seconds = run([*pip, "--only-binary", ":all:", f"vllm=={version}"]).seconds
             (wheel,) = Path(into).glob("*.whl")
             size += wheel.stat().st_size
-            peer += run(["unzip", "-q", wheel, "-d", into]).seconds
+            downloads.append(seconds + run(["unzip", "-q", wheel, "-d", into]).seconds)
+    five = ["check", "spark", "--against", f"vllm>={_RELEASES[-5]},<={_RELEASES[-1]}"]
+    peer, cold = (
+        sum(downloads[-5:]),
+        metered(five, _EITHER, VLLM_IMAGES_CACHE=f"{folder}/5").seconds,
+    )
+    detail = f"{peer:.1f} s against {cold:.2f} s"
+    goals.at_least("cold, one target on five releases: download / check", peer / cold, 5, detail)
+    peer = sum(downloads)
     cold, megabytes, read = metered(everything, _EITHER, VLLM_IMAGES_CACHE=f"{folder}/cold")
     goals.at_least(
         "cold: pip download and unzip / check",

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import Goals, medians, run
-from ci import environments
-from vllm_images.runtime.accelerators import CHIPS
-from vllm_images.runtime.serving.dry.device import with_empty_driver
-from vllm_images.runtime.serving.dry.request import STOCK, named_models
+from tests.standins import environments
+from vllm_images.accelerators import CHIPS
+from vllm_images.verifier.dry.device import with_empty_driver
+from vllm_images.verifier.dry.request import STOCK, named_models
 
-_PARSER = "from vllm_images.runtime.serving import probe\nprobe.serve_parser()"
+_PARSER = "from vllm_images.verifier import probe\nprobe.serve_parser()"
 # Two processes are alive at a time. They share most of their pages, so twice the larger is a bound.
 _DRY_START = """
 import json, resource, sys
-from vllm_images.runtime.serving import probe
+from vllm_images.verifier import probe
 outcomes = probe.dry_start(*json.loads(sys.argv[1]), probe.serve_parser)
 peak = 2 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
 print("\\n" + json.dumps([peak, [each.ok for each in outcomes]]))

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from ci import environments, wheels
-from ci.layouts import Item, tree
-from ci.standins import StandIns
+from tests.standins import environments, wheels
+from tests.standins.bases import StandIns
+from tests.standins.layouts import Item, tree
 from vllm_images.oci.layout import open_layout
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import Reference

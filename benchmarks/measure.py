@@ -28,6 +28,11 @@ def note():
     peak = re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]
     with open(os.path.join(os.path.dirname(__file__), "usage"), "a") as file:
         print(peak, sum(received), file=file)
+def leave(code, real=os._exit):  # as a forked process does
+    note()
+    real(code)
+os._exit = leave
+os.register_at_fork(after_in_child=received.clear)
 """
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import large_base
 from benchmarks.measure import TOOL, Goals, metered, run
 from benchmarks.slow_link import SlowLink
-from ci.standins import PLATFORM, StandIns
+from tests.standins.bases import PLATFORM, StandIns
 from vllm_images import Reporter, atomic
 from vllm_images.oci.image import Blob, canonical_json, make_manifest
 from vllm_images.oci.reference import Reference

@@ -1,1 +1,1 @@
-"""What the workflows, .ci/run and the tests share."""
+"""What the workflows and the Makefile run."""

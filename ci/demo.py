@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from ci.standins import PLATFORM, StandIns
+from tests.standins.bases import PLATFORM, StandIns
 from vllm_images.progress import StderrReporter
 
 FOLDER = Path("dist/demo")

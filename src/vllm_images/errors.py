@@ -16,6 +16,11 @@ class Failure(Exception):
 
     exit_code = 1
 
+    @property
+    def cause(self) -> str:
+        """Return the first line. Any others have details or advice."""
+        return str(self).partition("\n")[0]
+
 
 class BadInput(Failure):
     """A file or an argument is wrong."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from vllm_images.errors import visible
+from vllm_images.errors import Where, visible
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -15,11 +18,43 @@ if TYPE_CHECKING:
 _PLAIN_EVERY_S = 10
 
 
+class Remark(NamedTuple):
+    """This is a note or a warning that has yet to be reported."""
+
+    level: Literal["note", "warning"]
+    text: str
+
+    @classmethod
+    def note(cls, text: str) -> Remark:
+        return cls("note", text)
+
+    @classmethod
+    def warning(cls, text: str) -> Remark:
+        return cls("warning", text)
+
+    def __str__(self) -> str:
+        return f"{self.level}: {self.text}"
+
+
 class Reporter:
     """This reporter is silent. A subclass's methods may be called from several threads."""
 
     def say(self, message: str) -> None:
-        """Take a note, a warning or a line of a build's log."""
+        """Take a line of progress or of a build's log. By default, all else comes here too."""
+
+    def note(self, message: str) -> None:
+        self.say(str(Remark.note(message)))
+
+    def warn(self, message: str) -> None:
+        self.say(str(Remark.warning(message)))
+
+    def tell(self, remarks: Iterable[Remark]) -> None:
+        for level, text in remarks:
+            (self.note if level == "note" else self.warn)(text)
+
+    def finding(self, severity: str, where: Where, message: str) -> None:
+        """Take what a build's check found about a line of a recipe."""
+        self.say(f"{where}: {severity}: {message}")
 
     def transfer(self, label: str, done: int, total: int) -> None:
         """Take the bytes moved so far. The total is 0 where it is not known."""
@@ -49,6 +84,18 @@ class StderrReporter(Reporter):
     def say(self, message: str) -> None:
         # In one write, or the lines of two threads run together.
         print(f"{visible(message)}\n", end="", file=sys.stderr, flush=True)
+
+    def finding(self, severity: str, where: Where, message: str) -> None:
+        super().finding(severity, where, message)
+        self.annotate(severity, where, message)
+
+    def annotate(self, severity: str, where: Where, message: str) -> None:
+        """Under GitHub Actions, show a finding beside its line."""
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            level = severity if severity in ("error", "warning") else "notice"
+            file = os.path.relpath(where.file, os.environ.get("GITHUB_WORKSPACE") or ".")
+            place = f"file={_escaped(file, '%:,')},line={where.line}"
+            self.say(f"::{level} {place}::{_escaped(message, '%')}")
 
     def transfer(self, label: str, done: int, total: int) -> None:
         with self._lock:
@@ -80,6 +127,10 @@ class StderrReporter(Reporter):
         elif now - last.time > _PLAIN_EVERY_S:
             self.say(f"{label}: {_status(done, total, (done - last.done) / (now - last.time))}")
             self._shown[label] = _Shown(now, done, done != total)
+
+
+def _escaped(text: str, special: str) -> str:
+    return re.sub(f"[{special}\r\n]", lambda each: f"%{ord(each[0]):02X}", text)
 
 
 def _status(done: int, total: int, rate: float) -> str:

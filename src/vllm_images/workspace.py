@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
+from vllm_images import atomic
 from vllm_images.cache import Cache
 from vllm_images.catalog.project import ProjectFiles
 from vllm_images.catalog.recipes import Catalog, Recipe
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from vllm_images.plan.model import Plan
     from vllm_images.plan.planner import Planner
 
+P = ParamSpec("P")
+T = TypeVar("T")
 _SHARED_PARTS = ("cache", "engine_or_absence", "models", "_lock", "resolved")
 
 
@@ -47,6 +50,25 @@ class Workspace:
         self.reporter = reporter
         self.resolved: dict[tuple[str, str], Resolution] = {}  # in memory, by base and `install`
         self._typed_registry = registry
+
+    @classmethod
+    def open(
+        cls, directory: Path | None, registry: str | None = None, reporter: Reporter = SILENT
+    ) -> Workspace:
+        files = ProjectFiles.find(directory)
+        if atomic.recover(files.root):
+            reporter.note("an earlier command was killed as it wrote, so its changes are undone")
+        return cls(files, registry, reporter)
+
+    def perform(
+        self, operation: Callable[Concatenate[Workspace, P], T], /, *args: P.args, **named: P.kwargs
+    ) -> T:
+        """Run an operation, and tidy up after it."""
+        try:
+            return operation(self, *args, **named)
+        finally:
+            self.reporter.finish()
+            self.cache.trim()
 
     def with_pending(self, changes: Pending) -> Workspace:
         """Return the workspace as it would be with these files changed. Nothing is written."""

@@ -4,12 +4,15 @@ import json
 import re
 import sys
 
-from ci.standins import PLATFORM
+import pytest
+
 from tests.fixtures.registry import digest_of_tag, publish
+from tests.standins.bases import PLATFORM
 from tests.support import sources
 from tests.support.project import REPO, run, write_files
 from tests.support.sources import NEARBY, OLD, REWRITTEN, write_fix
 
+pytestmark = pytest.mark.network
 RECIPE = """\
 base: {base}  # the day-zero image
 platform: {platform}

@@ -8,14 +8,15 @@ import zipfile
 
 import pytest
 
-from ci import wheels
-from ci.standins import PLATFORM
 from tests.fixtures.engine import eventually
 from tests.fixtures.registry import digest_of_tag, publish
+from tests.standins import wheels
+from tests.standins.bases import PLATFORM
 from tests.support.hub import started
 from tests.support.project import NO_ENGINE, REPO, ProjectFolder, after, run, write_files
 from vllm_images.runtime.patching.textdiff import file_diff
 
+pytestmark = pytest.mark.network
 COMMAND = """\
 export VLLM_ENGINE_READY_TIMEOUT_S=3600
 vllm serve MiniMaxAI/MiniMax-M3-MXFP8 \\

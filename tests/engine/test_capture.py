@@ -8,12 +8,12 @@ import subprocess
 import pytest
 import yaml
 
-from ci.layouts import Item, program
-from ci.standins import editable_by_finder
 from tests.engine.test_scripts import distribution
 from tests.fixtures.bases import package
 from tests.fixtures.engine import eventually
 from tests.releases.test_index import wheel_of
+from tests.standins.bases import editable_by_finder
+from tests.standins.layouts import Item, program
 from tests.support.project import TOOL, cli, write_files
 from vllm_images.runtime.serving.overrides import Command
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from ci.layouts import Item
-from ci.standins import PLATFORM, editable_by_finder
 from tests.fixtures.bases import package
 from tests.fixtures.registry import digest_of_tag
+from tests.standins.bases import PLATFORM, editable_by_finder
+from tests.standins.layouts import Item
 from tests.support.project import AWKWARD, NO_ENGINE, NOWHERE, REPO, TOOL, need, run
 from tests.support.servers import serving
 from vllm_images import Failure, Reporter, open_project

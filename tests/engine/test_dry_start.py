@@ -63,11 +63,15 @@ def test_no_config_and_a_crash_neither_pass_nor_fail(engine, project, parsing_ba
     assert "another model" in reason(found)
 
 
-def test_an_earlier_releases_image_is_not_started(docker, release, project, parsing_base):
+def test_an_earlier_releases_image_gets_todays_dry_start(
+    docker, each_release, project, parsing_base
+):
     project.recipe(base=parsing_base, serve=SERVE)
     project.write("weights/config.json", "{}")
-    image = release.cli(project, "build", "t", "--builder", "embedded").stdout.split()[0]
-    assert "earlier release" in reason(project.json("verify", "t", "--image", image))
+    then = each_release.cli(project, "build", "t", "--builder", "embedded").stdout.split()[0]
+    found = project.json("verify", "t", "--image", then)
+    project.build()
+    assert reason(found) == reason(project.json("verify", "t"))
 
 
 def test_verify_gates_a_build_before_any_tag(

@@ -9,10 +9,10 @@ from posixpath import dirname
 import pytest
 import zstandard
 
-from ci.layouts import Item, describe, write_layout
-from ci.standins import PLATFORM
 from tests.fixtures.bases import package
 from tests.fixtures.registry import digest_of_tag, publish
+from tests.standins.bases import PLATFORM
+from tests.standins.layouts import Item, describe, write_layout
 from tests.support.project import AWKWARD, NO_ENGINE, TOOL
 from tests.support.servers import serving
 from tests.support.tars import tar_of
@@ -95,7 +95,7 @@ def test_our_view_of_a_random_stack_is_the_engines(docker, tmp_path, seed):
     assert our_view(stack_of(tmp_path / "cache", *tars)) == engine_view(exported)
 
 
-def test_a_lock_lets_a_cold_runner_read_only_the_layers_that_matter(
+def test_a_cold_runner_with_a_lock_reads_the_base_once(
     docker, project, registry, standins, tmp_path
 ):
     site = standins.system.site
@@ -116,7 +116,7 @@ def test_a_lock_lets_a_cold_runner_read_only_the_layers_that_matter(
         cold = {"VLLM_IMAGES_CACHE": str(tmp_path / "cold")}
         tag = f"{proxy.address}/{project.name}:1"
         push = ["build", "t", "--builder", "embedded", "--push", "--tag", tag]
-        for command, expected in ((["check"], [2, 3]), (push, [])):
+        for command, expected in ((["check"], [0, 1, 2, 3, 4]), (push, [])):
             proxy.seen.clear()
             project.cli(*command, env=cold)
             read = " ".join(path for method, path, _ in proxy.seen if method == "GET")

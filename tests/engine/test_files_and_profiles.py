@@ -2,8 +2,8 @@
 
 import json
 
-from ci.layouts import Item
 from tests.fixtures.bases import package
+from tests.standins.layouts import Item
 from tests.support.parity import build_both
 from tests.support.project import AWKWARD, after
 

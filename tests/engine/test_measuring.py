@@ -65,7 +65,8 @@ def test_a_key_stays_out_of_the_command_and_the_log_and_a_crash_fails(built):
 def test_an_earlier_releases_image_is_measured_with_no_counters(docker, release, project, standins):
     project.recipe(base=standins.base(package(standins.system.site), User="app"), serve=SERVE)
     release.cli(project, "build", "t", "--builder", "embedded")
-    found = json.loads(serve(project, "--json", "--", "--disable-log-stats").stdout)
+    image = ["--image", f"{project.name}:t"]
+    found = json.loads(serve(project, *image, "--json", "--", "--disable-log-stats").stdout)
     assert [each["name"] for each in found["not_tried"]] == ["speculation", "acceptance"]
     assert (found["figures"]["tokens"], found["figures"]["mean_accepted_length"]) == (768, None)
 

@@ -20,7 +20,7 @@ from vllm_images.catalog.recipe_schema import Run
 from vllm_images.containers.probe import Finding
 from vllm_images.deploy.formats import FORMATS
 from vllm_images.operations import verify
-from vllm_images.runtime.serving.dry.request import STOCK
+from vllm_images.verifier.dry.request import STOCK
 
 GREEDY = {
     "gpus": True,

@@ -5,11 +5,11 @@ import json
 import pytest
 import yaml
 
-from ci.official import Official
-from ci.standins import PLATFORM
+from tests.standins.bases import PLATFORM
+from tests.standins.official import Official
 from tests.support.project import run, write_files
 from tests.vllm.target_configs import OF_TARGET
-from vllm_images.runtime.accelerators import ACCELERATORS
+from vllm_images.accelerators import ACCELERATORS
 
 LATEST = pytest.param("latest", marks=pytest.mark.vllm)
 

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from ci.layouts import Item
-from ci.standins import StandIns, editable_by_finder
 from tests.fixtures.bases import package
+from tests.standins.bases import StandIns, editable_by_finder
+from tests.standins.layouts import Item
 from tests.support.parity import build_both
 from tests.support.project import need, write_files
 from vllm_images.runtime.patching.textdiff import file_diff

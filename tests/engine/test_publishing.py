@@ -8,9 +8,9 @@ import sys
 import pytest
 import requests
 
-from ci.standins import PLATFORM
 from tests.fixtures.bases import package
 from tests.fixtures.registry import PASSWORD, digest_of_tag, login, publish
+from tests.standins.bases import PLATFORM
 from tests.support.project import NO_ENGINE, REPO, need, run
 from tests.support.servers import serving
 from vllm_images import atomic

@@ -134,6 +134,5 @@ def test_an_image_does_not_wait_for_the_summary_and_a_one_off_tag_gets_none(
         runner("build", "t", "--push", "--registry", front.address)
     paths = [path for method, path, _ in front.seen if method in ("GET", "PUT")]
     moved = paths.index(f"/v2/{project.name}/manifests/t")
-    untouched = runner.layers[-1].digest  # which holds nothing that the build needs
-    assert any(path.endswith(untouched) for path in paths[moved:]) and runner.summary()
-    assert not any(path.endswith(untouched) for path in paths[:moved])
+    uploads = [path for method, path, _ in front.seen if method == "PUT"]
+    assert runner.summary() and "/manifests/" in uploads[-1] and uploads[-1] != paths[moved]

@@ -4,12 +4,15 @@ import os
 import re
 import sys
 
-from ci.standins import PLATFORM
+import pytest
+
 from tests.fixtures.registry import digest_of_tag
+from tests.standins.bases import PLATFORM
 from tests.support.project import NO_ENGINE, REPO, run
 from tests.support.site import command, speculating, write_site
 from vllm_images import open_project
 
+pytestmark = pytest.mark.network
 FIRST, SECOND = (
     block.splitlines()
     for block in re.findall(r"(?s)```sh\n(.*?)```", (REPO / "README.md").read_text())
@@ -35,7 +38,8 @@ def test_the_readme_leads_from_a_models_name_to_a_start(docker, published_base, 
 
 
 def test_the_readmes_make_commands(docker, registry):
-    demo, test, image, start, publish = SECOND
+    demo, test, image, verified, start, publish = SECOND
+    assert verified.startswith(f"{image.partition('  ')[0]} VERIFY=1")  # see test_dry_start.py
     assert test == "make test"  # this run
 
     shown = run("sh", "-c", demo, env=NO_ENGINE)

@@ -4,9 +4,9 @@ import functools
 
 import pytest
 
-from ci.layouts import Item
 from tests.fixtures.bases import package
 from tests.releases.test_index import wheel_of
+from tests.standins.layouts import Item
 
 SCRIPT = """\
 import sys

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from ci.layouts import Item, program
-from ci.standins import editable_by_finder
 from tests.fixtures.bases import package
+from tests.standins.bases import editable_by_finder
+from tests.standins.layouts import Item, program
 
 IMPORT = "import json, vllm.a\nprint(json.dumps([vllm.a.__file__, vllm.a.VALUE]))\n"
 FIRST = "import sys; sys.path.insert(0, '/checkout')\n"

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from ci import wheels
-from ci.standins import PLATFORM, StandIns
 from tests.releases.test_index import wheel_of
+from tests.standins import wheels
+from tests.standins.bases import PLATFORM, StandIns
 from tests.support.parity import build_both
 from tests.support.project import REPO, after, cli, run
 from tests.unit.test_yue2_patch import YUE2

@@ -8,11 +8,11 @@ import sys
 import pytest
 import requests
 
-from ci import wheels
-from ci.layouts import Item, describe
-from ci.standins import PLATFORM
 from tests.fixtures.bases import package
 from tests.fixtures.registry import PASSWORD, digest_of_tag, login, publish
+from tests.standins import wheels
+from tests.standins.bases import PLATFORM
+from tests.standins.layouts import Item, describe
 from tests.support.project import AWKWARD, NOWHERE, REPO, need, run
 from tests.support.servers import serving
 from tests.support.tars import tar_of

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from ci import wheels
-from tests.support.project import REPO, cli
+from tests.standins import wheels
+from tests.support.project import REPO, cli, open_workspace
 from vllm_images import open_project
 from vllm_images.patchwork.base import open_packages
 from vllm_images.runtime.patching.judge import judge
@@ -187,12 +187,17 @@ def test_one_cause_takes_one_line_and_failures_come_first(project):
     said = project.cli("check", *against, code=1).stdout
     table, first, *_ = said.split("\n\n")
     assert table.splitlines()[1].split() == ["wrong", "FAILS"] and ": error: " in first
-    assert said.count("HF_HUB_OFFLINE") == said.count("Kernels are not judged") == 1
+    assert said.count("HF_HUB_OFFLINE") == said.count("left to `vllm-images verify`") == 1
     assert said.count("--with vllm-ascend") == 1 and "does not read it" not in said
     assert re.search(r"^builtin:shared/ascend:\d+: unchecked", said, re.MULTILINE)
 
 
 # No release needs these two patches, so the fix is taken out of the first that has it.
+IMPORTED = (
+    "vllm/model_executor/models/interfaces.py",
+    "vllm/logger.py",
+    "vllm/platforms/__init__.py",
+)
 DAY_ZERO, EARLY_NPU = "vllm==0.24.0 before the fix", "vllm==0.17.0 0.17.0rc1 before the fix"
 
 
@@ -215,13 +220,13 @@ def test_bump_retires_a_built_in_patch_on_the_first_release_with_its_fix(
 ):
     """Each base has the files that the patch names, from vLLM and perhaps vllm-ascend."""
     text = (REPO / "recipes/patches" / patch / "patch.yaml").read_text()
-    paths = {*re.findall(r"vllm\w*/[\w/]+\.py", text), "vllm/model_executor/models/interfaces.py"}
+    paths = {*re.findall(r"vllm\w*/[\w/]+\.py", text), *IMPORTED}
 
     def base(release, number):
         vllm, _, ascend = release.removesuffix(" before the fix").partition(" ")
         files = {"vllm/__init__.py": f"# {number}\n".encode()}
         for source in [vllm, *([f"vllm-ascend=={ascend}"] if ascend else [])]:
-            tree = open_packages(open_project(project.root), source, ["vllm_ascend"])
+            tree = open_packages(open_workspace(project.root), source, ["vllm_ascend"])
             files |= {path: tree.read(path) for path in paths if tree.read(path)}
         if ascend:
             files["vllm_ascend/__init__.py"] = b""

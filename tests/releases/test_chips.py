@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from ci import wheels
-from ci.layouts import tree
+from tests.standins import wheels
+from tests.standins.layouts import tree
 from tests.support.project import REPO, write_files
 from tests.vllm import chips
 from vllm_images import open_project
@@ -34,7 +34,7 @@ def problems(project, chip, model, args=None, against=None, **recipe):
     sources = [] if "base" in recipe else against or [wheels.source("vllm", "0.36.0")]
     names = list(map(str, sources))
     (result,) = open_project(project.root).check(against=names[:1], companions=names[1:]).results
-    return [" ".join(each) for each in result.problems]
+    return [" ".join(each[:3]) for each in result.problems]
 
 
 @pytest.mark.parametrize(
@@ -64,9 +64,12 @@ def test_a_rule_of_one_chip_counts_on_it_and_only_warns_if_the_chip_is_inherited
     assert problem.startswith("warning") and "state your own in run.chip" in problem
 
 
-def test_a_choice_of_kernels_is_left_to_the_dry_start_and_is_not_ok(project):
-    (problem,) = problems(project, "mi300x", "ds", {"moe-backend": "aiter"})
-    assert problem.startswith("unchecked --moe-backend only the dry start")
+def test_a_choice_of_kernels_is_left_to_the_dry_start(project):
+    assert problems(project, "mi300x", "ds", {"moe-backend": "aiter"}) == []
+    against = ["--against", wheels.source("vllm", "0.36.0")]
+    (result,) = project.json("check", *against)["results"]
+    assert result["left_to_verify"] == ["--moe-backend"]
+    assert ", 1 setting left to verify" in project.cli("check", *against).stdout
     assert problems(project, "mi300x", "ds", {"attention-backend": "TRITON_MLA"}) == []
 
 

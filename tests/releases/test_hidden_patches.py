@@ -2,9 +2,9 @@
 
 import pytest
 
-from ci import wheels
-from ci.layouts import tree
 from tests.fixtures.bases import package
+from tests.standins import wheels
+from tests.standins.layouts import tree
 from vllm_images import open_project
 
 PROGRAM = {"serve": None, "command": ["true"]}
@@ -48,7 +48,7 @@ def first_line_changed(path):
 def found(project, *against):
     (result,) = open_project(project.root).check(against=against).results
     assert [each.state for each in result.verdicts] == ["needed"] * len(result.verdicts)
-    return [" ".join(each) for each in result.problems]
+    return [" ".join(each[:3]) for each in result.problems]
 
 
 @pytest.mark.parametrize(

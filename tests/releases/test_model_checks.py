@@ -8,7 +8,7 @@ from subprocess import PIPE, Popen
 
 import pytest
 
-from ci import wheels
+from tests.standins import wheels
 from tests.support.project import REPO, write_files
 from tests.vllm import configs
 from vllm_images import open_project
@@ -37,7 +37,7 @@ def found(project, args=None, speculative=None, model="llama", version="0.35.0",
     serve = {"model": folder(model), "args": args or {}, "speculative": speculative or {}}
     run = {"mounts": [str(project.root.parent)]} | recipe.pop("run", CUDA)
     project.recipe(serve=serve, run=run, **recipe)
-    return [" ".join(each) for each in checked(project, version).problems]
+    return [" ".join(each[:3]) for each in checked(project, version).problems]
 
 
 def eagle3(**more):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ci import wheels
-from ci.layouts import tree
 from tests.releases.test_chips import problems
+from tests.standins import wheels
+from tests.standins.layouts import tree
 from tests.support.project import write_files
 
 VLLM = "0.36.0"

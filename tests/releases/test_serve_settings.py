@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from ci import wheels
+from tests.standins import wheels
 from tests.support.project import write_files
 from vllm_images.check.flags import defaults
 from vllm_images.check.python.outline import make_outline
@@ -20,7 +20,7 @@ def problems(project, args=None, speculative=None, folder=None, **recipe):
     )
     source = open_directory("source", folder or wheels.source("vllm", "0.30.0"))
     return [
-        " ".join(each)
+        " ".join(each[:3])
         for each in judge_plan(project.plan(), source, CheckContext(outliner)).problems
     ]
 

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from ci import wheels
+from tests.standins import wheels
 from tests.vllm import configs
 from vllm_images.check.evaluation.values import Native, raised
 from vllm_images.check.model import world

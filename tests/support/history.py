@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from ci import wheels
+from tests.standins import wheels
 from tests.support.answers import fault, has_code_change, is_one_change, parsed
 from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.python.outline import make_outline

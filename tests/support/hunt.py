@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from ci import wheels
+from tests.standins import wheels
 from tests.support.trees import MemoryTree, diff, edits
 from vllm_images.runtime.patching.judge import judge
 from vllm_images.runtime.patching.tree import split_lines

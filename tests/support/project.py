@@ -14,9 +14,11 @@ from unittest import mock
 
 import pytest
 
-from ci.standins import PLATFORM
+from tests.standins.bases import PLATFORM
 from vllm_images import open_project
 from vllm_images.cli import run_command_line
+from vllm_images.progress import SILENT
+from vllm_images.workspace import Workspace
 
 REPO = Path(__file__).resolve().parents[2]
 TOOL = [sys.executable, "-m", "vllm_images"]
@@ -71,6 +73,11 @@ def _in_process(arguments, code=0, env=None, cwd=REPO, stdin=""):
         status = run_command_line(arguments)
     printed = (streams[name].buffer.getvalue().decode() for name in ("stdout", "stderr"))
     return _checked(subprocess.CompletedProcess(arguments, status, *printed), code)
+
+
+def open_workspace(root, registry=None, reporter=SILENT):
+    """Return what is behind a project, for a test of its inner parts."""
+    return Workspace.open(root, registry, reporter)
 
 
 def need(program):

@@ -1,8 +1,8 @@
 """Small made-up versions of vLLM, as folders and as images."""
 
-from tests.support.project import write_files
+from tests.support.project import open_workspace, write_files
 from vllm_images import open_project
-from vllm_images.patchwork.base import open_patch_base, plan_for
+from vllm_images.patchwork.base import open_patch_base, stack_for
 from vllm_images.runtime.patching.tree import Overlay
 
 OLD = """\
@@ -53,8 +53,8 @@ def write_fix(project, source, change=fixed, name="fix", path="vllm/a.py", **opt
 
 def result(project, source, name="fix", path="vllm/a.py", target=None):
     """Return a file as the patch leaves it, or else the patch's state."""
-    workspace = open_project(project.root)
-    ground = open_patch_base(workspace, plan_for(workspace, name, target), name, source, ())
+    workspace = open_workspace(project.root)
+    ground = open_patch_base(workspace, stack_for(workspace, name, target), name, source, ())
     if ground.verdict.state != "needed":
         return ground.verdict.state
     content = Overlay(ground.tree, ground.verdict.changes).read(path)

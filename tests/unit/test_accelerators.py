@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from vllm_images import open_project
+from vllm_images.catalog.flag_view import Flags
 from vllm_images.catalog.recipe_schema import Run
 from vllm_images.check.flags.rules import broken_rules
 from vllm_images.deploy.service import make_service
@@ -141,7 +142,7 @@ def test_two_profiles_are_refused(project, second):
     ],
 )
 def test_check_counts_the_replicas_on_this_node_as_run_does(flags, is_refused):
-    found = list(broken_rules({"data-parallel-size": 4} | flags, Run(accelerators=2), False))
+    found = list(broken_rules(Flags({"data-parallel-size": 4} | flags), Run(accelerators=2), False))
     assert ["needs 4 accelerators" in each.message for each in found] == [True] * is_refused
 
 

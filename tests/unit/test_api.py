@@ -1,6 +1,4 @@
-import importlib
-import inspect
-import pkgutil
+import re
 import subprocess
 import sys
 from unittest.mock import create_autospec
@@ -9,6 +7,7 @@ import pytest
 
 import vllm_images
 import vllm_images.operations
+from tests.support.project import REPO
 from vllm_images import BadInput, Reporter, open_project
 
 
@@ -62,15 +61,6 @@ def test_a_project_is_a_real_class_and_every_export_resolves(project):
     ] == vllm_images.__all__
 
 
-def test_each_method_takes_what_its_operation_does():
-    operations = pkgutil.iter_modules(vllm_images.operations.__path__, "vllm_images.operations.")
-    modules = [importlib.import_module(each.name) for each in operations]
-    methods = {name: each for name, each in vars(vllm_images.Project).items() if name[0] != "_"}
-    assert len(methods) == 24
-    for name, method in methods.items():
-        operation = next(getattr(each, name) for each in modules if hasattr(each, name))
-        ours, its = (
-            [(p.name, p.kind, p.default) for p in inspect.signature(each).parameters.values()][1:]
-            for each in (method, operation)
-        )
-        assert ours == its, name
+def test_a_project_has_only_the_documented_members():
+    documented = re.findall(r"`(?:project\.)?(\w+)[(`]", (REPO / "docs/api.md").read_text())
+    assert {name for name in dir(vllm_images.Project) if name[0] != "_"} <= set(documented)

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from ci.standins import PLATFORM
 from tests.fixtures.registry import publish
+from tests.standins.bases import PLATFORM
 from tests.support import sources
 from tests.support.project import NO_ENGINE, NOWHERE
 from tests.support.sources import NEARBY, OLD, REWRITTEN, fixed, result, snapshot, write_fix
@@ -24,7 +24,8 @@ command: [serve]
 
 @pytest.fixture(scope="module")
 def bases(standins):
-    texts = {"nearby": NEARBY, "rewritten": REWRITTEN, "fixed": fixed(OLD), "taken": fixed(NEARBY)}
+    taken = fixed(OLD).replace("second = 2", "second = 5")
+    texts = {"nearby": NEARBY, "rewritten": REWRITTEN, "fixed": fixed(OLD), "taken": taken}
     made = {
         name: sources.image(standins, text, "2.0", ["torch-3", "six-1", "new-1"])
         for name, text in texts.items()
@@ -125,8 +126,11 @@ def test_a_dropped_patch_that_git_cannot_bring_back_keeps_its_folder(project, ba
     assert (project.root / "recipes/patches/fix/fix.diff").exists()
 
 
-def test_a_fix_that_only_a_merge_can_see_is_dropped_for_its_targets_alone(project, bases):
-    assert outcomes(bump(project, "a", to=bases["taken"]))["fix"] == "fixed"
+def test_a_fix_that_only_a_merge_can_see_is_dropped_on_request_for_its_targets_alone(
+    project, bases
+):
+    assert "--drop fix" in bump(project, "a", to=bases["taken"]).as_markdown()
+    assert outcomes(bump(project, "a", to=bases["taken"], drop=["fix"]))["fix"] == "dropped"
     assert lists(project) == {"a": ["other"], "b": ["other"], "stays": ["fix", "other"]}
     assert_settled(project)
 

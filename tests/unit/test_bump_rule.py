@@ -14,11 +14,12 @@ import pytest
 
 from tests.support import sources
 from tests.support.hub import Listener
-from tests.support.project import write_files
+from tests.support.project import open_workspace, write_files
 from tests.support.sources import NEARBY, OLD, REWRITTEN, fixed, result, snapshot, write_fix
 from vllm_images import BadInput, Failure, atomic, open_project
 from vllm_images.catalog.patches import load_patch
 from vllm_images.catalog.project import ProjectFiles
+from vllm_images.patchwork.base import PatchStack
 from vllm_images.patchwork.work_tree import WorkTree
 from vllm_images.workspace import Workspace
 
@@ -315,8 +316,8 @@ class Team:
     def marks(self):
         """Return the marks in each target's image, and those that its patch puts there."""
         found = {}
-        for each in (workspace := opened(self.project)).plans():
-            patch_base = sources.open_patch_base(workspace, each, "fix", None, ())
+        for each in (workspace := open_workspace(self.project.root)).plans():
+            patch_base = sources.open_patch_base(workspace, PatchStack.of(each), "fix", None, ())
             assert not (patch_base.verdict and patch_base.verdict.failed), patch_base.verdict.detail
             changes = patch_base.verdict.changes if patch_base.verdict else {}
             own = {"vllm/a.py": patch_base.tree.read("vllm/a.py")}

@@ -67,7 +67,7 @@ def call(role, *argv, code=0, is_read=False, stdin=""):
 
 
 def noted(parts, *words):
-    return any(all(word in note for word in words) for note in parts.notes)
+    return any(all(word in str(note) for word in words) for note in parts.notes)
 
 
 def test_only_the_scripts_own_variables_and_those_meant_for_the_server_are_kept():
@@ -144,7 +144,7 @@ def test_a_link_that_is_not_shipped_as_a_copy_is_named():
     wrote = {"/lib/x.so": "x", "/opt/t": "t"}
     parts = mod_parts(ran(wrote=wrote, context={"t": "t"}, links=links, linked=list(links)), "t")
     assert list(parts.values["files"]) == ["/opt/t"]
-    assert len(parts.notes) == 1 and parts.notes[0].endswith("make them: /lib/x.so, /site/pkg")
+    assert len(parts.notes) == 1 and parts.notes[0].text.endswith("make them: /lib/x.so, /site/pkg")
 
 
 def test_an_edit_that_matched_nothing_is_named():
@@ -290,7 +290,7 @@ def test_the_context_is_copied_as_bash_can_read_it_and_no_further(tmp_path):
         "lib.sh": b"b\n",
         "t.jinja": b"c\r\n",
     }
-    assert ".git/config" not in held and notes[-1].endswith(": out")
+    assert ".git/config" not in held and notes[-1].text.endswith(": out")
 
 
 def test_bad_options_are_refused_before_anything_runs(project):

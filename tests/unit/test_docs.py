@@ -64,3 +64,9 @@ def test_the_manuals_commands_and_options_exist():
     assert len(options) > 5
     for command, used in options.items():
         assert used <= set(re.findall(r"--[\w-]+", cli(*command.split(), "--help").stdout))
+
+
+def test_every_file_of_slow_tests_is_in_the_weekly_workflow():
+    workflow = (REPO / ".github/workflows/newest.yml").read_text()
+    files = {f"tests/vllm/{each.name}" for each in (REPO / "tests/vllm").glob("test_*.py")}
+    assert set(re.findall(r"tests/vllm/\S+", workflow)) == files

@@ -4,8 +4,8 @@ import pytest
 from pydantic import BaseModel, model_validator
 
 from tests.support.project import write_files
-from vllm_images.runtime.serving.dry.blame import describe, excuse
-from vllm_images.runtime.serving.dry.imports import UNLOADABLE
+from vllm_images.verifier.dry.blame import describe, excuse
+from vllm_images.verifier.dry.imports import UNLOADABLE
 
 MODEL = "vllm/model_executor/models/m.py"
 

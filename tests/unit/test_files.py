@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from ci.layouts import Item
 from tests.fixtures.bases import package
-from tests.support.project import NO_ENGINE
+from tests.standins.layouts import Item
+from tests.support.project import NO_ENGINE, open_workspace
 from vllm_images import BadInput, Failure, open_project
 
 
@@ -94,7 +94,7 @@ def test_start_up_code_beside_a_patch_is_left_to_the_builder_that_can_run_it(pro
 
 
 def test_a_template_that_would_leave_the_files_out_is_refused(project):
-    usual = (open_project(project.root).files.builtin / "templates/Dockerfile.j2").read_text()
+    usual = (open_workspace(project.root).files.builtin / "templates/Dockerfile.j2").read_text()
     project.write("templates/own.j2", usual.replace("COPY files/", "# COPY files/").encode())
     project.write("recipes/a", "x")
     project.recipe(files={"/a": "a"}, template="own.j2")
@@ -137,7 +137,7 @@ def test_a_place_that_the_base_forbids_stops_even_a_waived_build(project, base, 
     welcome = dict.fromkeys(["/etc/same", "/work/mine.py", "/packages/mine/__init__.py"], "a")
     project.recipe(base=base, files={path: "a"} | welcome)
     (result,) = open_project(project.root).check().results
-    ((_, subject, message),) = result.errors
+    ((_, subject, message, *_),) = result.errors
     assert subject == f"files {path}" and cause in message
     with pytest.raises(Failure, match=rf"t.yaml:\d+: files {path} "):
         output = project.root / "t.tar"
@@ -156,16 +156,13 @@ def test_a_file_under_a_mount_gets_a_warning(project, base):
     ]
 
 
-def test_a_lock_covers_more_files_in_a_folder_that_the_base_lacks(project, base):
-    no_summary = {"VLLM_IMAGES_CACHE": str(project.root / "cache")}
-
+def test_a_lock_covers_more_files_wherever_they_go(project, base):
     def reads_every_layer(*paths):
         project.recipe(base=base, files=dict.fromkeys(paths, "a"))
-        done = project.cli("build", "t", "--output", "t.tar", env=NO_ENGINE | no_summary)
+        done = project.cli("build", "t", "--output", "t.tar", env=NO_ENGINE)
         return "every layer is read" in done.stderr
 
     project.write("recipes/a", "x")
     project.recipe(base=base, files={"/opt/kit/a": "a"})
     open_project(project.root).lock()
-    assert not reads_every_layer("/opt/kit/a", "/opt/kit/more/b")
-    assert reads_every_layer("/etc/new")
+    assert not reads_every_layer("/opt/kit/a", "/opt/kit/more/b", "/etc/new")

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.hub import Listener
-from tests.support.project import NOWHERE, REPO, write_files
-from vllm_images import Failure, open_project
+from tests.support.project import NOWHERE, REPO, open_workspace, write_files
+from vllm_images import Failure
 from vllm_images.running import hardware, runnable
 
 NODE = "cpu_cores_count {}\nsimd_count {}\ngfx_target_version {}\nvendor_id {}\ndevice_id {}\n"
@@ -53,7 +53,7 @@ def host(tmp_path, monkeypatch):
         write_files(root, files)
         for tool in root.glob("bin/*"):
             os.chmod(tool, 0o755)
-        opened = open_project(project, registry=NOWHERE, reporter=(listener := Listener()))
+        opened = open_workspace(project, registry=NOWHERE, reporter=(listener := Listener()))
         opened.engine_or_absence = SimpleNamespace(is_local=True, find=lambda _: has_image)
         found = runnable.Runnable.open(opened, target)
         found.require_start(service := found.service(options), 0, options)
@@ -146,9 +146,16 @@ def test_auto_takes_only_the_same_real_model_and_in_the_recipes_order(host, proj
         "a": {"args": two | {"seed": 1}},
     }
     project.recipe(extends="builtin:mi355x", serve=None, profiles=profiles)
-    assert host(amd("mi355x", 2), "t", project=project.root, profile="auto")[0] == "z"
     with pytest.raises(Failure, match="No profile fits"):
         host(amd("mi355x", 1), "t", project=project.root, profile="auto")
+    assert host(amd("mi355x", 2), "t", project=project.root, profile="auto")[0] == "z"
+
+
+def test_only_rays_own_flags_make_the_count_of_gpus_open(host, project):
+    serve = {"model": "org/model", "args": {"tensor-parallel": 8, "served-model-name": "ray"}}
+    project.recipe(extends="builtin:shared/rocm", serve=serve, run={"chip": "mi355x"})
+    with pytest.raises(Failure, match="needs 8x mi355x"):
+        host(amd("mi355x", 1), "t", project=project.root)
 
 
 def test_auto_prefers_the_hosts_own_chip_and_yields_to_a_profile_of_that_name(host, project):

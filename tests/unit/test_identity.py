@@ -1,8 +1,10 @@
 """The recipe's hash follows the recipe, and nothing else."""
 
+import sys
+
 import pytest
 
-from vllm_images.plan.earlier_releases import first_release_template
+from tests.support.project import REPO, run
 
 SERVE = {"model": "org/model", "args": {"max-model-len": 4096}}
 OWN = '{%% extends "Dockerfile.j2" %%}{%% block %s %%}\n%s\n{%% endblock %%}'
@@ -52,9 +54,24 @@ def test_comments_and_host_settings_do_not(hash_of):
     assert hash_of(run={"shm_size": "1g"}, ci="other") == hash_of()
 
 
-def test_an_edited_copy_of_an_earlier_template_keeps_its_hash(project):
-    project.write("templates/b.j2", f"{first_release_template()[0]}ENV OWN=1\n".encode())
+def test_an_edited_copy_of_an_earlier_template_keeps_its_hash(project, release):
+    copy = (release.source / "templates/Dockerfile.j2").read_text()
+    project.write("templates/b.j2", f"{copy}ENV OWN=1\n".encode())
     project.recipe(
         "b6", base="a.invalid/b", platform=None, serve={"model": "m"}, template="b.j2", env={"A": 1}
     )
     assert project.plan("b6").recipe_hash.startswith("8faa8")
+
+
+def test_a_change_to_the_verifier_or_to_check_changes_no_tag(tmp_path):
+    def hashes_after(*changed):
+        for path in changed:
+            path.write_text(f"{path.read_text()}# changed\n")
+        code = "import vllm_images as v; print([each.hash for each in v.open_project().plans()])"
+        return run(sys.executable, "-c", code, env={"PYTHONPATH": str(tmp_path / "src")}).stdout
+
+    run("cp", "-r", REPO / "src", REPO / "templates", REPO / "recipes", tmp_path)
+    package, before = tmp_path / "src/vllm_images", hashes_after()
+    apart = [*package.glob("verifier/**/*.py"), *package.glob("check/**/*.py")]
+    assert hashes_after(*apart, package / "accelerators.py") == before
+    assert hashes_after(package / "runtime/serving/launch.py") != before

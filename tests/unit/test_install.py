@@ -5,13 +5,13 @@ import tracemalloc
 import pytest
 import yaml
 
-from ci import wheels
 from tests.fixtures.bases import package
 from tests.fixtures.packages import LIB_2
+from tests.standins import wheels
 from tests.support.packages import index, installed, wheel
-from tests.support.project import NO_ENGINE, NOWHERE, write_files
+from tests.support.project import NO_ENGINE, NOWHERE, open_workspace, write_files
 from vllm_images import open_project
-from vllm_images.bases.job import make_job
+from vllm_images.bases.job import Job
 from vllm_images.bases.resolving import resolve_base
 from vllm_images.building.embedded import EmbeddedBuilder
 from vllm_images.errors import BadInput, Failure, Unreachable
@@ -52,9 +52,9 @@ def lock(project, reporter=SILENT, **options):
 
 
 def job_of(project, base=None):
-    workspace = open_project(project.root)
+    workspace = open_workspace(project.root)
     plan = workspace.plan("t", base)
-    return make_job(workspace, plan, resolve_base(workspace, plan))
+    return Job(workspace, plan, resolve_base(workspace, plan.request))
 
 
 def embedded(project):
@@ -120,7 +120,7 @@ def test_an_image_with_other_packages_than_the_locks_is_not_the_recipes(
     project, base, stocked, packages
 ):
     def accepted(*images):
-        return [accept(open_project(project.root), project.plan(), each) for each in images]
+        return [accept(open_workspace(project.root), project.plan(), each) for each in images]
 
     project.recipe(base=base, install=["lib==2"], **PROGRAM)
     unlocked = embedded(project)[0]
@@ -257,7 +257,7 @@ def test_a_package_with_no_record_is_left_to_docker(project, stocked, standins):
     base = stocked({f"{info}/PKG-INFO": "Name: dep\nVersion: 0.5\n"})
     project.recipe(base=base, install=["dep>=1"], **PROGRAM)
     assert lock(project) == {"dep": "1"}
-    assert project.plan().needs_docker == [
+    assert [each.text for each in project.plan().needs_docker] == [
         f"`install`, as {info} has no RECORD to show which files are its own"
     ]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.project import NOWHERE
+from tests.support.project import NOWHERE, open_workspace
 from vllm_images import BadInput, open_project
 from vllm_images.catalog.settings import web_address
 
@@ -76,13 +76,16 @@ def test_the_source_follows_the_clone_and_no_file_or_tag_does(project):
     project.git("init", "-q")
     project.git("remote", "add", "fork", "git@github.com:me/images.git")
     project.git("remote", "add", "origin", f"{PAGE}.git")
-    assert open_project(project.root).source_url == PAGE
-    forked = open_project(project.root, registry="ghcr.io/me")
+    assert open_workspace(project.root).source_url == PAGE
+    forked = open_workspace(project.root, registry="ghcr.io/me")
     assert forked.source_url == "https://github.com/me/images"
     assert (project.plan().files, project.plan().hash) == (before.files, before.hash)
     assert (
-        forked.matrix(form="bake")["target"]["t"]["args"]["VLLM_IMAGES_SOURCE"] == forked.source_url
+        open_project(project.root, registry="ghcr.io/me").matrix(form="bake")["target"]["t"][
+            "args"
+        ]["VLLM_IMAGES_SOURCE"]
+        == forked.source_url
     )
     for stated in ("https://example.com/a/b", ""):
         project.write("vllm-images.yaml", f"source: '{stated}'")
-        assert open_project(project.root).source_url == stated
+        assert open_workspace(project.root).source_url == stated

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from tests.support.project import AWKWARD, REPO, after, run, write_files
 from vllm_images import atomic
 from vllm_images.runtime.programs import program
-from vllm_images.runtime.serving import quickjson
-from vllm_images.runtime.serving.argv import UsageError, json_or_text
+from vllm_images.runtime.serving.argv import UsageError
 from vllm_images.runtime.serving.overrides import Command
 
 SERVE = {
@@ -26,7 +25,7 @@ SERVE = {
 @pytest.fixture
 def launch(project, tmp_path):
     home = tmp_path / "image"
-    recorder = f"#!{sys.executable}\n{(REPO / 'ci/standin_vllm.py').read_text()}"
+    recorder = f"#!{sys.executable}\n{(REPO / 'tests/standins/standin_vllm.py').read_text()}"
     atomic.write(home / "bin/vllm", recorder.encode(), 0o755)
     write_files(
         home,
@@ -314,24 +313,6 @@ def test_the_library_path_is_added_to(launch):
     more = {"LD_LIBRARY_PATH_APPEND": "/b"}
     for before, expected in (("", "/b"), ("/a", "/a:/b")):
         assert launch(env=more | {"LD_LIBRARY_PATH": before}).env["LD_LIBRARY_PATH"] == expected
-
-
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
-    max_leaves=5,
-)
-
-
-@given(JSON, st.text(' {}[]":,01e-truenl\n'))
-def test_the_launcher_reads_and_writes_json_as_python_does(value, text):
-    assert quickjson.dumps(value, sort_keys=True) == json.dumps(value, sort_keys=True)
-    assert quickjson.loads(json.dumps(value, indent=1)) == value
-    try:
-        expected = json.loads(text)
-    except ValueError:
-        expected = text
-    assert json_or_text(text) == expected
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ci.layouts import describe
+from tests.standins.layouts import describe
 from tests.support.project import TOOL, run
 from tests.support.tars import tar_of
 from vllm_images.cache import Cache
@@ -164,8 +164,8 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
     for age, key in enumerate("abc"):
         cache.put(key, bytes(100))
         os.utime(cache.path(key), (age, age))
-    (tmp_path / ".x.partial").touch()
-    os.utime(tmp_path / ".x.partial", (0, 0))
+    (left := tmp_path / f".{cache.path('d').name}.x.partial").touch()
+    os.utime(left, (0, 0))
     cache.get("a")
     cache.trim()
     assert sorted(tmp_path.iterdir()) == sorted([cache.path("a"), cache.path("c")])

@@ -13,7 +13,7 @@ from vllm_images.measuring.client import Client
 from vllm_images.measuring.prompts import plain, read_prompts
 from vllm_images.measuring.workload import Workload
 from vllm_images.running.serving import exercise, secrets_by_name
-from vllm_images.runtime.serving.relay import relay
+from vllm_images.verifier.relay import relay
 
 TEXTS = ["[INST] Café?", "{name}, a\u2028b"]
 CHATS = [plain("", text).body for text in TEXTS]

@@ -41,7 +41,7 @@ def judged(project, config, size, args=None, run=SPARK, tree=TREE, draft=None, *
     served = Served(ModelFacts("org/model", config, weight_bytes=size), draft)
     every = {each.title: served for each in recipe.variants}
     found = estimate(recipe, served, tree)
-    return found, [" ".join(each) for each in memory_problems(recipe, found, every, tree)]
+    return found, [" ".join(each[:3]) for each in memory_problems(recipe, found, every, tree)]
 
 
 def test_a_model_larger_than_the_chip_is_an_error_that_says_what_would_fit(project):

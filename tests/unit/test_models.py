@@ -7,7 +7,7 @@ import time
 import pytest
 import yaml
 
-from ci.standins import StandIns
+from tests.standins.bases import StandIns
 from tests.support.project import REPO, run, write_files
 from tests.support.servers import serving
 from vllm_images.catalog.accelerator import accelerator

@@ -155,9 +155,9 @@ def test_the_limits_of_hosted_registries():
     for name in ("123456789012.dkr.ecr.us-east-1.amazonaws.com", "us-docker.pkg.dev", "eu.gcr.io"):
         assert hosts.largest_part(name) == 0
     assert hosts.largest_part("nvcr.io") is None
-    assert "10 minutes" in hosts.upload_limits("ghcr.io")
-    assert "80 Mbit/s" in hosts.upload_limits("ghcr.io", 6 * 10**9)
-    assert hosts.upload_limits("ghcr.io", 11 * 10**9).startswith("warning: ")
+    assert "10 minutes" in hosts.upload_limits("ghcr.io")[0].text
+    assert "80 Mbit/s" in hosts.upload_limits("ghcr.io", 6 * 10**9)[0].text
+    assert hosts.upload_limits("ghcr.io", 11 * 10**9)[0].level == "warning"
     assert not hosts.upload_limits("ghcr.io", 10**6) + hosts.upload_limits("nvcr.io", 10**11)
 
 
@@ -165,7 +165,7 @@ def test_a_push_that_would_lock_the_workflow_out_is_warned_of():
     assert not hosts.unconnected(GHCR, "https://github.com/Team/images")
     assert not hosts.unconnected(GHCR._replace(registry="quay.io"), "")
     for source in ("", "https://github.com/team-b/images", "https://gitlab.com/team/images"):
-        assert "source: https://github.com/team/" in hosts.unconnected(GHCR, source)
+        assert "source: https://github.com/team/" in hosts.unconnected(GHCR, source)[0].text
 
 
 @pytest.fixture

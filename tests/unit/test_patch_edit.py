@@ -188,7 +188,9 @@ def test_an_edited_built_in_patch_becomes_the_projects_own(project, tmp_path):
     line = '    "Eagle3LlamaForCausalLM": ("llama_eagle3", "Eagle3LlamaForCausalLM"),\n'
     path, name = "vllm/model_executor/models/registry.py", "minimax-m2-eagle3-alias"
     source = str(write_files(tmp_path / "source", {path: f"MODELS = {{\n{line}}}\n"}))
-    saved = write_fix(project, source, lambda text: text + "MORE = 1\n", name, path)
+    with pytest.raises(Failure, match="does not cover your edit"):
+        write_fix(project, source, lambda text: text + "MORE = 1\n", name, path)
+    saved = open_project(project.root).save_patch(name, force=True)
     assert saved.folder == project.root / "recipes/patches" / name
     assert "fixed_when" in (saved.folder / "patch.yaml").read_text()
     assert "MiniMaxM2" in result(project, source, name, path).partition("MORE")[0]

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from ci.layouts import Item
 from tests.fixtures.bases import package
+from tests.standins.layouts import Item
 from tests.support.project import NO_ENGINE, NOWHERE, write_files
 
 UNREAD = re.compile("cannot be read from this source|is in no cache|is not on this machine")
@@ -80,12 +80,15 @@ def test_it_is_unchecked_with_no_image_or_before_install(project, base):
     assert problems(project) == [("unchecked", "install"), ("unchecked", "serve.model")]
 
 
-def test_a_locks_index_answers_without_the_layers_that_hold_the_paths(project, standins, tmp_path):
+def test_a_locks_summary_answers_without_the_layers_that_hold_the_paths(
+    project, standins, tmp_path
+):
     extra = {"/opt/kit/env.sh": "true", "/opt/kit/other.sh": "true"}
     base = standins.base(extra, package(standins.system.site))
     serve = {"model": "/models/m", "source": ["/opt/kit/e*.sh"]}
     project.recipe(base=base, serve=serve)
-    project.cli("lock")
+    own = {"VLLM_IMAGES_CACHE": str(tmp_path / "own")}
+    project.cli("lock", env=own)
     layout = project.root / base.removeprefix("oci:")
 
     def blob(entry):
@@ -93,12 +96,11 @@ def test_a_locks_index_answers_without_the_layers_that_hold_the_paths(project, s
 
     (manifest,) = json.loads((layout / "index.json").read_text())["manifests"]
     blob(json.loads(blob(manifest).read_text())["layers"][1]).unlink()
-    cold = {"VLLM_IMAGES_CACHE": str(tmp_path / "cold")}
-    assert problems(project, env=cold) == [("warning", "serve.model")]
+    assert problems(project, env=own) == [("warning", "serve.model")]
     project.recipe(base=base, serve=serve | {"model": "/opt/kit"})
-    assert problems(project, env=cold) == [("unchecked", "serve.model")]
-    project.cli("lock")
-    assert problems(project, env=cold) == []
+    assert problems(project, env=own) == []
+    cold = {"VLLM_IMAGES_CACHE": str(tmp_path / "cold")}  # with no summary, it is read in full
+    assert "lacks blob" in project.cli("check", env=cold, code=1).stderr
 
 
 @pytest.mark.parametrize(("holder", "state"), [({}, "unchecked"), ({"__init__.py": ""}, "needed")])

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.project import TOOL, after, run
+from tests.support.project import TOOL, after, cli, run, write_files
 from vllm_images import open_project
 from vllm_images.errors import BadInput
 
@@ -99,7 +99,7 @@ CLEAN += "description: café\npatches: [eagle3-inner-model]\n"
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
-        CLEAN.encode("utf-16-be"),
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
         CLEAN.replace("café", "cafe\u0301"),
         f"---\n# a comment\n{CLEAN}...\n",
         CLEAN.replace("org/base", "docker.io/org/base") + "platform: linux/x86_64\n",
@@ -330,3 +330,12 @@ def test_a_git_conflict_in_the_lock_says_what_to_run(project):
         BadInput, match=r"lock:2: git has left a merge conflict.*`vllm-images lock`"
     ):
         project.plan()
+
+
+def test_only_one_of_our_projects_is_found_from_a_folder_inside_it(project, tmp_path):
+    write_files(tmp_path, {"recipes/soup.yaml": "water: 1\n", "other/a": "", "project/sub/a": ""})
+    assert "mi355x" in cli("list", cwd=tmp_path / "other").stdout
+    project.recipe()
+    (project.root / "vllm-images.yaml").unlink()
+    said = cli("show", "mi355x", cwd=project.root / "sub", code=2).stderr
+    assert f"The targets of the project in {project.root} are: t" in said

@@ -73,8 +73,8 @@ def test_a_pin_changes_the_dockerfile_and_the_tag_but_not_the_plans_hash(project
         == unlocked.tags("r", DIGEST)
         != unlocked.tags("r", DIGEST[:-1] + "0")
     )
-    project.write("vllm-images.lock", "format: 2\nother: 1\n")
-    assert "lock:1: this is format 2" in project.cli("render", code=2).stderr
+    project.write("vllm-images.lock", "format: 3\nother: 1\n")
+    assert "lock:1: this is format 3" in project.cli("render", code=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -182,6 +182,7 @@ def test_markdown_keeps_text_as_text(project, tmp_path):
 )
 @pytest.mark.one_in(3)
 @pytest.mark.slow
+@pytest.mark.network
 def test_a_damaged_cache_entry_is_made_again(project, day_zero, tmp_path, damage):
     project.recipe(extends="builtin:mi355x", base=day_zero, serve=None)
     check = ["check", "--against", day_zero, "--against", "vllm==0.30.0"]

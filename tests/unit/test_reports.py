@@ -63,6 +63,8 @@ def test_a_patch_alone_shows_which_releases_need_it(project, releases):
         "profile",
         "against",
         "ok",
+        "verdict",
+        "left_to_verify",
         "patches",
         "problems",
         "notes",

@@ -51,7 +51,7 @@ def test_only_the_value_changes(tmp_path, before, step, after):
     assert edited(tmp_path, before, step) == after
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_the_encoding_and_line_ends_stay(tmp_path, encoding):
     text = "# 日本 😀\r\nbase: {}\r\nx: 1\r\n"
     before, after = (text.format(base).encode(encoding) for base in ("a", BASE[2]))

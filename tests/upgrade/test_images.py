@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -65,10 +66,20 @@ def test_inspect_check_and_verify_read_its_image(release, published):
     assert [each["ok"] for each in now["checks"]] == [True, True, False]
 
 
+def test_its_image_pulls_and_runs_by_name_as_the_error_says(published, tmp_path):
+    said = published.cli("pull", "t", code=1).stderr
+    moving = re.search(r"`pull --any-plan` or `vllm-images run (\S+)`", said)[1]
+    assert published.cli("pull", "t", "--any-plan").stdout.strip() == moving
+    started = published.cli("run", moving, "--network", "none", "--model-cache", tmp_path)
+    assert json.loads(started.stdout)["argv"] == published.plan().command
+
+
 @pytest.mark.parametrize("locked", [True, False])
-def test_pull_and_run_take_its_image_with_a_note_until_the_recipe_changes(
-    docker, builder, release, project, registry, published_base, tmp_path, locked
+@pytest.mark.one_in(3)
+def test_pull_and_run_take_a_later_image_with_a_note_until_the_recipe_changes(
+    docker, builder, later_release, project, registry, published_base, tmp_path, locked
 ):
+    release = later_release
     write_project(project, published_base, registry)
     if locked:
         release.cli(project, "lock")
@@ -84,9 +95,10 @@ def test_pull_and_run_take_its_image_with_a_note_until_the_recipe_changes(
     assert "not built from t as it is now" in project.cli("inspect", "t").stderr
 
 
-def test_its_image_is_found_after_the_moving_tag_has_gone_on(
-    docker, release, project, registry, standins
+def test_a_later_image_is_found_after_the_moving_tag_has_gone_on(
+    docker, later_release, project, registry, standins
 ):
+    release = later_release
     publish(
         standins.base(package(standins.system.site)), base := f"{registry}/{project.name}/base:1"
     )
@@ -104,9 +116,10 @@ def test_its_image_is_found_after_the_moving_tag_has_gone_on(
 
 
 @pytest.mark.one_in(3)
-def test_its_image_with_own_steps_counts_only_while_those_are_the_same(
-    engine, release, project, registry, published_base
+def test_a_later_image_with_own_steps_counts_only_while_those_are_the_same(
+    engine, later_release, project, registry, published_base
 ):
+    release = later_release
     write_project(project, published_base, registry, template="own.j2")
     project.write("templates/own.j2", EXTENDING)
     on_docker = {
@@ -150,7 +163,7 @@ def test_the_launcher_keeps_every_option(docker, published):
     try vllm serve other/model
     try vllm bench latency
     for step in check confirm; do /opt/vllm-images/patch $step fix; echo "exit $?"; done
-    /opt/vllm-images/probe patches; /opt/vllm-images/health; echo "exit $?"
+    /opt/vllm-images/health; echo "exit $?"
     cat /opt/vllm-images/{image.json,changes.diff}
     """
     then, now = (
@@ -192,19 +205,6 @@ def test_an_edited_copy_of_its_template_still_builds(
     project.write("templates/Dockerfile.j2", f"{copy}\nENV OWN=1\n")
     env = docker.started(project.build()["tags"][0])["env"]
     assert (env["A"], env["OWN"]) == ("1", "1")
-
-
-def test_its_ascend_image_counts_though_the_built_in_recipe_has_gained_a_library_path(
-    docker, release, project, registry, published_base
-):
-    more = {"extends": "builtin:shared/ascend.yaml", "profiles": None}
-    write_project(project, published_base, registry, **more)
-    release.cli(project, "build", "t", "--builder", "embedded", "--push")
-    more["profiles"] = {"p": {"env": {"A": "1"}}}
-    write_project(project, published_base, registry, **more)
-    assert "older than the recipe's /usr/local/lib" in project.cli("pull", "t").stderr
-    write_project(project, published_base, registry, env={"LD_LIBRARY_PATH_APPEND": "/a"}, **more)
-    assert "another plan" in project.cli("pull", "t", code=1).stderr
 
 
 def test_its_image_serves_with_no_project_and_says_what_it_lacks(

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from ci.standins import PLATFORM
 from tests.fixtures.release import THIRD
+from tests.standins.bases import PLATFORM
 from tests.support.project import NO_ENGINE, REPO, run
 from vllm_images.runtime.patching.textdiff import file_diff
 

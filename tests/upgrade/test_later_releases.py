@@ -9,10 +9,9 @@ import pytest
 from tests.fixtures.release import THIRD
 from tests.support.hub import started
 from tests.support.packages import wheel
-from tests.support.project import NO_ENGINE, run, write_files
+from tests.support.project import NO_ENGINE, open_workspace, run, write_files
 from tests.upgrade.test_images import NOTE, SERVE, write_project
 from tests.upgrade.test_interface import shape
-from vllm_images import open_project
 
 _DESCRIBE_API = """
 import inspect, json, re, sys, vllm_images
@@ -159,7 +158,7 @@ def test_its_lock_summary_and_image_serve_unchanged(
     assert shape(had) <= shape(json.loads(project.cli(*verify, code=1).stdout))
 
     now = project.build("--push", "--no-move", env=with_empty_cache("build"))["tags"][0]
-    opened = open_project(project.root)
+    opened = open_workspace(project.root)
     old, new = (opened.open_image(each, None) for each in (then, now))
     assert old.layers[:-1] == new.layers[:-1]  # the wheels need no new upload
     assert old.labels["vllm-images.recipe"] == new.labels["vllm-images.recipe"]

@@ -4,7 +4,7 @@ import json
 import logging
 import sys
 
-from vllm_images.runtime.serving.probe import serve_parser
+from vllm_images.verifier.probe import serve_parser
 
 logging.disable(logging.CRITICAL)
 serve_parser()

@@ -11,13 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from ci import environments, wheels
-from ci.official import Official
+from tests.standins import environments, wheels
+from tests.standins.official import Official
 from tests.support.project import REPO, run, write_files
 from vllm_images import open_project
-from vllm_images.runtime.accelerators import CHIPS
-from vllm_images.runtime.serving.dry.request import named_models
-from vllm_images.runtime.serving.probe import RESULT_MARK
+from vllm_images.accelerators import CHIPS
+from vllm_images.verifier.dry.request import named_models
+from vllm_images.verifier.probe import RESULT_MARK
 
 _FILE = json.loads(Path(__file__).with_name("recorded.json").read_text())
 CONFIGS = _FILE["configs"]

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import shims  # noqa: F401
 
-from vllm_images.runtime.serving import probe
 from vllm_images.runtime.serving.argv import serve_argv
-from vllm_images.runtime.serving.dry import attempt, device, meta, start
-from vllm_images.runtime.serving.dry.engine_config import engine_config
+from vllm_images.verifier import probe
+from vllm_images.verifier.dry import attempt, device, meta, start
+from vllm_images.verifier.dry.engine_config import engine_config
 
 
 def reference(set_up, found):

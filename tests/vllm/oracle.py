@@ -11,7 +11,7 @@ import string
 import sys
 import typing
 
-from vllm_images.runtime.serving.probe import serve_parser
+from vllm_images.verifier.probe import serve_parser
 
 root = serve_parser()
 parser = root._subparsers._group_actions[0].choices["serve"]

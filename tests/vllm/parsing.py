@@ -16,7 +16,7 @@ from vllm_images.runtime.serving.argv import ALIASES, SPECULATIVE_FLAGS, UsageEr
 from vllm_images.runtime.serving.arity import WITHOUT_NEGATION, arity
 from vllm_images.runtime.serving.configfile import ConfigFile
 from vllm_images.runtime.serving.overrides import Command
-from vllm_images.runtime.serving.probe import serve_parser
+from vllm_images.verifier.probe import serve_parser
 
 WANTED, RESULT = int(sys.argv[1]), Path(sys.argv[2])
 TEXTS = [

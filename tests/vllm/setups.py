@@ -19,7 +19,7 @@ from pathlib import Path
 
 from tests.vllm import configs
 from vllm_images.runtime.serving.argv import serve_argv
-from vllm_images.runtime.serving.probe import serve_parser
+from vllm_images.verifier.probe import serve_parser
 
 output, count, seed = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 kinds = sys.argv[4:]

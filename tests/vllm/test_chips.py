@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from ci import environments, wheels
-from ci.official import Official
+from tests.standins import environments, wheels
+from tests.standins.official import Official
 from tests.vllm import chips
 from vllm_images import open_project
-from vllm_images.runtime.accelerators import CHIPS
+from vllm_images.accelerators import CHIPS
 
 pytestmark = pytest.mark.vllm
 VERSIONS = ["0.27.1", "latest"]

@@ -6,15 +6,15 @@ import shutil
 
 import pytest
 
-from ci import environments, wheels
-from ci.standins import StandIns
+from tests.standins import environments, wheels
+from tests.standins.bases import StandIns
 from tests.support.project import REPO, write_files
 from tests.vllm import chips
 from tests.vllm.target_configs import OF_TARGET
 from vllm_images import open_project
 from vllm_images.runtime.patching.judge import judge_stack
-from vllm_images.runtime.serving.dry.request import stages
 from vllm_images.sources.directory import Directory
+from vllm_images.verifier.dry.request import stages
 
 pytestmark = pytest.mark.vllm
 REFUSAL = "Model does not support EAGLE3 interface"

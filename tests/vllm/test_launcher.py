@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from ci import environments
+from tests.standins import environments
 from tests.support.project import REPO, run
 from vllm_images.runtime.locating.filesystem import Disk
 from vllm_images.runtime.locating.survey import survey

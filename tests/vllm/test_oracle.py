@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from ci import environments
+from tests.standins import environments
 from tests.support.project import REPO, run
 from vllm_images.check.flags.checker import Checker
 from vllm_images.check.flags.serve_flags import ServeFlags

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ci import environments, wheels
+from tests.standins import environments, wheels
 from tests.support.project import REPO, run, write_files
 from vllm_images import open_project
 from vllm_images.runtime.patching.judge import judge_stack

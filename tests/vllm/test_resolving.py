@@ -2,8 +2,8 @@
 
 import pytest
 
-from ci import wheels
 from tests.releases.test_catalogue import check
+from tests.standins import wheels
 from tests.support.project import REPO
 from tests.support.trees import MemoryTree
 from vllm_images import open_project

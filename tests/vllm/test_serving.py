@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from ci import environments, wheels
-from ci.standins import StandIns
+from tests.standins import environments, wheels
+from tests.standins.bases import StandIns
 from tests.support.parity import packages_in
 from tests.support.project import cli
 

@@ -9,7 +9,7 @@ import statistics
 
 import pytest
 
-from ci import environments
+from tests.standins import environments
 from tests.support.project import REPO, run
 from tests.vllm import configs
 from vllm_images.check.model import architectures

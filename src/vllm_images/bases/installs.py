@@ -6,12 +6,14 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from vllm_images.bases.job import Base, Job, make_job
+from vllm_images.bases.job import Base, BaseReader
 from vllm_images.catalog.lock import Pins, Resolution, Resolutions, pin_of
 from vllm_images.errors import Failure
 from vllm_images.installing import NeedsDocker
 from vllm_images.oci.image import Image
-from vllm_images.plan.model import Plan, pinned_source
+from vllm_images.plan.install import PlannedInstall
+from vllm_images.plan.model import Plan
+from vllm_images.plan.request import BaseRequest
 from vllm_images.sources import Source
 from vllm_images.workspace import Workspace
 
@@ -21,28 +23,30 @@ if TYPE_CHECKING:
     from vllm_images.sources.image import ImageFiles
 
 
-def installed_source(workspace: Workspace, job: Job, image: Image | LocalImage) -> Source:
-    """Return the job's base as its `install` leaves it, or else as it is, with the reason."""
-    files = job.open(image)
-    if job.plan.install is None:
+def installed_source(workspace: Workspace, base: Base) -> Source:
+    """Return the base as its `install` leaves it, or else as it is, with the reason."""
+    reader, image = BaseReader(workspace, base), base.local or base.remote
+    assert image
+    files = reader.open(image)
+    if base.request.install is None:
         return files.source()
     try:
-        return _installation(workspace, job, image, files).source()
+        return _installation(workspace, reader, image, files).source()
     except Failure as error:
-        if job.resolution and not isinstance(error, NeedsDocker):
+        if reader.resolution and not isinstance(error, NeedsDocker):
             raise  # a build would stop at the same place
         return dataclasses.replace(files.source(), install_failure=error)
 
 
-def source_with_wheels(workspace: Workspace, plan: Plan, source: Source) -> Source:
+def source_with_wheels(workspace: Workspace, install: PlannedInstall, source: Source) -> Source:
     """Return a source that is no image with the lock's wheels. Nothing can be resolved for it."""
-    if not (plan.install and plan.install.resolution):
+    if not install.resolution:
         return source
     from vllm_images.installing.applying import with_wheels
     from vllm_images.installing.fetching import Fetcher
 
-    fetcher = Fetcher(plan.install, workspace.cache, workspace.reporter)
-    return with_wheels(source, fetcher.locked(plan.install.resolution.packages))
+    fetcher = Fetcher(install, workspace.cache, workspace.reporter)
+    return with_wheels(source, fetcher.locked(install.resolution.packages))
 
 
 def relocked_installs(
@@ -57,24 +61,22 @@ def relocked_installs(
         has_moved = entry and entry.base != pin.digest
         is_stale = entry is None or plan.install.resolution is None
         if has_moved or (plan.name in chosen and (update or is_stale)):
-            image = workspace.open_image(pinned_source(plan.base, pin), plan.platform, pin.digest)
-            unlocked = dataclasses.replace(plan.install, resolution=None)
-            entry = _resolve(workspace, dataclasses.replace(plan, pin=pin, install=unlocked), image)
+            entry = _resolve(workspace, workspace.planner.plan_as_locked(plan.recipe, pin, None))
         if entry:
             found[plan.name] = entry
     return found
 
 
-def _resolve(workspace: Workspace, plan: Plan, image: Image) -> Resolution | None:
+def _resolve(workspace: Workspace, plan: Plan) -> Resolution | None:
     """Return the lock's entry, or none where the base's own installer must resolve."""
     assert plan.install
     try:
-        installation = _on(workspace, plan, image)
+        installation = _on(workspace, plan.request)
     except NeedsDocker as error:
         if not plan.install.suits_pip:
             raise plan.install.unresolvable(str(error)) from None
         cause = f"`install` is not locked and needs Docker, as {error}"
-        workspace.reporter.say(f"warning: {plan.install.where}: {cause}")
+        workspace.reporter.warn(f"{plan.install.where}: {cause}")
         return None
     try:
         doubts, reads = installation.files.tree.site.doubts, sorted(installation.stack.read_below)
@@ -84,18 +86,19 @@ def _resolve(workspace: Workspace, plan: Plan, image: Image) -> Resolution | Non
     return installation.resolution.model_copy(update={"needs_docker": obstacle, "reads": reads})
 
 
-def _on(workspace: Workspace, plan: Plan, image: Image) -> Installation:
-    job = make_job(workspace, plan, Base(image.digest, image))
-    return _installation(workspace, job, image, job.open(image))
+def _on(workspace: Workspace, request: BaseRequest) -> Installation:
+    image = workspace.open_image(request.source, request.platform, request.digest)
+    reader = BaseReader(workspace, Base(request, image.digest, image))
+    return _installation(workspace, reader, image, reader.open(image))
 
 
 def _installation(
-    workspace: Workspace, job: Job, image: Image | LocalImage, files: ImageFiles
+    workspace: Workspace, reader: BaseReader, image: Image | LocalImage, files: ImageFiles
 ) -> Installation:
     """Resolve at most once in a command, so that what `bump` has judged is what it locks."""
-    assert job.plan.install
-    key = (job.base.digest, job.plan.install.key)
-    installation = job.installation(files, image, workspace.resolved.get(key))
-    if not job.resolution:
+    assert reader.base.request.install
+    key = (reader.base.digest, reader.base.request.install.key)
+    installation = reader.installation(files, image, workspace.resolved.get(key))
+    if not reader.resolution:
         workspace.resolved[key] = installation.resolution
     return installation

@@ -4,27 +4,23 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
-from vllm_images.catalog.document import Node
 from vllm_images.catalog.lock import pin_of
-from vllm_images.catalog.process import Program
-from vllm_images.catalog.recipe_schema import RecipeFile
-from vllm_images.catalog.recipes import Recipe
-from vllm_images.errors import BadInput, NotFound, Where, WrongPlatform
+from vllm_images.errors import BadInput, NotFound, WrongPlatform
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
-from vllm_images.plan.model import Plan, pinned_source
+from vllm_images.plan.request import BaseRequest, pinned_source
 from vllm_images.sources import Source
 from vllm_images.sources.directory import open_directory
 from vllm_images.sources.releases import Releases
 from vllm_images.sources.wheel import Listed, open_wheel
 from vllm_images.workspace import Workspace
 
-Opener = Callable[[Plan], Source]  # an image depends on the plan's platform and environment
+Opener = Callable[
+    [BaseRequest], Source
+]  # an image depends on the request's platform and environment
 _RELEASE = re.compile(r"([A-Za-z][\w.-]*)\s*([=<>!~].*)")
-_NO_BASE = f"{LAYOUT_PREFIX}none"
-_NO_PROGRAM = ["true"]
 
 
 class Sources:
@@ -65,39 +61,36 @@ class Sources:
                 "for a release, write it as vllm==0.35.0, 'vllm>=0.30' or vllm==latest, not "
                 f"{typed}"
             )
-        return lambda plan: self.base(self._moved(plan, typed), any_platform=True)
+        return lambda request: self.base(self._moved(request, typed), any_platform=True)
 
-    def one(self, typed: str, plan: Plan) -> Source:
-        return self.opener(typed)(plan)
+    def one(self, typed: str, request: BaseRequest) -> Source:
+        return self.opener(typed)(request)
 
-    def companion(self, typed: str, plan: Plan) -> Source:
-        return self.one(typed, dataclasses.replace(plan, install=None))
+    def companion(self, typed: str, request: BaseRequest) -> Source:
+        return self.one(typed, dataclasses.replace(request, install=None))
 
-    def base(self, plan: Plan, any_platform: bool = False) -> Source:
+    def base(self, request: BaseRequest, any_platform: bool = False) -> Source:
         from vllm_images.bases.installs import installed_source
-        from vllm_images.bases.job import make_job
         from vllm_images.bases.resolving import resolve_base
 
         workspace = self.workspace
         try:
-            base = resolve_base(workspace, plan)
+            base = resolve_base(workspace, request)
         except WrongPlatform as error:
             if not (any_platform and error.offered):
                 raise
             other = error.offered[0]
-            workspace.reporter.say(
-                f"note: {plan.base} has no image for {plan.platform}; reading {other}"
+            workspace.reporter.note(
+                f"{request.name} has no image for {request.platform}; reading {other}"
             )
-            return self.base(dataclasses.replace(plan, platform=other))
-        image = base.local or base.remote
-        assert image
-        source = installed_source(workspace, make_job(workspace, plan, base), image)
-        if plan.base.startswith(LAYOUT_PREFIX):
-            address = LAYOUT_PREFIX + str(workspace.files.root / plan.base.partition(":")[2])
-        elif base.remote and not plan.pin:
-            address = str(Reference.parse(plan.base).pinned(base.digest))
+            return self.base(dataclasses.replace(request, platform=other))
+        source = installed_source(workspace, base)
+        if request.is_layout:
+            address = LAYOUT_PREFIX + str(workspace.files.root / request.name.partition(":")[2])
+        elif base.remote and not request.pin:
+            address = str(Reference.parse(request.name).pinned(base.digest))
         else:
-            address = plan.source
+            address = request.source
         return dataclasses.replace(source, address=address)
 
     def _selected(self, typed: str) -> tuple[str, list[Listed]]:
@@ -106,35 +99,25 @@ class Sources:
         project = release[1].lower().replace("_", "-")
         return project, self.releases.select(project, release[2])
 
-    def _moved(self, plan: Plan, typed: str) -> Plan:
-        """Return the plan with another base, which serves to open that base and not to build."""
+    def _moved(self, request: BaseRequest, typed: str) -> BaseRequest:
+        """Return the request for another base, with the lock's pin of it."""
         name = self.workspace.image_name(typed)
         pins = self.workspace.planner.pins
-        if pin := pin_of(pins, name, plan.platform, plan.name):
-            return dataclasses.replace(plan, base=name, pin=pin)
+        if pin := pin_of(pins, name, request.platform, request.target):
+            return dataclasses.replace(request, name=name, pin=pin)
         for (base, platform, _), pin in pins.items():
-            if platform == plan.platform and name == pinned_source(base, pin):
-                return dataclasses.replace(plan, base=base, pin=pin)
-        return dataclasses.replace(plan, base=name, pin=None)
+            if platform == request.platform and name == pinned_source(base, pin):
+                return dataclasses.replace(request, name=base, pin=pin)
+        return dataclasses.replace(request, name=name, pin=None)
 
     def _once(self, open_source: Callable[[], Source]) -> Opener:
         cached = functools.cache(open_source)
 
-        def opener(plan: Plan) -> Source:
-            if plan.install is None:
+        def opener(request: BaseRequest) -> Source:
+            if request.install is None:
                 return cached()
             from vllm_images.bases.installs import source_with_wheels
 
-            return source_with_wheels(self.workspace, plan, cached())
+            return source_with_wheels(self.workspace, request.install, cached())
 
         return opener
-
-
-def plan_without_recipe(workspace: Workspace, names: Sequence[str]) -> Plan:
-    """Return a plan with these patches, no base and no server. It has the first one's name."""
-    manifests = [workspace.catalog.patch(name).manifest for name in names]
-    where = Where(manifests[0] if names else workspace.files.root, 1)
-    values = RecipeFile(base=_NO_BASE, patches=list(names), command=_NO_PROGRAM)
-    origin = Node({"patches": Node([Node(name, where) for name in names], where)}, where)
-    recipe = Recipe(names[0] if names else "none", values, Program(_NO_PROGRAM), origin)
-    return workspace.planner.plan(recipe)

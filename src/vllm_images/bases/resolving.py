@@ -1,4 +1,4 @@
-"""Find a plan's base. This is the one answer to "the engine's copy, or the registry's?"."""
+"""Find a base. This is the one answer to "the engine's copy, or the registry's?"."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from vllm_images.bases.job import Base
 from vllm_images.errors import Failure, NotFound, Unreachable, WrongPlatform
-from vllm_images.oci.reference import DOCKER_HUB, LAYOUT_PREFIX, Reference
+from vllm_images.oci.reference import DOCKER_HUB, Reference
 from vllm_images.oci.registry import Repository
-from vllm_images.plan.model import Plan
+from vllm_images.plan.request import BaseRequest
 from vllm_images.sources import base_index
 from vllm_images.workspace import Workspace
 
@@ -32,7 +32,7 @@ _GONE = (
 
 def resolve_base(
     workspace: Workspace,
-    plan: Plan,
+    request: BaseRequest,
     *,
     for_engine: bool = False,
     publishing: bool = False,
@@ -42,49 +42,53 @@ def resolve_base(
 
     With `loading`, the image will go into the engine, where a copy of the base saves time.
     """
-    engine = workspace.engine if for_engine or plan.may_be_local else None
+    engine = workspace.engine if for_engine or not (request.pin or request.is_layout) else None
     say = workspace.reporter.say
-    name = None if plan.base.startswith(LAYOUT_PREFIX) else plan.source
+    name = None if request.is_layout else request.source
     held = engine.find(name) if engine and name else None
-    is_exact = "@" in plan.source
-    if held and not is_exact and _came_from_no_registry(workspace, held, plan.source):
-        say(f"using the engine's own {plan.base}, which came from no registry")
-        return _in_engine(plan, held, held.id)
+    is_exact = "@" in request.source
+    if held and not is_exact and _came_from_no_registry(workspace, held, request.source):
+        say(f"using the engine's own {request.name}, which came from no registry")
+        return _in_engine(request, held, held.id)
     try:
-        remote = workspace.open_image(plan.source, plan.platform, plan.base_digest)
+        remote = workspace.open_image(request.source, request.platform, request.digest)
     except (NotFound, Unreachable) as error:
         if held and is_exact:
-            return _in_engine(plan, held)
-        if isinstance(error, Unreachable) and (copy := _loaded_copy(workspace, plan)):
-            return _in_engine(plan, copy)
+            return _in_engine(request, held)
+        if isinstance(error, Unreachable) and (copy := _loaded_copy(workspace, request)):
+            return _in_engine(request, copy)
         if held and isinstance(error, NotFound) and not held.engine.knows_origins:
-            say(f"using the engine's own {plan.base}, which its registry does not have")
-            return _in_engine(plan, held, held.id, may_be_stale=True)
+            say(f"using the engine's own {request.name}, which its registry does not have")
+            return _in_engine(request, held, held.id, may_be_stale=True)
         if engine and for_engine and name:
             with suppress(Failure):  # the engine may have a mirror or a certificate that we lack
-                pulled = engine.pull(Reference.parse(name), plan.platform, workspace.reporter)
-                return _in_engine(plan, pulled)
+                pulled = engine.pull(Reference.parse(name), request.platform, workspace.reporter)
+                return _in_engine(request, pulled)
         if held is None or (publishing and held.engine.knows_origins):
-            raise base_failure(plan, error) from None
-        say(f"warning: {error}; using the engine's copy")
-        return _in_engine(plan, held, may_be_stale=True)
+            raise base_failure(request, error) from None
+        workspace.reporter.warn(f"{error}; using the engine's copy")
+        return _in_engine(request, held, may_be_stale=True)
     engine = engine or (workspace.engine if loading else None)
     local = engine.find_copy(remote, name) if engine else None
-    if held and not (local or is_exact or _was_pulled(workspace, held, plan.source)):
-        say(f"warning: using the engine's own {plan.base}; its registry has another by that name")
-        return _in_engine(plan, held, held.id, may_be_stale=True)
-    return Base(remote.digest, remote, local)
+    if held and not (local or is_exact or _was_pulled(workspace, held, request.source)):
+        workspace.reporter.warn(
+            f"using the engine's own {request.name}; its registry has another by that name"
+        )
+        return _in_engine(request, held, held.id, may_be_stale=True)
+    return Base(request, remote.digest, remote, local)
 
 
-def _loaded_copy(workspace: Workspace, plan: Plan) -> LocalImage | None:
+def _loaded_copy(workspace: Workspace, request: BaseRequest) -> LocalImage | None:
     """Find a locked base in the engine. One that came by `docker load` has lost its digest."""
-    if not (plan.pin and workspace.engine):
+    if not (request.pin and workspace.engine):
         return None
-    known = base_index.fingerprint(plan.pin.index, plan.pin.digest)
-    by_digest = not plan.base.startswith(LAYOUT_PREFIX) and workspace.engine.find(plan.source)
+    known = base_index.fingerprint(request.pin.index, request.pin.digest)
+    by_digest = not request.is_layout and workspace.engine.find(request.source)
     found = by_digest or (known and workspace.engine.find_by_fingerprint(known)) or None
     if found:
-        workspace.reporter.say(f"using the engine's copy of {plan.base}, which is the locked image")
+        workspace.reporter.say(
+            f"using the engine's copy of {request.name}, which is the locked image"
+        )
     return found
 
 
@@ -104,13 +108,15 @@ def _was_pulled(workspace: Workspace, image: LocalImage, name: str) -> bool:
     return any(Repository(each, workspace.reporter).find_image(None) for each in references)
 
 
-def base_failure(plan: Plan, error: NotFound | Unreachable) -> Failure:
-    advice = (_GONE if isinstance(error, NotFound) else _LOAD) if plan.pin else _OTHER_BASE
-    return type(error)(f"cannot get the base {plan.base}: {error}\n{advice}")
+def base_failure(request: BaseRequest, error: NotFound | Unreachable) -> Failure:
+    advice = (_GONE if isinstance(error, NotFound) else _LOAD) if request.pin else _OTHER_BASE
+    return type(error)(f"cannot get the base {request.name}: {error}\n{advice}")
 
 
-def _in_engine(plan: Plan, image: LocalImage, digest: str = "", may_be_stale: bool = False) -> Base:
-    if image.platform != plan.platform:
-        raise WrongPlatform(plan.base, plan.platform, [image.platform])
-    digest = digest or plan.base_digest or (*image.digests_in(plan.source), image.id)[0]
-    return Base(digest, local=image, may_be_stale=may_be_stale)
+def _in_engine(
+    request: BaseRequest, image: LocalImage, digest: str = "", may_be_stale: bool = False
+) -> Base:
+    if image.platform != request.platform:
+        raise WrongPlatform(request.name, request.platform, [image.platform])
+    digest = digest or request.digest or (*image.digests_in(request.source), image.id)[0]
+    return Base(request, digest, local=image, may_be_stale=may_be_stale)

@@ -7,7 +7,7 @@ from vllm_images.building.builder import Builder
 from vllm_images.building.embedded import EmbeddedBuilder
 from vllm_images.building.publishing import Destination
 from vllm_images.errors import BadInput
-from vllm_images.plan.install import INSTALL
+from vllm_images.plan.install import UNRESOLVED
 from vllm_images.plan.model import Plan
 from vllm_images.workspace import Workspace
 
@@ -19,7 +19,7 @@ def may_use_docker(workspace: Workspace, plan: Plan, choice: Choice) -> bool:
     if choice not in get_args(Choice):
         raise BadInput(f"there is no builder {choice!r}; there are {', '.join(get_args(Choice))}")
     # An `install` that the lock has no entry for may yet be resolved.
-    steps = " and ".join(each for each in plan.needs_docker if each != INSTALL)
+    steps = " and ".join(each.text for each in plan.needs_docker if each != UNRESOLVED)
     needs = steps and f"{plan.name} needs Docker for {steps}"
     if choice == "embedded":
         if needs:

@@ -35,7 +35,7 @@ class DockerBuilder:
     @cached_property
     def base_files(self) -> ImageFiles:
         remote = self.job.base.remote
-        return self.job.open(remote if remote and self.job.is_summarised else self.base_image)
+        return self.job.open(remote if remote and self.job.summary else self.base_image)
 
     @cached_property
     def installation(self) -> Installation | None:
@@ -48,7 +48,7 @@ class DockerBuilder:
         except NeedsDocker as error:
             if not install.suits_pip:
                 raise install.unresolvable(str(error)) from None
-            self.job.reporter.say(f"note: the base's own installer resolves `install`, as {error}")
+            self.job.reporter.note(f"the base's own installer resolves `install`, as {error}")
             return None
         return installation
 
@@ -84,4 +84,4 @@ class DockerBuilder:
 
     @cached_property
     def base_image(self) -> LocalImage:
-        return self.job.base_in(self.engine)
+        return self.job.base.in_engine(self.engine, self.job.reporter)

@@ -39,9 +39,9 @@ class EmbeddedBuilder:
     @cached_property
     def base_files(self) -> ImageFiles:
         job = self.job
-        if self.engine and isinstance(self._base.store, Repository) and not job.is_summarised:
+        if self.engine and isinstance(self._base.store, Repository) and not job.summary:
             with suppress(Unreachable):  # as it may lack our login
-                return job.open(job.base_in(self.engine))
+                return job.open(job.base.in_engine(self.engine, job.reporter))
         return job.open(self._base)
 
     @cached_property
@@ -64,7 +64,7 @@ class EmbeddedBuilder:
 
     def build(self, verdicts: Sequence[Verdict]) -> tuple[Image, Record]:
         plan, base, site = self.job.plan, self._patch_base, self._patch_base.tree.site
-        for line in site.serving(plan.packages):
+        for line in site.serving(plan.request.search.packages):
             self.job.reporter.say(line)
         record = make_record(plan.patches, verdicts, site, base.record, additions(plan.added))
         files = plan.files | (

@@ -12,7 +12,7 @@ from vllm_images.bases.job import Job
 from vllm_images.building.builder import Builder
 from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.patches.stack import recorded_errors
-from vllm_images.check.problems import BY_WEIGHT, ERROR, FILES, LEFT_TO_VERIFY, OUR_RULE, Problem
+from vllm_images.check.problems import BY_WEIGHT, ERROR, OUR_RULES, Problem
 from vllm_images.check.result import Result, judge_plan
 from vllm_images.check.server import CheckContext
 from vllm_images.errors import Failure
@@ -118,11 +118,11 @@ class Gate:
             judge_plan(variant, source, self.context, built) for variant in plan.variants
         ]
         failed = [each for each in results if each.errors]
-        left = (e.subject for each in results for e in each.problems if e.message == LEFT_TO_VERIFY)
+        left = (subject for each in results for subject in each.left_to_verify)
         self.left_to_verify[:] = dict.fromkeys(left)
         for note in [] if built else source.notes:
-            say(f"warning: {note}")
-        if misplaced := [each for each in result.errors if each.subject.startswith(f"{FILES} ")]:
+            self.job.reporter.warn(note)
+        if misplaced := [each for each in result.errors if each.code == "file-placement"]:
             lines = (f"{result.origin(each)}: {each.subject} {each.message}" for each in misplaced)
             raise Failure("\n".join(lines))
         if built or not self._has_steps or failed:  # else it is all said after the build
@@ -133,7 +133,7 @@ class Gate:
                 say(report(plan.patches, result.verdicts))
             errors = [problem for each in failed for problem in each.errors]
             subjects = ", ".join(dict.fromkeys(each.subject for each in errors))
-            is_ours = all(OUR_RULE in each.message for each in errors)
+            is_ours = all(each.code in OUR_RULES for each in errors)
             verdict = "breaks a rule of ours" if is_ours else "would not start on this base"
             raise Failure(
                 f"{failed[0].plan.recipe.title} {verdict}: {subjects} (`accept` in the recipe "
@@ -146,5 +146,7 @@ class Gate:
         new = (each for each in result.problems if each not in but)
         for problem in sorted(new, key=lambda each: BY_WEIGHT.index(each.severity)):
             is_waived = self.waived and problem.severity == ERROR
-            heading = f"{result.origin(problem)}: {'waived' if is_waived else problem.severity}"
-            self.job.reporter.say(f"{heading}: {problem.subject}{profile}: {problem.message}")
+            severity, text = "waived" if is_waived else problem.severity, problem.message
+            self.job.reporter.finding(
+                severity, result.origin(problem), f"{problem.subject}{profile}: {text}"
+            )

@@ -58,10 +58,8 @@ class Destination:
         platform = job.plan.platform
         if self.verifies and not self.workspace.require_engine(_TO_VERIFY).can_run(platform):
             raise Unreachable(f"this engine cannot run {platform}. {_TO_VERIFY}")
-        if self.pushes and (
-            warning := unconnected(Reference.parse(self.tags[0]), job.stamp.source)
-        ):
-            self.workspace.reporter.say(warning)
+        if self.pushes:
+            job.reporter.tell(unconnected(Reference.parse(self.tags[0]), job.stamp.source))
         if self.pushes and job.base.may_be_stale:
             tagged = self._repository(self.tags[-1]).find_image(None)
             labels = tagged.labels if tagged else {}
@@ -107,8 +105,8 @@ class Destination:
         engine, reporter = self.workspace.require_engine(), self.workspace.reporter
         with suppress(Failure):  # the whole image can always be sent
             if base := job.base.remote:
-                if not job.base_in(engine).has_blobs_of(base):
-                    job.pull(engine)
+                if not job.base.in_engine(engine, reporter).has_blobs_of(base):
+                    job.base.pull(engine, reporter)
                 return engine.load(image, reporter, len(base.layers))
         return engine.load(image, reporter)
 
@@ -165,4 +163,4 @@ def _only_warning(job: Job) -> Iterator[None]:
     try:
         yield
     except Failure as error:
-        job.reporter.say(f"warning: the summary of {job.plan.base} is not published: {error}")
+        job.reporter.warn(f"the summary of {job.plan.base} is not published: {error}")

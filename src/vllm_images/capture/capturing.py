@@ -1,6 +1,5 @@
 """Run a script in a throwaway container of a base, and store the patch that comes of it."""
 
-import dataclasses
 import json
 import tarfile
 import tempfile
@@ -8,22 +7,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from vllm_images.bases.job import make_job
-from vllm_images.bases.opening import plan_without_recipe
 from vllm_images.bases.resolving import resolve_base
-from vllm_images.building.docker import DockerBuilder
 from vllm_images.capture import context, inside
 from vllm_images.capture.inside import protocol
 from vllm_images.capture.parts import Parts
 from vllm_images.capture.run import Laid, Overlaid, ScriptRun
 from vllm_images.capture.script import Script
 from vllm_images.catalog.lock import pin_of
-from vllm_images.catalog.project import PACKAGE
 from vllm_images.containers.container import Container, add_file
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import BadInput, Failure, WrongPlatform, shown
 from vllm_images.patchwork.patch_folder import new_manifest, usual_description
 from vllm_images.patchwork.storing import store
+from vllm_images.plan.request import BaseRequest
 from vllm_images.workspace import Workspace
 
 _PLATFORMS = ("linux/amd64", "linux/arm64")
@@ -31,10 +27,7 @@ _PLATFORMS = ("linux/amd64", "linux/arm64")
 _LAUNCH_PLACES = ("/workspace", "/opt/launch")
 _MOD_PLACES = ("/opt/mod", "/opt/captured-mod")
 _LOOKING_S = 600  # for reading the container's files, before the script and after it
-_DRIVER = (
-    f"import sys; sys.path.insert(0, {protocol.HOME!r}); "
-    f"from {inside.__name__}.driver import main; main()"
-)
+_DRIVER = f"{protocol.HOME}/driver"
 
 
 @contextmanager
@@ -68,17 +61,18 @@ def captured(
                 timeout=script.timeout,
                 expects_server=not is_mod,
             )
-            _add_driver(tar, request)
+            add_file(tar, protocol.REQUEST, json.dumps(request).encode())
             for place, content in (earlier or {}).items():
                 add_file(tar, place, content)
         archive.seek(0)
         until = "" if is_mod else " as far as `vllm serve`,"
-        for line in (*copy.notes, f"running {path}{until} on a copy of {shown(root)}"):
-            workspace.reporter.say(line)
-        command, limit = ["python3", "-ISBc", _DRIVER], script.timeout + _LOOKING_S
+        workspace.reporter.tell(copy.notes)
+        workspace.reporter.say(f"running {path}{until} on a copy of {shown(root)}")
+        command, limit = ["python3", "-ISB", _DRIVER], script.timeout + _LOOKING_S
         made = Container.create_for_script(image, command, protocol.HOSTNAME, script.network)
         with made as after, Container.create(image) as before:
             after.unpack(archive, "run the script")
+            after.inject(_DRIVER, f"{inside.__name__}.driver", "python3")
             after.run(limit, "run the script")
             outcome: protocol.ScriptOutcome = json.loads(after.read(protocol.OUTCOME) or "{}")
             if "log" not in outcome:
@@ -116,23 +110,10 @@ def base_image(workspace: Workspace, base: str) -> LocalImage:
     refusal: Failure = Failure("the engine runs neither amd64 nor arm64 images")
     for platform in filter(engine.can_run, _PLATFORMS):
         pin = pin_of(workspace.planner.pins, base, platform)
-        plan = dataclasses.replace(
-            plan_without_recipe(workspace, []), base=base, platform=platform, pin=pin
-        )
         try:
-            found = resolve_base(workspace, plan, for_engine=True)
+            found = resolve_base(workspace, BaseRequest(base, platform, pin), for_engine=True)
         except WrongPlatform as error:
             refusal = BadInput(f"{error}, which this engine cannot run")
             continue
-        return DockerBuilder(make_job(workspace, plan, found), engine, None).base_image
+        return found.in_engine(engine, workspace.reporter)
     raise refusal
-
-
-def _add_driver(tar: tarfile.TarFile, request: protocol.ScriptRequest) -> None:
-    home = f"{protocol.HOME}/{PACKAGE.name}"
-    add_file(tar, protocol.REQUEST, json.dumps(request).encode())
-    for name in ("__init__.py", "capture/__init__.py"):
-        add_file(tar, f"{home}/{name}", b"")
-    for folder in ("runtime", "capture/inside"):
-        for path in sorted((PACKAGE / folder).rglob("*.py")):
-            add_file(tar, f"{home}/{path.relative_to(PACKAGE).as_posix()}", path.read_bytes())

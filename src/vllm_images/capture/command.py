@@ -15,6 +15,7 @@ from vllm_images.capture.wording import listed
 from vllm_images.catalog.recipe_schema import Run as RunValues
 from vllm_images.errors import BadInput, Failure
 from vllm_images.importing.from_command import command_values
+from vllm_images.progress import Remark
 from vllm_images.runtime.serving.argv import UsageError, flag_name, split_arguments
 from vllm_images.runtime.serving.secrecy import is_secret, is_secret_key
 
@@ -29,8 +30,8 @@ _FOR_THE_SERVER = re.compile(
 _FOR_THE_HOST = re.compile(r"(?i)(https?|all|no)_proxy")
 
 
-def server_values(run: ScriptRun, server: RecordedServer) -> tuple[dict[str, Any], list[str]]:
-    variables, notes = Variables(run, server), list[str]()
+def server_values(run: ScriptRun, server: RecordedServer) -> tuple[dict[str, Any], list[Remark]]:
+    variables, notes = Variables(run, server), list[Remark]()
     if any(each.endswith("\r") for each in (*server["arguments"], *variables.kept.values())):
         raise BadInput("the script read a file with Windows line ends; save that with Unix ones")
     try:
@@ -39,7 +40,7 @@ def server_values(run: ScriptRun, server: RecordedServer) -> tuple[dict[str, Any
     except (BadInput, UsageError) as error:
         raise unusable(run, error) from None
     if empty := _lacking_values(arguments):
-        notes.append(f"warning: the script gives no value to {listed(empty)}. {_UNSET}")
+        notes.append(Remark.warning(f"the script gives no value to {listed(empty)}. {_UNSET}"))
     if held := run.secrets.held_by(values["serve"]["model"]):
         raise Failure(f"the model's name holds {held}, and a secret must not be in an image")
     for key in values["serve"].keys() - {"model"}:
@@ -50,8 +51,10 @@ def server_values(run: ScriptRun, server: RecordedServer) -> tuple[dict[str, Any
     if variables.of_host:
         values.setdefault("run", {})["host_env"] = variables.of_host
     if any(HOSTNAME in each for each in arguments):
-        notes.append(f"warning: a flag holds {HOSTNAME}, the name of the throwaway container")
-    return values, [*variables.notes, *(f"note: {each}" for each in said), *notes]
+        notes.append(
+            Remark.warning(f"a flag holds {HOSTNAME}, the name of the throwaway container")
+        )
+    return values, [*variables.notes, *(Remark.note(each) for each in said), *notes]
 
 
 def unusable(run: ScriptRun, error: Exception) -> Failure:
@@ -68,7 +71,7 @@ def _lacking_values(arguments: list[str]) -> list[str]:
 
 
 def _without_secrets(
-    run: ScriptRun, values: dict[str, Any], at: list[str], notes: list[str]
+    run: ScriptRun, values: dict[str, Any], at: list[str], notes: list[Remark]
 ) -> Any:
     kept = {}
     for key, value in values.items():
@@ -79,15 +82,17 @@ def _without_secrets(
             kept[key] = _without_secrets(run, value, [*at, key], notes)
         elif held or is_named:
             notes.append(
-                f"warning: left out {'.'.join([*at, key])}, which holds {held or 'a secret'}; give "
-                "it when the image is started"
+                Remark.warning(
+                    f"left out {'.'.join([*at, key])}, which holds {held or 'a secret'}; give "
+                    "it when the image is started"
+                )
             )
         else:
             kept[key] = value
     return kept
 
 
-def _with_config(run: ScriptRun, server: RecordedServer, notes: list[str]) -> list[str]:
+def _with_config(run: ScriptRun, server: RecordedServer, notes: list[Remark]) -> list[str]:
     """Return the arguments with a --config file's keys among them, where `check` can see them."""
     model, flags = split_arguments(server["arguments"])
     names = [flag.value for flag in flags if flag.name == "config"]
@@ -105,11 +110,13 @@ def _with_config(run: ScriptRun, server: RecordedServer, notes: list[str]) -> li
     for key, value in config.items():
         if flag_name(str(key))[0].removeprefix("no-") not in typed and value not in ([], None):
             words += _config_words(f"--{key}", value)
-    notes.append(f"note: the keys of --config {names[-1]} are now under serve.args")
+    notes.append(Remark.note(f"the keys of --config {names[-1]} are now under serve.args"))
     if off := [str(key) for key, value in config.items() if value is False]:
         notes.append(
-            f"warning: left out {listed(off)}, as only some releases of vLLM heed `false` in a "
-            "--config file; set it under serve.args to turn it off"
+            Remark.warning(
+                f"left out {listed(off)}, as only some releases of vLLM heed `false` in a "
+                "--config file; set it under serve.args to turn it off"
+            )
         )
     return words + [w for flag in flags if flag.name != "config" for w in flag.words(flag.values)]
 
@@ -127,7 +134,7 @@ class Variables:
         self.kept: dict[str, str] = {}
         self.secrets: list[str] = []
         self.of_host: list[str] = []
-        self.notes: list[str] = []
+        self.notes: list[Remark] = []
         start, parameters = run.outcome["start_env"], []
         for name, value in sorted(server["env"].items()):
             is_unchanged = start.get(name) == value
@@ -139,27 +146,31 @@ class Variables:
                 self._take(name, value, run)
         if parameters:
             self.notes.append(
-                f"note: left out {listed(parameters)}, which --env gave and the script only reads"
+                Remark.note(
+                    f"left out {listed(parameters)}, which --env gave and the script only reads"
+                )
             )
         if unset := [name for name in start if name not in {*server["env"], *run.given}]:
             self.notes.append(
-                f"warning: the script unsets the base's {listed(unset)}; to do that in the image, "
-                "use a serve.source script"
+                Remark.warning(
+                    f"the script unsets the base's {listed(unset)}; to do that in the image, "
+                    "use a serve.source script"
+                )
             )
 
     def _take(self, name: str, value: str, run: ScriptRun) -> None:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            self.notes.append(f"warning: left out {name!r}, which is not a variable's name")
+            self.notes.append(Remark.warning(f"left out {name!r}, which is not a variable's name"))
         elif is_secret(name):
             self.kept[name] = value  # the recipe's values will hold only its name
         elif held := run.secrets.held_by(value):
             self.secrets.append(name)
-            self.notes.append(f"note: {name} holds {held}: it is passed by name, not stored")
+            self.notes.append(Remark.note(f"{name} holds {held}: it is passed by name, not stored"))
         elif HOSTNAME in value or _FOR_THE_HOST.fullmatch(name):
             self.of_host.append(name)
-            self.notes.append(f"note: {name} depends on the host: it is passed by name")
+            self.notes.append(Remark.note(f"{name} depends on the host: it is passed by name"))
         elif not value.isprintable() and not value.endswith("\r"):
-            self.notes.append(f"warning: left out {name}, which is not one plain line")
+            self.notes.append(Remark.warning(f"left out {name}, which is not one plain line"))
         else:
             self.kept[name] = value
 

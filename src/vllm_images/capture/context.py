@@ -11,6 +11,7 @@ from vllm_images.capture.wording import listed
 from vllm_images.catalog import text
 from vllm_images.containers.container import add_file
 from vllm_images.errors import BadInput, shown
+from vllm_images.progress import Remark
 
 _LARGEST_FILE = 256 << 20
 _MAX_BYTES = 1 << 30
@@ -26,7 +27,7 @@ _SHEBANG = re.compile(rb"(\xef\xbb\xbf)?#!.*\b(ba)?sh\b")
 class Copy:
     hollow: dict[str, int] = field(default_factory=dict)  # files too large to copy, and their size
     shell: dict[str, str] = field(default_factory=dict)  # each shell file, less its comments
-    notes: list[str] = field(default_factory=list)
+    notes: list[Remark] = field(default_factory=list)
 
     def sources(self, script: str) -> str:
         """Return the text of the script, and of each shell file that it names, and so on."""
@@ -83,7 +84,7 @@ def copy_context(tar: tarfile.TarFile, context: Path, script: Path) -> Copy:
         "did not copy these, which cannot be read or link out of the context": left_out,
         f"the script saw zeros in these, as each is over {_LARGEST_FILE >> 20} MB": copy.hollow,
     }
-    copy.notes = [f"note: {what}: {listed(names)}" for what, names in said.items() if names]
+    copy.notes = [Remark.note(f"{what}: {listed(names)}") for what, names in said.items() if names]
     return copy
 
 

@@ -10,6 +10,7 @@ from vllm_images.capture.parts import mod_parts
 from vllm_images.capture.script import Script
 from vllm_images.errors import Failure
 from vllm_images.importing.spark_recipe import Mod
+from vllm_images.progress import Remark
 from vllm_images.workspace import Workspace
 
 
@@ -17,7 +18,7 @@ class Modded(NamedTuple):
     values: dict[str, Any]  # of the recipe
     files: dict[Path, bytes | None]
     modes: dict[Path, int]
-    notes: list[str]
+    notes: list[Remark]
 
 
 def with_mods(
@@ -30,7 +31,7 @@ def with_mods(
         if found:
             base_image(workspace, workspace.image_name(base))
     except Failure as error:
-        done.notes.append(f"warning: no mod is captured: {str(error).splitlines()[0]}")
+        done.notes.append(Remark.warning(f"no mod is captured: {error.cause}"))
         found = []
     earlier: dict[str, bytes] = {}
     for mod in found:
@@ -48,7 +49,7 @@ def with_mods(
     if lacking := [each for each in mods if each not in found]:
         note = f"It lacks that recipe's mods: {', '.join(each.typed for each in lacking)}."
         done.values["evidence"] = values["evidence"] | {"note": note}
-        done.notes.extend(each.advice(base) for each in lacking)
+        done.notes.extend(Remark.note(each.advice(base)) for each in lacking)
     return done
 
 

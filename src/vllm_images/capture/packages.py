@@ -13,6 +13,7 @@ from vllm_images.capture.wording import listed
 from vllm_images.catalog.diff_paths import why_dropped
 from vllm_images.errors import Failure
 from vllm_images.patchwork.edited_files import is_litter
+from vllm_images.progress import Remark
 from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.patching.install import PROTECTED
 from vllm_images.runtime.patching.tree import Changes, package_of, to_text
@@ -26,7 +27,7 @@ class Edits:
 
     before: Changes = field(default_factory=dict)
     changes: Changes = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Remark] = field(default_factory=list)
     places: dict[str, str] = field(default_factory=dict)  # of each change, in the container
 
     def read(self, path: str) -> bytes | None:
@@ -43,7 +44,7 @@ class Edits:
 class Pins:
     values: dict[str, Any] = field(default_factory=dict)  # the recipe's `install`
     wheels: dict[str, bytes] = field(default_factory=dict)  # by path from the recipe
-    notes: list[str] = field(default_factory=list)
+    notes: list[Remark] = field(default_factory=list)
 
 
 def package_edits(run: ScriptRun) -> Edits:
@@ -68,16 +69,22 @@ def package_edits(run: ScriptRun) -> Edits:
             elif new is not None:
                 same.append(path)
     if left_out:
-        edits.notes.append(f"note: left out of the patch, as they never run: {listed(left_out)}")
+        edits.notes.append(
+            Remark.note(f"left out of the patch, as they never run: {listed(left_out)}")
+        )
     if same:  # `sed -i` and str.replace succeed when they match nothing
         edits.notes.append(
-            f"warning: the script rewrote {listed(same)} with no change, so an edit may have "
-            "matched nothing on this base"
+            Remark.warning(
+                f"the script rewrote {listed(same)} with no change, so an edit may have "
+                "matched nothing on this base"
+            )
         )
     if unheld:
         edits.notes.append(
-            f"warning: left out the script's edits to {listed(unheld)}, which it had installed "
-            "outside any package"
+            Remark.warning(
+                f"left out the script's edits to {listed(unheld)}, which it had installed "
+                "outside any package"
+            )
         )
     return edits
 
@@ -97,7 +104,7 @@ def install_pins(run: ScriptRun, folder: str) -> Pins:
             packages.append(pin)
     if removed := run.outcome["removed"]:
         pins.notes.append(
-            f"warning: the script uninstalls {listed(removed)}, which the image keeps"
+            Remark.warning(f"the script uninstalls {listed(removed)}, which the image keeps")
         )
     if packages:
         names = (import_name(each["name"]) for each in run.outcome["installed"])
@@ -129,8 +136,10 @@ def _pin(run: ScriptRun, installed: InstalledPackage, folder: str, pins: Pins) -
         if url.endswith(".whl"):
             return f"{name} @ {url}"
     pins.notes.append(
-        f"warning: left out {name} {version}, which the script installs from {local or url}; "
-        "build a wheel of it, and list that under `install`"
+        Remark.warning(
+            f"left out {name} {version}, which the script installs from {local or url}; "
+            "build a wheel of it, and list that under `install`"
+        )
     )
     return None
 
@@ -155,6 +164,8 @@ def _take_index(run: ScriptRun, pins: Pins) -> None:
         pins.values["index"] = indexes.pop()
     if others := sorted({*indexes, *extra}):
         pins.notes.append(
-            f"warning: the script also installs from {listed(others)}; if a pin is only there, "
-            "give its wheel's URL under `install`"
+            Remark.warning(
+                f"the script also installs from {listed(others)}; if a pin is only there, "
+                "give its wheel's URL under `install`"
+            )
         )

@@ -13,6 +13,7 @@ from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.shipping import Shipment
 from vllm_images.capture.wording import listed
 from vllm_images.errors import BadInput
+from vllm_images.progress import Remark
 from vllm_images.runtime.patching.adding import runs_at_start
 
 
@@ -23,7 +24,7 @@ class Parts:
     edits: Edits
     contents: dict[str, bytes]  # of the files that the keys name, by path from the recipe
     programs: set[str]  # those of them that can be run
-    notes: list[str]
+    notes: list[Remark]
     partial: str = ""  # the steps that failed, if the user has allowed that
 
 
@@ -43,15 +44,21 @@ def launch_parts(
     namer.follow_pth_files()
     if namer.missing:
         notes.append(
-            f"warning: the image will not have {listed(namer.missing)}, which the command "
-            "names; mount any that the server reads with run.mounts, or give a "
-            "model's name in place of the folder that it is downloaded to"
+            Remark.warning(
+                f"the image will not have {listed(namer.missing)}, which the command "
+                "names; mount any that the server reads with run.mounts, or give a "
+                "model's name in place of the folder that it is downloaded to"
+            )
         )
     if trouble := troubles(run):
         lines = "".join(f"\n    {line[:200]}" for line in trouble[:5])
-        notes.append(f"warning: the script went on after these, so a step may be missing:{lines}")
+        notes.append(
+            Remark.warning(f"the script went on after these, so a step may be missing:{lines}")
+        )
     if others:
-        notes.append(f"warning: the script starts {1 + len(others)} servers; this is the first")
+        notes.append(
+            Remark.warning(f"the script starts {1 + len(others)} servers; this is the first")
+        )
     return _whole(run, _parts(run, name, values, shipment, notes), failed_edits(run), allow_partial)
 
 
@@ -65,7 +72,9 @@ def mod_parts(run: ScriptRun, name: str, allow_partial: bool = False) -> Parts:
     shipment.add_each(path for path in written if not shipment.is_temporary(path))
     Namer(shipment, "/").follow_pth_files()
     if left := run.outcome["left_running"]:
-        notes.append(f"warning: the script leaves {listed(left)} running, which a patch cannot do")
+        notes.append(
+            Remark.warning(f"the script leaves {listed(left)} running, which a patch cannot do")
+        )
     parts = _parts(run, name, {}, shipment, notes)
     if not (parts.values or parts.edits.changes):
         raise remarks.failure(run, "the script changed nothing that an image can keep", parts.notes)
@@ -79,22 +88,26 @@ def _whole(run: ScriptRun, parts: Parts, failed: list[str], allow_partial: bool)
     said = run.secrets.masked("; ".join(" ".join(each.split())[:200] for each in failed[:5]))
     if failed and not allow_partial:
         advice = "To keep what it did all the same, pass --allow-partial."
-        notes = [*remarks.stand_in_notes(run), advice]
-        raise remarks.failure(run, f"the script went on after a step failed ({said})", notes)
-    notes = [f"warning: a step failed, so this is only a part of the script's change: {said}"]
+        lines: list[Remark | str] = [*remarks.stand_in_notes(run), advice]
+        raise remarks.failure(run, f"the script went on after a step failed ({said})", lines)
+    notes = [
+        Remark.warning(f"a step failed, so this is only a part of the script's change: {said}")
+    ]
     return replace(parts, partial=said, notes=parts.notes + notes) if failed else parts
 
 
 def _parts(
-    run: ScriptRun, name: str, values: dict[str, Any], shipment: Shipment, notes: list[str]
+    run: ScriptRun, name: str, values: dict[str, Any], shipment: Shipment, notes: list[Remark]
 ) -> Parts:
     edits, pins = package_edits(run), install_pins(run, shipment.folder)
     more = {"install": pins.values, "files": shipment.entries}
     notes = [*remarks.doubts(run), *notes, *edits.notes, *pins.notes, *shipment.account()]
     if edits.changes and (at_start := list(filter(runs_at_start, shipment.entries))):
         notes.append(
-            f"note: Python runs {listed(at_start)} at start, so with the patch this needs the "
-            "Docker builder, and `check` can be less sure"
+            Remark.note(
+                f"Python runs {listed(at_start)} at start, so with the patch this needs the "
+                "Docker builder, and `check` can be less sure"
+            )
         )
     return Parts(
         name,
@@ -102,5 +115,8 @@ def _parts(
         edits,
         shipment.contents | pins.wheels,
         shipment.programs,
-        sorted(map(run.secrets.masked, notes), key=lambda note: note.startswith("warning")),
+        [
+            Remark(level, run.secrets.masked(text))
+            for level, text in sorted(notes, key=lambda e: e.level)
+        ],
     )

@@ -1,13 +1,15 @@
 """Say how a run ended, and where it may have differed from a run on the real machine."""
 
 import re
+from collections.abc import Sequence
 
+from vllm_images.accelerators import ACCELERATORS
 from vllm_images.capture.inside.placing import ACCELERATOR_TOOLS
 from vllm_images.capture.inside.protocol import Call, Role
 from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.wording import listed, quoted
 from vllm_images.errors import Failure
-from vllm_images.runtime.accelerators import ACCELERATORS
+from vllm_images.progress import Remark
 
 _LAST_LINES = 25
 _TOOLS = "|".join(ACCELERATOR_TOOLS)
@@ -34,7 +36,7 @@ _HINTS = {
 _OFFLINE = r"(?i)resolve host|name resolution|network is unreachable|no matching distribution"
 
 
-def failure(run: ScriptRun, what: str, notes: list[str] | None = None) -> Failure:
+def failure(run: ScriptRun, what: str, notes: Sequence[Remark | str] = ()) -> Failure:
     """Return the error for a script that gave nothing to write, with its last lines."""
     log = run.outcome["log"]
     lines = [f"    {line[:500]}" for line in run.secrets.masked(log).splitlines()[-_LAST_LINES:]]
@@ -46,7 +48,7 @@ def failure(run: ScriptRun, what: str, notes: list[str] | None = None) -> Failur
     parts = [
         f"{what}, so nothing was written. {said}",
         *lines,
-        *(notes or stand_in_notes(run)),
+        *map(str, notes or stand_in_notes(run)),
         *hints,
     ]
     return Failure(run.secrets.masked("\n".join(parts)))
@@ -58,50 +60,56 @@ def ending(run: ScriptRun) -> str:
     return f"the script exited with code {run.outcome['code']}"
 
 
-def doubts(run: ScriptRun) -> list[str]:
+def doubts(run: ScriptRun) -> list[Remark]:
     """Return the notes for a script that did get to its end."""
     notes = stand_in_notes(run)
     if looks := _LOOKS_AT_MACHINE.findall(re.sub(r"(?m)^\s*#.*", "", run.source)):
         notes.append(
-            f"warning: the script has {listed(f'`{each}`' for each in looks)}; what that gave "
-            "here, with no accelerator, may not hold on the real machine"
+            Remark.warning(
+                f"the script has {listed(f'`{each}`' for each in looks)}; what that gave "
+                "here, with no accelerator, may not hold on the real machine"
+            )
         )
     return notes
 
 
-def stand_in_notes(run: ScriptRun) -> list[str]:
+def stand_in_notes(run: ScriptRun) -> list[Remark]:
     def of(role: Role) -> list[Call]:
         return [each for each in run.outcome["calls"] if each["role"] == role]
 
     offline = "" if run.has_network else "; --network lets it through"
     said = {
-        "warning: a stand-in answered {} with success and no output, which the script read. That "
-        "may have chosen a branch or a value; --answer PROGRAM=TEXT gives the real answer": [
-            each for each in of("accelerator") if each["is_read"]
-        ],
-        "warning: a stand-in answered {} with success, which may have chosen a branch": [
+        Remark.warning(
+            "a stand-in answered {} with success and no output, which the script read. That "
+            "may have chosen a branch or a value; --answer PROGRAM=TEXT gives the real answer"
+        ): [each for each in of("accelerator") if each["is_read"]],
+        Remark.warning("a stand-in answered {} with success, which may have chosen a branch"): [
             each for each in of("accelerator") if not each["is_read"]
         ],
-        "note: a stand-in answered {}, and downloaded nothing": [
+        Remark.note("a stand-in answered {}, and downloaded nothing"): [
             each for each in of("model") if not each["is_read"]
         ],
-        "warning: a stand-in answered {}, and downloaded nothing. In place of a path, the script "
-        "read the model's name or its --local-dir": [c for c in of("model") if c["is_read"]],
-        "warning: a stand-in answered {} with success and fetched nothing, so whatever comes of "
-        f"that is missing{offline}": of("download"),
-        "warning: a stand-in told {} that nothing listens, which may have chosen a branch": [
+        Remark.warning(
+            "a stand-in answered {}, and downloaded nothing. In place of a path, the script "
+            "read the model's name or its --local-dir"
+        ): [c for c in of("model") if c["is_read"]],
+        Remark.warning(
+            "a stand-in answered {} with success and fetched nothing, so whatever comes of "
+            f"that is missing{offline}"
+        ): of("download"),
+        Remark.warning("a stand-in told {} that nothing listens, which may have chosen a branch"): [
             each for each in of("wait") if each["code"]
         ],
-        "warning: a stand-in told {} that the service is up, which may have chosen a branch": [
-            each for each in of("wait") if not each["code"]
-        ],
-        "note: --answer stood in for {}": of("answer"),
-        f"warning: {{}} failed, so its packages are missing{offline}": [
+        Remark.warning(
+            "a stand-in told {} that the service is up, which may have chosen a branch"
+        ): [each for each in of("wait") if not each["code"]],
+        Remark.note("--answer stood in for {}"): of("answer"),
+        Remark.warning(f"{{}} failed, so its packages are missing{offline}"): [
             each for each in of("installer") if each["code"]
         ],
     }
     return [
-        text.format(listed(quoted(each["argv"]) for each in calls))
-        for text, calls in said.items()
+        Remark(level, text.format(listed(quoted(each["argv"]) for each in calls)))
+        for (level, text), calls in said.items()
         if calls
     ]

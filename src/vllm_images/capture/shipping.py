@@ -10,6 +10,7 @@ from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.wording import listed
 from vllm_images.catalog.files import MAX_BYTES, MAX_FILES, as_added, why_refused
 from vllm_images.errors import BadInput
+from vllm_images.progress import Remark
 from vllm_images.runtime.patching.tree import to_text
 
 _LITTER = re.compile(r".*(\.(log|out|err|pid|lock|pyc|orig|rej|bak|tmp|swp)|~)|.*/\.git/.*")
@@ -23,7 +24,7 @@ class Shipment:
         self.entries: dict[str, Any] = {}  # the recipe's `files`
         self.contents: dict[str, bytes] = {}  # by path from the recipe
         self.programs: set[str] = set()
-        self.notes: list[str] = []
+        self.notes: list[Remark] = []
         self._converted: list[str] = []
         self._folders: list[str] = []  # that were shipped, though perhaps not whole
         self._settled: set[str] = set()  # shipped, or left out with a note of their own
@@ -59,8 +60,10 @@ class Shipment:
         size += sum(map(len, self.contents.values()))
         if size > MAX_BYTES or len(wanted) + len(self.contents) > MAX_FILES:
             self.notes.append(
-                f"warning: left out {named}, as `files` holds at most {MAX_BYTES >> 20} MB in "
-                f"{MAX_FILES:,} files; mount it with run.mounts"
+                Remark.warning(
+                    f"left out {named}, as `files` holds at most {MAX_BYTES >> 20} MB in "
+                    f"{MAX_FILES:,} files; mount it with run.mounts"
+                )
             )
             return
         if real not in run.own_files:
@@ -71,7 +74,9 @@ class Shipment:
             old = None if is_new else run.before.read(place)
             if held := run.secrets.added_to(to_text(old or b""), to_text(content)):
                 self.notes.append(
-                    f"warning: left out {place}, which holds {held}; mount it with run.mounts"
+                    Remark.warning(
+                        f"left out {place}, which holds {held}; mount it with run.mounts"
+                    )
                 )
             elif content != old and (added := self._as_added(place, content)) is not None:
                 self._put(place, added, run.own_files[path]["is_program"])
@@ -83,7 +88,7 @@ class Shipment:
             if (real := self.run.real(path)) in self.run.own_files:
                 self.add(path, [real])
 
-    def account(self) -> list[str]:
+    def account(self) -> list[Remark]:
         """Return the notes, with every change that neither this nor the patch holds."""
         run = self.run
         links = self._lost_links()
@@ -94,21 +99,31 @@ class Shipment:
         folders = tuple(f"{each}/" for each in self._folders)
         skipped = (p for p in run.outcome["copied"] if p.startswith(folders) and "/.git/" not in p)
         said = {
-            "note: left out of a folder that the command names; add any that the server needs "
-            "under `files`": [path for path in skipped if path not in self._settled],
-            "note: the image will have these as UTF-8 with plain line ends": self._converted,
-            "note: left out as logs or temporary files": [
+            Remark.note(
+                "left out of a folder that the command names; add any that the server needs "
+                "under `files`"
+            ): [path for path in skipped if path not in self._settled],
+            Remark.note("the image will have these as UTF-8 with plain line ends"): self._converted,
+            Remark.note("left out as logs or temporary files"): [
                 re.sub(r"(?<=/\.cache/).*", "...", p) for p in rest if self.is_temporary(p)
             ],
-            "warning: the script also wrote these, which the command does not name; add any that "
-            "the server needs under `files`": [p for p in rest if not self.is_temporary(p)],
-            "warning: the script made these links, which the image will not have; a template's "
-            "step can make them": links,
-            "warning: the script deleted these, which the image keeps": [
+            Remark.warning(
+                "the script also wrote these, which the command does not name; add any that "
+                "the server needs under `files`"
+            ): [p for p in rest if not self.is_temporary(p)],
+            Remark.warning(
+                "the script made these links, which the image will not have; a template's "
+                "step can make them"
+            ): links,
+            Remark.warning("the script deleted these, which the image keeps"): [
                 p for p in deleted if not (p.startswith(context) or _TEMPORARY.fullmatch(p))
             ],
         }
-        return self.notes + [f"{what}: {listed(paths)}" for what, paths in said.items() if paths]
+        return self.notes + [
+            Remark(level, f"{what}: {listed(paths)}")
+            for (level, what), paths in said.items()
+            if paths
+        ]
 
     def _lost_links(self) -> list[str]:
         """Return the script's links, less those that are temporary or have become copies."""
@@ -130,7 +145,7 @@ class Shipment:
             cause = cause or "is not UTF-8 text"
         if cause:
             self.notes.append(
-                f"warning: `files` cannot hold {place}, so it is left out: it {cause}"
+                Remark.warning(f"`files` cannot hold {place}, so it is left out: it {cause}")
             )
             return None
         self._converted += [place] * (added != content)

@@ -1,16 +1,12 @@
-"""Tell which accelerator a recipe is written for, and how many of them its flags need."""
+"""Tell which accelerator a recipe is written for."""
 
-import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
+from vllm_images.accelerators import ACCELERATORS, CHIPS, CUDA, UNKNOWN, Accelerator, Chip
 from vllm_images.catalog.recipe_schema import Run, memory_bytes
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.oci.reference import LAYOUT_PREFIX
-from vllm_images.runtime.accelerators import ACCELERATORS, CHIPS, CUDA, UNKNOWN, Accelerator, Chip
-
-_SIZES = ("tensor-parallel-size", "pipeline-parallel-size", "prefill-context-parallel-size")
 
 
 def accelerator(recipe: Recipe, base: str) -> Accelerator:
@@ -76,21 +72,3 @@ def named_by(base: str) -> Accelerator:
         if any(re.fullmatch(each.base_words, word) for word in words):
             return each
     return CUDA if name.partition(":")[0].rpartition("/")[2] == "vllm-openai" else UNKNOWN
-
-
-def parallel_sizes(flags: Mapping[str, Any], nodes: int) -> dict[str, Any]:
-    """Return the flags whose product is the number of accelerators on all these nodes."""
-    replicas = ["data-parallel-size"]
-    if nodes == 1 and "data-parallel-size-local" in flags:  # the others are started elsewhere
-        replicas = ["data-parallel-size-local"]
-    elif nodes == 1 and "data-parallel-rank" in flags:
-        replicas = []
-    return {name: flags[name] for name in (*_SIZES, *replicas) if name in flags}
-
-
-def needed_on_each_node(flags: Mapping[str, Any], nodes: int) -> int | None:
-    """Return None if a size is not a whole number, which vLLM refuses in its own words."""
-    sizes = list(map(str, parallel_sizes(flags, nodes).values()))
-    if nodes < 1 or not all(size.isdecimal() for size in sizes):
-        return None
-    return -(-math.prod(map(int, sizes)) // nodes)

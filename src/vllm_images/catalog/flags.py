@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from vllm_images.catalog.document import Node, add_key
+from vllm_images.catalog.flag_view import JSON_FLAG_ENDINGS, full_name
 from vllm_images.catalog.merge import ADDS
 from vllm_images.catalog.yaml_tree import MAX_DEPTH
 from vllm_images.errors import Where
@@ -15,7 +16,6 @@ from vllm_images.runtime.serving.secrecy import is_secret, is_secret_key
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _BOOLEANS = dict.fromkeys(("true", "True", "TRUE"), True)
 _BOOLEANS |= dict.fromkeys(("false", "False", "FALSE"), False)
-_JSON_FLAG_ENDINGS = ("-config", "-overrides", "-kwargs")
 _NAME_FLAG_ENDINGS = ("revision", "served-model-name")  # 1.10 is a name there, not a number
 
 
@@ -50,7 +50,7 @@ def typed_flags(serve: Node) -> dict[str, Any]:
                 value = node.value
             elif type(number) in (int, float) and json.dumps(number) == node.value:
                 value = number  # "8" and 8 give one argv, so they give one image
-        if is_secret(name) and not isinstance(value, bool | None):
+        if is_secret(full_name(name)) and not isinstance(value, bool | None):
             variable = "HF_TOKEN" if name == "hf-token" else "VLLM_API_KEY"
             raise secret_error(name, node.where, variable)
         if value is not None:
@@ -75,7 +75,7 @@ def _args(args: Node) -> Node:
             raise node.where.error(f"{spelling!r} is not a flag; write `long-flag-name: value`")
         if name.startswith("no-") and node.unquoted and str(node.value) in _BOOLEANS:
             name, node = name[3:], node._replace(value=json.dumps(not _BOOLEANS[str(node.value)]))
-        node = _unpasted(node, is_json=not keys and name.endswith(_JSON_FLAG_ENDINGS))
+        node = _unpasted(node, is_json=not keys and name.endswith(JSON_FLAG_ENDINGS))
         if len(keys) > MAX_DEPTH:
             raise node.where.error(f"nested deeper than the limit of {MAX_DEPTH}")
         for key in reversed(keys):

@@ -1,24 +1,25 @@
 """An image starts either a vLLM server or another program."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from vllm_images.catalog.flag_view import Flags
 from vllm_images.runtime.serving.argv import serve_argv
-from vllm_images.runtime.serving.endpoint import DEFAULT_PORT
 
 
 @dataclass(frozen=True)
 class Server:
     model: str
-    flags: dict[str, Any]  # JSON values, the speculative config among them
+    written: dict[str, Any]  # JSON values by the flags' names as typed, which is what is baked
+
+    @cached_property
+    def flags(self) -> Flags:
+        return Flags(self.written)
 
     @property
     def argv(self) -> list[str]:
-        return serve_argv(self.model, self.flags)
-
-    @property
-    def port(self) -> int:
-        return int(self.flags.get("port", DEFAULT_PORT))
+        return serve_argv(self.model, self.written)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from vllm_images.catalog.document import Node
+from vllm_images.catalog.flag_view import full_name
 from vllm_images.catalog.merge import merge
 
 PROFILES = "profiles"
@@ -37,7 +38,11 @@ def profile_trees(
 
 def _shape(merged: Node) -> list[Node]:
     keys = ("serve.model", "command", "run.accelerators", "run.nodes")
-    return [node for key, node in merged.leaves() if key in keys or key.endswith("-parallel-size")]
+    return [
+        node
+        for key, node in merged.leaves()
+        if key in keys or full_name(key.rpartition(".")[2]).endswith("-parallel-size")
+    ]
 
 
 def _as_recipe(profile: Node) -> Node:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import copy
 import os
 import re
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from vllm_images.catalog import document
 from vllm_images.catalog.text import NOTHING, Pending, is_file
 from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BUILTIN as BUILTIN
@@ -38,7 +40,9 @@ class ProjectFiles:
                 raise BadInput(f"{directory} has no recipes/ folder; `vllm-images init` makes one")
             return cls(directory)
         here = Path.cwd()
-        root = next((each for each in (here, *here.parents) if (each / "recipes").is_dir()), None)
+        root = (
+            here if (here / "recipes").is_dir() else next(filter(_is_project, here.parents), None)
+        )
         return cls(root) if root else cls(BUILTIN, writable=False)
 
     @property
@@ -100,8 +104,22 @@ class ProjectFiles:
         if name not in self.targets:
             hint = suggestion(name, self.targets) or "."
             known = ", ".join(self.targets) or "none yet"
-            raise BadInput(f"unknown target {typed!r}{hint} The targets are: {known}")
+            place = f"of the project in {self.root}" if self.writable else "that are built in"
+            raise BadInput(f"unknown target {typed!r}{hint} The targets {place} are: {known}")
         return name
+
+
+def _is_project(folder: Path) -> bool:
+    """Other things have a recipes/ folder too, so one that lies above must show it is ours."""
+    if not os.path.isdir(folder / "recipes"):
+        return False
+    if any(os.path.isfile(folder / f"vllm-images.{each}") for each in ("yaml", "yml", "lock")):
+        return True
+    for path in (folder / "recipes").glob("*.y*ml"):
+        with suppress(BadInput):
+            if document.load(path).mapping.keys() & {"base", "extends"}:
+                return True
+    return False
 
 
 def names_image(typed: str) -> bool:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
+from vllm_images.accelerators import CHIPS
 from vllm_images.catalog.mounts import checked_mount
 from vllm_images.catalog.packages import checked_package
 from vllm_images.catalog.validation import (
@@ -20,7 +21,6 @@ from vllm_images.catalog.validation import (
 )
 from vllm_images.errors import BadInput, suggestion
 from vllm_images.oci.reference import TAG, normal_base, normal_platform
-from vllm_images.runtime.accelerators import CHIPS
 
 SHORT_FORMS = {"install": "packages", "ci": "runner", "evidence": "source"}  # and their main keys
 Variable = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from vllm_images.catalog import document, text
 from vllm_images.catalog.document import Node
+from vllm_images.catalog.flag_view import Flags
 from vllm_images.catalog.flags import normalise_serve, secret_error, typed_flags
 from vllm_images.catalog.merge import merge
 from vllm_images.catalog.packages import is_path
@@ -21,7 +22,6 @@ from vllm_images.catalog.recipe_schema import SHORT_FORMS, RecipeFile
 from vllm_images.catalog.validation import NAME, NAME_RULE, validate
 from vllm_images.errors import BadInput, NotFound, Where, shown, suggestion
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
-from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.runtime.serving.profiles import unknown_profile
 from vllm_images.runtime.serving.secrecy import (
     is_secret,
@@ -71,6 +71,11 @@ class Recipe:
     def server(self) -> Server | None:
         return self.process if isinstance(self.process, Server) else None
 
+    @property
+    def flags(self) -> Flags:
+        """A program has none."""
+        return self.server.flags if self.server else Flags({})
+
     def summary(self) -> dict[str, Any]:
         """Return the JSON that `list` prints of it."""
         values, server = self.values, self.server
@@ -79,7 +84,7 @@ class Recipe:
             **values.model_dump(include={"description", "hardware", "platform", "base"}),
             "chip": values.run.chip,
             "model": server and server.model,
-            "speculative": server and server.flags.get(SPECULATIVE, {}).get("method"),
+            "speculative": self.flags.speculation.get("method"),
             "patches": list(dict.fromkeys(values.patches)),
             "profiles": list(self.profiles),
             "evidence": dict(values.evidence),

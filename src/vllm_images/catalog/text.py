@@ -9,12 +9,6 @@ from vllm_images.errors import BadInput, Where, shown
 
 MAX_YAML_BYTES = 1 << 20
 MAX_PATCH_BYTES = 16 << 20
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 
 # What a command means to write, by real path, and reads in place of the disk. None is a deletion.
 Pending = Mapping[Path, bytes | None]
@@ -40,30 +34,27 @@ def read_bytes(path: Path, limit: int, pending: Pending = NOTHING) -> bytes:
 
 
 def decode(content: bytes, path: Path) -> str:
-    """Decode UTF-8, or UTF-16 or UTF-32 as Windows tools write them, keeping the line ends."""
+    """Decode UTF-8, or UTF-16 as PowerShell writes it, keeping the line ends."""
     try:
-        return content.decode(_encoding(content)).lstrip("\ufeff")
+        return content.decode(encoding_of(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise Where(path, line).error("this is not UTF-8 text; save the file as UTF-8") from None
 
 
-def encode_like(text: str, model: bytes) -> bytes:
-    """Encode as another file is, with a byte-order mark if that has one."""
-    encoding = _encoding(model)
-    mark = "\ufeff".encode(encoding)
-    return mark * model.startswith(mark) + text.encode(encoding)
-
-
-def _encoding(content: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and content[:4].count(0) == 2:
-        return "utf-16-be" if content[0] == 0 else "utf-16-le"
-    return encoding
+def encoding_of(content: bytes) -> str:
+    """Go by the byte-order mark alone."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return "utf-8-sig" if content.startswith(codecs.BOM_UTF8) else "utf-8"
 
 
 def read_text(path: Path, limit: int = MAX_YAML_BYTES, pending: Pending = NOTHING) -> str:
-    text = decode(read_bytes(path, limit, pending), path)
+    return plain_text(read_bytes(path, limit, pending), path)
+
+
+def plain_text(content: bytes, path: Path) -> str:
+    text = decode(content, path)
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 

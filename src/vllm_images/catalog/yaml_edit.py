@@ -28,7 +28,7 @@ class YamlEditor:
         """Return the text in the file's own encoding and line ends."""
         line_end = re.search(r"\r\n|\r|\n|$", self._typed)
         written = self.text.replace("\n", line_end[0] or "\n" if line_end else "\n")
-        return text.encode_like(written, self._saved)
+        return written.encode(text.encoding_of(self._saved))
 
     def put(self, path: tuple[Key, ...], value: object, tag: str = "") -> None:
         """Set a value where it is written, or add a key, or an item after a list's last."""

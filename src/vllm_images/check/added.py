@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from posixpath import normpath
 from typing import NamedTuple
 
-from vllm_images.check.flags.checker import FROM_THE_PLUGIN, PARSER_PLUGIN_FLAGS
+from vllm_images.check.flags.checker import PARSER_PLUGIN_FLAGS
 from vllm_images.check.patches.findings import new_findings
 from vllm_images.check.patches.flaws import jinja_flaws
 from vllm_images.check.patches.reader import CachedReader
-from vllm_images.check.problems import ERROR, FILES, UNCHECKED, WARNING, Problem, Severity
+from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Code, Problem, Severity, of_entry
 from vllm_images.check.python.syntax import dotted
 from vllm_images.plan.model import Plan, additions
 from vllm_images.runtime.parsing import parse
@@ -19,6 +19,7 @@ from vllm_images.sources import Source
 from vllm_images.sources.inputs import CHAT_TEMPLATE
 
 _MANAGERS = {"tool-call-parser": "ToolParserManager", "reasoning-parser": "ReasoningParserManager"}
+_PLUGIN: Code = "parser-plugin"
 _AS_MODULE = "parser_plugin.py"
 _HARMLESS = (sys.stdlib_module_names - {"importlib", "runpy"}) | {
     "vllm",
@@ -33,31 +34,35 @@ _METHODS = ("register_module", "register_lazy_module")
 
 def placement_problems(plan: Plan, source: Source) -> Iterator[Problem]:
     for path, reason in source.image.misplaced(additions(plan.added)).items() if plan.added else ():
-        yield Problem(ERROR, f"{FILES} {path}", reason)
+        yield of_entry(ERROR, ("files", path), reason, "file-placement")
 
 
 def with_loaded_files(
     problems: Iterable[Problem], plan: Plan, tree: Tree, reader: CachedReader, unseen: str
 ) -> list[Problem]:
     """Settle each parser that must come from a plugin file, and add the files' own faults."""
-    flags = plan.recipe.server.flags if plan.recipe.server else {}
+    flags = plan.recipe.flags
     found = list(problems)
     if template := plan.added.get(normpath(str(flags.get(CHAT_TEMPLATE[2:])))):
         for line, _, message in jinja_flaws(template.content):
-            found.append(Problem(WARNING, CHAT_TEMPLATE, f"line {line} is {message}"))
+            found.append(
+                Problem(WARNING, CHAT_TEMPLATE, f"line {line} is {message}", "chat-template")
+            )
     for flag, plugin_flag in PARSER_PLUGIN_FLAGS.items():
         if not (plugin := plan.added.get(path := normpath(str(flags.get(plugin_flag))))):
             continue
         name, subject = str(flags.get(flag)), f"--{flag}"
-        is_needed = (open_one := Problem(UNCHECKED, subject, f"{name} {FROM_THE_PLUGIN}")) in found
-        found = [each for each in found if each != open_one]
+        open_ones = [each for each in found if (each.subject, each.code) == (subject, _PLUGIN)]
+        is_needed, found = bool(open_ones), [each for each in found if each not in open_ones]
         # vLLM only logs a plugin's failure, and then misses the parser.
         severity: Severity = UNCHECKED if unseen else ERROR if is_needed else WARNING
         if faults := _faults(plugin.content, tree, reader):
-            found += [Problem(severity, f"--{plugin_flag}", f"{path}:{each}") for each in faults]
+            found += [
+                Problem(severity, f"--{plugin_flag}", f"{path}:{each}", _PLUGIN) for each in faults
+            ]
         elif is_needed and name not in (known := registered(plugin.content, _MANAGERS[flag])).names:
             cause = f"{path} registers {', '.join(known.names)}, and not {name}"
-            found.append(Problem(severity, subject, cause) if known.is_whole else open_one)
+            found += [Problem(severity, subject, cause, _PLUGIN)] if known.is_whole else open_ones
     return found
 
 

@@ -16,9 +16,15 @@ def unanswered(served: Served) -> Iterator[Problem]:
         if facts.lack:
             note = ONLY_STATED if facts.is_stated else ""
             is_definite = facts.lack != "no answer"
-            yield Problem(WARNING if is_definite else UNCHECKED, subject, facts.cause + note)
+            yield Problem(
+                WARNING if is_definite else UNCHECKED,
+                subject,
+                facts.cause + note,
+                "model-config",
+                about=facts.name,
+            )
         if facts.is_speculator and subject == MODEL:
             cause = f"{facts.name} is a draft that names its target, which is not read"
-            yield Problem(UNCHECKED, subject, cause)
+            yield Problem(UNCHECKED, subject, cause, "model-config", about=facts.name)
         for contradiction in facts.contradictions:
-            yield Problem(WARNING, subject, contradiction)
+            yield Problem(WARNING, subject, contradiction, "model-config", about=facts.name)

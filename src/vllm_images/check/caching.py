@@ -1,7 +1,6 @@
 """Keep a judgement in the cache, for as long as every file that it read stays the same."""
 
 import json
-import threading
 from collections.abc import Callable
 
 from vllm_images.cache import Cache
@@ -11,9 +10,7 @@ from vllm_images.runtime.patching.judge import content_hash
 from vllm_images.runtime.patching.tree import Overlay, Tree
 from vllm_images.sources import browsing
 
-_CODE = ("check/**/*.py", "runtime/serving/dry/request.py", "runtime/accelerators.py")
-# Threads that all compute only fight over the interpreter, so they take turns between reads.
-_TURN = threading.Lock()
+_CODE = ("check/**/*.py", "verifier/dry/request.py", "accelerators.py", "catalog/flag_view.py")
 
 
 class RecordingTree(Overlay, browsing.Browsable):
@@ -22,15 +19,10 @@ class RecordingTree(Overlay, browsing.Browsable):
     def __init__(self, base: Tree) -> None:
         super().__init__(base)
         self.seen: dict[str, bytes | None] = {}
-        self._has_turn = False
 
     def read(self, path: str) -> bytes | None:
         if path not in self.seen:
-            had_turn = self._take_turn(False)
-            try:
-                self.seen[path] = self._listing(path) if path[-1:] == "/" else self.base.read(path)
-            finally:
-                self._take_turn(had_turn)
+            self.seen[path] = self._listing(path) if path[-1:] == "/" else self.base.read(path)
         return self.seen[path]
 
     def names_in(self, folder: str) -> set[str] | None:
@@ -46,11 +38,7 @@ class RecordingTree(Overlay, browsing.Browsable):
             hashes, problems = json.loads(content)
             if all(content_hash(self.read(path)) == each for path, each in hashes.items()):
                 return [Problem(*each) for each in problems]
-        self._take_turn(True)
-        try:
-            problems = judge()
-        finally:
-            self._take_turn(False)
+        problems = judge()
         if cache:
             hashes = {path: content_hash(each) for path, each in self.seen.items()}
             cache.put(key, json.dumps([hashes, problems]).encode())
@@ -59,11 +47,3 @@ class RecordingTree(Overlay, browsing.Browsable):
     def _listing(self, folder: str) -> bytes | None:
         names = browsing.names_in(self.base, folder[:-1])
         return None if names is None else json.dumps(sorted(names)).encode()
-
-    def _take_turn(self, wanted: bool) -> bool:
-        """Take the turn or give it up, and tell whether this tree had it."""
-        had = self._has_turn
-        if wanted != had:
-            _TURN.acquire() if wanted else _TURN.release()
-            self._has_turn = wanted
-        return had

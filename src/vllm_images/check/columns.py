@@ -1,30 +1,26 @@
 """Judge plans against each of several sources. A second process takes half of many releases."""
 
-import dataclasses
 import functools
-import gc
+import multiprocessing
 import os
-import pickle
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from subprocess import DEVNULL, PIPE, Popen
-from typing import IO, Any
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from typing import Any
 
 from vllm_images.bases.opening import Opener, Sources
+from vllm_images.catalog.project import ProjectFiles
 from vllm_images.check.context import make_context
 from vllm_images.check.result import NO_FILES, Result, judge_plan
-from vllm_images.errors import BadInput
+from vllm_images.errors import BadInput, Failure
 from vllm_images.models.facts import Served
-from vllm_images.net.threads import in_parallel
+from vllm_images.net.threads import read_ahead
 from vllm_images.plan.model import Plan
-from vllm_images.sources import Source
+from vllm_images.plan.request import BaseRequest
+from vllm_images.sources import Source, browsing
 from vllm_images.workspace import Workspace
 
-_THREADS = 2  # enough to keep a core busy between requests, and each takes 50 MB
 _FEW_SOURCES = 3
-_FEW_RESULTS = 16
-_HELPER = f"import {__name__} as columns; columns.help_out()"
 Column = list[Result]
 
 
@@ -42,13 +38,13 @@ def judge_columns(
         return judged(typed or [None])
     shared = releases[-2::-2]
     own = [each for each in typed if each not in shared]
-    with _helper(sources.workspace.files, plans, shared, companions, served) as answer, _tuned():
+    # A forked process needs no import of the caller's own script, which may have no main guard.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        job = (sources.workspace.files, plans, shared, companions, served)
+        helped = pool.submit(_judged_apart, *job)
         found = dict(zip(own, judged(own), strict=True))
-        try:
-            variants = [variant for plan in plans for variant in plan.variants]
-            columns = [list(map(_restored, variants, each)) for each in pickle.load(answer)]
-        except (EOFError, pickle.UnpicklingError):  # whatever stopped it is met here again
-            columns = judged(shared)
+        variants = [variant for plan in plans for variant in plan.variants]
+        columns = [list(map(_restored, variants, each)) for each in helped.result()]
     found |= zip(shared, columns, strict=True)
     return [found[each] for each in typed]
 
@@ -60,26 +56,29 @@ def _judged(
     companions: Sequence[str],
     served: Mapping[str, Served],
 ) -> list[Column]:
-    opened = [sources.companion(each, plan) for each in companions for plan in plans[:1]]
+    opened = [sources.companion(each, plan.request) for each in companions for plan in plans[:1]]
     context = make_context(sources.workspace, plans, served)
-    packages = {name for plan in plans for name in plan.packages}
+    packages = {name for plan in plans for name in plan.request.search.packages}
 
-    def column(name: str | None) -> Column:
-        own, results = dataclasses.replace(context), {}
-        for plan, source in _opened(sources.opener(name) if name else sources.base, plans, opened):
+    def fetched(name: str | None) -> Opener:
+        """While one release is judged, get the files that the next will be asked for."""
+        opener = sources.opener(name) if name else sources.base
+        if name and sources.is_release(name):
+            with suppress(Failure):  # it is met again, if the cache cannot answer
+                browsing.prefetch(opener(BaseRequest()).tree, context.usual.copy())
+        return opener
+
+    def column(opener: Opener) -> Column:
+        results = {}
+        for plan, source in _opened(opener, plans, opened):
             if plan is plans[0] and not any(map(source.tree.has_package, packages)):
                 raise BadInput(f"{source.label} holds no vllm, so nothing could be checked")
             results[plan.name] = [
-                judge_plan(variant, source, own).without_files() for variant in plan.variants
+                judge_plan(variant, source, context).without_files() for variant in plan.variants
             ]
-            if len(typed) * len(plans) > _FEW_RESULTS:
-                # A judgement leaves large files in cycles of too few objects to start a collection.
-                gc.collect(0)
-        if len(typed) > _THREADS:  # the next source needs the memory
-            own.forget()
         return [result for plan in plans for result in results[plan.name]]
 
-    return in_parallel(column, typed, _THREADS)
+    return list(map(column, read_ahead(map(fetched, typed), 1)))
 
 
 def _opened(
@@ -94,54 +93,19 @@ def _opened(
         if last and is_alike and (last[1].is_release or _sees_alike(last[0], plan)):
             last = plan, last[1]
         else:
-            last = plan, opener(plan).with_companions(companions)
+            last = plan, opener(plan.request).with_companions(companions)
         yield last
 
 
 def _sees_alike(one: Plan, other: Plan) -> bool:
     """Tell whether an image is the same source for two plans."""
-    from vllm_images.bases.job import search_for  # a check of releases reads no image
-
     is_same_image = (one.base, one.platform) == (other.base, other.platform)
-    return is_same_image and search_for(one) == search_for(other)
+    return is_same_image and one.request.search == other.request.search
 
 
-@contextmanager
-def _tuned() -> Iterator[None]:
-    """Let busy threads take long turns, as each change between them costs time."""
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(0.05)
-    gc.freeze()  # so that no collection walks our own modules
-    try:
-        yield
-    finally:
-        gc.unfreeze()
-        sys.setswitchinterval(usual)
-
-
-@contextmanager
-def _helper(*job: object) -> Iterator[IO[bytes]]:
-    """Start `help_out` in another Python, and yield what it writes."""
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    command = [sys.executable, "-P", "-c", _HELPER]
-    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=env) as process:
-        try:
-            assert process.stdin and process.stdout
-            with suppress(BrokenPipeError), process.stdin:
-                pickle.dump(job, process.stdin)
-            yield process.stdout
-        except BaseException:
-            process.terminate()
-            raise
-
-
-def help_out() -> None:
-    gc.set_threshold(400_000)
-    files, plans, typed, companions, served = pickle.load(sys.stdin.buffer)
-    with _tuned():
-        columns = _judged(Sources(Workspace(files)), plans, typed, companions, served)
-    pickle.dump([list(map(_packed, each)) for each in columns], sys.stdout.buffer)
-    gc.freeze()  # or leaving would take long
+def _judged_apart(files: ProjectFiles, *job: Any) -> list[list[tuple[Any, ...]]]:
+    """A source holds open files and connections, so only the findings go back."""
+    return [list(map(_packed, each)) for each in _judged(Sources(Workspace(files)), *job)]
 
 
 def _packed(result: Result) -> tuple[Any, ...]:
@@ -154,6 +118,7 @@ def _packed(result: Result) -> tuple[Any, ...]:
         result.problems,
         result.is_final,
         result.estimate,
+        result.left_to_verify,
     )
 
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from vllm_images.accelerators import ACCELERATORS, CPU, Accelerator
 from vllm_images.catalog.accelerator import accelerator, chip_of
 from vllm_images.check.problems import BASE, ERROR, MODEL, UNCHECKED, WARNING, Problem, softened
 from vllm_images.errors import nearest
 from vllm_images.plan.model import Plan
-from vllm_images.runtime.accelerators import ACCELERATORS, CPU, Accelerator
 from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.patching.tree import Tree, to_text
 from vllm_images.runtime.serving.argv import SPECULATIVE
@@ -36,7 +36,9 @@ def wrong_build(plan: Plan, source: Source, unseen: str) -> Iterator[Problem]:
     if source.image.has_module is None or not wanted.kind:
         return
     for cause in list(_other_builds(wanted, source))[:1]:
-        problem = Problem(ERROR, BASE, f"this is the wrong image for {wanted.kind}: {cause}")
+        problem = Problem(
+            ERROR, BASE, f"this is the wrong image for {wanted.kind}: {cause}", "wrong-image"
+        )
         if accelerator(plan.recipe, "") != wanted:
             problem = softened(problem, WARNING, "but only the base's name says what it is for")
         yield softened(problem, UNCHECKED, f"but {unseen}") if unseen else problem
@@ -69,16 +71,15 @@ def missing_packages(
         "a mount may hold it" if values.run.mounts and "PYTHONPATH" in plan.env else ""
     )
     for subject, modules, is_sure in _needs(plan, config, tree):
-        answers = list(map(has, modules))
-        if any(answers) or any(each in import_name(adds) for each in modules):
+        if any(map(has, modules)) or any(each in import_name(adds) for each in modules):
             continue
         problem = Problem(
-            ERROR, subject, f"it needs the package {modules[0]}, which the base lacks"
+            ERROR,
+            subject,
+            f"it needs the package {modules[0]}, which the base lacks",
+            "missing-package",
         )
-        if None in answers:
-            cause = f"cannot tell whether the base has {modules[0]}; `vllm-images lock` mends that"
-            yield Problem(UNCHECKED, subject, cause)
-        elif may_add:
+        if may_add:
             yield softened(problem, UNCHECKED, f"but {may_add}")
         else:
             yield (
@@ -89,7 +90,7 @@ def missing_packages(
 def _needs(
     plan: Plan, config: Mapping[str, Any], tree: Tree
 ) -> Iterator[tuple[str, list[str], bool]]:
-    flags = plan.recipe.server.flags if plan.recipe.server else {}
+    flags = plan.recipe.flags
     settings = {f"--{name}": value for name, value in flags.items()}
     for name, keys in list(settings.items()):
         settings |= {f"{name}.{k}": v for k, v in keys.items()} if isinstance(keys, dict) else {}
@@ -119,4 +120,9 @@ def misspelt_variables(plan: Plan, source: Source, tree: Tree) -> Iterator[Probl
     known = {name for each in files for name in _VARIABLE.findall(to_text(each or b""))}
     for name in ours:
         if name not in known and (near := nearest(name, sorted(known), 0.85)):
-            yield Problem(WARNING, name, f"the base's aiter does not name it; did you mean {near}?")
+            yield Problem(
+                WARNING,
+                name,
+                f"the base's aiter does not name it; did you mean {near}?",
+                "variable",
+            )

@@ -5,9 +5,8 @@ from typing import Any
 
 from vllm_images.catalog.accelerator import chip_of
 from vllm_images.catalog.recipes import Recipe
-from vllm_images.check.problems import ERROR, MEMORY, UNCHECKED, WARNING, Problem
+from vllm_images.check.problems import ERROR, MEMORY, MODEL_KEY, UNCHECKED, WARNING, Problem
 from vllm_images.memory.estimate import LENGTH, SHARE, Estimate, estimate, gib
-from vllm_images.memory.layout import whole_number
 from vllm_images.models.facts import Served
 from vllm_images.runtime.patching.tree import Tree
 
@@ -17,7 +16,7 @@ _SAFE_BESIDE_THE_HOST = 0.9  # starts above it are reported to fail or to freeze
 def memory_problems(
     recipe: Recipe, found: Estimate | None, served: Mapping[str, Served], tree: Tree
 ) -> Iterator[Problem]:
-    chip, flags = chip_of(recipe, recipe.values.base), recipe.server.flags if recipe.server else {}
+    chip, flags = chip_of(recipe, recipe.values.base), recipe.flags
     share = flags.get(SHARE)
     if (
         chip
@@ -27,27 +26,44 @@ def memory_problems(
     ):
         left = f"{share} leaves the host {gib(chip.memory * (1 - share))} of their shared memory"
         yield Problem(
-            WARNING, f"--{SHARE}", f"{left}, and vLLM stops if less is free; 0.85 is usual"
+            WARNING,
+            f"--{SHARE}",
+            f"{left}, and vLLM stops if less is free; 0.85 is usual",
+            "memory",
         )
     if found is None or not (found.budget or found.fixed_cache):
         return
     is_sure = found.shortfall(is_bound=True) > 0
     if not is_sure and found.shortfall() <= 0:
         if found.lacks and found.budget:
-            yield Problem(UNCHECKED, MEMORY, "; ".join(found.lacks))
+            yield Problem(UNCHECKED, MEMORY, "; ".join(found.lacks), "memory", MODEL_KEY)
         return
     if found.doubts:
-        yield Problem(UNCHECKED, MEMORY, f"it may not fit: {_needs(found)}; {found.doubts[0]}")
+        yield Problem(
+            UNCHECKED,
+            MEMORY,
+            f"it may not fit: {_needs(found)}; {found.doubts[0]}",
+            "memory",
+            MODEL_KEY,
+        )
         return
     ways = list(_what_would_fit(recipe, found, served, tree))
     advice = (
         f"; it would fit with {', or '.join(ways)}" if ways else "; a smaller checkpoint is needed"
     )
     if is_sure and not (recipe.inherits_chip and not recipe.values.run.memory):
-        yield Problem(ERROR, MEMORY, f"it does not fit: {_needs(found)}{advice}")
+        yield Problem(
+            ERROR, MEMORY, f"it does not fit: {_needs(found)}{advice}", "memory", MODEL_KEY
+        )
     else:
         more = f"activations and buffers may take {gib(found.overhead)} more"
-        yield Problem(WARNING, MEMORY, f"it may not fit: {_needs(found)}, and {more}{advice}")
+        yield Problem(
+            WARNING,
+            MEMORY,
+            f"it may not fit: {_needs(found)}, and {more}{advice}",
+            "memory",
+            MODEL_KEY,
+        )
 
 
 def _needs(found: Estimate) -> str:
@@ -67,12 +83,12 @@ def _what_would_fit(
         other = estimate(variant, served[variant.title], tree, changed)
         return bool(other and other.weights and other.budget and other.shortfall() <= 0)
 
-    flags = recipe.server.flags if recipe.server else {}
+    flags = recipe.flags
     if length := found.safe_length():
         yield f"`{LENGTH}: {length}`"
     if "kv-cache-dtype" not in flags and fits(recipe, {"kv-cache-dtype": "fp8"}):
         yield "`kv-cache-dtype: fp8`"
-    size = whole_number(flags.get("tensor-parallel-size")) or 1
+    size = flags.split("tensor")
     larger = (each for each in (2, 4, 8, 16, 32) if each > size)
     if size := next((e for e in larger if fits(recipe, {"tensor-parallel-size": e})), 0):
         yield f"`tensor-parallel-size: {size}`"

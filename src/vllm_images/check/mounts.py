@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from posixpath import normpath
 
 from vllm_images.catalog.mounts import Mount
-from vllm_images.check.problems import ERROR, FILES, OUR_RULE, WARNING, Problem
+from vllm_images.check.problems import ERROR, OUR_RULE, WARNING, Problem, of_entry
 from vllm_images.models.location import model_cache
 from vllm_images.plan.model import Plan
 from vllm_images.runtime import IMAGE_DIR
@@ -29,7 +29,9 @@ def mounted(plan: Plan) -> list[str]:
 def mount_problems(plan: Plan, source: Source, patched: Collection[str]) -> Iterator[Problem]:
     for mount in mounted(plan):
         for path in [each for each in plan.added if is_mounted(glob.escape(each), [mount])][:1]:
-            yield Problem(WARNING, f"{FILES} {path}", f"`run` mounts {mount}, which hides it")
+            yield of_entry(
+                WARNING, ("files", path), f"`run` mounts {mount}, which hides it", "mount"
+            )
         if problem := _hiding(normpath(mount), plan, source, patched):
             yield problem
 
@@ -38,21 +40,28 @@ def _hiding(mount: str, plan: Plan, source: Source, patched: Collection[str]) ->
     image = source.image
     real = place.path if (place := image.locate(glob.escape(mount))) else mount
     if _covers(real, f"{IMAGE_DIR}/serve") or _covers(IMAGE_DIR, real):
-        return Problem(ERROR, _MOUNTS, f"{mount} hides the launcher's files in {IMAGE_DIR}")
+        return Problem(
+            ERROR, _MOUNTS, f"{mount} hides the launcher's files in {IMAGE_DIR}", "mount"
+        )
     for path in sorted(patched):
         if (at := image.place_of(path)) and _covers(real, at):
             remedy = "remove the mount, and make its change a patch"
-            return Problem(ERROR, _MOUNTS, f"{OUR_RULE}{mount} hides the patched {at}; {remedy}")
+            return Problem(
+                ERROR,
+                _MOUNTS,
+                f"{OUR_RULE}{mount} hides the patched {at}; {remedy}",
+                "hidden-patch",
+            )
     inside = _IN_A_PACKAGE.search(real)
     if inside or any(_covers(real, each) or _covers(each, real) for each in image.roots):
         hidden = [each for each in patched if inside and _covers(inside[1], f"/{each}")]
         what = f"may hide the patched {hidden[0]}" if hidden else "hides installed code"
         cause = f"{mount} {what}, so the checked files are not those that run; make it a patch"
-        return Problem(WARNING, _MOUNTS, cause)
+        return Problem(WARNING, _MOUNTS, cause, "mount")
     searched = plan.env.get("PYTHONPATH", "").split(":") if patched else []
     if any(each and _covers(mount, normpath(each)) for each in searched):
         cause = f"{mount} is on PYTHONPATH, so a package in it would replace the patched one"
-        return Problem(WARNING, _MOUNTS, cause)
+        return Problem(WARNING, _MOUNTS, cause, "mount")
     return None
 
 

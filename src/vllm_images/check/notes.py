@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from vllm_images.check.answers import ONLY_STATED
-from vllm_images.check.problems import BY_WEIGHT, DRAFT, MODEL, UNCHECKED, Problem
+from vllm_images.check.problems import BY_WEIGHT, UNCHECKED, Problem
 from vllm_images.check.ranges import Successors, runs, title
 from vllm_images.check.result import Result
 from vllm_images.runtime.patching.record import explain
 from vllm_images.runtime.patching.wording import gist
-from vllm_images.runtime.serving.argv import SPECULATIVE
 
 # These differ between releases while the finding stays: lines, hashes, suggestions and choices.
 _INCIDENTAL = re.compile(
@@ -33,6 +32,7 @@ class _Said(NamedTuple):
     text: str
     cause: str = ""  # of something unchecked
     about: str = ""
+    is_drift: bool = False
 
 
 class _Mention(NamedTuple):
@@ -55,6 +55,7 @@ class Notes:
     def __iter__(self) -> Iterator[Note]:
         headings: dict[str, dict[str, _Finding]] = {}
         said = [(each, result) for result in self.results for each in _said(result)]
+        drifted = {each.heading for each, _ in said if each.is_drift}
         shared = _shared_causes([each for each, _ in said])
         for each, result in sorted(said, key=lambda pair: pair[0].weight):
             (heading, text), source = shared.get(each.cause, each[1:3]), result.source
@@ -63,7 +64,7 @@ class Notes:
         for heading, by_text in headings.items():
             findings = _merged(by_text.values())
             on_releases = list(filter(_is_on_releases, findings))
-            if heading.endswith(" is drifted") and len(on_releases) > _IN_FULL:
+            if heading in drifted and len(on_releases) > _IN_FULL:
                 yield self._overview(heading, on_releases)
                 others = [each for each in findings if not _is_on_releases(each)]
                 findings = self._most_telling(on_releases) + others
@@ -123,26 +124,28 @@ def _said(result: Result) -> Iterator[_Said]:
     for patch, verdict in zip(result.plan.patches, result.verdicts, strict=True):
         if text := explain(verdict, patch):
             weight = 0 if verdict.failed else 2 if verdict.state == UNCHECKED else 3
-            yield _Said(weight, f"{verdict.name} is {verdict.state}", text)
+            yield _Said(
+                weight,
+                f"{verdict.name} is {verdict.state}",
+                text,
+                is_drift=verdict.state == "drifted",
+            )
     for each in result.problems:
         heading = f"{result.origin(each)}: {each.severity}: {each.subject}"
         said = _Said(BY_WEIGHT.index(each.severity), heading, each.message)
-        yield said._replace(**_cause(each, result)) if each.severity == UNCHECKED else said
+        yield said._replace(**_cause(each)) if each.severity == UNCHECKED else said
     yield from (_Said(1, "warning", text) for text in result.source.notes)
     if result.estimate and result.estimate.memory.line():
         yield _Said(4, "memory of a rank", result.estimate.line())
 
 
-def _cause(problem: Problem, result: Result) -> dict[str, Any]:
+def _cause(problem: Problem) -> dict[str, Any]:
     """Return the message without the model that it names, and what it is about."""
-    server = result.plan.recipe.server
-    draft = server and server.flags.get(SPECULATIVE, {}).get("model")
-    for name in (draft, server and server.model) if problem.subject in (MODEL, DRAFT) else ():
-        if isinstance(name, str) and name in problem.message.split():
-            words = problem.message.removesuffix(ONLY_STATED).split()
-            cause = " ".join("each of these" if word == name else word for word in words)
-            return {"cause": cause, "about": name}
-    return {"cause": problem.message, "about": problem.subject}
+    words = problem.message.removesuffix(ONLY_STATED).split()
+    if problem.code != "model-config" or problem.about not in words:
+        return {"cause": problem.message, "about": problem.subject}
+    cause = " ".join("each of these" if word == problem.about else word for word in words)
+    return {"cause": cause, "about": problem.about}
 
 
 def _shared_causes(said: Sequence[_Said]) -> dict[str, tuple[str, str]]:

@@ -28,7 +28,7 @@ def path_problems(plan: Plan, source: Source, patched: Overlay, unseen: str) -> 
             unknown.setdefault(each.subject, []).append(str(each))
         elif place.elsewhere and not is_mounted(place.path, mounts):
             message = f"{each} is not in the image, which has it as {place.elsewhere}; write that"
-            yield Problem(UNCHECKED if unseen else ERROR, each.subject, message)
+            yield Problem(UNCHECKED if unseen else ERROR, each.subject, message, "missing-path")
         elif not place.exists and not is_mounted(place.path, mounts):
             is_glob = glob.has_magic(str(each))
             lack = (
@@ -37,10 +37,10 @@ def path_problems(plan: Plan, source: Source, patched: Overlay, unseen: str) -> 
                 else f"{each} is not in the image or"
             )
             message = f"{lack} under `run.mounts` ({unseen or 'it must be mounted at start'})"
-            yield Problem(UNCHECKED if unseen else WARNING, each.subject, message)
+            yield Problem(UNCHECKED if unseen else WARNING, each.subject, message, "missing-path")
     for subject, paths in unknown.items():
-        message = f"cannot look for {', '.join(paths)}, as {source.image.why_not_located}"
-        yield Problem(UNCHECKED, subject, message)
+        message = f"cannot look for {', '.join(paths)}, as this source is not an image"
+        yield Problem(UNCHECKED, subject, message, "missing-path")
 
 
 def _is_built_in(each: Input, tree: Overlay) -> bool:

@@ -17,7 +17,10 @@ _CUDA_BUILD = (
     "A release's wheel is the CUDA build. The image of the same number for another accelerator "
     "may differ from it: confirm with --against IMAGE."
 )
-_FOR_VERIFY = "Kernels are not judged here: `vllm-images verify` tries them."
+_SCOPE = (
+    "`check` covers patches, flags, vLLM's config rules and memory. Building the model and "
+    "choosing its kernels are left to `vllm-images verify`"
+)
 _FAILURES = ("FAILS", "drifted", "blocked", ERROR)
 
 
@@ -36,7 +39,9 @@ class Report:
 
     def notes(self) -> list[Note]:
         cautions = dict.fromkeys(each for result in self.results for each in _cautions(result))
-        limit = [_FOR_VERIFY] if any(each.plan.recipe.server for each in self.results) else []
+        left = dict.fromkeys(subject for each in self.results for subject in each.left_to_verify)
+        scope = f"{_SCOPE}, which also judges {', '.join(left)}." if left else f"{_SCOPE}."
+        limit = [scope] if any(each.plan.recipe.server for each in self.results) else []
         last = (Note("note", text) for text in [*cautions, *limit * (not self.is_bare)])
         return [*Notes(self.results, self.successors, self.is_bare), *last]
 
@@ -72,8 +77,12 @@ def _result_json(result: Result) -> dict[str, object]:
         "profile": result.plan.recipe.profile,
         "against": result.source.label,
         "ok": result.ok,
+        "verdict": result.verdict,
+        "left_to_verify": list(result.left_to_verify),
         "patches": patches,
-        "problems": [each._asdict() | {"where": result.origin(each)} for each in result.problems],
+        "problems": [
+            each.as_json() | {"where": str(result.origin(each))} for each in result.problems
+        ],
         "notes": [*result.source.notes, *_cautions(result)],
         "memory": result.estimate and result.estimate.memory.as_json(),
     }

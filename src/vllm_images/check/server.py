@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import gc
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from vllm_images.accelerators import CHIPS, Chip
 from vllm_images.cache import Cache
 from vllm_images.catalog.accelerator import accelerator, chip_of
 from vllm_images.catalog.process import Server
@@ -20,8 +22,7 @@ from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.plugins.reach import GENERAL, EntryPoint
 from vllm_images.check.problems import (
     ERROR,
-    NO_CLASS,
-    OUR_RULE,
+    OUR_RULES,
     SETTINGS,
     UNCHECKED,
     WARNING,
@@ -50,7 +51,7 @@ _Patches = Sequence[tuple[str, Changes]]  # each with its files as they were bef
 
 @dataclass(frozen=True)
 class CheckContext:
-    """These serve the judgements of one command. `dataclasses.replace` gives a thread its own."""
+    """These serve the judgements of one command."""
 
     outliner: Outliner = make_outline
     cache: Cache | None = None
@@ -118,7 +119,9 @@ def server_problems(
     unseen: str,
 ) -> Iterator[Problem]:
     if server.flags.get("omni") is True:
-        yield Problem(UNCHECKED, SETTINGS, "with --omni, vLLM hands them to vllm-omni")
+        yield Problem(
+            UNCHECKED, SETTINGS, "with --omni, vLLM hands them to vllm-omni", "not-followed"
+        )
         return
     values, served = plan.recipe.values, context.served.get(plan.recipe.title)
     served = served or Served(ModelFacts(server.model))
@@ -133,14 +136,14 @@ def server_problems(
     set_up = SetUp(
         server.model,
         ({"nnodes": values.run.nodes} if values.run.nodes > 1 else {})
-        | server.flags,  # as in `run`
+        | server.written,  # as in `run`
         served,
         kind.kind or (built_for[1] if built_for else None),
         tuple(sorted(each for each in env.items() if each[0] not in plan.recipe.unset)),
         not (values.serve.source or (source.image.record or {}).get("source")),
-        tuple(e.subject for e in broken if e.severity == ERROR and OUR_RULE not in e.message),
+        tuple(e.subject for e in broken if e.severity == ERROR and e.code not in OUR_RULES),
         tuple(values.run.host_env),
-        chip.name if (chip := chip_of(plan.recipe, plan.base)) else None,
+        _first_alike(chip).name if (chip := chip_of(plan.recipe, plan.base)) else None,
     )
     yield from missing_packages(plan, set_up.config, source, tree, unseen)
     for patch, verdict in zip(plan.patches, verdicts, strict=True):
@@ -160,17 +163,22 @@ def server_problems(
     context.forget(keep=_KEPT_READINGS - 1)
     context.readings[key] = reading
     problems = reading.problems(key, set_up, list(plan.env))
-    if set_up.chip and plan.recipe.inherits_chip and any(e.severity == ERROR for e in problems):
+    if chip and plan.recipe.inherits_chip and any(e.severity == ERROR for e in problems):
         anywhere = reading.problems(key, replace(set_up, chip=None), list(plan.env))
         sure = {each.subject for each in anywhere if each.severity == ERROR}
-        note = f"on {set_up.chip}, the chip of a built-in file; state your own in run.chip"
+        note = f"on {chip.name}, the chip of a built-in file; state your own in run.chip"
         problems = [e if e.subject in sure else softened(e, WARNING, note) for e in problems]
     for problem in problems:
-        name = re.match(rf"{NO_CLASS}(\w+)", problem.message)
-        more = context.newer(name[1]) if name else ""
+        more = context.newer(problem.about) if problem.code == "no-model-class" else ""
         if "nnodes" in problem.subject + problem.message and "nnodes" not in server.flags:
             more += "; `run` adds --nnodes for run.nodes"
         yield problem._replace(message=problem.message + more)
+
+
+def _first_alike(chip: Chip) -> Chip:
+    """vLLM's rules see no other traits, so such chips share their findings."""
+    traits = operator.attrgetter("kind", "architecture", "capability")
+    return next(each for each in CHIPS.values() if traits(each) == traits(chip))
 
 
 def _loaded_plugins(plan: Plan, source: Source, tree: Overlay, set_up: SetUp) -> Plugins:

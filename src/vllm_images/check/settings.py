@@ -33,7 +33,11 @@ class SettingsChecker:
         if not self.serve_flags.readable:
             has_vllm = self.serve_flags.symbols.tree.has_package("vllm")
             cause = "its layout is not known" if has_vllm else "it does not hold vllm"
-            return [Problem(UNCHECKED, SETTINGS, f"cannot be read from this source: {cause}")]
+            return [
+                Problem(
+                    UNCHECKED, SETTINGS, f"cannot be read from this source: {cause}", "not-followed"
+                )
+            ]
         forbids = functools.partial(self.model.forbids_other_keys, set_up=set_up)
         has_plugin = self.model.extensions.platform(set_up.accelerator)
         followed = ["--attention-backend", *["--quantization"] * bool(has_plugin)]
@@ -44,7 +48,7 @@ class SettingsChecker:
             problems += self.model.extensions.unread_keys(set_up.flags.get("additional-config"))
         if "config" in set_up.flags:
             cause = "vLLM's own checks cannot be followed, as the file of --config may set anything"
-            return [*problems, Problem(UNCHECKED, SETTINGS, cause)]
+            return [*problems, Problem(UNCHECKED, SETTINGS, cause, "not-followed")]
         flags = {self._in_full(name): value for name, value in set_up.flags.items()}
         doubted = (each.subject for each in problems if each.severity in (ERROR, UNCHECKED))
         set_up = dataclasses.replace(set_up, flags=flags).doubting(*doubted)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from vllm_images.cli.options import AsJson, Network, Registry, Targets, project_of, say
+from vllm_images.cli.options import REPORTER, AsJson, Network, Registry, Targets, project_of, say
 from vllm_images.cli.output import print_json
 from vllm_images.errors import BadInput, Failure, shown
 from vllm_images.runtime.patching.record import outcome
@@ -47,13 +47,16 @@ def build(
     as_json: AsJson = False,
 ) -> None:
     """Build images: check the base, apply the patches, bake the command."""
+    from vllm_images.operations.build import build
+
     project, images = project_of(context, registry), []
     if not targets:
         raise BadInput(f"name a target to build: {', '.join(project.targets)}")
     if len(targets) > 1 and (tag or output):
         raise BadInput("--tag and --output take one target")
     for plan in project.plans(targets):
-        built = project.build(
+        built = project.perform(
+            build,
             plan.name,
             base=base,
             platform=platform,
@@ -70,8 +73,8 @@ def build(
             say(f"patch {entry['name']}: {outcome(entry)}")
         done = [f"wrote {output}"] * bool(output) + ["published"] * push
         say(f"{plan.name}: {', '.join(done) or 'built'}")
-        if built.built and plan.recipe.server and (left := _unverified(built, tag)):
-            say(left)
+        if built.built and plan.recipe.server:
+            _say_unverified(built, tag)
         states = [{"name": entry["name"], "state": entry["state"]} for entry in built.patches]
         images.append(
             vars(built)
@@ -83,13 +86,14 @@ def build(
         print_json({"images": images})
 
 
-def _unverified(built: "Built", tag: str | None) -> str:
+def _say_unverified(built: "Built", tag: str | None) -> None:
     if built.verified:
-        names = dict.fromkeys(name for each in built.verified for name, _ in each.not_tried)
-        return f"warning: `verify` could not try {', '.join(names)}; see why above" if names else ""
+        if names := dict.fromkeys(name for each in built.verified for name, _ in each.not_tried):
+            REPORTER.warn(f"`verify` could not try {', '.join(names)}; see why above")
+        return
     settings = f", and with them {', '.join(built.left_to_verify)}" if built.left_to_verify else ""
     command = f"vllm-images verify {built.target}" + (f" --image {tag}" if tag else "")
-    return (
+    say(
         f"left to verify: building the model, choosing its kernels and planning its KV cache"
         f"{settings}. Run `{command}`, or build with --verify (VERIFY=1)"
     )
@@ -104,8 +108,10 @@ def render(
     as_json: AsJson = False,
 ) -> None:
     """Write each target's Dockerfile and build context to images/."""
+    from vllm_images.operations.render import render
+
     project = project_of(context)
-    found = project.render(*targets or (), write=not check)
+    found = project.perform(render, *targets or (), write=not check)
     if as_json:
         kinds = ("changed", "missing", "orphaned")
         print_json(
@@ -132,5 +138,7 @@ def matrix(
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
 ) -> None:
     """Print the CI matrix as JSON. It needs no network."""
-    found = project_of(context, registry).matrix(changed_since=changed_since, form=form)
+    from vllm_images.operations.matrix import matrix
+
+    found = project_of(context, registry).perform(matrix, changed_since=changed_since, form=form)
     print(json.dumps(found, indent=2 if form == "bake" else None))

@@ -29,8 +29,10 @@ def bump(
     as_json: AsJson = False,
 ) -> None:
     """Move targets to a new base: rebase or drop their patches, lock, render and report."""
-    done = project_of(context).bump(
-        *targets or (), to=to, start=start, only=only, dry_run=dry_run, drop=drop or ()
+    from vllm_images.operations.bump import bump
+
+    done = project_of(context).perform(
+        bump, *targets or (), to=to, start=start, only=only, dry_run=dry_run, drop=drop or ()
     )
     if as_json:
         print_json(done.as_json())

@@ -8,7 +8,7 @@ import typer
 from vllm_images.check.ranges import split_title
 from vllm_images.check.report import Report
 from vllm_images.check.tables import Table
-from vllm_images.cli.options import AsJson, Markdown, Registry, Targets, project_of
+from vllm_images.cli.options import REPORTER, AsJson, Markdown, Registry, Targets, project_of
 from vllm_images.cli.output import is_too_wide, print_json, print_table
 
 _SOURCE_HELP = (
@@ -33,10 +33,23 @@ def check(
     markdown: Markdown = False,
 ) -> None:
     """Judge patches and serve settings against a base or a release, with no build."""
+    from vllm_images.operations.check import check
+
     project = project_of(context, registry)
-    report = project.check(
-        *targets or (), against=against or (), companions=companions or (), patches=patches or ()
+    report = project.perform(
+        check,
+        *targets or (),
+        against=against or (),
+        companions=companions or (),
+        patches=patches or (),
     )
+    found = (
+        (e.severity, result.origin(e), f"{e.subject}: {e.message}")
+        for result in report.results
+        for e in result.problems
+    )
+    for finding in dict.fromkeys(found):
+        REPORTER.annotate(*finding)
     if as_json:
         print_json(report.as_json())
     elif markdown:
@@ -65,8 +78,10 @@ def lock(
     as_json: AsJson = False,
 ) -> None:
     """Pin each base and each `install`, and record each model's config, in vllm-images.lock."""
-    locked = project_of(context).lock(
-        *targets or (), update=update, mirror=mirror, index=not no_index
+    from vllm_images.operations.lock import lock
+
+    locked = project_of(context).perform(
+        lock, *targets or (), update=update, mirror=mirror, index=not no_index
     )
     if as_json:
         bases = [each._asdict() for each in locked.bases]

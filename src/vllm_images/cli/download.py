@@ -25,8 +25,10 @@ def download(
 ) -> None:
     """Fetch a target's model and draft into the cache that `run` mounts."""
     from vllm_images.models.download_plan import amount
+    from vllm_images.operations.download import download
 
-    found = options.project_of(context).download(
+    found = options.project_of(context).perform(
+        download,
         target,
         profile=profile,
         model_cache=model_cache,

@@ -40,7 +40,9 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Find the models for which vLLM's own recipes have a command."""
-    found = project_of(context).search(" ".join(words or ()), chip=chip, recipes=recipes)
+    from vllm_images.operations.search import search
+
+    found = project_of(context).perform(search, " ".join(words or ()), chip=chip, recipes=recipes)
     if as_json:
         return print_json({"models": [each.as_json() for each in found]})
     rows = [["MODEL", "CHIP", "PRECISION", "ACCELERATORS", "VERIFIED", "DRAFT"]]

@@ -7,14 +7,15 @@ from typing import Annotated
 
 import typer
 
-from vllm_images import Failure, Project, StderrReporter, open_project
+from vllm_images import Failure, StderrReporter
+from vllm_images.workspace import Workspace
 
 REPORTER = StderrReporter()
 say = REPORTER.say
 
 
-def project_of(context: typer.Context, registry: str | None = None) -> Project:
-    return open_project(context.obj, registry=registry, reporter=REPORTER)
+def project_of(context: typer.Context, registry: str | None = None) -> Workspace:
+    return Workspace.open(context.obj, registry, REPORTER)
 
 
 def consent(trust: bool) -> bool | Callable[[str], bool]:
@@ -30,7 +31,7 @@ def consent(trust: bool) -> bool | Callable[[str], bool]:
 
 def _complete_target(context: typer.Context, incomplete: str) -> list[str]:
     try:
-        project = open_project(context.find_root().params.get("directory"))
+        project = Workspace.open(context.find_root().params.get("directory"))
         return [name for name in project.targets if name.startswith(incomplete)]
     except Failure:
         return []

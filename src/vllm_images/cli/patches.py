@@ -72,19 +72,30 @@ def new(
     allow_partial: scripts.AllowPartial = False,
 ) -> None:
     """Store a diff, or what a script changes, as a patch of this project."""
+    from vllm_images.operations.capture_patch import capture_patch
+    from vllm_images.operations.new_patch import new_patch
+
     project = project_of(context)
     script = scripts.script_of(
         from_script, arguments, variables, folder, answers, network, timeout, allow_partial
     )
     made: Path | None
     if inputs and not (script or base):
-        made = project.new_patch(
-            name, inputs, None, description, upstream, root, reverse=reverse, against=against
+        made = project.perform(
+            new_patch,
+            name,
+            inputs,
+            None,
+            description,
+            upstream,
+            root,
+            reverse=reverse,
+            against=against,
         )
         print(shown(made))
     elif script and base and not (inputs or root or reverse or against):
-        made, _, lines = project.capture_patch(
-            name, script, base, description=description, upstream=upstream
+        made, _, lines = project.perform(
+            capture_patch, name, script, base, description=description, upstream=upstream
         )
         if made:
             print(shown(made))
@@ -123,10 +134,12 @@ def edit(
     registry: Registry = None,
 ) -> None:
     """Write a source's Python files to a git work tree, with the patch applied if it exists."""
+    from vllm_images.operations.edit_patch import edit_patch
     from vllm_images.patchwork.editing import save_command
 
     project = project_of(context, registry)
-    folder = project.edit_patch(
+    folder = project.perform(
+        edit_patch,
         name,
         against=against,
         companions=companions or (),
@@ -152,8 +165,15 @@ def save(
     ] = False,
 ) -> None:
     """Store the edits in a work tree as the patch."""
-    saved = project_of(context).save_patch(
-        name, directory=directory, description=description, upstream=upstream, force=force
+    from vllm_images.operations.save_patch import save_patch
+
+    saved = project_of(context).perform(
+        save_patch,
+        name,
+        directory=directory,
+        description=description,
+        upstream=upstream,
+        force=force,
     )
     print(shown(saved.folder))
     if saved.files:
@@ -180,7 +200,10 @@ def rebase(
     as_json: AsJson = False,
 ) -> None:
     """Carry a patch to a new base by a three-way merge, so that it fits both."""
-    done = project_of(context).rebase_patch(
+    from vllm_images.operations.rebase_patch import rebase_patch
+
+    done = project_of(context).perform(
+        rebase_patch,
         name,
         onto=onto,
         start=start,
@@ -209,7 +232,9 @@ def prune(
     ] = None,
 ) -> None:
     """Drop the forms of a patch that no target's base uses."""
-    dropped = project_of(context).prune_patch(name, keep=keep or ())
+    from vllm_images.operations.prune_patch import prune_patch
+
+    dropped = project_of(context).perform(prune_patch, name, keep=keep or ())
     print(*[f"dropped {each}" for each in dropped] or ["every form is in use"], sep="\n")
     if dropped:
         say("Next: run `vllm-images render`.")

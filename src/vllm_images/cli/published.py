@@ -31,14 +31,18 @@ def pull(
     ] = False,
 ) -> None:
     """Fetch an image, or the published one of exactly this recipe."""
-    print(project_of(context, registry).pull(target, any_plan=any_plan))
+    from vllm_images.operations.published import pull
+
+    print(project_of(context, registry).perform(pull, target, any_plan=any_plan))
 
 
 def promote(
     context: typer.Context, target: Target, image: Image = None, registry: Registry = None
 ) -> None:
     """Move a target's moving tag to an image that `build --push --no-move` published."""
-    print(project_of(context, registry).promote(target, image=image))
+    from vllm_images.operations.published import promote
+
+    print(project_of(context, registry).perform(promote, target, image=image))
 
 
 def inspect(
@@ -51,7 +55,9 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show how an image differs from its base. Only its last layers are read."""
-    found = project_of(context, registry).inspect(image, published=published)
+    from vllm_images.operations.published import inspect
+
+    found = project_of(context, registry).perform(inspect, image, published=published)
     if as_json:
         return print_json(found._asdict())
     return print(visible("\n".join(_lines(found))))
@@ -87,7 +93,9 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Show what differs between two images or targets, with no pull."""
-    found = project_of(context).diff(a, b, published=published)
+    from vllm_images.operations.diff import diff
+
+    found = project_of(context).perform(diff, a, b, published=published)
     if as_json:
         return print_json(found.as_json())
     rows = [[*each[:2], *map(_cell, each[2:])] for each in found.changes]

@@ -39,16 +39,20 @@ def run(
     trust: options.Trust = False,
 ) -> None:
     """Start a target or an image with its devices, shared memory, model cache, port and secrets."""
+    from vllm_images.operations.run import deployment, run_command
+
     project = options.project_of(context, registry)
     given = RunOptions(image=image, profile=profile, arguments=overrides, env=env, mounts=mounts)
     given |= {"network": network, "master": master, "model_cache": model_cache}
     given |= {"pull_secrets": pull_secrets, "trust": options.consent(trust)}
     if form:
-        text = project.deployment(target, form, rank=rank, name=name, detach=detach, **given)
+        text = project.perform(
+            deployment, target, form, rank=rank, name=name, detach=detach, **given
+        )
         print(text, end="")
         return
     terminal = os.isatty(0) and os.isatty(1)
-    command = project.run_command(
-        target, rank=rank, terminal=terminal, name=name, detach=detach, **given
+    command = project.perform(
+        run_command, target, rank=rank, terminal=terminal, name=name, detach=detach, **given
     )
     os.execvp(command[0], command)

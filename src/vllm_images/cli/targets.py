@@ -23,9 +23,11 @@ def list_targets(
     markdown: options.Markdown = False,
 ) -> None:
     """List the targets, or the published images."""
+    from vllm_images.operations.list_published import list_published
+
     project = project_of(context, registry)
     if published:
-        found = project.list_published(repository)
+        found = project.perform(list_published, repository)
         if as_json:
             return print_json(found.as_json())
         if not (markdown or found.targets):
@@ -54,7 +56,9 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show a target resolved, or an image: each value, where it came from, and the command."""
-    found = project_of(context).show(target, profile=profile, published=published)
+    from vllm_images.operations.show import show
+
+    found = project_of(context).perform(show, target, profile=profile, published=published)
     if as_json:
         return print_json(found.as_json())
     leaves, image = found.plan.recipe.origin.leaves(), found.of_image

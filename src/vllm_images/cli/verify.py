@@ -62,6 +62,9 @@ def verify(
     as_json: options.AsJson = False,
 ) -> None:
     """Ask the built image itself: patches, plugins, its own vLLM's parser, and a dry start."""
+    from vllm_images.operations.compare import compare
+    from vllm_images.operations.verify import verify
+
     given = RunOptions(image=image, arguments=overrides, env=env, mounts=mounts)
     given |= {"network": network, "master": master, "model_cache": model_cache}
     given["trust"] = options.consent(trust)
@@ -73,12 +76,21 @@ def verify(
     project = options.project_of(context, registry)
     found: Verified | Comparison
     if len(names) > 1:
-        found = project.compare(
-            target, names, serve=serve, timeout=timeout, workload=workload, runs=runs, **given
+        found = project.perform(
+            compare,
+            target,
+            names,
+            serve=serve,
+            timeout=timeout,
+            workload=workload,
+            runs=runs,
+            **given,
         )
     else:
         given["profile"] = names[0]
-        found = project.verify(target, serve=serve, timeout=timeout, workload=workload, **given)
+        found = project.perform(
+            verify, target, serve=serve, timeout=timeout, workload=workload, **given
+        )
     if as_json:
         print_json(found.as_json())
     elif isinstance(found, Comparison):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import posixpath
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +13,10 @@ from typing import IO, TYPE_CHECKING, Any, Literal
 import docker.errors
 import requests
 
+from vllm_images.errors import PACKAGE
 from vllm_images.oci.image import CHUNK
+from vllm_images.runtime import IMAGE_DIR
+from vllm_images.runtime.programs import starter
 
 if TYPE_CHECKING:
     from vllm_images.containers.engine import Engine
@@ -95,10 +99,26 @@ class Container:
             output = self.engine.api.logs(self.name, tail=lines, stderr=stderr)
         return str(output.decode("utf-8", "replace"))
 
-    def put(self, files: Mapping[str, bytes]) -> None:
+    def inject(self, program: str, module: str, python: str | None = None) -> None:
+        """Add a program that runs one of our modules, with its package and the runtime beside it.
+
+        It runs on the Python that the image's own programs name, unless another is given.
+        """
+        if python is None:
+            first_line = (self.read(f"{IMAGE_DIR}/health") or b"").decode().partition("\n")[0]
+            python = first_line.removeprefix("#!").rpartition(" ")[0]
+        home, folder = posixpath.dirname(program), Path(*module.split(".")[1:-1])
+        sources = [*(PACKAGE / folder).rglob("*.py"), *(PACKAGE / "runtime").rglob("*.py")]
+        files = {each / "__init__.py": b"" for each in folder.parents}
+        for path in (*sources, PACKAGE / "accelerators.py"):
+            files[path.relative_to(PACKAGE)] = path.read_bytes()
+        self.put({f"{home}/{PACKAGE.name}/{path}": content for path, content in files.items()})
+        self.put({program: starter(module, python)}, 0o755)
+
+    def put(self, files: Mapping[str, bytes], mode: int = 0o644) -> None:
         with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
             for path, content in files.items():
-                add_file(tar, path, content)
+                add_file(tar, path, content, mode)
         self.unpack(buffer.getvalue())
 
     def unpack(self, archive: bytes | IO[bytes], doing: str = "") -> None:

@@ -133,8 +133,7 @@ class Engine:
         raise Unreachable(f"the engine did not finish pulling {reference}")
 
     def push(self, reference: Reference, reporter: Reporter) -> str:
-        if note := upload_limits(reference.registry):
-            reporter.say(note)
+        reporter.tell(upload_limits(reference.registry))
         with self.talking(doing := f"push {reference}"):
             events = self.api.push(reference.name, reference.tag, **_transfer_options(reference))
             done = follow(events, doing, reporter)

@@ -1,20 +1,21 @@
-"""Ask an image's own probe whether the image is sound."""
+"""Run the probe in a container, to learn whether the image is sound."""
 
 import json
 import re
 from typing import NamedTuple
 
+from vllm_images.accelerators import ACCELERATORS
 from vllm_images.containers.container import Container
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure
 from vllm_images.runtime import IMAGE_DIR
-from vllm_images.runtime.accelerators import ACCELERATORS
-from vllm_images.runtime.serving.dry.request import REQUEST_FILE, TEST, Request
-from vllm_images.runtime.serving.probe import RESULT_MARK
 from vllm_images.runtime.serving.profiles import OPTION
+from vllm_images.verifier import HOME, probe
+from vllm_images.verifier.dry.request import REQUEST_FILE, TEST, Request
+from vllm_images.verifier.probe import RESULT_MARK
 
 _LAST_LINES = 40
-_SERVE, _PROBE = f"{IMAGE_DIR}/serve", f"{IMAGE_DIR}/probe"
+_SERVE, _PROBE = f"{IMAGE_DIR}/serve", f"{HOME}/probe"
 # A driver comes from the host. A missing library of the image's own is the image's fault.
 _NO_DRIVER = "|".join(each.no_driver for each in ACCELERATORS.values() if each.no_driver)
 
@@ -41,8 +42,6 @@ def probe_dry_start(
     results = json.loads(rest.partition("\n")[0]) if mark else []
     last_line = output.strip().rpartition("\n")[2][-160:].partition(RESULT_MARK)[0]
     cause = f"the probe crashed or ran out of time: {last_line}".removesuffix(": ")
-    if [each["name"] for each in results] == [TEST]:  # a probe's answer to a test that it lacks
-        results, cause = [], "an earlier release built the image, with no dry start; build it again"
     memory = [each.pop("memory", None) for each in results][-1] if results else None
     reached = [each["name"] for each in results]
     untried = [Untried(each["name"], each["detail"]) for each in results if each["ok"] is None]
@@ -56,6 +55,7 @@ def probe_image(image: LocalImage, *tests: str, profile: str | None = None) -> l
 
 def _run(image: LocalImage, command: list[str], files: dict[str, bytes] | None = None) -> str:
     with Container.create(image, command=command) as container:
+        container.inject(_PROBE, probe.__name__)
         if files:
             container.put(files)
         container.run()
@@ -69,6 +69,7 @@ def _probe(profile: str | None) -> list[str]:
 
 
 def probe_running(container: Container, *tests: str) -> list[Finding]:
+    container.inject(_PROBE, probe.__name__)
     return _probed(container.execute([_SERVE, _PROBE, *tests])[1])
 
 

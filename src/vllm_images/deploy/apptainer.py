@@ -6,6 +6,7 @@ from vllm_images.deploy import cluster
 from vllm_images.deploy.quoting import MASTER, command
 from vllm_images.deploy.service import Service
 from vllm_images.oci.reference import Reference
+from vllm_images.progress import Remark
 
 _UNSAFE = r'[,:"\\\n]'
 
@@ -19,13 +20,15 @@ def script(service: Service, ranks: Sequence[int]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def notes(service: Service) -> list[str]:
+def notes(service: Service) -> list[Remark]:
     found = cluster.notes(service)
     if service.never_pull:
         file = cluster.image_file(service, ".sif")
         found.append(
-            f"note: with no registry, the command starts {file}; make that with "
-            f"`apptainer build {file} docker-daemon:{service.image}`"
+            Remark.note(
+                f"with no registry, the command starts {file}; make that with "
+                f"`apptainer build {file} docker-daemon:{service.image}`"
+            )
         )
     return found
 

@@ -10,6 +10,7 @@ from vllm_images.errors import BadInput
 from vllm_images.models.location import HUB_CACHE
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan.image_config import ENTRYPOINT
+from vllm_images.progress import Remark
 
 VOLUMES = "~/.local/share/vllm-images/volumes"
 _CACHE = Expansion('"$model_cache"')
@@ -108,15 +109,17 @@ def launcher(service: Service, arguments: list[str]) -> list[list[str]]:
     return [["/usr/bin/env"], *variables, [*ENTRYPOINT, *arguments]]
 
 
-def notes(service: Service) -> list[str]:
+def notes(service: Service) -> list[Remark]:
     """Say where the result differs from what Docker would do with the recipe."""
     found = [
-        f"note: the volume {each.host} is the folder {VOLUMES}/{each.host}"
+        Remark.note(f"the volume {each.host} is the folder {VOLUMES}/{each.host}")
         for each in service.mounts
         if each.is_volume
     ]
     if service.network not in (None, "host"):
-        found.append(f"warning: it will use the node's own network, not {service.network}")
+        found.append(Remark.warning(f"it will use the node's own network, not {service.network}"))
     if unknown := sorted(service.run.ulimits.keys() - _LIMITS):
-        found.append(f"warning: these limits are left as the node has them: {', '.join(unknown)}")
+        found.append(
+            Remark.warning(f"these limits are left as the node has them: {', '.join(unknown)}")
+        )
     return found

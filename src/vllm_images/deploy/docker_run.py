@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from vllm_images.catalog.mounts import Mount
 from vllm_images.deploy.quoting import MASTER, command, in_home
 from vllm_images.deploy.service import Service
+from vllm_images.progress import Remark
 
 
 def host_options(service: Service, rank: int, publish: bool = True) -> list[list[str]]:
@@ -66,8 +67,10 @@ def _volume(mount: Mount) -> str:
     return in_home(str(mount)) if mount.is_in_home else str(mount)
 
 
-def notes(service: Service) -> list[str]:
+def notes(service: Service) -> list[Remark]:
     run = service.run
     if not run.accelerators or run.gpus or run.devices:
         return []
-    return [f"warning: {service.name} passes no accelerator; give it `run.gpus` or `run.devices`"]
+    return [
+        Remark.warning(f"{service.name} passes no accelerator; give it `run.gpus` or `run.devices`")
+    ]

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from vllm_images.deploy import apptainer, compose, docker_run, kubernetes, slurm
 from vllm_images.deploy.service import Service
 from vllm_images.deploy.trust import listed
+from vllm_images.progress import Remark
 
 FormatName = Literal["docker", "compose", "k8s", "slurm", "apptainer"]
 FOR_THE_JUDGES = ("chip", "memory")  # no format has a use for these
@@ -16,7 +17,7 @@ _ONLY_ENGINES = ("groups", "security_opt", "cap_add", "ipc", "shm_size")  # a jo
 class Format(NamedTuple):
     write: Callable[[Service, Sequence[int]], str]  # for these ranks
     declines: tuple[str, ...]  # the keys of `run` that it has no use for; a test holds it to this
-    notes: Callable[[Service], list[str]]
+    notes: Callable[[Service], list[Remark]]
     takes_a_file: bool = False  # as its image
 
 

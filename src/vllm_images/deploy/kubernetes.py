@@ -8,6 +8,7 @@ from vllm_images.deploy.quoting import dump
 from vllm_images.deploy.service import Expansion, Service
 from vllm_images.errors import BadInput
 from vllm_images.plan.image_config import HEALTH_COMMAND, HEALTH_SECONDS
+from vllm_images.progress import Remark
 from vllm_images.runtime import LOADING_SECONDS
 
 _NODE_CACHE = "/var/cache/vllm-images"
@@ -51,13 +52,15 @@ def manifests(service: Service) -> str:
     return dump(documents, escape=lambda text: re.sub(r"\$(?=[$(])", "$$", text))
 
 
-def notes(service: Service) -> list[str]:
+def notes(service: Service) -> list[Remark]:
     if service.never_pull:
-        return [f"note: it is in no registry, so each node must hold {service.image} already"]
+        return [
+            Remark.note(f"it is in no registry, so each node must hold {service.image} already")
+        ]
     # Naming one unasked would keep the service account's own pull secrets from the pod.
     if service.run.pull_secrets:
         return []
-    return ["note: if the registry is private, name its login's Secret with --pull-secret"]
+    return [Remark.note("if the registry is private, name its login's Secret with --pull-secret")]
 
 
 def _object(version: str, kind: str, name: str, spec: Manifest) -> Manifest:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
-from vllm_images.catalog.accelerator import accelerator, needed_on_each_node, parallel_sizes
+from vllm_images.accelerators import CPU, Accelerator
+from vllm_images.catalog.accelerator import accelerator
+from vllm_images.catalog.flag_view import Flags
 from vllm_images.catalog.mounts import Mount
 from vllm_images.catalog.process import Server
 from vllm_images.catalog.recipe_schema import Run
@@ -22,8 +23,8 @@ from vllm_images.models import modelscope
 from vllm_images.models.checkpoints import ServerView
 from vllm_images.models.hub_settings import HubSettings, hub_home
 from vllm_images.models.location import HUB_CACHE, ModelCache, model_cache
-from vllm_images.plan.model import Plan
-from vllm_images.runtime.accelerators import CPU, Accelerator
+from vllm_images.plan.model import Launch
+from vllm_images.progress import Remark
 from vllm_images.runtime.serving import argv, caches, profiles
 from vllm_images.runtime.serving.arguments import (
     PRINT_COMMAND,
@@ -31,7 +32,6 @@ from vllm_images.runtime.serving.arguments import (
     may_be_program,
     overrides,
 )
-from vllm_images.runtime.serving.endpoint import DEFAULT_PORT
 from vllm_images.runtime.serving.overrides import Command
 from vllm_images.runtime.serving.secrecy import is_secret_variable, masked
 
@@ -62,7 +62,7 @@ class Service:
     run: Run  # with the accelerators that the flags need
     accelerator: Accelerator
     arguments: list[str]
-    flags: Mapping[str, Any]  # the baked ones with the overrides
+    flags: Flags  # the baked ones with the overrides
     is_server: bool
     started: Server | None  # unless these arguments would start something else
     nodes: int
@@ -206,7 +206,7 @@ class Service:
     def port(self, rank: int = 0) -> int | None:
         """Return None for a program or a headless rank, which have no HTTP server."""
         has_http = self.is_server and rank == 0 and not self.flags.get("headless")
-        return int(self.flags.get("port", DEFAULT_PORT)) if has_http else None
+        return self.flags.port if has_http else None
 
     def rank_arguments(self, rank: int, master: str, index: str | None = None) -> list[str]:
         """Add vLLM's multi-node flags. `index` stands in for a rank that is known only later."""
@@ -217,15 +217,19 @@ class Service:
         added += [] if "master-addr" in self.flags else ["--master-addr", master]
         return [*arguments, *added, *(["--headless"] if rank else [])]
 
-    def doubts(self) -> list[str]:
+    def doubts(self) -> list[Remark]:
         """Say why the accelerators that are asked for may not be those that the server needs."""
-        count, needed = self.run.accelerators, needed_on_each_node(self.flags, self.nodes) or 1
+        count, needed = self.run.accelerators, self.flags.ranks_per_node(self.nodes) or 1
         if count and "config" in self.flags:
-            return [f"warning: the count of {count} accelerator(s) ignores the --config file"]
+            return [
+                Remark.warning(f"the count of {count} accelerator(s) ignores the --config file")
+            ]
         if count is None and self.accelerator != CPU and (self.accelerator.kind or needed > 1):
             return [
-                f"warning: {self.name} passes no accelerator; give it `run.gpus` or `run.devices`, "
-                "or `run.accelerators: 0` if it needs none"
+                Remark.warning(
+                    f"{self.name} passes no accelerator; give it `run.gpus` or `run.devices`, "
+                    "or `run.accelerators: 0` if it needs none"
+                )
             ]
         return []
 
@@ -235,7 +239,7 @@ class Service:
         return starred or any(is_secret_variable(*each) for each in self.env.items() if each[1])
 
 
-def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
+def make_service(plan: Launch, image: str, options: RunOptions) -> Service:
     if unknown := sorted(options.keys() - RunOptions.__annotations__.keys()):
         raise TypeError(f"there is no option {', '.join(unknown)}")
     recipe, env, typed = plan.recipe, options.get("env") or (), options.get("arguments") or ()
@@ -248,7 +252,7 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
         server = plan.recipe.server and _overridden(plan.recipe.server, words)
     except argv.UsageError as error:
         raise BadInput(str(error)) from None
-    flags, run = server.flags if server else {}, plan.recipe.values.run
+    flags, run = server.flags if server else Flags({}), plan.recipe.values.run
     for name in ("port", "nnodes"):
         if not re.fullmatch("[0-9]{1,5}", str(flags.get(name, 1))):
             raise BadInput(f"--{name} takes a whole number, not {flags[name]}")
@@ -259,10 +263,10 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
     own = {cache.variable: plan.env.get(cache.variable, cache.path)}
     if caches.ROOT not in (*plan.env, *passed):  # inside the one mount that every format has
         own[caches.ROOT] = f"{(own | given)[cache.variable]}/compiled"
-    nodes, arguments = int(flags.get("nnodes", run.nodes)) or 1, list(words.words)
+    nodes, arguments = flags.nodes(run.nodes), list(words.words)
     if (ranks := _typed_ranks(plan.recipe, flags, words)) and ranks < nodes:
         arguments += ["--nnodes", str(ranks)]
-        nodes, flags = ranks, flags | {"nnodes": ranks}
+        nodes, flags = ranks, Flags(flags | {"nnodes": ranks})
     # A program's flags are not the server's, and a variable may choose the later devices.
     picks = any(name.endswith("_VISIBLE_DEVICES") for name in (*plan.env, *given, *passed))
     may_shrink = not picks and not words.names_program
@@ -272,7 +276,7 @@ def make_service(plan: Plan, repository: str, options: RunOptions) -> Service:
     }
     return Service(
         name=plan.name,
-        image=options.get("image") or plan.locked_tags(repository)[0],
+        image=image,
         platform=plan.platform,
         run=run.model_copy(update=changed),
         accelerator=accelerator(plan.recipe, plan.base),
@@ -298,20 +302,18 @@ def _overridden(server: Server, given: Arguments) -> Server:
     words = overrides(given.words)
     if given.names_program:  # which is a guess, so its flags may be the server's after all
         words = list(itertools.dropwhile(lambda word: word[:1] != "-", words))
-    command = Command(server.model, server.flags, words)
+    command = Command(server.model, server.written, words)
     return Server(command.model or server.model, command.flags)
 
 
-def _typed_ranks(recipe: Recipe, flags: Mapping[str, Any], given: Arguments) -> int | None:
+def _typed_ranks(recipe: Recipe, flags: Flags, given: Arguments) -> int | None:
     """Return how many ranks the user's flags make, if they change that and not the nodes."""
     if not recipe.server or given.names_program:
         return None
-    sizes, usual = (parallel_sizes(each, 2) for each in (flags, recipe.server.flags))
     typed = {flag.name for flag in argv.split_arguments(overrides(given.words))[1]}
-    is_counted = all(str(each).isdecimal() for each in sizes.values())
-    if sizes == usual or typed & {"nnodes", "config"} or not is_counted:
+    if flags.parallel_sizes(2) == recipe.flags.parallel_sizes(2) or typed & {"nnodes", "config"}:
         return None
-    return math.prod(map(int, sizes.values()))
+    return flags.world_size(2)
 
 
 def _mounts(own: Sequence[str], given: Sequence[str]) -> list[Mount]:
@@ -321,11 +323,11 @@ def _mounts(own: Sequence[str], given: Sequence[str]) -> list[Mount]:
 
 
 def _count(
-    recipe: Recipe, profile: str | None, flags: Mapping[str, Any], nodes: int, may_shrink: bool
+    recipe: Recipe, profile: str | None, flags: Flags, nodes: int, may_shrink: bool
 ) -> int | None:
     """Return `run.accelerators`, unless it was written for other parallel sizes than these."""
     chosen = recipe.with_profile(profile)
-    run, needed = chosen.values.run, needed_on_each_node(flags, nodes)
+    run, needed = chosen.values.run, flags.ranks_per_node(nodes)
     if run.accelerators is None:
         return needed if run.resource or run.gpus or run.devices else None
     if not run.accelerators or needed is None or not chosen.server:
@@ -337,6 +339,4 @@ def _count(
 
 
 def _needed_by(recipe: Recipe) -> int | None:
-    flags = recipe.server.flags if recipe.server else {}
-    nodes = str(flags.get("nnodes", recipe.values.run.nodes))
-    return needed_on_each_node(flags, int(nodes)) if nodes.isdecimal() else None
+    return recipe.flags.ranks_per_node(recipe.flags.nodes(recipe.values.run.nodes))

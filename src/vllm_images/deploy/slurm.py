@@ -7,6 +7,7 @@ from vllm_images.deploy.quoting import command
 from vllm_images.deploy.service import Expansion, Service
 from vllm_images.errors import BadInput
 from vllm_images.oci.reference import DOCKER_HUB, Reference
+from vllm_images.progress import Remark
 from vllm_images.runtime.serving import caches
 
 _CPUS_EACH = 8  # for each accelerator; Slurm's default is one for the whole server
@@ -60,18 +61,22 @@ def script(service: Service) -> str:
     return "\n".join(lines) + "\n"
 
 
-def notes(service: Service) -> list[str]:
+def notes(service: Service) -> list[Remark]:
     found = cluster.notes(service)
     if service.never_pull:
         file = cluster.image_file(service, ".sqsh")
         found.append(
-            f"note: with no registry, the job starts {file}; make that with "
-            f"`enroot import -o {file} dockerd://{service.image}`"
+            Remark.note(
+                f"with no registry, the job starts {file}; make that with "
+                f"`enroot import -o {file} dockerd://{service.image}`"
+            )
         )
     if service.run.accelerators and not service.accelerator.is_cuda_alike:
         found.append(
-            f"note: the script asks for {_asked(service)[-1]}, but each site names its own "
-            "accelerators; `sinfo -o %G` lists yours"
+            Remark.note(
+                f"the script asks for {_asked(service)[-1]}, but each site names its own "
+                "accelerators; `sinfo -o %G` lists yours"
+            )
         )
     return found
 

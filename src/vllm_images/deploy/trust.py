@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
+from vllm_images.accelerators import Accelerator
 from vllm_images.catalog import document
-from vllm_images.catalog.accelerator import needed_on_each_node
 from vllm_images.catalog.mounts import Mount
 from vllm_images.catalog.recipe_schema import Run
 from vllm_images.catalog.validation import validate
@@ -15,7 +15,7 @@ from vllm_images.deploy.own_cache import with_own_cache
 from vllm_images.deploy.service import RunOptions, Service
 from vllm_images.errors import BUILTIN, BadInput, Failure
 from vllm_images.models.hub_settings import token_file
-from vllm_images.runtime.accelerators import Accelerator
+from vllm_images.progress import Remark
 
 # The cache that a command is about: this machine's, a cluster node's, or one that it fills.
 CacheUse = Literal["here", "node", "download"]
@@ -73,7 +73,7 @@ def confined(service: Service, options: RunOptions, cache: CacheUse = "here") ->
         "host_env": [each for each in run.host_env if each in own],
     }
     dropped = [] if is_trusted else [e for e in unasked if e in own and e not in run.host_env]
-    passed = [each for each in service.passed if each not in (*dropped, _API_KEY)]
+    passed = [each for each in service.passed if each not in dropped or each == _API_KEY]
     # Without its key, a server would answer anyone who can reach its port.
     has_key = (service.is_server or _API_KEY in service.passed) and _API_KEY not in service.env
     lists = ("devices", "groups", "security_opt")
@@ -83,13 +83,13 @@ def confined(service: Service, options: RunOptions, cache: CacheUse = "here") ->
         "ipc": "host" if usual.ipc == "host" else run.ipc,
     }
     if run.accelerators is None and (usual.gpus or usual.devices):
-        granted["accelerators"] = needed_on_each_node(service.flags, service.nodes)
+        granted["accelerators"] = service.flags.ranks_per_node(service.nodes)
     service = dataclasses.replace(
         service,
         run=run.model_copy(update=granted),
         network=service.network or usual.network,
         mounts=list(mounts.values()),
-        passed=[*passed, _API_KEY] if has_key else passed,
+        passed=list(dict.fromkeys([*passed, _API_KEY])) if has_key else passed,
         is_confined=True,
     )
     if not is_trusted and cache != "download":
@@ -135,8 +135,8 @@ def require_trust(service: Service, options: RunOptions) -> None:
         )
 
 
-def withheld(service: Service) -> Iterator[str]:
+def withheld(service: Service) -> Iterator[Remark]:
     """Name the usual secrets that are set here, and that the image does not get."""
     for name in Run().secrets if service.is_confined else ():
         if os.environ.get(name) and name not in (*service.passed, *service.env):
-            yield f"warning: {name} is set here, but the image gets it only with `-e {name}`"
+            yield Remark.warning(f"{name} is set here, but the image gets it only with `-e {name}`")

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from vllm_images.accelerators import CUDA
 from vllm_images.catalog.mounts import Mount
 from vllm_images.errors import BadInput
 from vllm_images.importing.hardware import GPUS
 from vllm_images.importing.shell import Word
-from vllm_images.runtime.accelerators import CUDA
 
 MOUNT_OPTIONS = ("-v", "--volume")
 _LISTS = {"--device": "devices", "--group-add": "groups", "--cap-add": "cap_add"}

@@ -6,7 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from vllm_images.catalog.text import read_text
+from vllm_images.catalog.flag_view import Flags
+from vllm_images.catalog.text import plain_text, read_text
 from vllm_images.errors import BadInput
 from vllm_images.importing.docker_command import DockerCommand
 from vllm_images.importing.pasted_script import PastedScript, serve_start
@@ -16,7 +17,6 @@ from vllm_images.runtime.serving import overrides
 from vllm_images.runtime.serving.argv import SPECULATIVE, UsageError, json_or_text
 from vllm_images.runtime.serving.secrecy import is_secret, is_secret_variable
 
-_RAY_FLAGS = ("distributed-executor-backend", "data-parallel-backend")
 _SECRET_VARIABLES = {"hf-token": "HF_TOKEN", "api-key": "VLLM_API_KEY"}
 
 
@@ -47,7 +47,7 @@ def _read(typed: str) -> tuple[str, Path | None]:
         return read_text(Path(typed)), Path(typed)
     if re.fullmatch(r"[^\s=]*[./][^\s=]*", typed):
         raise BadInput(f"--from-command: there is no file {typed}")
-    return re.sub(r"\r*\n|\r", "\n", typed.lstrip("\ufeff")), None
+    return plain_text(os.fsencode(typed), Path("--from-command")), None
 
 
 def command_values(argv: list[str], env: dict[str, str]) -> tuple[dict[str, Any], list[str]]:
@@ -84,7 +84,7 @@ def path_notes(values: dict[str, Any]) -> list[str]:
 
 def _ray_notes(values: dict[str, Any], text: str) -> list[str]:
     args = values["serve"].get("args", {})
-    if "ray" not in map(args.get, _RAY_FLAGS) and not re.search(r"(?m)^[^#\n]*\bray start", text):
+    if not Flags(args).uses_ray and not re.search(r"(?m)^[^#\n]*\bray start", text):
         return []
     return [
         "the command uses Ray, but Ray clusters are out of scope, and `run` starts none; for "

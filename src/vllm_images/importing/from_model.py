@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from vllm_images.accelerators import ACCELERATORS, CHIPS, Chip
 from vllm_images.catalog.flags import from_json
 from vllm_images.catalog.recipes import Recipe, recipe_of
 from vllm_images.errors import BadInput, NotFound, Where
@@ -14,7 +15,6 @@ from vllm_images.importing.site import Page, Site
 from vllm_images.importing.site_recipe import site_values
 from vllm_images.memory.estimate import Estimate, estimate
 from vllm_images.models.configs import ModelConfigs
-from vllm_images.runtime.accelerators import ACCELERATORS, CHIPS, Chip
 
 _MISSPELT = 0.85  # how near a name must be, where the hub cannot say whether it exists
 

@@ -4,15 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from vllm_images.catalog.accelerator import (
-    first_known,
-    named_by,
-    needed_on_each_node,
-    of_devices,
-    telling_part,
-)
-from vllm_images.errors import BadInput
-from vllm_images.runtime.accelerators import (
+from vllm_images.accelerators import (
     ACCELERATORS,
     CHIPS,
     CPU,
@@ -21,6 +13,14 @@ from vllm_images.runtime.accelerators import (
     Accelerator,
     Chip,
 )
+from vllm_images.catalog.accelerator import (
+    first_known,
+    named_by,
+    of_devices,
+    telling_part,
+)
+from vllm_images.catalog.flag_view import Flags
+from vllm_images.errors import BadInput
 
 GPUS = {"gpus": True, "resource": CUDA.resource}  # the `run` keys that pass NVIDIA's
 SPARK_CLUSTER = {
@@ -65,8 +65,8 @@ def guess_chip(values: dict[str, Any], base: str, accelerator: Accelerator) -> s
 
 def node_keys(chip: Chip, args: Mapping[str, Any]) -> dict[str, Any]:
     """Return the keys of `run` for these flags, beyond the chip's fragment."""
-    nodes = args["nnodes"] if type(args.get("nnodes")) is int else 1
-    run = {"chip": chip.name, "accelerators": needed_on_each_node(args, nodes)}
+    nodes = (flags := Flags(args)).nodes(1)
+    run = {"chip": chip.name, "accelerators": flags.ranks_per_node(nodes)}
     if run["accelerators"] is None:
         raise BadInput("a parallel size is not a whole number")
     if nodes == 1:
@@ -78,14 +78,13 @@ def host_keys(
     values: dict[str, Any], accelerator: Accelerator
 ) -> tuple[str | None, dict[str, Any]]:
     """Return the recipe's `extends` and `run`."""
-    run, args = dict(values.get("run", {})), values["serve"].get("args", {})
+    run, args = dict(values.get("run", {})), Flags(values["serve"].get("args", {}))
     if "extends" in values:  # that fragment has described the host
         return values["extends"], run
     fragment = accelerator.fragment or None
     if fragment:  # Docker's --gpus may mean AMD's too
         run = {key: value for key, value in run.items() if key not in GPUS}
-    nodes = args.get("nnodes", 1)
-    needed = needed_on_each_node(args, nodes) if isinstance(nodes, int) else None
+    needed = args.ranks_per_node(args.nodes(1))
     if needed and accelerator != CPU and (needed > 1 or fragment):
         run = {"accelerators": needed} | run
     return fragment, (GPUS if accelerator == CUDA else {}) | run

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from vllm_images.accelerators import Chip
+from vllm_images.catalog import flag_view
 from vllm_images.errors import Failure
 from vllm_images.memory.estimate import LENGTH, SHARE, Estimate, gib
 from vllm_images.memory.layout import Layout, flattened
-from vllm_images.runtime.accelerators import Chip
 
 Flags = dict[str, Any]
 _SIZE = "tensor-parallel-size"
@@ -25,7 +26,7 @@ def fitting_flags(
     chip: Chip, config: dict[str, Any], estimate: Callable[[Flags], Estimate]
 ) -> tuple[Flags, str]:
     """Return the flags and how they were chosen. A shorter context comes before another node."""
-    model = Layout(flattened(config), {}, chip.kind)
+    model = Layout(flattened(config), flag_view.Flags({}), chip.kind)
     heads, keys = model.size("num_attention_heads"), model.size("num_key_value_heads") or 1
     sizes = [n for n in _sizes(chip) if heads % n == 0 and (keys % n == 0 or n % keys == 0)]
     for size in sizes:

@@ -121,7 +121,7 @@ def commands(text: str, first_line: int = 1) -> Iterator[ShellCommand]:
 def _tokens(text: str, first_line: int) -> Iterator[tuple[Word | None, str]]:
     """Yield each word, or else the text that ends a command."""
     text = re.sub(r"\\[ \t]+\n", "\\\\\n", re.sub(r"\r\n?", "\n", text).replace("\u00a0", " "))
-    text, at = re.sub(r"(?m)^\$ ", "", text.lstrip("\ufeff")) + "\n\n", 0  # without a copied prompt
+    text, at = re.sub(r"(?m)^\$ ", "", text) + "\n\n", 0  # without a copied prompt
     while at < len(text):
         token, here = _TOKEN.match(text, at), Word("", text.count("\n", 0, at) + first_line)
         assert token  # its last choice is empty

@@ -1,6 +1,5 @@
 """Read the static JSON of vLLM's own recipes. It is data, and none of it is run."""
 
-import codecs
 import json
 import re
 import time
@@ -12,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from vllm_images.cache import Cache
+from vllm_images.catalog import text
 from vllm_images.errors import BadInput, NotFound, Unreachable
 from vllm_images.net.retries import root_cause
 from vllm_images.net.sessions import make_session, read_limited
@@ -176,9 +176,9 @@ class Site:
 
     def _open(self, path: str) -> bytes:
         try:
-            return Path(self.location + path).read_bytes().removeprefix(codecs.BOM_UTF8)
-        except OSError as error:
-            raise NotFound(f"cannot read {self.shown}{path}: {error.strerror}") from None
+            return text.read_text(Path(self.location + path), _MAX_BYTES).encode()
+        except BadInput as error:
+            raise NotFound(f"cannot read {error}") from None
 
     def _get(self, path: str) -> bytes:
         """An older copy stands in for a site that does not answer."""
@@ -193,7 +193,7 @@ class Site:
                 raise
             if not self._failure:
                 day = time.strftime("%Y-%m-%d", time.gmtime(int(kept_at)))
-                self.reporter.say(f"warning: {error}; its copy of {day} is used")
+                self.reporter.warn(f"{error}; its copy of {day} is used")
             self._failure = error
             return kept
         with suppress(OSError):  # a cache that cannot be written only costs time

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from vllm_images.accelerators import ACCELERATORS, CHIPS, CUDA
 from vllm_images.catalog.yaml_file import REMOVED
 from vllm_images.errors import BadInput
 from vllm_images.importing.from_command import command_values, path_notes
@@ -24,7 +25,6 @@ from vllm_images.importing.site import (
     hardware_name,
 )
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
-from vllm_images.runtime.accelerators import ACCELERATORS, CHIPS, CUDA
 
 Values = dict[str, Any]
 _OF_EACH_NODE = ("node-rank", "master-addr", "headless")  # which `run` adds

@@ -1,6 +1,5 @@
 """Read a recipe of eugr/spark-vllm-docker as its run-recipe.py would, without running anything."""
 
-import math
 import re
 import shlex
 import textwrap
@@ -12,6 +11,7 @@ import yaml
 
 from vllm_images.catalog import document
 from vllm_images.catalog.document import Node
+from vllm_images.catalog.flag_view import Flags
 from vllm_images.errors import BadInput, shown, suggestion
 from vllm_images.importing.hardware import SPARK_CLUSTER
 from vllm_images.importing.shell import ShellCommand, Word, commands
@@ -21,7 +21,6 @@ _KEYS = {"recipe_version", "name", "description", "model", "container", "build_a
 _KEYS |= {"defaults", "env", "command", "cluster_only", "solo_only"}
 _BRACES = re.compile(r"\{\{|\}\}|\{(\w+)\}|[{}]")
 _BACKEND = "distributed-executor-backend"
-_SIZES = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
 _OF_EACH_HOST = ("VLLM_HOST_IP", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_IB_HCA")
 
 
@@ -165,10 +164,9 @@ class SparkRecipe:
 
     def _nodes(self, args: dict[str, Any]) -> int:
         """Return how many Sparks the command needs, each having one GPU."""
-        sizes = [args["nnodes"]] if "nnodes" in args else [args.get(name, 1) for name in _SIZES]
-        if not all(type(size) is int and size > 0 for size in sizes):
+        flags = Flags(args)
+        if not (nodes := flags.number("nnodes") if "nnodes" in flags else flags.world_size(2)):
             raise self.error("command", "its parallel sizes must be whole numbers from 1")
-        nodes: int = math.prod(sizes)
         if nodes > 1 and self._is_set("solo_only"):
             raise self.error("solo_only", f"the command needs {nodes} GPUs, and a Spark has one")
         if nodes > 1:

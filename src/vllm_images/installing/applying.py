@@ -15,7 +15,7 @@ from vllm_images.installing.interpreter import scheme
 from vllm_images.installing.inventory import files_of, installed, parse_version
 from vllm_images.installing.layered import Layered
 from vllm_images.installing.unpacking import unpack
-from vllm_images.plan.model import Plan
+from vllm_images.plan.request import BaseRequest
 from vllm_images.runtime.locating.distributions import Distribution, import_name
 from vllm_images.runtime.locating.interpreter import home_of
 from vllm_images.runtime.locating.survey import LocateError, Site, survey
@@ -33,14 +33,14 @@ START_UP = re.compile(
 
 
 def apply(
-    plan: Plan,
+    request: BaseRequest,
     base: ImageFiles,
     settings: Mapping[str, Any],
     stack: Layered,
     wheels: Sequence[tuple[LockedWheel, Fetched]],
 ) -> ImageFiles:
     """Write the wheels to `stack`, which lies over the base, and return the image as it then is."""
-    assert plan.install
+    assert request.install
     site, has = base.tree.site, installed(base.tree)
     old = [has[name] for wheel, _ in wheels if (name := import_name(wheel.name)) in has]
     old = [each for each in old if not _is_only_hidden(each, stack, site)]
@@ -56,23 +56,25 @@ def apply(
     for volume in base.volumes:
         if hidden := next((each for each in stack.files if each.startswith(f"{volume}/")), None):
             cause = f"{hidden} lies in the base's VOLUME {volume}, which would hide or drop it"
-            raise Failure(f"{plan.install.where}: {cause}")
+            raise Failure(f"{request.install.where}: {cause}")
 
     tops = {_top(path, site) for path in stack.changes}
     if _may_move_packages(stack, site, tops):
         site = _surveyed(base, settings, stack)
     tree = Installed(stack, site)
     touched = [name for name in PROTECTED if name in tops and _has(base, name)]
-    lifted, below = plan.install.values.replace, Layered(base.stack)
-    broken = disturbed(base.tree, tree, lifted, plan.platform, touched)
+    lifted, below = request.install.values.replace, Layered(base.stack)
+    broken = disturbed(base.tree, tree, lifted, request.platform, touched)
     broken += mismatched_kernels(base.tree, tree, lifted, base.env)
     names = {import_name(wheel.name) for wheel, _ in wheels}
     broken += overwritten(Installed(below, base.tree.site), tree, names, lifted)
     stack.read_below |= below.read_below
     if broken:
-        raise Failure("\n".join([f"{plan.install.where}: `install` disturbs the base:", *broken]))
+        raise Failure(
+            "\n".join([f"{request.install.where}: `install` disturbs the base:", *broken])
+        )
     _require_found(tree, [wheel for wheel, _ in wheels])
-    return dataclasses.replace(base, stack=stack, tree=tree, indexed=None)
+    return dataclasses.replace(base, stack=stack, tree=tree)
 
 
 def _is_only_hidden(old: Distribution, stack: Layered, site: Site) -> bool:

@@ -1,4 +1,4 @@
-"""Take one plan's `install` on one base from its resolution to the files that it leaves."""
+"""Take an `install` on one base from its resolution to the files that it leaves."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from vllm_images.installing.applying import apply
 from vllm_images.installing.fetching import Fetched, Fetcher
 from vllm_images.installing.layered import Layered
 from vllm_images.oci.image import parse_env
-from vllm_images.plan.model import Plan
+from vllm_images.plan.request import BaseRequest
 from vllm_images.progress import Reporter
 from vllm_images.sources import Source
 from vllm_images.sources.image import ImageFiles
@@ -22,7 +22,7 @@ from vllm_images.sources.image import ImageFiles
 class Installation:
     """Each step is taken when it is first needed, and may raise NeedsDocker."""
 
-    plan: Plan
+    request: BaseRequest
     base: ImageFiles
     settings: Mapping[str, Any]  # of the base
     digest: str  # of the base
@@ -39,7 +39,7 @@ class Installation:
         install = self._fetcher.install
         if git := install.git_url:
             raise NeedsDocker(f"{git} is a git URL")
-        wheels = resolve(self._fetcher, self.base, parse_env(self.settings), self.plan.platform)
+        wheels = resolve(self._fetcher, self.base, parse_env(self.settings), self.request.platform)
         return Resolution(base=self.digest, install=install.key, packages=wheels)
 
     @cached_property
@@ -62,9 +62,9 @@ class Installation:
     def _applied(self) -> tuple[Layered, ImageFiles]:
         stack = Layered(self.base.stack)
         wheels = list(zip(self.resolution.packages, self.wheels, strict=True))
-        return stack, apply(self.plan, self.base, self.settings, stack, wheels)
+        return stack, apply(self.request, self.base, self.settings, stack, wheels)
 
     @cached_property
     def _fetcher(self) -> Fetcher:
-        assert self.plan.install
-        return Fetcher(self.plan.install, self.cache, self.reporter)
+        assert self.request.install
+        return Fetcher(self.request.install, self.cache, self.reporter)

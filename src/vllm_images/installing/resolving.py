@@ -72,7 +72,7 @@ def resolve(
             hint = suggestion(extra, known) or f"; it has {', '.join(sorted(known)) or 'none'}"
             raise where.error(f"{each.name} has no extra {extra}{hint}")
     for warning in _left_broken(needs, wheels, markers(base.tree.site, platform)):
-        fetcher.reporter.say(f"warning: {warning}")
+        fetcher.reporter.warn(warning)
     return wheels
 
 

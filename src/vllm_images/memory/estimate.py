@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from vllm_images.accelerators import CPU, CUDA, UNKNOWN
 from vllm_images.catalog.accelerator import accelerator, chip_of, memory_of
+from vllm_images.catalog.flag_view import Flags, whole_number
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.memory.kv_cache import CacheShape, cache_shape
-from vllm_images.memory.layout import CannotTell, Layout, flattened, whole_number
+from vllm_images.memory.layout import CannotTell, Layout, flattened
 from vllm_images.memory.weights import Weights, rank_weights
 from vllm_images.models.facts import ModelFacts, Served
-from vllm_images.runtime.accelerators import CPU, CUDA, UNKNOWN
 from vllm_images.runtime.patching.tree import Tree, to_text
-from vllm_images.runtime.serving.argv import SPECULATIVE
-from vllm_images.runtime.serving.dry.request import DRAFT, stages
+from vllm_images.verifier.dry.request import DRAFT, stages
 
 GIB = 1 << 30
 SHARE, LENGTH, FIXED = "gpu-memory-utilization", "max-model-len", "kv-cache-memory-bytes"
@@ -140,13 +140,13 @@ def estimate(
     """Return None with no config.json. The tree's vLLM gives the default share of the memory."""
     if not recipe.server or served.model.config is None or served.model.is_stated:
         return None
-    base, flags = recipe.values.base, {**recipe.server.flags, **(changed or {})}
+    base, flags = recipe.values.base, Flags({**recipe.flags, **(changed or {})})
     kind, chip = accelerator(recipe, base), chip_of(recipe, base)
     config = flattened(_overridden(served.model.config, flags.get("hf-overrides")))
     capability = chip.capability[0] if chip and kind == CUDA else 0
     uses_aiter = recipe.values.env.get("VLLM_ROCM_USE_AITER", "").lower() in ("1", "true")
     model = Layout(config, flags, kind.kind, capability, uses_aiter)
-    fixed = whole_number(flags.get(FIXED))
+    fixed = flags.number(FIXED)
     space = whole_number(recipe.values.env.get("VLLM_CPU_KVCACHE_SPACE"))
     if space and kind in (CPU, UNKNOWN):  # a base's name may not tell
         fixed = fixed or space * GIB
@@ -205,7 +205,7 @@ def _share(flags: Mapping[str, Any], tree: Tree | None, on_gpu: bool) -> float:
 
 def _draft(model: Layout, served: Served) -> Layout | None:
     """Return the layout of a draft that has a checkpoint of its own."""
-    settings = model.flags.get(SPECULATIVE, {})
+    settings = model.flags.speculation
     if served.draft is None:
         if DRAFT in stages(model.flags) and not _uses_mtp(model):
             raise CannotTell("its draft is not")
@@ -216,12 +216,14 @@ def _draft(model: Layout, served: Served) -> Layout | None:
     kept |= {"kv-cache-dtype": settings["kv_cache_dtype"]} if "kv_cache_dtype" in settings else {}
     size = settings.get("draft_tensor_parallel_size") or model.split("tensor")
     return replace(
-        model, config=flattened(served.draft.config), flags=kept | {"tensor-parallel-size": size}
+        model,
+        config=flattened(served.draft.config),
+        flags=Flags(kept | {"tensor-parallel-size": size}),
     )
 
 
 def _uses_mtp(model: Layout) -> bool:
-    return "mtp" in str(model.flags.get(SPECULATIVE, {}).get("method"))
+    return "mtp" in str(model.flags.speculation.get("method"))
 
 
 def _weights(model: Layout, served: Served) -> Weights:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from vllm_images.memory.layout import CannotTell, Layout, whole_number
+from vllm_images.memory.layout import CannotTell, Layout
 
 # A key about attention that is not known marks a new kind of model, whose cache may be anything.
 _OF_ATTENTION = re.compile(
@@ -60,7 +60,7 @@ def cache_shape(model: Layout, more_layers: int = 0) -> CacheShape:
     layer, in_stage = _layer_bytes(model), -(-full // stages)
     per_token = in_stage * layer + _index_bytes(model) * in_stage // full
     window = model.size("sliding_window") or model.size("attention_chunk_size")
-    window += whole_number(model.flags.get("max-num-batched-tokens")) or _USUAL_BATCH
+    window += model.flags.number("max-num-batched-tokens") or _USUAL_BATCH
     return CacheShape(per_token // shares, windowed // stages * layer // shares, window)
 
 

@@ -1,10 +1,11 @@
 """Read a model's dimensions from its config, and how it is split from its flags."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from vllm_images.catalog.flag_view import Flags
 
 _OTHER_NAMES = {
     "num_hidden_layers": ("n_layer", "num_layers"),
@@ -16,8 +17,6 @@ _OTHER_NAMES = {
 }
 _LARGEST = 1 << 31
 _ITEM_BYTES = {"float32": 4, "float": 4, "bfloat16": 2, "float16": 2, "half": 2}
-_UNITS = {"": 1} | {unit: 1000**n for n, unit in enumerate("kmgt", 1)}
-_UNITS |= {unit: 1024**n for n, unit in enumerate("KMGT", 1)}
 
 
 class CannotTell(Exception):
@@ -27,7 +26,7 @@ class CannotTell(Exception):
 @dataclass(frozen=True)
 class Layout:
     config: Mapping[str, Any]  # flattened
-    flags: Mapping[str, Any]
+    flags: Flags
     accelerator: str
     capability: int = 0  # the major number of an NVIDIA chip's
     uses_aiter: bool = False
@@ -43,7 +42,7 @@ class Layout:
         return size
 
     def split(self, kind: str) -> int:
-        return max(whole_number(self.flags.get(f"{kind}-parallel-size")) or 1, 1)
+        return self.flags.split(kind)
 
     @property
     def head_size(self) -> int:
@@ -78,7 +77,7 @@ class Layout:
     def length(self) -> int | None:
         """Return the longest request, or None if vLLM fits that to the cache or it is not known."""
         if "max-model-len" in self.flags:
-            return whole_number(self.flags["max-model-len"])
+            return self.flags.max_model_len
         others = ("max_seq_len", "seq_length", "model_max_length", "max_sequence_length")
         lengths = [self.size(each) for each in ("max_position_embeddings", *others)]
         rope = self.config.get("rope_scaling") or self.config.get("rope_parameters")
@@ -94,9 +93,3 @@ def flattened(config: Mapping[str, Any]) -> Mapping[str, Any]:
         if isinstance(inner := config.get(key), dict):
             config = {name: each for name, each in config.items() if name != key} | inner
     return config
-
-
-def whole_number(value: object) -> int | None:
-    """Read a count as vLLM does, in which k is 1000 and K is 1024."""
-    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]{1,9})?)([kKmMgGtT]?)", str(value))
-    return int(float(match[1]) * _UNITS[match[2]]) if match else None

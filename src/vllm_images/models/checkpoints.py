@@ -14,7 +14,6 @@ from vllm_images.catalog.process import Server
 from vllm_images.models import modelscope
 from vllm_images.models.location import GGUF, locate_model, mount_of
 from vllm_images.models.places import draft_key, flag_text
-from vllm_images.runtime.serving.argv import SPECULATIVE
 
 Role = Literal["model", "draft", "tokenizer", "config", "code"]
 
@@ -63,7 +62,7 @@ class ServerView:
             yield RequiredCheckpoint("config", key)  # as that flag moves only the weights
         yield RequiredCheckpoint("model", key, None if form == "dummy" else form)
         if draft := draft_key(self.server):
-            settings = flags[SPECULATIVE]
+            settings = flags.speculation
             loading = settings.get("draft_load_config")
             form = str(loading.get("load_format", "auto")) if isinstance(loading, dict) else form
             is_optional = bool(draft.subfolder and not settings.get("subfolder"))

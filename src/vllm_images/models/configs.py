@@ -72,7 +72,7 @@ class ModelConfigs:
                 files = LockedFiles(**answer.contents._asdict())
                 models[place.key] = LockedModel.of(place.key, config, left_out, files)
             elif place.key in models:
-                reporter.say(f"warning: {answer.cause}; its recorded config is kept")
+                reporter.warn(f"{answer.cause}; its recorded config is kept")
             elif not place.is_optional:
                 severity = "unchecked" if answer.lack == "no answer" else "warning"
                 reporter.say(f"{severity}: {answer.cause}; no config is recorded for it")

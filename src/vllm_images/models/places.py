@@ -10,7 +10,6 @@ from vllm_images.catalog.mounts import Mount
 from vllm_images.catalog.process import Server
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.models.location import locate_model
-from vllm_images.runtime.serving.argv import SPECULATIVE
 
 _NOT_CHECKPOINTS = ("ngram", "[ngram]", "ngram_gpu", "suffix", "extract_hidden_states")
 # With no `model`, vLLM looks for these in the target's subfolder of the method's name.
@@ -46,13 +45,13 @@ def draft_place(recipe: Recipe, server: Server, root: Path) -> ConfigPlace | Non
     if not key.subfolder:
         return _place(key.name, key, recipe, server, root)
     place = _place(f"{key.name}/{key.subfolder}", key, recipe, server, root)
-    return place._replace(is_optional=not flag_text(server.flags[SPECULATIVE].get("subfolder")))
+    return place._replace(is_optional=not flag_text(server.flags.speculation.get("subfolder")))
 
 
 def draft_key(server: Server) -> ModelKey | None:
     """Return the draft's checkpoint, if the method has one."""
-    settings = server.flags.get(SPECULATIVE)
-    if not isinstance(settings, dict) or settings.get("method") == "custom_class":
+    settings = server.flags.speculation
+    if settings.get("method") == "custom_class":
         return None
     if name := flag_text(settings.get("model")):
         return (

@@ -24,9 +24,9 @@ class _Worker(threading.local):
 _worker = _Worker()
 
 
-def read_ahead(chunks: Iterable[bytes], depth: int) -> Generator[bytes, None, None]:
+def read_ahead(chunks: Iterable[Item], depth: int) -> Generator[Item, None, None]:
     """Produce on another thread. Sockets, hashes and inflating all release the GIL."""
-    ready: queue.Queue[bytes | Exception | None] = queue.Queue(depth)
+    ready: queue.Queue[Item | Exception | None] = queue.Queue(depth)
     abandoned = threading.Event()
 
     def produce() -> None:

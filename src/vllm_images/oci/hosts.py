@@ -3,6 +3,7 @@
 import re
 
 from vllm_images.oci.reference import Reference
+from vllm_images.progress import Remark
 
 GHCR = "ghcr.io"
 _GHCR_LAYER_BYTES = 10**10
@@ -22,30 +23,34 @@ def largest_part(registry: str) -> int | None:
     return 4 << 20 if registry == GHCR else None
 
 
-def upload_limits(registry: str, size: int | None = None) -> str:
+def upload_limits(registry: str, size: int | None = None) -> list[Remark]:
     """Return what to say, if anything, before a layer of this or an unknown size is uploaded."""
     limits = f"{GHCR} allows 10 GB a layer and 10 minutes an upload"
     if registry != GHCR or (size is not None and size < _LONG_COPY_BYTES):
-        return ""
+        return []
     if size is None:
-        return f"note: {limits}"
+        return [Remark.note(limits)]
     limits += f"; a layer of {size / 1e9:.1f} GB"
     if size > _GHCR_LAYER_BYTES:
-        return f"warning: {limits} will probably be refused, so publish to another registry"
-    return f"note: {limits} needs {size * 8 / _GHCR_UPLOAD_S / 1e6:.0f} Mbit/s to itself"
+        return [
+            Remark.warning(f"{limits} will probably be refused, so publish to another registry")
+        ]
+    return [Remark.note(f"{limits} needs {size * 8 / _GHCR_UPLOAD_S / 1e6:.0f} Mbit/s to itself")]
 
 
-def unconnected(package: Reference, source_url: str) -> str:
+def unconnected(package: Reference, source_url: str) -> list[Remark]:
     """Return a warning if an image with this source would make a package that no workflow owns."""
     owner = package.repository.partition("/")[0]
     if package.registry != GHCR or source_url.lower().startswith(f"https://github.com/{owner}/"):
-        return ""
+        return []
     cause = f"the image's source is {source_url}" if source_url else "the image names no source"
-    return (
-        f"warning: {cause}, so if {package.name} is new, {GHCR} connects it to no repository of "
-        f"{owner}'s, and a workflow cannot push there. To connect it, set `source: "
-        f"https://github.com/{owner}/REPOSITORY` in vllm-images.yaml before the first push"
-    )
+    return [
+        Remark.warning(
+            f"{cause}, so if {package.name} is new, {GHCR} connects it to no repository of "
+            f"{owner}'s, and a workflow cannot push there. To connect it, set `source: "
+            f"https://github.com/{owner}/REPOSITORY` in vllm-images.yaml before the first push"
+        )
+    ]
 
 
 def why_denied(repository: Reference, has_login: bool, pushes: bool) -> str:

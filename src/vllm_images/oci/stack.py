@@ -1,9 +1,8 @@
 """Show the filesystem that a stack of layers makes, as overlayfs would. Layers load on demand."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from posixpath import basename, dirname
-from typing import Any
 
 from vllm_images.net.threads import in_parallel
 from vllm_images.oci.listing import Listing
@@ -59,25 +58,6 @@ class Stack:
         names = sorted({name for entries in held.values() for name in entries})
         merged = {n: self._merge((at, each.get(n)) for at, each in held.items()) for n in names}
         return {name: child for name, child in merged.items() if child}
-
-    def signposts(self, paths: Iterable[str]) -> dict[str, Any]:
-        """Return enough for a later run to reach these paths without the layers that pass by."""
-        passed = set()
-
-        def link_at(path: str) -> str | None:
-            passed.add(path)
-            return self._link_at(path)
-
-        for path in paths:
-            follow(path, link_at)
-        nodes = {path: self.node(path) for path in sorted(passed)}
-        return {
-            path: node and [list(node.entry), list(node.layers)] for path, node in nodes.items()
-        }
-
-    def use_signposts(self, signposts: Mapping[str, Any]) -> None:
-        for path, node in signposts.items():
-            self._nodes[path] = node and Merged(Entry(*node[0]), tuple(node[1]))
 
     def realpath(self, path: str) -> str:
         return follow(path, self._link_at)

@@ -41,7 +41,7 @@ class Upload:
         limit = hosts.largest_part(http.registry)
         self.part = PART if limit is None else blob.size
         self.largest, self.smallest = PART if limit is None else limit, SMALLEST_PART
-        self.note = hosts.upload_limits(http.registry, blob.size)
+        self.remarks = hosts.upload_limits(http.registry, blob.size)
 
     def run(self, mount_from: Reference | None) -> None:
         retries = RetryPolicy(self.reporter, tries=_TRIES)
@@ -79,9 +79,8 @@ class Upload:
         if (least := opened.headers.get("OCI-Chunk-Min-Length", "")).isdecimal():
             self.smallest = max(self.smallest, int(least))
             self.part = max(self.part, self.smallest)
-        if self.note:
-            self.reporter.say(self.note)
-            self.note = ""
+        self.reporter.tell(self.remarks)
+        self.remarks = []
         return False
 
     def _mount(self, source: Reference) -> requests.Response | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vllm_images.bases.job import Job, make_job
+from vllm_images.bases.job import Job
 from vllm_images.bases.resolving import resolve_base
 from vllm_images.building.builder import BuilderName
 from vllm_images.building.choosing import Choice, choose_builder, may_use_docker
@@ -69,14 +69,14 @@ def build(
     with_docker = may_use_docker(workspace, plan, builder)
     found = resolve_base(
         workspace,
-        plan,
+        plan.request,
         for_engine=with_docker,
         publishing=push,
         loading=verify or not (push or output),
     )
     tags = [tag] if tag else plan.tags(workspace.repository, found.digest)[: 2 if move else 1]
     stamp = workspace.stamp(tag or workspace.registry)
-    job = make_job(workspace, plan, found, tags[0] if push else None, stamp)
+    job = Job(workspace, plan, found, tags[0] if push else None, stamp)
     destination = Destination(workspace, tags, push, output, verify)
     destination.require_fit_for(job)
     digest = destination.published(plan.platform) if push and not tag else None

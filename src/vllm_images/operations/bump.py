@@ -10,6 +10,7 @@ from vllm_images.errors import BadInput, suggestion
 from vllm_images.oci.reference import Reference
 from vllm_images.operations.lock import relocked
 from vllm_images.operations.render import REVIEWED_FILES, differences
+from vllm_images.patchwork.base import PatchStack
 from vllm_images.patchwork.bumping import findings
 from vllm_images.patchwork.bumping.carrying import OldBases, RebaseResult, carry_patches
 from vllm_images.patchwork.bumping.moving import Move, followed, move
@@ -64,7 +65,12 @@ def _lay_out_conflicts(workspace: Workspace, results: Sequence[RebaseResult]) ->
         require_free(folder)
     for name, result in firsts.items():
         lay_out_conflict(
-            workspace, folders[name], result.plan, name, result.patch_base, result.attempt
+            workspace,
+            folders[name],
+            PatchStack.of(result.plan),
+            name,
+            result.patch_base,
+            result.attempt,
         )
     return folders
 

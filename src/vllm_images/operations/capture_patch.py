@@ -39,7 +39,6 @@ def capture_patch(
         parts = mod_parts(run, name, script.allow_partial)
     files, modes = stored_files(workspace, parts, description, upstream)
     atomic.write_all(files, workspace.files.root, modes)
-    for note in parts.notes:
-        workspace.reporter.say(note)
+    workspace.reporter.tell(parts.notes)
     lines = yaml_file.dump(parts.values) if parts.values else ""
     return CapturedPatch(folder if parts.edits.changes else None, sorted(files), lines)

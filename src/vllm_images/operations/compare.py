@@ -12,7 +12,6 @@ from vllm_images.measuring.workload import Workload
 from vllm_images.operations.verify import Verified, verify
 from vllm_images.running.runnable import AUTO, Runnable
 from vllm_images.runtime import LOADING_SECONDS
-from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.workspace import Workspace
 
 RUNS = 3
@@ -72,7 +71,7 @@ def compare(
     if runs < 2:
         raise BadInput("a speed-up needs at least 2 runs, to show its spread")
     runnable = Runnable.open(workspace, target)
-    plan = runnable.plan
+    plan = runnable.launch
     variants: list[RunOptions] = [options | {"profile": name} for name in profiles]
     if not variants:
         raise BadInput("name the profiles to compare")
@@ -131,7 +130,7 @@ def _cause(first: _Runs, other: _Runs) -> str | None:
         own = [each.figures for each in runs if each.figures and each.figures.tokens]
         if len(own) < len(runs):
             return f"{who} was not measured"
-        if service.flags.get(SPECULATIVE) and not all(each.drafts for each in own):
+        if service.flags.speculation and not all(each.drafts for each in own):
             is_counted = all(each.drafts is not None for each in own)
             return (
                 f"{who} made no drafts for these prompts"

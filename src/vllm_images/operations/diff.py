@@ -6,13 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from vllm_images.bases.job import search_for
 from vllm_images.catalog.project import names_image
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.oci.image import parse_env
 from vllm_images.plan import about
 from vllm_images.plan.image_config import BASE_DIGEST_LABEL, ENTRYPOINT, VLLM_LABEL
-from vllm_images.plan.model import Plan, additions
+from vllm_images.plan.model import Launch, Plan, additions
 from vllm_images.running.named import open_named
 from vllm_images.runtime.patching.judge import patch_digest
 from vllm_images.runtime.patching.model import Addition
@@ -73,7 +72,7 @@ def _facts(workspace: Workspace, typed: str, published: bool) -> Facts:
     found, label = named.recorded, named.image.labels.get
     base = label(BASE_DIGEST_LABEL), label(VLLM_LABEL)
     facts = _sections(
-        found.plan, *base, found.patches, found.packages, named.record.get("added", {})
+        found.launch, *base, found.patches, found.packages, named.record.get("added", {})
     )
     facts["start"] = {"entrypoint": named.entrypoint}
     env = parse_env(named.image.settings)
@@ -82,14 +81,14 @@ def _facts(workspace: Workspace, typed: str, published: bool) -> Facts:
 
 
 def _locked_vllm(plan: Plan) -> str | None:
-    index = plan.pin and base_index.find(plan.pin.index, plan.pin.digest, search_for(plan))
+    index = plan.pin and base_index.find(plan.pin.index, plan.pin.digest, plan.request.search)
     install = plan.recipe.values.install
     is_replaced = install and "vllm" in install.replace
     return index["site"]["versions"].get("vllm") if index and not is_replaced else None
 
 
 def _sections(
-    plan: Plan,
+    plan: Launch,
     base_digest: str | None,
     vllm: str | None,
     patches: Mapping[str, str],

@@ -66,7 +66,7 @@ def download(
     """Fetch what `run` with the same options would load. It needs no engine and no accelerator."""
     runnable = Runnable.open(workspace, target, "download")
     options = RunOptions(profile=profile, model_cache=model_cache, arguments=arguments, trust=trust)
-    plan, service = runnable.plan, runnable.service(options | {"env": env, "mounts": mounts})
+    plan, service = runnable.launch, runnable.service(options | {"env": env, "mounts": mounts})
     if (view := service.server_view) is None:
         raise BadInput(
             f"{plan.name} would start a command, not a server, so its model is not known"

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vllm_images.errors import BadInput, Failure, NotFound, shown
-from vllm_images.patchwork.base import PatchBase, only_user, open_patch_base, plan_for, users_of
+from vllm_images.patchwork.base import PatchBase, only_user, open_patch_base, stack_for, users_of
 from vllm_images.patchwork.editing import base_of, folder_for, lay_out
 from vllm_images.patchwork.storing import form_digest
 from vllm_images.patchwork.work_tree import require_free
-from vllm_images.plan.model import Plan
+from vllm_images.plan.request import BaseRequest
 from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.patching.forms import forms_of, is_mergeable
 from vllm_images.runtime.patching.judge import judge, judge_conditions
@@ -36,20 +36,18 @@ def edit_patch(
     require_free(folder)
     target = target or (None if against else only_user(workspace, name, "--against"))
     wanted = [*map(import_name, packages), *filter(str.isidentifier, map(package_of, files))]
-    plan = plan_for(workspace, name, target, wanted)
-    patch_base = open_patch_base(workspace, plan, name, against, companions)
+    stack = stack_for(workspace, name, target, wanted)
+    patch_base = open_patch_base(workspace, stack, name, against, companions)
     if absent := [each for each in wanted if not patch_base.tree.has_package(each)]:
         raise NotFound(f"{patch_base.source.label} does not hold {', '.join(absent)}")
     if patch_base.source.image.doubt:
-        workspace.reporter.say(
-            f"warning: these files may not serve, as {patch_base.source.image.doubt}"
-        )
+        workspace.reporter.warn(f"these files may not serve, as {patch_base.source.image.doubt}")
     verdict = _applied(workspace, stored.spec, patch_base) if stored else None
     form = forms_of(stored.spec)[verdict.form] if stored and verdict else None
     lay_out(
         workspace,
         folder,
-        plan,
+        stack,
         name,
         patch_base,
         verdict.changes if verdict else {},
@@ -57,17 +55,17 @@ def edit_patch(
         is_new=stored is None,
         replaces=form and form_digest(form),
         form_keys={"made_for": patch_base.title},
-        bases=_bases_like(workspace, name, patch_base, plan if against is None else None),
+        bases=_bases_like(workspace, name, patch_base, stack.request if against is None else None),
     )
     return folder
 
 
 def _bases_like(
-    workspace: Workspace, name: str, patch_base: PatchBase, own: Plan | None
+    workspace: Workspace, name: str, patch_base: PatchBase, own: BaseRequest | None
 ) -> dict[str, str]:
     """Return the targets that the edit is for, so that `save` can tell if they have moved on."""
-    targets = [*users_of(workspace, name), *([own.name] if own else [])]
-    names = {patch_base.source.label, patch_base.source.address, own and own.base}
+    targets = [*users_of(workspace, name), *([own.target] if own and own.target else [])]
+    names = {patch_base.source.label, patch_base.source.address, own and own.name}
     bases = {each: base_of(workspace, each) for each in targets}
     return {each: base for each, base in bases.items() if base.rpartition(" ")[0] in names}
 
@@ -82,8 +80,8 @@ def _applied(workspace: Workspace, patch: Patch, patch_base: PatchBase) -> Verdi
     if verdict.state not in ("drifted", "error"):
         advice = "edit it against a source on which it is needed"
         raise Failure(f"{said}; {advice}\n{verdict.detail}".rstrip())
-    workspace.reporter.say(
-        f"warning: {said}, so none of it is applied, and saving adds your edits as a new form. "
+    workspace.reporter.warn(
+        f"{said}, so none of it is applied, and saving adds your edits as a new form. "
         "`patch rebase` carries the fix over for you, and --target applies the patches before it"
     )
     return None

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vllm_images import atomic
+from vllm_images.accelerators import ACCELERATORS, CHIPS, CUDA, Accelerator
 from vllm_images.capture.script import Script
 from vllm_images.catalog import json_schema, yaml_file
 from vllm_images.catalog.accelerator import first_known
@@ -22,8 +23,7 @@ from vllm_images.importing.from_command import recipe_values, spark_of
 from vllm_images.importing.spark_recipe import lacking_files
 from vllm_images.oci.reference import normal_base
 from vllm_images.operations.render import is_rendered_folder, render, require_own
-from vllm_images.progress import Reporter
-from vllm_images.runtime.accelerators import ACCELERATORS, CHIPS, CUDA, Accelerator
+from vllm_images.progress import Remark, Reporter
 from vllm_images.workspace import Workspace
 
 _COPIED = (
@@ -69,7 +69,7 @@ edits:
 class _New(NamedTuple):
     target: str
     recipe: str
-    notes: Sequence[str]
+    notes: Sequence[Remark]
     files: Mapping[str, bytes]  # that the recipe needs, by path in the project
     programs: Sequence[str] = ()  # those of them that can be run
 
@@ -90,7 +90,8 @@ def init(
 
     With a base, a spark-vllm-docker recipe's mods are captured, with the options of `for_mods`.
     """
-    values, notes = recipe_values(command, base) if command is not None else (_EXAMPLE_RECIPE, [])
+    values, said = recipe_values(command, base) if command is not None else (_EXAMPLE_RECIPE, [])
+    notes = list(map(Remark.note, said))
     target = _target(root, name or (None if command else "example"), values["serve"]["model"])
     files, programs = dict[str, bytes](), list[str]()
     if spark := command and spark_of(command):
@@ -98,22 +99,21 @@ def init(
 
         workspace = Workspace(ProjectFiles(root), reporter=reporter)
         how = (for_mods or Script(Path())) if base else None
-        values, stored, modes, said = with_mods(workspace, values, spark.mods(), how)
+        values, stored, modes, remarks = with_mods(workspace, values, spark.mods(), how)
         files, programs = _relative(workspace, stored, modes)
-        notes += [*said, *lacking_files(values)]
+        notes += [*remarks, *map(Remark.note, lacking_files(values))]
     base = base or values.get("base")
     accelerator, reasons = hardware.guess(values, base and normal_base(base))
-    notes += reasons
+    notes += map(Remark.note, reasons)
     chip = hardware.guess_chip(values, normal_base(base) if base else "", accelerator)
     if not base:
         accelerator = first_known([accelerator, CUDA])
         base = accelerator.base
-        notes.append(f"the base is {base}; change it if you use another")
+        notes.append(Remark.note(f"the base is {base}; change it if you use another"))
     if command is None:
         example = json_schema.pointer("patch", 3) + _EXAMPLE_PATCH
         files[_EXAMPLE_PATH] = example.encode()
     recipe = _recipe(values, normal_base(base), accelerator, chip)
-    notes = [each if re.match("(note|warning): ", each) else f"note: {each}" for each in notes]
     new = _New(target, recipe, notes, files, programs)
     return _write(root, new, _context_files(new), reporter)
 
@@ -139,7 +139,7 @@ def init_from_script(
     }
     description = f"What {script.path.name} changes before it serves."
     files, programs = _relative(workspace, *stored_files(workspace, parts, description))
-    notes = [*parts.notes, *(f"note: {each}" for each in reasons)]
+    notes = [*parts.notes, *(Remark.note(each) for each in reasons)]
     chip = hardware.guess_chip(parts.values, base, accelerator)
     recipe = _recipe(head | parts.values, base, accelerator, chip)
     new = _New(parts.name, recipe, notes, files, programs)
@@ -169,7 +169,7 @@ def init_from_model(
     target, site = _target(root, name, model), Site(recipes, workspace.cache, reporter)
     values, notes = model_values(site, model, chip, base and workspace.image_name(base), draft)
     recipe = _recipe(values, values["base"], ACCELERATORS[CHIPS[chip].kind], chip)
-    new = _New(target, recipe, [f"note: {each}" for each in notes], {})
+    new = _New(target, recipe, [Remark.note(each) for each in notes], {})
     return _write(root, new, _context_files(new), reporter)
 
 
@@ -207,21 +207,26 @@ def _write(
     if not re.search(r"(?m)^(extends|  gpus|  devices):", new.recipe):
         fragments = " or ".join(each.fragment for each in ACCELERATORS.values() if each.fragment)
         notes.append(
-            "note: the recipe passes no accelerator; add `run: {gpus: true, resource: "
-            f"{CUDA.resource}}}`, or extend {fragments}"
+            Remark.note(
+                "the recipe passes no accelerator; add `run: {gpus: true, resource: "
+                f"{CUDA.resource}}}`, or extend {fragments}"
+            )
         )
     elif not re.search(r"(?m)^  chip:", new.recipe):
-        notes.append(f"note: to be judged on your chip, set run.chip to one of {', '.join(CHIPS)}")
+        notes.append(
+            Remark.note(f"to be judged on your chip, set run.chip to one of {', '.join(CHIPS)}")
+        )
     if b"git+" not in missing.get(root / "ci/requirements.txt", b"git+"):
         notes.append(
-            "note: before CI runs, say in ci/requirements.txt where it can install vllm-images from"
+            Remark.note(
+                "before CI runs, say in ci/requirements.txt where it can install vllm-images from"
+            )
         )
-    for note in notes:
-        reporter.say(note)
+    reporter.tell(notes)
     written = [*missing, *(root / name for name in _GIT_LINES if _add_line(root / name))]
     workspace = Workspace(ProjectFiles(root))
     if (install := workspace.plan(new.target).install) and install.lack:
-        reporter.say("note: its packages need `vllm-images lock`, and then `vllm-images render`")
+        reporter.note("its packages need `vllm-images lock`, and then `vllm-images render`")
         return new.target, written
     rendered = render(workspace, new.target)
     return new.target, written + [each.path for each in rendered if each.state != "orphaned"]

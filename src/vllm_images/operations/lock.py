@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from vllm_images import atomic
 from vllm_images.bases.installs import relocked_installs
-from vllm_images.bases.job import search_for
 from vllm_images.bases.resolving import base_failure
 from vllm_images.catalog.lock import (
     FILE_NAME,
@@ -16,7 +15,6 @@ from vllm_images.catalog.lock import (
     Pin,
     PinKey,
     Pins,
-    Resolution,
     dump_lock,
     pin_of,
     shared_pins,
@@ -30,8 +28,8 @@ from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.operations.check import check
 from vllm_images.plan.model import Plan
 from vllm_images.sources import base_index
-from vllm_images.sources.copies import Search
 from vllm_images.sources.image import open_files
+from vllm_images.sources.inputs import Search
 from vllm_images.workspace import Workspace
 
 _FLEETING_TAG = re.compile(r"nightly|latest|(^|[-_.])(dev|main)([-_.0-9]|$)")
@@ -116,7 +114,11 @@ def relocked(
     installs = relocked_installs(workspace, named, pins, update)
     # Only now is it known which files installing reads, and the base's summary must hold them.
     had = workspace.planner.installs
-    for users in _by_image([_as_locked(e, own[_key(e)], installs.get(e.name)) for e in plans]):
+    replan, is_same = workspace.planner.plan_as_locked, installs == had
+    relocked_plans = [
+        replan(e.recipe, own[_key(e)], installs.get(e.name)) for e in plans if not is_same
+    ]
+    for users in _by_image(relocked_plans):
         has_changed = any(installs.get(each.name) != had.get(each.name) for each in users)
         if has_changed and index and users[0].pin and users[0].pin.index:
             pin(users, _opened(workspace, users[0], update=False), mirror=None, indexed=True)
@@ -125,11 +127,6 @@ def relocked(
 
 def _key(plan: Plan) -> PinKey:
     return PinKey(plan.base, plan.platform, plan.name)
-
-
-def _as_locked(plan: Plan, pin: Pin | None, resolution: Resolution | None) -> Plan:
-    install = plan.install and replace(plan.install, resolution=resolution)
-    return replace(plan, pin=pin, install=install)
 
 
 def _by_image(plans: Sequence[Plan], ignore_pin: bool = False) -> list[list[Plan]]:
@@ -142,12 +139,12 @@ def _by_image(plans: Sequence[Plan], ignore_pin: bool = False) -> list[list[Plan
 
 def _opened(workspace: Workspace, plan: Plan, update: bool) -> Image:
     stays = plan.pin is not None and not update
-    name, digest = (plan.source, plan.base_digest) if stays else (plan.base, None)
+    name, digest = (plan.request.source, plan.base_digest) if stays else (plan.base, None)
     try:
         return workspace.open_image(name, plan.platform, digest)
     except (NotFound, Unreachable) as error:
         cannot_lock = type(error)(f"cannot lock {plan.base}: {error}")
-        raise base_failure(plan, error) if stays else cannot_lock from None
+        raise base_failure(plan.request, error) if stays else cannot_lock from None
 
 
 def _pin(
@@ -157,8 +154,8 @@ def _pin(
     kept = next((each.pin for each in users if each.base_digest == image.digest), None)
     copy = _mirrored(workspace, plan, image, mirror, kept)
     if not copy and _FLEETING_TAG.search(plan.base.rpartition(":")[2]):
-        reporter.say(
-            f"warning: {plan.base} looks like a nightly or moving tag, whose image may be "
+        reporter.warn(
+            f"{plan.base} looks like a nightly or moving tag, whose image may be "
             "deleted; keep a copy with `lock --mirror HOST/PREFIX`"
         )
     index = _index(workspace, users, image) if indexed else kept.index if kept else None
@@ -168,7 +165,7 @@ def _pin(
 def _index(workspace: Workspace, users: Sequence[Plan], image: Image) -> base_index.Index:
     """Return an index with an entry for each way in which these plans search their base."""
     searches: dict[str, Search] = {}
-    for search in map(search_for, users):
+    for search in (plan.request.search for plan in users):
         alike = searches.get(base_index.key(search), search)
         searches[base_index.key(search)] = alike.joined(search)
     plan, entries = users[0], []

@@ -33,7 +33,7 @@ def matrix(
         stamp = workspace.stamp(workspace.registry)
         return formats.bake(plans, workspace.repository, workspace.files.root, stamp)
     if len(plans) > (most := formats.GITHUB_MAX_JOBS):
-        workspace.reporter.say(f"warning: GitHub runs at most {most} jobs from one matrix")
+        workspace.reporter.warn(f"GitHub runs at most {most} jobs from one matrix")
     return formats.github(plans, workspace.repository)
 
 

@@ -80,7 +80,7 @@ def new_patch(
     changed.catalog.patch(name)
     atomic.write_all(changed.files.pending, workspace.files.root)
     for note in selection.notes:
-        workspace.reporter.say(f"note: {note}")
+        workspace.reporter.note(note)
     return folder
 
 

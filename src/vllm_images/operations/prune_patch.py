@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from vllm_images import atomic
 from vllm_images.errors import BadInput, Failure, Unreachable
-from vllm_images.patchwork.base import PatchBase, open_patch_base, plan_for, users_of
+from vllm_images.patchwork.base import PatchBase, open_patch_base, stack_for, users_of
 from vllm_images.patchwork.patch_folder import PatchFolder
 from vllm_images.runtime.patching.forms import forms_of, title
 from vllm_images.runtime.patching.judge import judge
@@ -59,7 +59,7 @@ def _patch_bases(workspace: Workspace, name: str, keep: Sequence[str]) -> list[P
 
 
 def _fitting(workspace: Workspace, name: str, target: str | None, typed: str | None) -> PatchBase:
-    patch_base = open_patch_base(workspace, plan_for(workspace, name, target), name, typed, ())
+    patch_base = open_patch_base(workspace, stack_for(workspace, name, target), name, typed, ())
     assert patch_base.verdict
     if patch_base.verdict.state not in ("needed", "present"):
         said = f"{name} is {patch_base.verdict.state} on {patch_base.source.label}"

@@ -9,6 +9,7 @@ from vllm_images.containers.image import LocalImage
 from vllm_images.errors import BadInput, Failure
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan import image_config as keys
+from vllm_images.plan.about import EVIDENCE_LABEL
 from vllm_images.plan.image_config import TARGET_LABEL
 from vllm_images.running.matching import is_of_recipe, pull_published
 from vllm_images.running.named import open_named
@@ -77,13 +78,13 @@ def inspect(workspace: Workspace, image: str, *, published: bool = False) -> Ins
     found, label = named.image, named.image.labels.get
     with suppress(BadInput):  # a recipe that is being edited must not hide its image
         is_local = is_target and isinstance(found, LocalImage)
-        if is_local and not is_of_recipe(workspace, workspace.plan(target), found):
-            workspace.reporter.say(
-                f"warning: it was not built from {target} as it is now; `vllm-images pull "
+        if is_local and not is_of_recipe(workspace.plan(target), found):
+            workspace.reporter.warn(
+                f"it was not built from {target} as it is now; `vllm-images pull "
                 f"{target}` fetches the published one"
             )
     record, recorded = named.record, named.recorded
-    plan, has_evidence = recorded.plan, "evidence" not in recorded.lacks
+    plan, has_evidence = recorded.launch, bool(label(EVIDENCE_LABEL))
     return Inspection(
         image,
         plan.name,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vllm_images import atomic
 from vllm_images.errors import shown
-from vllm_images.patchwork.base import PatchBase, only_user, open_patch_base, plan_for
+from vllm_images.patchwork.base import PatchBase, only_user, open_patch_base, stack_for
 from vllm_images.patchwork.editing import folder_for, lay_out_conflict, save_command
 from vllm_images.patchwork.merging.carry import Conflict
 from vllm_images.patchwork.rebasing import Outcome, described, rebase
@@ -61,11 +61,11 @@ def rebase_patch(
     """Add a form for the new base. On a conflict, write a work tree and change nothing stored."""
     workspace.catalog.patch(name)
     target = target or (None if start else only_user(workspace, name, "--from"))
-    plan = plan_for(workspace, name, target)
-    new = open_patch_base(workspace, plan, name, onto, companions)
+    stack = stack_for(workspace, name, target)
+    new = open_patch_base(workspace, stack, name, onto, companions)
 
     def old() -> PatchBase:
-        return open_patch_base(workspace, plan, name, start, start_companions or companions)
+        return open_patch_base(workspace, stack, name, start, start_companions or companions)
 
     attempt = rebase(workspace, name, old, new)
     found = (name, new.source.label, attempt.outcome, attempt.notes, attempt.conflicts)
@@ -73,5 +73,5 @@ def rebase_patch(
         atomic.commit(workspace.files.root, workspace.files.with_pending(attempt.pending).stages())
         return Rebased(*found, sorted(attempt.pending))
     folder = folder_for(workspace, name, directory)
-    lay_out_conflict(workspace, folder, plan, name, new, attempt)
+    lay_out_conflict(workspace, folder, stack, name, new, attempt)
     return Rebased(*found, [], folder, save_command(workspace, name, folder))

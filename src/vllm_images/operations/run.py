@@ -10,6 +10,7 @@ from vllm_images.deploy.service import RunOptions, Service
 from vllm_images.deploy.trust import CacheUse, listed, withheld
 from vllm_images.errors import BadInput
 from vllm_images.oci.reference import LAYOUT_PREFIX
+from vllm_images.progress import Remark
 from vllm_images.running.download_notice import announce_download
 from vllm_images.running.host import start_command
 from vllm_images.running.matching import warn_of_another_target
@@ -64,7 +65,7 @@ def deployment(
     if not (runnable.named or (FORMATS[form].takes_a_file and cluster.is_file(service.image))):
         service = dataclasses.replace(service, never_pull=workspace.is_local_name(service.image))
         if options.get("image"):
-            warn_of_another_target(workspace, runnable.plan, service.image)
+            warn_of_another_target(workspace, runnable.launch, service.image)
     ranks = service.ranks(rank)
     if service.holds_secret():
         raise BadInput(
@@ -72,11 +73,10 @@ def deployment(
         )
     text, notes = written(form, service, ranks), FORMATS[form].notes(service)
     if service.asks and options.get("trust") is not True:  # the text may go straight into a pipe
-        notes.append("warning: " + "\n".join(listed(service)))
+        notes.append(Remark.warning("\n".join(listed(service))))
     if detach and form != "docker":
-        notes.append(f"note: --detach changes nothing in the {form} format")
-    for note in (*service.doubts(), *withheld(service), *notes):
-        workspace.reporter.say(note)
+        notes.append(Remark.note(f"--detach changes nothing in the {form} format"))
+    workspace.reporter.tell([*service.doubts(), *withheld(service), *notes])
     return text
 
 

@@ -13,7 +13,7 @@ from vllm_images.catalog.text import Pending
 from vllm_images.catalog.yaml_edit import YamlEditor
 from vllm_images.check.patches.findings import new_findings
 from vllm_images.errors import BadInput, Failure, shown
-from vllm_images.patchwork.base import PatchBase, open_patch_base, open_source, plan_for, users_of
+from vllm_images.patchwork.base import PatchBase, open_patch_base, open_source, stack_for, users_of
 from vllm_images.patchwork.editing import base_of, folder_for
 from vllm_images.patchwork.patch_folder import PatchFolder, new_manifest, usual_description
 from vllm_images.patchwork.rebasing import described, rebase
@@ -46,7 +46,7 @@ def save_patch(
     force: bool = False,
 ) -> Saved:
     """Replace the form that was edited, or add one, and keep all else that the patch says."""
-    stored, say = workspace.catalog.find_patch(name), workspace.reporter.say
+    stored = workspace.catalog.find_patch(name)
     work = WorkTree(folder_for(workspace, name, directory))
     origin = work.origin
     if origin.patch != name:
@@ -54,7 +54,9 @@ def save_patch(
     patch_base = _reopened(workspace, origin)
     before = patch_base.tree
     if stored and work.takes_upstreams_side(before):
-        say(f"note: you took upstream's side of all of {name}, so a bump to that base retires it")
+        workspace.reporter.note(
+            f"you took upstream's side of all of {name}, so a bump to that base retires it"
+        )
         return Saved(stored.manifest.parent, [], [])
     changes, left_out = _edits(workspace, work, before)
     if origin.conflicted and not (work.unsaved() or force):
@@ -99,12 +101,14 @@ def save_patch(
     work.mark_saved(form_digest(form), left_out)
 
     if stored and stored.manifest != manifest:
-        say(f"note: the project's copy of {name} now takes the built-in one's place")
+        workspace.reporter.note(f"the project's copy of {name} now takes the built-in one's place")
     if is_edit and not origin.conflicted and count > 1:
-        say(f"warning: only one of the {count} forms of {name} has this edit, until a bump")
+        workspace.reporter.warn(
+            f"only one of the {count} forms of {name} has this edit, until a bump"
+        )
     if stored and _count_edits(patch) < _count_edits(stored.spec):
-        say(
-            f"warning: the `edits` of {name} became a diff, whose context may not fit the other "
+        workspace.reporter.warn(
+            f"the `edits` of {name} became a diff, whose context may not fit the other "
             "bases that they did; `patch rebase` adds a form for each"
         )
     return Saved(manifest.parent, list(changes), sorted(changed.files.pending))
@@ -155,11 +159,10 @@ def _followers(workspace: Workspace, origin: Origin, edited: Verdict | None) -> 
         elif edited and edited.changes and target in users_of(workspace, origin.patch):
             try:
                 own = open_patch_base(
-                    workspace, workspace.plan(target), origin.patch, None, ()
+                    workspace, stack_for(workspace, origin.patch, target), origin.patch, None, ()
                 ).verdict
             except Failure as error:
-                cause = str(error).partition("\n")[0]
-                workspace.reporter.say(f"warning: the edit may not fit {target}: {cause}")
+                workspace.reporter.warn(f"the edit may not fit {target}: {error.cause}")
             else:
                 yield from [target] if own and own.changes and own.form == edited.form else []
 
@@ -168,33 +171,33 @@ def _brought_along(
     workspace: Workspace, origin: Origin, target: str, patch_base: PatchBase, force: bool
 ) -> Workspace:
     """Carry the edit to a target's base, or refuse it."""
-    name, plan = origin.patch, plan_for(workspace, origin.patch, target)
+    name, stack = origin.patch, stack_for(workspace, origin.patch, target)
     old = replace(patch_base, verdict=judge(workspace.catalog.patch(name).spec, patch_base.tree))
     try:
         if not origin.is_new and target not in users_of(workspace, name):
             raise Failure(f"it no longer lists {name}")
-        new = open_patch_base(workspace, plan, name, None, origin.companions)
+        new = open_patch_base(workspace, stack, name, None, origin.companions)
         attempt = rebase(workspace, name, lambda: old, new)
         if attempt.conflicts:
             raise Failure(described(attempt.conflicts[0]))
     except Failure as error:
-        sources = ["--from", origin.source, "--onto", plan.source, "--target", target]
+        sources = ["--from", origin.source, "--onto", stack.request.source, "--target", target]
         command = shlex.join(["vllm-images", "patch", "rebase", name, *sources])
-        cause = f"{target} is now on {plan.base}, and would lack this edit: {error}"
+        cause = f"{target} is now on {stack.request.name}, and would lack this edit: {error}"
         if not force:
             advice = f"Your edit is untouched. Save it with --force, then run `{command}`"
             raise Failure(f"nothing is saved, as {cause}\n{advice}") from None
-        workspace.reporter.say(f"warning: {cause}\nRun `{command}`")
+        workspace.reporter.warn(f"{cause}\nRun `{command}`")
         return workspace
     if attempt.outcome == "carried":
-        workspace.reporter.say(f"note: {name} has a new form for the base of {target}; review it")
+        workspace.reporter.note(f"{name} has a new form for the base of {target}; review it")
     return workspace.with_pending(attempt.pending)
 
 
 def _reopened(workspace: Workspace, origin: Origin) -> PatchBase:
     target = origin.target if origin.target in workspace.targets else None
-    plan = plan_for(workspace, origin.patch, target, origin.packages)
-    source, _ = open_source(workspace, plan, origin.source, origin.companions)
+    stack = stack_for(workspace, origin.patch, target, origin.packages)
+    source, _ = open_source(workspace, stack.request, origin.source, origin.companions)
     earlier = {p: new if new is None else to_bytes(new) for p, new in origin.earlier.items()}
     return PatchBase(source, Overlay(source.tree, earlier), [], None)
 
@@ -205,7 +208,7 @@ def _edits(workspace: Workspace, work: WorkTree, before: Tree) -> tuple[Changes,
     left_out = {path: reason for path in changes if (reason := why_dropped(path))}
     left_out |= dict.fromkeys(work.strays(), f"it is not in {' or '.join(work.origin.packages)}")
     for path, reason in (left_out | work.oddities()).items():
-        workspace.reporter.say(f"note: dropped {path}: {reason}")
+        workspace.reporter.note(f"dropped {path}: {reason}")
     if not changes.keys() - left_out.keys():
         advice = "" if work.origin.is_new else "; if that has the fix, drop the patch"
         raise BadInput(f"{shown(work.folder)} does not differ from {work.origin.source}{advice}")

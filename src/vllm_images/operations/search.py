@@ -3,12 +3,12 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from vllm_images.accelerators import CHIPS
 from vllm_images.catalog.recipe_schema import typed_chip
 from vllm_images.errors import BadInput, NotFound
 from vllm_images.importing.site import Entry, Page, Site
 from vllm_images.importing.site_recipe import drafts, serving_values
 from vllm_images.net.threads import in_parallel
-from vllm_images.runtime.accelerators import CHIPS
 from vllm_images.workspace import Workspace
 
 _AT_ONCE = 16
@@ -59,7 +59,7 @@ def search(
     if faults and not found:
         raise faults[0]
     if faults:
-        workspace.reporter.say(f"warning: {len(faults)} model(s) are left out; {faults[0]}")
+        workspace.reporter.warn(f"{len(faults)} model(s) are left out; {faults[0]}")
     return sorted(found, key=lambda each: each.model.lower())
 
 

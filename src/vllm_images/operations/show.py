@@ -7,13 +7,13 @@ from vllm_images.catalog.project import names_image
 from vllm_images.memory.estimate import Memory, estimate
 from vllm_images.plan.about import NO_PROFILE
 from vllm_images.plan.image_config import ENTRYPOINT, stamped
-from vllm_images.plan.model import Plan
+from vllm_images.plan.model import Launch
 from vllm_images.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Shown:
-    plan: Plan  # as the profile leaves it
+    plan: Launch  # as the profile leaves it
     profiles: list[str]
     memory: Memory | None
     memory_line: str
@@ -43,8 +43,8 @@ def show(
     from vllm_images.running.runnable import Runnable
 
     named = open_named(workspace, target, published)
-    whole, recorded = named.recorded.plan, named.recorded
-    service = Runnable(workspace, whole, named).service({"profile": profile})
+    whole, recorded = named.recorded.launch, named.recorded
+    service = Runnable(workspace, named).service({"profile": profile})
     facts = {
         "image": target,
         **stamped(named.image.labels),
@@ -63,7 +63,7 @@ def show(
 
 
 def _estimated(
-    workspace: Workspace, whole: Plan, profile: str | None, of_image: dict[str, Any]
+    workspace: Workspace, whole: Launch, profile: str | None, of_image: dict[str, Any]
 ) -> Shown:
     plan, served = whole.with_profile(profile), workspace.served([whole.recipe])
     found = estimate(plan.recipe, served[plan.recipe.title], None) if served else None

@@ -4,7 +4,7 @@ import dataclasses
 import socket
 from typing import Any, Unpack
 
-from vllm_images.catalog.accelerator import accelerator, chip_of, memory_of, needed_on_each_node
+from vllm_images.catalog.accelerator import accelerator, chip_of, memory_of
 from vllm_images.containers.image import LocalImage
 from vllm_images.containers.probe import (
     Finding,
@@ -21,7 +21,7 @@ from vllm_images.memory.estimate import Memory, estimate
 from vllm_images.models.config_file import USELESS
 from vllm_images.models.facts import Served
 from vllm_images.models.places import draft_place, model_place
-from vllm_images.plan.model import Plan
+from vllm_images.plan.model import Launch
 from vllm_images.running.download_notice import announce_download
 from vllm_images.running.host import require_profile
 from vllm_images.running.runnable import Runnable
@@ -29,8 +29,8 @@ from vllm_images.running.serving import secrets_by_name, try_server
 from vllm_images.runtime import LOADING_SECONDS
 from vllm_images.runtime.patching.judge import patch_digest
 from vllm_images.runtime.patching.model import Record
-from vllm_images.runtime.serving.dry.request import Request, named_models, stages
 from vllm_images.sources.image import image_record
+from vllm_images.verifier.dry.request import Request, named_models, stages
 from vllm_images.workspace import Workspace
 
 
@@ -78,7 +78,7 @@ def verify(
 ) -> Verified:
     """Test the image's patches, plugins, command and dry start, or serve it and measure that."""
     runnable = Runnable.open(workspace, target)
-    plan, reporter = runnable.plan, workspace.reporter
+    plan, reporter = runnable.launch, workspace.reporter
     if serve and not plan.recipe.server:
         raise BadInput(f"{plan.name} runs a command, not a server; leave out --serve")
     if options.get("arguments") and not serve:
@@ -118,7 +118,7 @@ def verify(
 
 def verify_dry(
     workspace: Workspace,
-    plan: Plan,
+    plan: Launch,
     name: str,
     image: LocalImage,
     record: Record | None,
@@ -133,7 +133,7 @@ def verify_dry(
 
 def _dry_start(
     workspace: Workspace,
-    plan: Plan,
+    plan: Launch,
     image: LocalImage,
     checks: list[Finding],
     patched: list[str],
@@ -158,22 +158,21 @@ def _dry_start(
     draft_lack = f"it needs the draft's config.json ({draft.cause})" if draft and draft.lack else ""
     run, chip = plan.recipe.values.run, chip_of(plan.recipe, plan.base)
     added = {"nnodes": run.nodes} if run.nodes > 1 and "nnodes" not in server.flags else {}
-    needed = needed_on_each_node(server.flags, 1) or 1  # on one node, as a Ray cluster counts
-    uses_ray = "ray" in server.flags.values()
+    needed = server.flags.ranks_per_node(1) or 1  # on one node, as a Ray cluster counts
     found = estimate(plan.recipe, served, None)
     is_stated = run.memory or not plan.recipe.inherits_chip
     request = Request(
         accelerator=accelerator(plan.recipe, plan.base).kind or None,
         chip=chip.name if chip else None,
         names_chip=bool(chip) and not plan.recipe.inherits_chip,
-        devices=needed if uses_ray else run.accelerators or needed,
+        devices=needed if server.flags.uses_ray else run.accelerators or needed,
         memory=memory_of(plan.recipe, plan.base),
         bounds_cache=bool(is_stated and found and not found.doubts),
         added_flags=added,
         variables=list(plan.env),
         patched=patched,
         is_all_in_config=model.is_quantised_apart is False,
-        models=named_models(server.model, server.flags),
+        models=named_models(server.model, server.written),
         config=model.config,
         draft=draft.config if draft else None,
         draft_lack=draft_lack,

@@ -1,18 +1,19 @@
 """A patch's base is what it meets: a source, with the patches before it applied."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from vllm_images.bases.opening import Sources, plan_without_recipe
-from vllm_images.catalog.process import Program
+from vllm_images.bases.opening import Sources
+from vllm_images.check.patches.reader import CachedReader
+from vllm_images.check.patches.stack import judge_patches, steps_left
 from vllm_images.check.python.outliner import cached_outliner
-from vllm_images.check.result import judge_plan
-from vllm_images.check.server import CheckContext
 from vllm_images.errors import BadInput, Failure
 from vllm_images.oci.reference import LAYOUT_PREFIX
+from vllm_images.plan.install import DockerStep
 from vllm_images.plan.model import Plan
-from vllm_images.runtime.patching.model import Verdict
+from vllm_images.plan.request import BaseRequest
+from vllm_images.runtime.patching.model import Patch, Verdict
 from vllm_images.runtime.patching.tree import Overlay, Tree
 from vllm_images.sources import Source
 from vllm_images.workspace import Workspace
@@ -36,28 +37,40 @@ class PatchBase:
         return f"vllm {version}" if version else source.address.rpartition("/")[2]
 
 
-def patch_base_of(workspace: Workspace, plan: Plan, name: str, source: Source) -> PatchBase:
-    """Judge the plan's patches as `check` does, and leave its serve settings aside."""
-    recipe = dataclasses.replace(plan.recipe, process=Program([]))
-    context = CheckContext(cached_outliner(workspace.cache), workspace.cache)
-    verdicts = judge_plan(
-        dataclasses.replace(plan, recipe=recipe, added={}), source, context
-    ).verdicts
+@dataclass(frozen=True)
+class PatchStack:
+    """These are the patches that go onto one base, in their order."""
+
+    request: BaseRequest
+    patches: Sequence[Patch]
+    needs_docker: Sequence[DockerStep] = ()
+
+    @classmethod
+    def of(cls, plan: Plan) -> "PatchStack":
+        return cls(plan.request, plan.patches, plan.needs_docker)
+
+
+def patch_base_of(workspace: Workspace, stack: PatchStack, name: str, source: Source) -> PatchBase:
+    """Judge the patches as `check` does."""
+    reader = CachedReader(cached_outliner(workspace.cache), workspace.cache)
+    steps = steps_left(stack.needs_docker, stack.request, source)
+    verdicts = judge_patches(stack.patches, steps, source, reader).verdicts
     at = next((n for n, each in enumerate(verdicts) if each.name == name), len(verdicts))
     changes = {path: new for each in verdicts[:at] for path, new in each.changes.items()}
     own = next(iter(verdicts[at:]), None)
     return PatchBase(source, Overlay(source.tree, changes), verdicts[:at], own)
 
 
-def plan_for(
-    workspace: Workspace, name: str, target: str | None, packages: Iterable[str] = ()
-) -> Plan:
-    """Return the target's plan, with the patch last if it is not listed, or a plan of it alone."""
-    plan = _plan_before(workspace, target, name) if target else plan_without_recipe(workspace, [])
-    is_listed = any(each["name"] == name for each in plan.patches)
+def stack_for(
+    workspace: Workspace, name: str, target: str | None, packages: Collection[str] = ()
+) -> PatchStack:
+    """Return the target's patches, with this one last if it is not listed, or else it alone."""
+    stack = PatchStack.of(_plan_before(workspace, target, name)) if target else None
+    stack = stack or PatchStack(BaseRequest(), [])
+    is_listed = any(each["name"] == name for each in stack.patches)
     stored = None if is_listed else workspace.catalog.find_patch(name)
-    patches = [*plan.patches, *([stored.spec] if stored else [])]
-    return dataclasses.replace(plan, patches=patches, also_reads=frozenset(packages))
+    patches = [*stack.patches, *([stored.spec] if stored else [])]
+    return PatchStack(stack.request.reading(patches, packages), patches, stack.needs_docker)
 
 
 def _plan_before(workspace: Workspace, target: str, name: str) -> Plan:
@@ -71,38 +84,37 @@ def _plan_before(workspace: Workspace, target: str, name: str) -> Plan:
 
 
 def open_source(
-    workspace: Workspace, plan: Plan, typed: str | None, companions: Sequence[str]
+    workspace: Workspace, request: BaseRequest, typed: str | None, companions: Sequence[str]
 ) -> tuple[Source, list[str]]:
-    """Open a source, or else the plan's base. Return the addresses of its companions too."""
+    """Open a source, or else the base. Return the addresses of its companions too."""
     sources = Sources(workspace)
-    source = sources.one(typed, plan) if typed else sources.base(plan)
-    opened = [sources.companion(each, plan) for each in companions]
+    source = sources.one(typed, request) if typed else sources.base(request)
+    opened = [sources.companion(each, request) for each in companions]
     source = source.with_companions(opened)
     if failure := source.install_failure:
-        workspace.reporter.say(f"warning: {source.label} is read without `install`: {failure}")
-    if not any(map(source.tree.has_package, plan.packages)):
-        raise BadInput(f"{source.label} holds no {' or '.join(sorted(plan.packages))}")
+        workspace.reporter.warn(f"{source.label} is read without `install`: {failure}")
+    if not any(map(source.tree.has_package, request.search.packages)):
+        raise BadInput(f"{source.label} holds no {' or '.join(sorted(request.search.packages))}")
     return source, [each.address for each in opened]
 
 
 def open_packages(workspace: Workspace, typed: str, names: Iterable[str]) -> Tree:
-    packages = frozenset(filter(str.isidentifier, names))
-    plan = dataclasses.replace(plan_without_recipe(workspace, []), also_reads=packages)
-    return open_source(workspace, plan, typed, ())[0].tree
+    request = BaseRequest().reading([], [each for each in names if each.isidentifier()])
+    return open_source(workspace, request, typed, ())[0].tree
 
 
 def open_patch_base(
-    workspace: Workspace, plan: Plan, name: str, typed: str | None, companions: Sequence[str]
+    workspace: Workspace, stack: PatchStack, name: str, typed: str | None, companions: Sequence[str]
 ) -> PatchBase:
     """Return the patch's base in a source, if every patch before it fits there."""
-    source, addresses = open_source(workspace, plan, typed, companions)
-    patch_base = patch_base_of(workspace, plan, name, source)
+    source, addresses = open_source(workspace, stack.request, typed, companions)
+    patch_base = patch_base_of(workspace, stack, name, source)
     for each in patch_base.earlier:
         said = f"{each.name}, which comes before {name}, is {each.state} on {source.label}"
         if each.failed:
             raise Failure(f"{said}; rebase that first\n{each.detail}")
         if each.state == "unchecked" and not each.changes:
-            workspace.reporter.say(f"warning: {said}, and is not applied: {each.detail}")
+            workspace.reporter.warn(f"{said}, and is not applied: {each.detail}")
     return dataclasses.replace(patch_base, companions=addresses)
 
 

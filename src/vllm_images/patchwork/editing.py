@@ -11,10 +11,9 @@ from vllm_images import atomic
 from vllm_images.catalog.lock import pin_of
 from vllm_images.errors import BadInput, NotFound, shown
 from vllm_images.patchwork import work_tree
-from vllm_images.patchwork.base import PatchBase
+from vllm_images.patchwork.base import PatchBase, PatchStack
 from vllm_images.patchwork.rebasing import MergeAttempt
 from vllm_images.patchwork.work_tree import Origin
-from vllm_images.plan.model import Plan
 from vllm_images.runtime import PLUGIN_PREFIX
 from vllm_images.runtime.patching.tree import Changes, package_of, to_text
 from vllm_images.sources.browsing import all_files, python_files, read_all
@@ -45,7 +44,7 @@ def save_command(workspace: Workspace, name: str, folder: Path) -> str:
 def lay_out(
     workspace: Workspace,
     folder: Path,
-    plan: Plan,
+    stack: PatchStack,
     name: str,
     patch_base: PatchBase,
     changes: Changes,
@@ -55,7 +54,7 @@ def lay_out(
     """Write the Python files, and any others that a patch changes or a pattern names."""
     tree, named = (
         patch_base.tree,
-        {*plan.packages, *patch_base.source.plugins, *map(package_of, changes)},
+        {*stack.request.search.packages, *patch_base.source.plugins, *map(package_of, changes)},
     )
     packages = [p for p in sorted(named) if tree.has_package(p) and not p.startswith(PLUGIN_PREFIX)]
     paths = {path for package in packages for path in python_files(tree, package)}
@@ -66,7 +65,7 @@ def lay_out(
             raise NotFound(f"{patch_base.source.label} has no file like {pattern}")
         paths.update(matches)
     earlier = {path: new if new is None else to_text(new) for path, new in tree.changes.items()}
-    target = plan.name if plan.recipe.files else None
+    target = stack.request.target
     source, companions = patch_base.source.address, list(patch_base.companions)
     origin = Origin(name, source, companions, target, packages, earlier, **saving)
     work_tree.write(folder, origin, read_all(tree, paths), changes)
@@ -78,7 +77,7 @@ def lay_out(
 def lay_out_conflict(
     workspace: Workspace,
     folder: Path,
-    plan: Plan,
+    stack: PatchStack,
     name: str,
     patch_base: PatchBase,
     attempt: MergeAttempt,
@@ -89,5 +88,12 @@ def lay_out_conflict(
         "conflicted": [c.path for c in attempt.conflicts],
     }
     lay_out(
-        workspace, folder, plan, name, patch_base, attempt.merged, carries=attempt.carries, **saving
+        workspace,
+        folder,
+        stack,
+        name,
+        patch_base,
+        attempt.merged,
+        carries=attempt.carries,
+        **saving,
     )

@@ -14,7 +14,7 @@ from vllm_images.catalog.text import NOTHING, Pending
 from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.python.outliner import cached_outliner
 from vllm_images.errors import BadInput, Failure, Unreachable
-from vllm_images.patchwork.base import PatchBase, open_source, patch_base_of, users_of
+from vllm_images.patchwork.base import PatchBase, PatchStack, open_source, patch_base_of, users_of
 from vllm_images.patchwork.merging.carry import Carried, Conflict, as_applied, carry
 from vllm_images.patchwork.storing import form_digest, short_digest, store
 from vllm_images.runtime.patching.conditions import all_hold, holds
@@ -60,8 +60,7 @@ def rebase(
             raise
         if len(forms) == 1 and not stated:
             return _settled(verdict, new)
-        cause = str(error).partition("\n")[0]
-        doubt = f"only --from can show whether all that it did is still there, as {cause}"
+        doubt = f"only --from can show whether all that it did is still there, as {error.cause}"
         return MergeAttempt("unchanged", [doubt], is_proven=False)
     before = ancestor.verdict
     assert before
@@ -78,7 +77,10 @@ def rebase(
     def merge(onto: Tree) -> Carried:
         return carry(ancestor.tree, before.changes, onto, (new.title, ancestor.title, name), reader)
 
-    form, is_same_form = forms[before.form], verdict.changes and verdict.form == before.form
+    form, is_same_form = (
+        forms[before.form],
+        verdict.state == "needed" and verdict.form == before.form,
+    )
     if is_same_form:
         carried = as_applied(ancestor.tree, before.changes, new.tree, verdict.changes)
     else:
@@ -169,7 +171,12 @@ def _only_for(workspace: Workspace, name: str, old: PatchBase, new: PatchBase) -
     when = [_telling_apart(old, new, paths)]
     for plan in workspace.plans(users) if (users := users_of(workspace, name)) else ():
         with suppress(Failure):  # its base cannot be read, or is just like the new one
-            other = patch_base_of(workspace, plan, name, open_source(workspace, plan, None, ())[0])
+            other = patch_base_of(
+                workspace,
+                PatchStack.of(plan),
+                name,
+                open_source(workspace, plan.request, None, ())[0],
+            )
             is_same = other.source.address == new.source.address
             is_same &= other.tree.changes == new.tree.changes
             if not is_same and all_hold(when, other.tree):

@@ -63,8 +63,8 @@ def store(
         if verdict.state == "needed" and verdict.changes == changes:
             if kind == "files" and causes:
                 cause = re.sub(r"^\S+:\d+: ", "", causes[0]).removesuffix("; add it with `files`")
-                workspace.reporter.say(
-                    f"warning: {name} is stored as whole files, which fit only a base that has "
+                workspace.reporter.warn(
+                    f"{name} is stored as whole files, which fit only a base that has "
                     f"these very files, as a diff cannot hold it: {cause}"
                 )
             return files.pending, forms_of(patch)[verdict.form]

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllm_images.catalog import text
 from vllm_images.catalog.lock import FILE_NAME, Pin, Resolution
@@ -15,9 +15,18 @@ from vllm_images.catalog.recipes import MAX_WHEEL_BYTES, Catalog, Recipe
 from vllm_images.errors import BadInput, Where
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
 
-INSTALL = "`install`"  # as one of the steps that need Docker
 _LATER_KEYS = ("extra_indexes", "find_links")  # left out if unused, so that no hash changes
 LocalWheels = Mapping[str, tuple[str, bytes]]  # file name and content, by the recipe's text
+
+
+class DockerStep(NamedTuple):
+    """This is something that only a container can do."""
+
+    text: str
+    installs: bool = False
+
+
+UNRESOLVED = DockerStep("`install`", installs=True)  # which may yet be resolved without one
 
 
 @dataclass(frozen=True)
@@ -36,13 +45,13 @@ class PlannedInstall:
         return next(filter(is_git, self.values.packages), None)
 
     @property
-    def needs_docker(self) -> list[str]:
+    def needs_docker(self) -> list[DockerStep]:
         """Return the step with its reason, or with none if `lock` made no entry for it."""
         if self.git_url:
-            return [f"{INSTALL}, as {self.git_url} is a git URL"]
+            return [DockerStep(f"`install`, as {self.git_url} is a git URL", installs=True)]
         if self.resolution and self.resolution.needs_docker:
-            return [f"{INSTALL}, as {self.resolution.needs_docker}"]
-        return [INSTALL] if self.is_base_locked and not self.resolution else []
+            return [DockerStep(f"`install`, as {self.resolution.needs_docker}", installs=True)]
+        return [UNRESOLVED] if self.is_base_locked and not self.resolution else []
 
     @property
     def suits_pip(self) -> bool:

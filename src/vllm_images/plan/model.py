@@ -3,18 +3,20 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 from vllm_images.catalog.files import AddedFile
 from vllm_images.catalog.lock import Pin
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.errors import BadInput
-from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
+from vllm_images.oci.reference import LAYOUT_PREFIX
 from vllm_images.plan.image_config import ImageConfig
-from vllm_images.plan.install import PlannedInstall
-from vllm_images.runtime.patching.judge import packages_needed
+from vllm_images.plan.install import DockerStep, PlannedInstall
+from vllm_images.plan.request import BaseRequest, pinned_source
 from vllm_images.runtime.patching.model import Addition, Patch
+from vllm_images.sources.inputs import Search, recipe_inputs
 
 LAYOUT_IMAGE = "vllm-images-layout"  # what FROM calls an oci:PATH base
 
@@ -26,35 +28,24 @@ class ContextFile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Launch:
+    """This is what an image starts. A built image gives one too."""
+
     recipe: Recipe
     base: str
     platform: str
-    pin: Pin | None
-    patches: list[Patch]
-    notes: list[str]
-    config: ImageConfig
-    files: dict[str, ContextFile]  # the build context, which is also images/NAME
-    hash: str  # of the files, as they are with no pin
-    recipe_hash: str  # of what the recipe puts into them, whichever release builds it
-    template_values: dict[str, object]  # with no pin, and no recipe's hash among the labels
-    needs_docker: list[str]  # what only a container can do
-    also_reads: frozenset[str] = frozenset()  # packages to find in its base, though no patch asks
-    added: dict[str, AddedFile] = field(default_factory=dict)  # the recipe's `files`, by path
-    install: PlannedInstall | None = None  # none if the recipe adds no package
+    hash: str  # of the build context, as it is with no pin
+    recipe_hash: str  # of what the recipe puts into that, whichever release builds it
+    patches: list[Patch]  # none for a built image, which has only their record
 
     @property
-    def variants(self) -> list["Plan"]:
-        """Return the plan as its image serves with no profile, and then with each."""
+    def variants(self) -> list[Self]:
+        """Return it as the image serves with no profile, and then with each."""
         return [self, *map(self.with_profile, self.recipe.profiles)]
 
-    def with_profile(self, name: str | None) -> "Plan":
-        """Return the plan of the same image, with that profile's command, variables and `run`."""
-        if name is None:
-            return self
-        recipe = self.recipe.with_profile(name)
-        config = replace(self.config, env=dict(sorted(recipe.values.env.items())))
-        return replace(self, recipe=recipe, config=config)
+    def with_profile(self, name: str | None) -> Self:
+        """Return the same image, with that profile's command, variables and `run`."""
+        return self if name is None else replace(self, recipe=self.recipe.with_profile(name))
 
     @property
     def name(self) -> str:
@@ -66,25 +57,33 @@ class Plan:
 
     @property
     def env(self) -> dict[str, str]:
-        return self.config.env
+        return dict(sorted(self.recipe.values.env.items()))
 
     @property
     def follows(self) -> str | None:
         return self.recipe.values.ci.follow
 
-    @property
-    def packages(self) -> set[str]:
-        return packages_needed(self.patches) | self.also_reads
 
-    @property
-    def source(self) -> str:
-        """Return the name to read the base by: pinned, and in its mirror if it has one."""
-        return pinned_source(self.base, self.pin)
+@dataclass(frozen=True)
+class Plan(Launch):
+    """This is all that a build needs. Only the planner makes one."""
 
-    @property
-    def may_be_local(self) -> bool:
-        """Tell whether the base's name could mean an image that only an engine has."""
-        return self.pin is None and not self.base.startswith(LAYOUT_PREFIX)
+    pin: Pin | None
+    notes: list[str]
+    config: ImageConfig
+    files: dict[str, ContextFile]  # the build context, which is also images/NAME
+    needs_docker: list[DockerStep]
+    added: dict[str, AddedFile]  # the recipe's `files`, by path
+    install: PlannedInstall | None  # none if the recipe adds no package
+
+    @cached_property
+    def request(self) -> BaseRequest:
+        paths = (each.path for variant in self.recipe.variants for each in recipe_inputs(variant))
+        locked = self.install and self.install.resolution
+        reads = frozenset(locked.reads if locked else ())
+        search = Search(set(), self.env, self.recipe.values.serve.source, frozenset(paths), reads)
+        request = BaseRequest(self.base, self.platform, self.pin, search, self.install, self.name)
+        return request.reading(self.patches)
 
     def require_locked(self) -> None:
         """Fail if only the lock can say which packages the image has, and it does not."""
@@ -112,12 +111,6 @@ class Plan:
 def from_image(base: str, pin: Pin | None) -> str:
     """Return what the Dockerfile's FROM says."""
     return LAYOUT_IMAGE if base.startswith(LAYOUT_PREFIX) else pinned_source(base, pin)
-
-
-def pinned_source(base: str, pin: Pin | None) -> str:
-    if pin is None or base.startswith(LAYOUT_PREFIX):
-        return base
-    return str(Reference.parse(pin.mirror or base).pinned(pin.digest))
 
 
 def additions(added: Mapping[str, AddedFile]) -> dict[str, Addition]:

@@ -1,19 +1,21 @@
 """Work out a Plan's files and hash."""
 
+import copy
 import dataclasses
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 
 from vllm_images.catalog.files import AddedFile, load_files
-from vllm_images.catalog.lock import Pins, Resolution, Resolutions, pin_of
+from vllm_images.catalog.lock import Pin, PinKey, Pins, Resolution, Resolutions, pin_of
 from vllm_images.catalog.patches import LoadedPatch
 from vllm_images.catalog.recipes import Catalog, Recipe
 from vllm_images.catalog.toolchain import BUILTIN_TEMPLATE, Toolchain
-from vllm_images.plan import earlier_releases, identity, image_config, model
+from vllm_images.plan import identity, image_config, model
 from vllm_images.plan.about import FindMemory, about_labels
 from vllm_images.plan.dockerfile import Renderer, added_steps, instructions
 from vllm_images.plan.image_config import PROFILES_LABEL, RECIPE_LABEL, ImageConfig
-from vllm_images.plan.install import PlannedInstall, described, plan_install
+from vllm_images.plan.install import DockerStep, PlannedInstall, described, plan_install
 from vllm_images.plan.model import ContextFile, Plan, json_file
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
@@ -60,7 +62,7 @@ class Planner:
         names = sorted(values.env, key=lambda name: (name not in SEARCH_VARIABLES, name))
         env = {name: values.env[name] for name in names}
         watched = {name for each in recipe.variants for name in each.values.env} - env.keys()
-        port = server.port if server else None
+        port = server.flags.port if server else None
         config = ImageConfig(env, _labels(recipe, base), port, tuple(sorted(watched)))
         added = load_files(recipe, self.catalog.project)
         pin = pin_of(self.pins, base, platform, recipe.name)
@@ -75,9 +77,7 @@ class Planner:
 
         plain = _template_values(recipe, base, specs) | config.template_values()
         own_steps = self._own_steps(recipe, plain)
-        recipe_hash = identity.recipe_hash(
-            earlier_releases.without_sections(files, specs), values.description, own_steps
-        )
+        recipe_hash = identity.recipe_hash(files, specs, values.description, own_steps)
         later = {RECIPE_LABEL: recipe_hash, PROFILES_LABEL: ",".join(values.profiles)}
         later |= about_labels(recipe, base, install, self.memory)
         later |= sorted(values.labels.items())
@@ -91,11 +91,13 @@ class Planner:
             pinned = {"base": model.from_image(base, pin), "base_digest": pin.digest}
             files |= self._dockerfile(recipe, labelled | pinned)
 
-        needs_docker = [f"the script patch {spec['name']}" for spec in specs if "script" in spec]
+        needs_docker = [DockerStep(f"the script patch {e['name']}") for e in specs if "script" in e]
         needs_docker += install.needs_docker if install else []
-        needs_docker += [f"the steps of templates/{values.template}"] if own_steps else []
+        needs_docker += (
+            [DockerStep(f"the steps of templates/{values.template}")] if own_steps else []
+        )
         at_start = filter(adding.runs_at_start, added) if specs else ()
-        needs_docker += [f"the start-up code in {path}" for path in at_start]
+        needs_docker += [DockerStep(f"the start-up code in {path}") for path in at_start]
         return Plan(
             recipe=recipe,
             base=base,
@@ -107,11 +109,17 @@ class Planner:
             files=dict(sorted(files.items())),
             hash=plan_hash,
             recipe_hash=recipe_hash,
-            template_values=plain,
             needs_docker=needs_docker,
             added=added,
             install=install,
         )
+
+    def plan_as_locked(self, recipe: Recipe, pin: Pin | None, locked: Resolution | None) -> Plan:
+        """Return the plan that the recipe would have with these entries in the lock."""
+        other, values = copy.copy(self), recipe.values
+        other.pins = {PinKey(values.base, values.platform): pin} if pin else {}
+        other.installs = {recipe.name: locked} if locked else {}
+        return other.plan(recipe)
 
     def _dockerfile(self, recipe: Recipe, values: dict[str, object]) -> dict[str, ContextFile]:
         where = recipe.origin.find("template").where
@@ -124,11 +132,9 @@ class Planner:
 
     def _own_steps(self, recipe: Recipe, values: dict[str, object]) -> list[str]:
         name, where = recipe.values.template, recipe.origin.find("template").where
-        text, _ = self.toolchain.templates.get(name, (None, None))
-        if text in (
-            self.toolchain.templates[BUILTIN_TEMPLATE][0],
-            earlier_releases.first_release_template()[0],
-        ):
+        text, _ = self.toolchain.templates.get(name, ("", None))
+        is_first = hashlib.sha256(text.encode()).hexdigest() == identity.FIRST_TEMPLATE_HASH
+        if is_first or text == self.toolchain.templates[BUILTIN_TEMPLATE][0]:
             return []
         own, usual = (
             instructions(self.renderer.render(each, values, where))
@@ -137,9 +143,7 @@ class Planner:
         for step in usual:
             if step.startswith(("FROM", "RUN", "ENTRYPOINT")) and step not in own:
                 raise where.error(f"templates/{name} must keep this built-in step: {step}")
-        return added_steps(
-            earlier_releases.without_image_id(own), earlier_releases.without_image_id(usual)
-        )
+        return added_steps(identity.without_image_id(own), identity.without_image_id(usual))
 
 
 def _description(
@@ -178,7 +182,7 @@ def _started(recipe: Recipe) -> dict[str, object]:
     server = recipe.server
     return {
         "model": server and server.model,
-        "flags": server.flags if server else {},
+        "flags": server.written if server else {},
         "command": recipe.process.argv,
     }
 

@@ -1,4 +1,4 @@
-"""Work a plan back out of a built image. Anyone may have written it, so all of it is validated."""
+"""Read what a built image starts. Anyone may have written it, so all of it is validated."""
 
 import json
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from vllm_images.accelerators import CHIPS
 from vllm_images.catalog.flags import from_json
 from vllm_images.catalog.process import Program, Server
 from vllm_images.catalog.recipe_schema import Evidence, RecipeFile, Run
@@ -16,10 +17,8 @@ from vllm_images.catalog.validation import NAME, matching, validate
 from vllm_images.errors import BadInput, Where
 from vllm_images.plan import about, image_config
 from vllm_images.plan.about import NO_PROFILE
-from vllm_images.plan.image_config import ImageConfig
-from vllm_images.plan.model import Plan
+from vllm_images.plan.model import Launch
 from vllm_images.plan.planner import FORMAT
-from vllm_images.runtime.accelerators import CHIPS
 from vllm_images.runtime.serving.argv import SPECULATIVE
 
 _Name = Annotated[str, matching(NAME, "a name")]
@@ -54,7 +53,7 @@ class _Description(_Started):
 class Recorded:
     """This is what an image says of itself, with None for what it does not record."""
 
-    plan: Plan  # enough of one to start it, but not to build it
+    launch: Launch
     patches: dict[str, str]  # their digests
     packages: list[str] | None
     memory: _Figures  # by profile
@@ -97,23 +96,11 @@ def read_image(name: str, labels: Mapping[str, str], platform: str, image_json: 
         "vLLM version": labels.get(image_config.VLLM_LABEL) or None,
         "commit or date": labels.get(image_config.CREATED_LABEL) or None,
     }
-    plan = Plan(
-        recipe=recipe,
-        base=recipe.values.base,
-        platform=platform,
-        pin=None,
-        patches=[],
-        notes=[],
-        config=ImageConfig(recipe.values.env, dict(labels), None),
-        files={},
-        hash=labels.get(image_config.PLAN_LABEL, ""),
-        recipe_hash=labels.get(image_config.RECIPE_LABEL, ""),
-        template_values={},
-        needs_docker=[],
-    )
+    hashes = (labels.get(key, "") for key in (image_config.PLAN_LABEL, image_config.RECIPE_LABEL))
+    launch = Launch(recipe, recipe.values.base, platform, next(hashes), next(hashes), [])
     patches = {each.name: each.digest for each in baked.patches}
     lacks = [what for what, value in found.items() if value is None]
-    return Recorded(plan, patches, packages, memory or {}, lacks, unknown)
+    return Recorded(launch, patches, packages, memory or {}, lacks, unknown)
 
 
 def model_of(labels: Mapping[str, str]) -> str | None:

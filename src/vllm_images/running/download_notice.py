@@ -9,7 +9,7 @@ from vllm_images.models.checkpoints import Elsewhere, OnHub, RequiredCheckpoint,
 from vllm_images.models.hub_settings import HubSettings, is_true
 from vllm_images.models.presence import whole_copy
 from vllm_images.net.threads import in_background
-from vllm_images.progress import Reporter
+from vllm_images.progress import Remark, Reporter
 
 ALLOWED_S = 2.0  # for the model and the draft together
 WORTH_SAYING = 10**9
@@ -21,11 +21,10 @@ def announce_download(service: Service, engine: Engine, reporter: Reporter) -> N
     with suppress(Failure, OSError):
         # A remote engine mounts its own machine's folders.
         if engine.is_local and (view := service.server_view):
-            for note in _notes(view, service):
-                reporter.say(note)
+            reporter.tell(_notes(view, service))
 
 
-def _notes(view: ServerView, service: Service) -> list[str]:
+def _notes(view: ServerView, service: Service) -> list[Remark]:
     given = "\n".join(f"{place}/" for place in service.read_only_models or ())
     sources = {
         each: view.source(each)
@@ -34,8 +33,10 @@ def _notes(view: ServerView, service: Service) -> list[str]:
     }
     lacking = {each: source for each, source in sources.items() if not whole_copy(each, source)}
     notes = [
-        f"note: vLLM will download {each.name}, unless it has a copy that is not seen from here. "
-        f"To fetch it first: {source.command}"
+        Remark.note(
+            f"vLLM will download {each.name}, unless it has a copy that is not seen from here. "
+            f"To fetch it first: {source.command}"
+        )
         for each, source in lacking.items()
         if isinstance(source, Elsewhere) and source.is_fetched_at_start and not each.is_optional
     ]
@@ -47,7 +48,7 @@ def _notes(view: ServerView, service: Service) -> list[str]:
 
 def _hub_notes(
     view: ServerView, service: Service, lacking: dict[RequiredCheckpoint, OnHub]
-) -> list[str]:
+) -> list[Remark]:
     from vllm_images.models.download_plan import amount
 
     profile = f" --profile {service.profile}" if service.profile else ""
@@ -56,7 +57,7 @@ def _hub_notes(
     required = [each for each in lacking if not each.is_optional]
     if is_true(view.env.get("HF_HUB_OFFLINE", "")):
         names = " and ".join(each.name for each in required)
-        return [f"warning: {cache} lacks {names}, and the server is offline; {advice} that"]
+        return [Remark.warning(f"{cache} lacks {names}, and the server is offline; {advice} that")]
     answers = _ask(HubSettings.from_environment().at(view.env.get("HF_ENDPOINT")), lacking)
     sizes = {each: size for each, size in answers.items() if isinstance(size, int) and size}
     parts = [f"{amount(size)} of {each.name}" for each, size in sizes.items()]
@@ -65,8 +66,10 @@ def _hub_notes(
         return []
     parts += [f"{each.name} (size not known: {answers.get(each, _LATE)})" for each in unknown]
     return [
-        f"note: vLLM will first download {' and '.join(parts)} into {cache}; "
-        f"{advice} that without holding the accelerators"
+        Remark.note(
+            f"vLLM will first download {' and '.join(parts)} into {cache}; "
+            f"{advice} that without holding the accelerators"
+        )
     ]
 
 

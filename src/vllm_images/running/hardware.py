@@ -8,9 +8,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from vllm_images.catalog.accelerator import needed_on_each_node
+from vllm_images.accelerators import CHIPS, CUDA, Chip
 from vllm_images.deploy.service import Service
-from vllm_images.runtime.accelerators import CHIPS, CUDA, Chip
 
 ROOT = Path("/")
 _HUAWEI = "0x19e5"
@@ -42,9 +41,9 @@ def misfit(service: Service, devices: Devices) -> Misfit | None:
     if not is_passed or (found := devices.get(kind.kind)) is None:
         return None
     # Ray may find more on other nodes, and a --config file may hold other sizes.
-    is_counted = service.started and "ray" not in service.flags.values()
+    is_counted = service.started and not service.flags.uses_ray
     is_counted = is_counted and "config" not in service.flags
-    count = (needed_on_each_node(service.flags, service.nodes) if is_counted else None) or 1
+    count = (service.flags.ranks_per_node(service.nodes) if is_counted else None) or 1
     chip = CHIPS.get(run.chip or "")
     chip = chip if chip and chip.kind == kind.kind else None
     wanted = f"{count}x {chip.name}" if chip else f"{count} {kind.kind} device(s)"

@@ -6,13 +6,13 @@ import json
 import os
 from collections.abc import Sequence
 
+from vllm_images.accelerators import CUDA
 from vllm_images.containers.engine import Engine
 from vllm_images.containers.image import LocalImage
 from vllm_images.deploy import docker_run
 from vllm_images.deploy.service import Service
 from vllm_images.errors import BadInput, Failure
 from vllm_images.plan.image_config import PROFILES_LABEL
-from vllm_images.runtime.accelerators import CUDA
 from vllm_images.runtime.patching.record import DESCRIPTION_PATH, RECORD_PATH
 from vllm_images.runtime.serving.arguments import Arguments, may_be_program, overrides
 from vllm_images.runtime.serving.argv import UsageError

@@ -1,6 +1,5 @@
 """Find the image of exactly one recipe, in the engine or the registry. A stale one never passes."""
 
-import functools
 import re
 from contextlib import suppress
 
@@ -8,21 +7,19 @@ from vllm_images.containers.building import with_health_check
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure, Unreachable
 from vllm_images.net.threads import in_parallel
-from vllm_images.oci.image import Image, parse_env
+from vllm_images.oci.image import Image
 from vllm_images.oci.reference import Reference
 from vllm_images.oci.registry import Repository
 from vllm_images.plan.about import ABOUT_LABELS
-from vllm_images.plan.earlier_releases import has_recipe, predates_libraries
 from vllm_images.plan.image_config import (
     BASE_DIGEST_LABEL,
     BASE_NAME_LABEL,
     PLAN_LABEL,
+    RECIPE_LABEL,
     TARGET_LABEL,
 )
-from vllm_images.plan.model import Plan
+from vllm_images.plan.model import Launch, Plan
 from vllm_images.progress import SILENT
-from vllm_images.runtime.serving.environment import MORE_LIBRARIES
-from vllm_images.sources.image import top_files
 from vllm_images.workspace import Workspace
 
 _PARALLEL_LOOKUPS = 8
@@ -36,7 +33,7 @@ def image_to_run(workspace: Workspace, plan: Plan, named: str | None) -> tuple[s
             workspace.require_published(named)
             image = engine.pull(Reference.parse(named), None, reporter)
         if not accept(workspace, plan, image):
-            reporter.say(f"warning: {named} was built from another plan than {plan.name} is now")
+            reporter.warn(f"{named} was built from another plan than {plan.name} is now")
         _warn_of_target(workspace, plan, named, image)
         return named, image
     state = f"there is no image of {plan.name} here"
@@ -52,7 +49,7 @@ def image_to_run(workspace: Workspace, plan: Plan, named: str | None) -> tuple[s
     )
 
 
-def warn_of_another_target(workspace: Workspace, plan: Plan, named: str) -> None:
+def warn_of_another_target(workspace: Workspace, plan: Launch, named: str) -> None:
     """Look at an image that is only to be printed, where the engine or its registry soon tells."""
     with suppress(Failure):
         engine = workspace.engine
@@ -65,11 +62,11 @@ def warn_of_another_target(workspace: Workspace, plan: Plan, named: str) -> None
 
 
 def _warn_of_target(
-    workspace: Workspace, plan: Plan, named: str, image: Image | LocalImage
+    workspace: Workspace, plan: Launch, named: str, image: Image | LocalImage
 ) -> None:
     if (target := image.labels.get(TARGET_LABEL) or plan.name) != plan.name:
-        workspace.reporter.say(
-            f"warning: {named} is an image of {target}, but gets the devices, nodes and mounts of "
+        workspace.reporter.warn(
+            f"{named} is an image of {target}, but gets the devices, nodes and mounts of "
             f"{plan.name}; `vllm-images run {named}` takes its own"
         )
 
@@ -88,17 +85,24 @@ def pull_published(
         f"Publish it with `vllm-images build {plan.name} --push`, or build it here without --push."
     )
     if remote is None:
-        raise Failure(f"{tag} is not published. {advice}")
+        raise Failure(f"{tag} is not published. {advice} {_other_image(moving)}")
     if not accept(workspace, plan, remote):
         stale = f"{tag} was built from another plan than this recipe's"
         if not any_plan:
-            raise Failure(f"{stale}. {advice} `pull --any-plan` takes it as it is.")
-        reporter.say(f"warning: {stale}")
+            raise Failure(f"{stale}. {advice} {_other_image(tag)}")
+        reporter.warn(stale)
     # By digest, so that a tag which moves meanwhile cannot bring another image.
     pulled = engine.pull(Reference.parse(tag).pinned(remote.digest), remote.platform, reporter)
     pulled = with_health_check(pulled, remote)
     pulled.tag([tag, moving])
     return tag, engine.find(tag) or pulled
+
+
+def _other_image(tag: str) -> str:
+    return (
+        "To use an image of an earlier recipe or release as it is, run `pull --any-plan` or "
+        f"`vllm-images run {tag}`."
+    )
 
 
 def _from_another_release(
@@ -108,14 +112,14 @@ def _from_another_release(
 
     def matching(tag: str) -> tuple[str, Image] | None:
         image = _find(workspace, tag)
-        return (tag, image) if image and is_of_recipe(workspace, plan, image) else None
+        return (tag, image) if image and is_of_recipe(plan, image) else None
 
     if found := matching(moving):
         return found
     try:
         listed = Repository(Reference.parse(moving), workspace.reporter).tags()
     except Unreachable as error:
-        workspace.reporter.say(f"warning: cannot look for an image of another release: {error}")
+        workspace.reporter.warn(f"cannot look for an image of another release: {error}")
         return None
     immutable = re.compile(re.escape(plan.name) + "-[0-9a-f]{12}")
     tags = [f"{workspace.repository}:{tag}" for tag in sorted(listed) if immutable.fullmatch(tag)]
@@ -130,39 +134,34 @@ def accept(workspace: Workspace, plan: Plan, image: Image | LocalImage) -> bool:
     """Tell whether the image may stand for the plan, and say how it differs if it does."""
     base, platform = image.labels.get(BASE_NAME_LABEL) or plan.base, image.platform
     if (base, platform) == (plan.base, plan.platform):
-        as_built, matches = plan, is_of_recipe(workspace, plan, image)
+        as_built, matches = plan, is_of_recipe(plan, image)
     else:  # it was built with --base or --platform
         as_built = workspace.planner.plan(plan.recipe, base, platform)
         # The lock's packages are for the recipe's own base, so such an image has others.
         has_others = plan.install and plan.install.resolution
-        if matches := not has_others and _has_recipe(workspace, as_built, image):
+        if matches := not has_others and _has_recipe(as_built, image):
             other = f"it was built on {base} ({platform}), not on the recipe's {plan.base}"
-            workspace.reporter.say(f"warning: another plan: {other}")
+            workspace.reporter.warn(f"another plan: {other}")
     ours = as_built.config.labels
     if matches and any(image.labels.get(key, ours[key]) != ours[key] for key in ABOUT_LABELS):
-        workspace.reporter.say(
-            "note: the image records other `run` settings, evidence or memory figures than the "
+        workspace.reporter.note(
+            "the image records other `run` settings, evidence or memory figures than the "
             f"recipe has now; `vllm-images build {plan.name}` makes one with these"
         )
     elif matches and image.labels[PLAN_LABEL] != as_built.hash:
-        workspace.reporter.say(
-            "note: another release of vllm-images built this image from the same recipe and base; "
+        workspace.reporter.note(
+            "another release of vllm-images built this image from the same recipe and base; "
             f"`vllm-images build {plan.name}` makes one with this release's launcher and checks"
-        )
-    if matches and predates_libraries(plan.recipe, parse_env(image.settings)):
-        folders = plan.env[MORE_LIBRARIES]
-        workspace.reporter.say(
-            f"note: this image is older than the recipe's {folders} on its library path"
         )
     return matches
 
 
-def is_of_recipe(workspace: Workspace, plan: Plan, image: Image | LocalImage) -> bool:
+def is_of_recipe(plan: Plan, image: Image | LocalImage) -> bool:
     """Tell whether any release built the image from this recipe on this very base."""
     on_its_base = plan.base_digest in (None, image.labels.get(BASE_DIGEST_LABEL))
-    return on_its_base and image.platform == plan.platform and _has_recipe(workspace, plan, image)
+    return on_its_base and image.platform == plan.platform and _has_recipe(plan, image)
 
 
-def _has_recipe(workspace: Workspace, plan: Plan, image: Image | LocalImage) -> bool:
-    read = functools.partial(top_files, image, cache=workspace.cache, reporter=workspace.reporter)
-    return has_recipe(workspace.planner, plan, image.labels, parse_env(image.settings), read)
+def _has_recipe(plan: Plan, image: Image | LocalImage) -> bool:
+    """A plain `docker build`, which no check has passed, has no label for its plan."""
+    return bool(image.labels.get(PLAN_LABEL)) and image.labels.get(RECIPE_LABEL) == plan.recipe_hash

@@ -12,6 +12,7 @@ from vllm_images.containers.image import LocalImage
 from vllm_images.errors import BadInput, NotFound, Unreachable, WrongPlatform
 from vllm_images.oci.image import Image
 from vllm_images.oci.reference import DOCKER_HUB, LAYOUT_PREFIX, Reference, normal_platform
+from vllm_images.plan.about import RUN_LABEL
 from vllm_images.plan.image_config import ENTRYPOINT, TARGET_LABEL
 from vllm_images.plan.reading import Recorded, read_image
 from vllm_images.runtime.patching.model import Record
@@ -59,16 +60,20 @@ class NamedImage:
 
     def say_lacks(self) -> None:
         """Say what an image of another release means for its start."""
-        lacks, say = self.recorded.lacks, self.workspace.reporter.say
-        if "`run` settings" in lacks:
-            say(
-                f"note: {self.name} does not record its {', '.join(lacks)}. It gets what is usual "
+        lacks = self.recorded.lacks
+        if RUN_LABEL not in self.image.labels:
+            self.workspace.reporter.note(
+                f"{self.name} does not record its {', '.join(lacks)}. It gets what is usual "
                 "for its base's accelerator; pass any mount or variable that it needs"
             )
         if self.entrypoint != ENTRYPOINT:
-            say(f"warning: {self.name} starts `{shlex.join(self.entrypoint)}`, not our launcher")
+            self.workspace.reporter.warn(
+                f"{self.name} starts `{shlex.join(self.entrypoint)}`, not our launcher"
+            )
         if unknown := self.recorded.unknown:
-            say(f"warning: a newer vllm-images built it; this one ignores {'; '.join(unknown)}")
+            self.workspace.reporter.warn(
+                f"a newer vllm-images built it; this one ignores {'; '.join(unknown)}"
+            )
 
     def pulled(self) -> LocalImage:
         """Return the engine's copy. It comes by digest, so it is the very image that was read."""
@@ -111,7 +116,7 @@ def open_as_pulled(workspace: Workspace, name: str) -> NamedImage:
     except (NotFound, Unreachable) as error:
         if not local:
             raise
-        workspace.reporter.say(f"warning: {error}")
+        workspace.reporter.warn(f"{error}")
         return replace(open_named(workspace, name), is_unpublished=True)
 
 

@@ -11,12 +11,11 @@ from vllm_images.containers.image import LocalImage
 from vllm_images.deploy.service import RunOptions, Service, make_service
 from vllm_images.deploy.trust import CacheUse, confined, require_trust, withheld
 from vllm_images.errors import BadInput, Failure
-from vllm_images.plan.model import Plan
+from vllm_images.plan.model import Launch, Plan
 from vllm_images.running import hardware
 from vllm_images.running.host import require_host
 from vllm_images.running.matching import image_to_run
 from vllm_images.running.named import NamedImage, open_as_pulled, open_named
-from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.workspace import Workspace
 
 AUTO = "auto"
@@ -25,8 +24,7 @@ AUTO = "auto"
 @dataclass(frozen=True)
 class Runnable:
     workspace: Workspace
-    plan: Plan
-    named: NamedImage | None = None
+    source: Plan | NamedImage
     cache: CacheUse = "here"
 
     @classmethod
@@ -38,39 +36,47 @@ class Runnable:
             return cls(workspace, workspace.plan(typed))
         named = open_as_pulled(workspace, typed) if pulls else open_named(workspace, typed)
         named.say_lacks()
-        return cls(workspace, named.recorded.plan, named, cache)
+        return cls(workspace, named, cache)
+
+    @property
+    def named(self) -> NamedImage | None:
+        return self.source if isinstance(self.source, NamedImage) else None
+
+    @property
+    def launch(self) -> Launch:
+        return self.source if isinstance(self.source, Plan) else self.source.recorded.launch
 
     def service(self, options: RunOptions) -> Service:
-        if options.get("profile") == AUTO and AUTO not in self.plan.recipe.profiles:
+        if options.get("profile") == AUTO and AUTO not in self.launch.recipe.profiles:
             return self._chosen(options)
-        if not self.named:
-            service = make_service(self.plan, self.workspace.repository, options)
-            _require_one_vendor(self.plan.recipe.with_profile(service.profile))
+        if isinstance(source := self.source, Plan):
+            image = options.get("image") or source.locked_tags(self.workspace.repository)[0]
+            service = make_service(source, image, options)
+            _require_one_vendor(self.launch.recipe.with_profile(service.profile))
             return service
         if options.get("image"):
-            raise BadInput(f"{self.named.name} is an image already; leave out --image")
-        service = make_service(self.plan, "", options | {"image": self.named.name})
-        return replace(confined(service, options, self.cache), never_pull=self.named.is_only_local)
+            raise BadInput(f"{source.name} is an image already; leave out --image")
+        service = make_service(self.launch, source.name, options)
+        return replace(confined(service, options, self.cache), never_pull=source.is_only_local)
 
     def require_start(self, service: Service, rank: int | None, options: RunOptions) -> None:
         """Stop before the pull if it cannot start here, or if the user does not trust it."""
-        engine, say = self.workspace.require_engine(), self.workspace.reporter.say
-        if self.named and not engine.can_run(self.plan.platform):
-            raise Failure(f"{service.image} is for {self.plan.platform}, and this engine is not")
+        engine = self.workspace.require_engine()
+        if self.named and not engine.can_run(self.launch.platform):
+            raise Failure(f"{service.image} is for {self.launch.platform}, and this engine is not")
         # With no accelerator at all, naming the missing devices says more.
         if any(self._devices.values()) and (wrong := hardware.misfit(service, self._devices)):
             if wrong.is_sure or not self._is_pulled(service):
                 raise self._misfit(service, wrong, options)
-            say(f"warning: {service.typed} {wrong.cause}")
+            self.workspace.reporter.warn(f"{service.typed} {wrong.cause}")
         require_trust(service, options)
         require_host(service, rank, engine)
-        for warning in withheld(service):
-            say(warning)
+        self.workspace.reporter.tell(withheld(service))
 
     def image(self, options: RunOptions) -> tuple[str, LocalImage]:
-        if self.named:
-            return self.named.name, self.named.pulled()
-        return image_to_run(self.workspace, self.plan, options.get("image"))
+        if isinstance(self.source, NamedImage):
+            return self.source.name, self.source.pulled()
+        return image_to_run(self.workspace, self.source, options.get("image"))
 
     @cached_property
     def _devices(self) -> hardware.Devices:
@@ -80,12 +86,12 @@ class Runnable:
     def _is_pulled(self, service: Service) -> bool:
         if self.named:
             return isinstance(self.named.image, LocalImage)
-        tags = [service.image, f"{self.workspace.repository}:{self.plan.name}"]
+        tags = [service.image, f"{self.workspace.repository}:{self.launch.name}"]
         return not self.workspace.registry or any(map(self.workspace.require_engine().find, tags))
 
     def _fitting(self, options: RunOptions) -> list[Service]:
         """Return the ways to serve that suit this machine, with the best first."""
-        found, recipe = [], self.plan.recipe
+        found, recipe = [], self.launch.recipe
         for name in (None, *recipe.values.profiles):
             with suppress(BadInput):  # the user's flags may not go with every profile
                 if _answers_alike(recipe, recipe.with_profile(name)):
@@ -105,7 +111,9 @@ class Runnable:
     def _chosen(self, options: RunOptions) -> Service:
         plain, say = self.service(options | {"profile": None}), self.workspace.reporter.say
         if plain.accelerator.device and self._devices.get(plain.accelerator.kind) is None:
-            say("note: this machine's accelerators cannot be read, so no profile is taken")
+            self.workspace.reporter.note(
+                "this machine's accelerators cannot be read, so no profile is taken"
+            )
             return plain
         best = next(iter(self._fitting(options)), plain)
         if (wrong := hardware.misfit(best, self._devices)) and wrong.is_sure:
@@ -117,7 +125,7 @@ class Runnable:
     def _misfit(self, service: Service, wrong: hardware.Misfit, options: RunOptions) -> Failure:
         names = [each.profile or "no profile" for each in self._fitting(options)]
         advice = f"It would fit with {' or '.join(names)}; `--profile auto` takes the first."
-        advice = advice if names else "No profile fits." if self.plan.recipe.profiles else ""
+        advice = advice if names else "No profile fits." if self.launch.recipe.profiles else ""
         if not wrong.is_sure:
             advice += f" To try it all the same, first run `vllm-images pull {service.typed}`."
         return Failure(f"{service.typed} {wrong.cause}. {advice.strip()}".strip())
@@ -127,8 +135,8 @@ def _answers_alike(plain: Recipe, profile: Recipe) -> bool:
     """Tell whether a profile serves the same weights, with answers that are just as real."""
 
     def served(recipe: Recipe) -> object:
-        flags = recipe.server.flags if recipe.server else {}
-        fakes = flags.get("load-format") == "dummy", "synthetic" in str(flags.get(SPECULATIVE))
+        flags = recipe.flags
+        fakes = flags.has_dummy_weights, flags.fakes_acceptance
         return recipe.server and recipe.server.model, flags.get("revision"), fakes
 
     return served(plain) == served(profile)

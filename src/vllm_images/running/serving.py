@@ -16,11 +16,11 @@ from vllm_images.measuring.workload import Workload
 from vllm_images.memory.estimate import Memory, logged
 from vllm_images.progress import Reporter
 from vllm_images.running.host import start_command
-from vllm_images.runtime.serving.argv import SPECULATIVE
-from vllm_images.runtime.serving.health import REPETITIVE
 from vllm_images.runtime.serving.secrecy import is_secret_variable
 
 _LAST_LINES = 40
+# Repetitive, so that even an n-gram drafter has something to get right.
+_PROMPT = "Repeat the line.\n" + "one two three four five six seven eight nine ten\n" * 6
 # vLLM reads each of these flags, however it is shortened, from a variable too.
 _FLAGS = {"VLLM_API_KEY": r"--api[-_]k(ey?)?", "HF_TOKEN": r"--hf[-_]t(o(k(en?)?)?)?"}
 
@@ -48,9 +48,8 @@ def try_server(
         if checks[0].ok:
             checks += probe_running(server, "patches")
             client = Client(server.relay, service.flags.get("config"))
-            is_synthetic = "synthetic" in str(service.flags.get(SPECULATIVE))
-            is_dummy = service.flags.get("load-format") == "dummy"
-            found = exercise(client, workload, reporter, is_synthetic, is_dummy)
+            fakes = service.flags.fakes_acceptance, service.flags.has_dummy_weights
+            found = exercise(client, workload, reporter, *fakes)
             checks += found.checks
         if checks[0].ok and not server.is_healthy():
             checks.append(
@@ -97,7 +96,7 @@ def exercise(
 
 
 def _complete(client: Client, model: str, is_noise: bool) -> ServerFindings:
-    body = {"model": model, "prompt": REPETITIVE, "max_tokens": 48, "temperature": 0}
+    body = {"model": model, "prompt": _PROMPT, "max_tokens": 48, "temperature": 0}
     batch = client.send("/v1/completions", [body])
     text = batch.replies[0].pick("choices", 0, "text")
     fault = None if is_noise else degeneracy(text)

@@ -6,7 +6,6 @@ _MODULES = {
     "serve": "serving.launch",
     "patch": "patching.steps",
     "health": "serving.health",
-    "probe": "serving.probe",
 }
 # Isolated and without `site`: quicker, and nothing that is installed can get in the way.
 _SOURCE = """\
@@ -15,14 +14,19 @@ import os
 import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)))
-from vllm_images_runtime.{module} import main
+from {module} import main
 
 sys.exit(main(sys.argv[1:]))
 """
 
 
+def starter(module: str, python: str) -> bytes:
+    """Return a program that runs the `main` of a module whose package lies beside it."""
+    return _SOURCE.format(python=python, module=module).encode()
+
+
 def program(name: str, python: str) -> bytes:
-    return _SOURCE.format(python=python, module=_MODULES[name]).encode()
+    return starter(f"vllm_images_runtime.{_MODULES[name]}", python)
 
 
 def program_files(python: str) -> dict[str, bytes]:

@@ -25,10 +25,9 @@ class ImageFacts:
     volume_over: Callable[[str], str | None] = lambda path: None
     place_of: Callable[[str], str | None] = lambda path: None  # a tree's file, in the image
     locate: Callable[[str], Place | None] = lambda pattern: None  # any path or glob
-    why_not_located: str = "this source is not an image"
     # Says why each of a recipe's files may not go into this image.
     misplaced: Callable[[Mapping[str, Addition]], dict[str, str]] = lambda additions: {}
-    has_module: Callable[[str], bool | None] | None = None  # asked of any top-level name
+    has_module: Callable[[str], bool] | None = None  # asked of any top-level name
     # Gives the packages whose names match a pattern. Their files may cost a layer's read.
     packages: Callable[[str], Installed] | None = None
     roots: Sequence[str] = ()  # the folders of the packages that serve

@@ -1,4 +1,4 @@
-"""The lock's index says where a base's packages are, so that a run reads only their layers."""
+"""The lock's index says where a base's packages are, and pins the summary that holds them."""
 
 import dataclasses
 import hashlib
@@ -8,38 +8,29 @@ from typing import Any
 from vllm_images.oci.image import canonical_json
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
 from vllm_images.runtime.locating.survey import Site
-from vllm_images.sources.copies import Search
-from vllm_images.sources.inputs import Place
+from vllm_images.sources.inputs import Search
 from vllm_images.sources.summaries import Pinned
 
-_FORMAT = 2  # the first named no digest, so nothing shows that it describes its base
+_FORMAT = 3
+_READABLE = (2, _FORMAT)  # the first named no digest, so nothing shows that it describes its base
 Index = dict[str, Any]  # JSON
 
 
 def entry(
     search: Search,
     site: Site,
-    signposts: Mapping[str, Any],
-    places: Mapping[str, Place],
-    looked_at: Collection[str],
     binaries: Collection[str],
     summary: Pinned,
     for_a_shell: Mapping[str, list[str]],
 ) -> Index:
     asked: Index = {"search": key(search), "packages": sorted(search.packages)}
-    asked |= {"places": {path: _stored(places[path]) for path in sorted(places)}} if places else {}
-    asked |= {"destinations": sorted(looked_at)} if looked_at else {}
     asked |= {"bashrc": for_a_shell} if for_a_shell else {}
     asked |= {"binaries": sorted(binaries)} if binaries else {}
-    return {**asked, "site": dataclasses.asdict(site), "signposts": signposts, "summary": summary}
+    return {**asked, "site": dataclasses.asdict(site), "summary": summary}
 
 
-def _stored(place: Place) -> list[object]:
-    return list(place if place.elsewhere else place[:2])
-
-
-def sealed(digest: str, entries: Iterable[Index]) -> Index:
-    index = {"format": _FORMAT, "digest": digest, "entries": list(entries)}
+def sealed(digest: str, entries: Iterable[Index], number: int = _FORMAT) -> Index:
+    index = {"format": number, "digest": digest, "entries": list(entries)}
     return index | {"sha256": hashlib.sha256(canonical_json(index)).hexdigest()}
 
 
@@ -56,22 +47,14 @@ def fingerprint(index: Index | None, digest: str) -> str | None:
 
 def _entries(index: Index | None, digest: str) -> list[Index]:
     entries = (index or {}).get("entries")
-    return entries if isinstance(entries, list) and index == sealed(digest, entries) else []
-
-
-def covers_destinations(found: Index, search: Search) -> bool:
-    folders = tuple(f"{each}/" for each in found.get("destinations", []))
-    return all(f"{path}/".startswith(folders) for path in search.destinations)
+    if isinstance(entries, list) and any(index == sealed(digest, entries, n) for n in _READABLE):
+        return entries
+    return []
 
 
 def is_complete(found: Index, search: Search) -> bool:
     """Tell whether an entry has all that `lock` would put into it today."""
-    return (
-        "summary" in found
-        and search.files <= set(found["summary"]["files"])
-        and search.paths <= found.get("places", {}).keys()
-        and covers_destinations(found, search)
-    )
+    return "summary" in found and search.files <= set(found["summary"]["files"])
 
 
 def key(search: Search) -> str:

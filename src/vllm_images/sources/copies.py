@@ -9,7 +9,7 @@ import fnmatch
 import json
 from collections.abc import Mapping
 from posixpath import basename, dirname
-from typing import Any, NamedTuple
+from typing import Any
 
 from vllm_images.oci.stack import Stack
 from vllm_images.runtime import IMAGE_DIR
@@ -18,30 +18,7 @@ from vllm_images.runtime.locating.filesystem import read_text
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES, import_paths
 from vllm_images.runtime.locating.shell import UNKNOWN
 from vllm_images.runtime.locating.survey import LocateError, Site, copies_on, serving_python
-
-
-class Search(NamedTuple):
-    """A recipe looks for these packages, with these variables and scripts of its own."""
-
-    packages: set[str]
-    env: Mapping[str, str]
-    scripts: list[str]
-    paths: frozenset[str] = frozenset()  # that its serve command reads
-    destinations: frozenset[str] = frozenset()  # of its `files`
-    files: frozenset[str] = frozenset()  # whose content it needs, other than packages' source
-
-    def joined(self, other: "Search") -> "Search":
-        """Return a search for all that this one and another with the same key look for."""
-        return self._replace(
-            packages=self.packages | other.packages,
-            paths=self.paths | other.paths,
-            destinations=self.destinations | other.destinations,
-            files=self.files | other.files,
-        )
-
-    @property
-    def sets_a_path(self) -> bool:
-        return "PATH" in self.env or "PYTHONPATH" in self.env
+from vllm_images.sources.inputs import Search
 
 
 def vetted(

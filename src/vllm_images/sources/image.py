@@ -17,24 +17,23 @@ from vllm_images.oci.listing import Listing
 from vllm_images.oci.stack import Stack
 from vllm_images.oci.summary import Summary
 from vllm_images.progress import Reporter
-from vllm_images.runtime import GUARD_FILE, IMAGE_DIR, PLUGIN_PREFIX
+from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.locating.distributions import versions_and_plugins
 from vllm_images.runtime.locating.interpreter import home_of, import_paths
 from vllm_images.runtime.locating.survey import LocateError, Site, copies_on, survey
 from vllm_images.runtime.patching import adding
 from vllm_images.runtime.patching.installed import Installed
 from vllm_images.runtime.patching.model import Addition, Record
+from vllm_images.runtime.patching.record import FORMAT as RECORD_FORMAT
 from vllm_images.runtime.patching.record import (
-    DESCRIPTION_PATH,
     RECORD_PATH,
     base_record,
     packages_in,
 )
-from vllm_images.runtime.patching.record import FORMAT as RECORD_FORMAT
 from vllm_images.sources import ImageFacts, Source, base_index, bashrc
-from vllm_images.sources.copies import Search, dropped, vetted
-from vllm_images.sources.inputs import Place, locate
-from vllm_images.sources.summaries import SOURCE_SUFFIXES, Pinned, store, summarise
+from vllm_images.sources.copies import dropped, vetted
+from vllm_images.sources.inputs import SOURCE_SUFFIXES, Place, Search, locate
+from vllm_images.sources.summaries import Pinned, store, summarise
 
 if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage
@@ -62,7 +61,6 @@ class ImageFiles:
     volumes: list[str]
     search: Search
     workdir: str
-    indexed: base_index.Index | None
     for_a_shell: bashrc.Settings
 
     @functools.cached_property
@@ -85,7 +83,6 @@ class ImageFiles:
             self.volume_over,
             self.tree.place,
             self.locate,
-            "the lock's index does not cover it; `vllm-images lock` mends that",
             self.misplaced,
             self.has_module,
             self.packages,
@@ -98,14 +95,7 @@ class ImageFiles:
         site = self.tree.site
         return adding.misplaced(additions, self.stack, site, self.env, self.record, self.volumes)
 
-    def locate(self, pattern: str) -> Place | None:
-        """Look for a path. With an index alone only that answers, or any layer might be read."""
-        if self.indexed is None or self.stack.summary:
-            return self._located(pattern)
-        known = self.indexed.get("places", {}).get(pattern)
-        return Place(*known) if known else None
-
-    def _located(self, pattern: str) -> Place:
+    def locate(self, pattern: str) -> Place:
         place = locate(self.stack, self.workdir, pattern)
         folder, name = basename(dirname(pattern)), basename(pattern)
         if place.exists or not folder or "." not in name or pattern not in self.search.paths:
@@ -113,9 +103,7 @@ class ImageFiles:
         others = (e for e in self.stack.folders_with(folder, name) if "-packages/" not in e)
         return place._replace(elsewhere=next((join(each, name) for each in others), ""))
 
-    def has_module(self, name: str) -> bool | None:
-        if self.indexed is not None and not self.stack.summary:
-            return None  # as for a path
+    def has_module(self, name: str) -> bool:
         return name in self._top_names() or bool(self._copies(name))
 
     def packages(self, pattern: str) -> Installed:
@@ -144,32 +132,11 @@ class ImageFiles:
         return store(summarise(self.stack, self.tree.site, filter(None, places)), files, cache)
 
     def index_entry(self, cache: Cache) -> base_index.Index:
-        site = self.tree.site
         # An `install` may have to locate the packages again. Every summary has the entry points.
         located = {each for each in self.stack.were_read if basename(each) != "entry_points.txt"}
-        names = [GUARD_FILE, *(name for name in site.roots if name.startswith(PLUGIN_PREFIX))]
-        places = [
-            *filter(None, site.roots.values()),
-            *(join(site.install_dir, name) for name in names),
-        ]
-        # All that lies under a missing folder is missing too, so more files there need no new lock.
-        ends = {self._first_missing(path) for path in self.search.destinations}
-        places += [*ends, *(self.record or {}).get("added", {})]
-        return base_index.entry(
-            self.search,
-            site,
-            self.stack.signposts([*places, *self.volumes, RECORD_PATH, DESCRIPTION_PATH]),
-            {path: self._located(path) for path in self.search.paths},
-            ends,
-            self.stack.binaries,
-            self.summarised(sorted(self.search.files | located), cache),
-            self.for_a_shell,
-        )
-
-    def _first_missing(self, path: str) -> str:
-        while not self.stack.is_dir(dirname(path)):
-            path = dirname(path)
-        return path
+        summary = self.summarised(sorted(self.search.files | located), cache)
+        site, binaries = self.tree.site, self.stack.binaries
+        return base_index.entry(self.search, site, binaries, summary, self.for_a_shell)
 
 
 def layer_listings(image: Image | LocalImage, cache: Cache, reporter: Reporter) -> list[Listing]:
@@ -188,20 +155,18 @@ def open_files(
     search: Search,
     cache: Cache,
     reporter: Reporter,
-    indexed: base_index.Index | None = None,
-    summary: Summary | None = None,
+    known: tuple[base_index.Index, Summary] | None = None,
 ) -> ImageFiles:
     """Locate the packages in an image, unless an entry of the lock's index has done so."""
     listings, settings = layer_listings(image, cache, reporter), image.settings
     env = parse_env(settings) | dict(search.env)
+    indexed, summary = known or (None, None)
     stack = Stack(listings, search.packages | search.files, summary)
     workdir = settings.get("WorkingDir") or "/"
     if indexed:
         site, for_a_shell = Site(**indexed["site"]), indexed.get("bashrc", {})
-        stack.binaries.update(indexed.get("binaries", ()) if summary else ())
-        stack.use_signposts(indexed["signposts"])
-        nodes = [stack.node(root) for name in search.packages if (root := site.roots[name])]
-        stack.load(layer for node in nodes if node and not summary for layer in node.layers)
+        stack.binaries.update(indexed.get("binaries", ()))
+        stack.folders |= set(indexed["summary"]["files"])
         if isinstance(site.plugins, list):  # an earlier lock has only their names
             plugins = versions_and_plugins(stack, site.directories)[1] if site.plugins else {}
             site = replace(site, plugins=plugins)
@@ -218,7 +183,7 @@ def open_files(
     stack.folders |= set(site.plugins)  # or each of a plugin's files could cost a pass of its own
     volumes = [stack.realpath(each).rstrip("/") for each in settings.get("Volumes") or ()]
     tree = Installed(stack, site)
-    return ImageFiles(label, stack, tree, env, volumes, search, workdir, indexed, for_a_shell)
+    return ImageFiles(label, stack, tree, env, volumes, search, workdir, for_a_shell)
 
 
 def top_files(

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import itertools
+import os
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -206,3 +207,6 @@ def _session_for(host: str, settings: PipSettings) -> requests.Session:
 def _without_login(url: str) -> str:
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+os.register_at_fork(after_in_child=_session_for.cache_clear)  # two processes cannot share a socket

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from posixpath import join
 from typing import Any, NamedTuple
 
+from vllm_images.catalog.flag_view import Flags
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.runtime.locating.filesystem import Filesystem
 from vllm_images.runtime.serving.argv import SPECULATIVE, json_or_text
 
+SOURCE_SUFFIXES = (".py", ".jinja")
 SCRIPTS = "serve.source"
 CHAT_TEMPLATE = "--chat-template"
 TEMPLATES = "vllm/transformers_utils/chat_templates"  # where vLLM also looks for one
@@ -27,6 +29,28 @@ class Input(NamedTuple):
         return self.path.replace("[[]", "[").replace("[*]", "*") if is_escaped else self.path
 
 
+class Search(NamedTuple):
+    """A recipe looks for these packages, with these variables and scripts of its own."""
+
+    packages: set[str]
+    env: Mapping[str, str]
+    scripts: list[str]
+    paths: frozenset[str] = frozenset()  # that its serve command reads
+    files: frozenset[str] = frozenset()  # whose content it needs, other than packages' source
+
+    def joined(self, other: "Search") -> "Search":
+        """Return a search for all that this one and another with the same key look for."""
+        return self._replace(
+            packages=self.packages | other.packages,
+            paths=self.paths | other.paths,
+            files=self.files | other.files,
+        )
+
+    @property
+    def sets_a_path(self) -> bool:
+        return "PATH" in self.env or "PYTHONPATH" in self.env
+
+
 class Place(NamedTuple):
     path: str  # absolute, with links followed
     exists: bool
@@ -39,11 +63,11 @@ def recipe_inputs(recipe: Recipe) -> list[Input]:
 
 
 def inputs(model: str | None, flags: Mapping[str, Any], scripts: Iterable[str]) -> list[Input]:
-    named = (Input(subject, glob.escape(path)) for subject, path in _named(model, flags))
+    named = (Input(subject, glob.escape(path)) for subject, path in _named(model, Flags(flags)))
     return [*named, *(Input(SCRIPTS, each) for each in scripts)]
 
 
-def _named(model: str | None, flags: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _named(model: str | None, flags: Flags) -> Iterator[tuple[str, str]]:
     texts = {name: value for name, value in flags.items() if value and isinstance(value, str)}
     for name, text in texts.items():
         is_plugin = name in _PLUGINS and ("/" in text or text.endswith(".py"))
@@ -54,7 +78,7 @@ def _named(model: str | None, flags: Mapping[str, Any]) -> Iterator[tuple[str, s
     adapters = flags.get("lora-modules") or []
     folders = [
         ("serve.model", model),
-        (f"--{SPECULATIVE}.model", _mapping(flags.get(SPECULATIVE)).get("model")),
+        (f"--{SPECULATIVE}.model", flags.speculation.get("model")),
         *((f"--{name}", texts.get(name)) for name in _FOLDERS),
         *(
             ("--lora-modules", _mapping(each).get("path") or str(each).partition("=")[2])

@@ -79,8 +79,8 @@ class Releases:
             )
         newest = _matching(known, SpecifierSet(prereleases=True), exact=False)[-1]
         if newest is not nightlies[-1]:
-            self.reporter.say(
-                f"note: the newest nightly, {nightlies[-1]['version']}, is numbered below "
+            self.reporter.note(
+                f"the newest nightly, {nightlies[-1]['version']}, is numbered below "
                 f"{newest['version']}"
             )
         return nightlies[-1]
@@ -94,7 +94,7 @@ class Releases:
             except Unreachable as error:
                 if not fallback:
                     raise
-                self.reporter.say(f"warning: {error}; using the releases seen earlier")
+                self.reporter.warn(f"{error}; using the releases seen earlier")
                 return fallback
             self.cache.put(key, json.dumps(self._fresh[project]).encode())
         return self._fresh[project]

@@ -21,12 +21,12 @@ from vllm_images.oci.tar_reader import ChunkReader
 from vllm_images.progress import Reporter
 from vllm_images.runtime.locating.survey import Site
 from vllm_images.runtime.patching.record import DESCRIPTION_PATH, RECORD_PATH
+from vllm_images.sources.inputs import SOURCE_SUFFIXES
 
 _CONFIG = "application/vnd.vllm-images.base-summary.config.v1+json"
 _LAYER = "application/vnd.vllm-images.base-summary.v1+zstd"
 _LEVEL = 9
 _CHUNKS_AHEAD = 4
-SOURCE_SUFFIXES = (".py", ".jinja")
 
 
 class Pinned(TypedDict):
@@ -110,7 +110,7 @@ class Summaries:
             return False
         except (Failure, ValueError, LookupError, TypeError, zstandard.ZstdError) as error:
             cause = f"{repository.reference} cannot be used ({error})"
-            self.reporter.say(f"note: {cause}, so the base's layers are read")
+            self.reporter.note(f"{cause}, so the base's layers are read")
             return False
         return True
 

@@ -22,7 +22,7 @@ from .protocol import (
 )
 
 
-def main() -> None:
+def main(_: list[str]) -> None:
     with open(REQUEST) as file:
         request: ScriptRequest = json.load(file)
     try:

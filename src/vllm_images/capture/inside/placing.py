@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 
-from ...runtime.accelerators import ACCELERATORS, Accelerator
+from ...accelerators import ACCELERATORS, Accelerator
 from ...runtime.locating.filesystem import Disk
 from ...runtime.locating.interpreter import import_paths, programs
 from .protocol import EVENTS, HOME

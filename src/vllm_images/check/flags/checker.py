@@ -5,16 +5,15 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from vllm_images.accelerators import NPU
 from vllm_images.check.flags.serve_flags import Flag, ServeFlags
 from vllm_images.check.plugins.extensions import Extensions
-from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
+from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Code, Problem
 from vllm_images.check.python.symbols import ClassSymbol, Hints
 from vllm_images.errors import nearest, suggestion
-from vllm_images.runtime.accelerators import NPU
 from vllm_images.runtime.serving.argv import ALIASES, SPECULATIVE
 
 _TYPO = 0.75  # this alike to a known name, and it is a slip rather than something new
-FROM_THE_PLUGIN = "must come from the parser plugin"
 PARSER_PLUGIN_FLAGS = {
     "tool-call-parser": "tool-parser-plugin",
     "reasoning-parser": "reasoning-parser-plugin",
@@ -43,17 +42,25 @@ class Checker:
         known = self.serve_flags.variables(self.plugins.packages) if ours else set()
         for name in ours:
             if known is None:
-                yield Problem(UNCHECKED, name, "this source's list of variables could not be read")
+                yield Problem(
+                    UNCHECKED,
+                    name,
+                    "this source's list of variables could not be read",
+                    "not-followed",
+                )
             elif name in known or self.plugins.quoting(name):
                 continue
             elif name.startswith("VLLM_ASCEND_") and not self.plugins.platform(NPU.kind):
                 yield Problem(
-                    UNCHECKED, name, f"this source lacks {NPU.plugin}, which would read it"
+                    UNCHECKED,
+                    name,
+                    f"this source lacks {NPU.plugin}, which would read it",
+                    "variable",
                 )
             else:
                 near = nearest(name, known, 0.85)
                 hint = f"; did you mean {near}?" if near else ""
-                yield Problem(WARNING, name, f"this vLLM does not read it{hint}")
+                yield Problem(WARNING, name, f"this vLLM does not read it{hint}", "variable")
 
     def connector(self, flags: Mapping[str, object]) -> Iterator[Problem]:
         given = flags.get("kv-transfer-config")
@@ -62,38 +69,57 @@ class Checker:
         name, known = given.get("kv_connector"), self.serve_flags.connectors()
         if isinstance(name, str) and known and name not in known and not self.plugins.quoting(name):
             message = f"no connector named {name}{suggestion(name, known)}"
-            yield self._refusal("--kv-transfer-config.kv_connector", message)
+            yield self._refusal("unknown-name", "--kv-transfer-config.kv_connector", message)
 
     def _unknown_flag(self, name: str) -> Problem:
         subject, known = f"--{name}", [f"--{each}" for each in self.serve_flags.options]
         longer = [flag for flag in known if flag.startswith(subject)]
         if len(longer) == 1:
-            return Problem(WARNING, subject, f"works only as an abbreviation; write {longer[0]}")
+            return Problem(
+                WARNING,
+                subject,
+                f"works only as an abbreviation; write {longer[0]}",
+                "abbreviated-flag",
+            )
         message = f"no such flag{suggestion(subject, known)}"
         if f"-{name}" in ALIASES:
             message = f"no such flag; did you mean -{name}, which is --{ALIASES[f'-{name}']}?"
         if not self.serve_flags.complete:
-            return Problem(UNCHECKED, subject, f"{message} (some flags here could not be read)")
-        return self._refusal(subject, message, name)
+            return Problem(
+                UNCHECKED, subject, f"{message} (some flags here could not be read)", "unknown-flag"
+            )
+        return self._refusal("unknown-flag", subject, message, name)
 
     def _flag(
         self, name: str, flag: Flag, value: object, flags: Mapping[str, object]
     ) -> Iterator[Problem]:
         subject = f"--{name}"
         if complaint := _shape_complaint(name, flag, value):
-            yield self._refusal(subject, complaint)
+            yield self._refusal("bad-value", subject, complaint)
         elif (parsers := self.serve_flags.parser_names(name)) is not None:
             if value in parsers or (flag.converts and str(value).lower() in ("", "none")):
                 return
             message = f"no parser named {value}{suggestion(str(value), parsers)}"
             if not parsers:
-                yield Problem(UNCHECKED, subject, "this source's parser names could not be read")
+                yield Problem(
+                    UNCHECKED,
+                    subject,
+                    "this source's parser names could not be read",
+                    "not-followed",
+                )
             elif PARSER_PLUGIN_FLAGS[name] in flags:
-                yield Problem(UNCHECKED, subject, f"{value} {FROM_THE_PLUGIN}")
+                yield Problem(
+                    UNCHECKED, subject, f"{value} must come from the parser plugin", "parser-plugin"
+                )
             else:
-                yield self._refusal(subject, message, str(value))
+                yield self._refusal("unknown-name", subject, message, str(value))
         elif name == SPECULATIVE and not flag.hints.configs:
-            yield Problem(UNCHECKED, subject, "this source's speculative keys could not be read")
+            yield Problem(
+                UNCHECKED,
+                subject,
+                "this source's speculative keys could not be read",
+                "not-followed",
+            )
         elif not isinstance(value, bool):
             yield from self._value(subject, flag.hints, value, flag.converts, is_flag=True)
 
@@ -109,7 +135,7 @@ class Checker:
         elif (hints.choices or hints.members) and (is_flag or isinstance(value, str)):
             yield from self._choice(subject, hints, str(value), converts)
         elif is_flag and not converts and (wanted := _number_wanted(hints, value)):
-            yield self._refusal(subject, f"takes {wanted}, not {value}")
+            yield self._refusal("bad-value", subject, f"takes {wanted}, not {value}")
 
     def _keys(
         self, subject: str, cls: ClassSymbol, given: Mapping[str, object]
@@ -119,9 +145,14 @@ class Checker:
             if key not in fields:
                 message = f"{cls.name} has no such key{suggestion(key, fields)}"
                 if self.forbids_other_keys(cls):
-                    yield self._refusal(f"{subject}.{key}", message, key)
+                    yield self._refusal("unknown-key", f"{subject}.{key}", message, key)
                 else:
-                    yield Problem(WARNING, f"{subject}.{key}", f"this vLLM ignores it: {message}")
+                    yield Problem(
+                        WARNING,
+                        f"{subject}.{key}",
+                        f"this vLLM ignores it: {message}",
+                        "unknown-key",
+                    )
             elif isinstance(value, str | dict):
                 hints = self.serve_flags.symbols.hints(*fields[key])
                 # A validator may rewrite any other key's text before pydantic compares it.
@@ -148,17 +179,24 @@ class Checker:
         if is_open and subject in self.followed and not is_typo:
             return
         if is_open and not is_method and (not is_typo or "," in value):
-            yield Problem(UNCHECKED, subject, f"{value} is not built in; a plugin may register it")
+            yield Problem(
+                UNCHECKED,
+                subject,
+                f"{value} is not built in; a plugin may register it",
+                "unknown-name",
+            )
         else:
-            yield self._refusal(subject, message, value)
+            yield self._refusal("unknown-name", subject, message, value)
 
-    def _refusal(self, subject: str, message: str, name: str = "") -> Problem:
+    def _refusal(self, code: Code, subject: str, message: str, name: str = "") -> Problem:
         """Return an error, unless unread code may fix it, or a plugin has the unknown name."""
         if self.unseen:
-            return Problem(UNCHECKED, subject, f"{message} ({self.unseen})")
+            return Problem(UNCHECKED, subject, f"{message} ({self.unseen})", code)
         if plugins := name and self.plugins.quoting(name):
-            return Problem(UNCHECKED, subject, f"{name} is not built in; {plugins} may register it")
-        return Problem(ERROR, subject, message)
+            return Problem(
+                UNCHECKED, subject, f"{name} is not built in; {plugins} may register it", code
+            )
+        return Problem(ERROR, subject, message, code)
 
 
 def _shape_complaint(name: str, flag: Flag, value: object) -> str | None:

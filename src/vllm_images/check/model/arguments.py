@@ -3,13 +3,12 @@
 import re
 from collections.abc import Collection, Mapping
 
+from vllm_images.catalog.flag_view import whole_number
 from vllm_images.check.evaluation import MANY, UNKNOWN, Keywords, Machine, checked
 from vllm_images.check.flags.serve_flags import Flag, ServeFlags
 from vllm_images.check.python.symbols import Hints
 
-_SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)([kKmM])")
-_ANY_SIZE = re.compile(r"[0-9.]+[kKmMgGtT]")
-_UNITS = {"k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
+_WITH_UNIT = re.compile(r"[0-9.]+[kKmMgGtT]")
 
 
 def parsed(
@@ -26,7 +25,7 @@ def parsed(
 
 def _without(value: object, subject: str, doubted: Collection[str]) -> object:
     if subject in doubted or (
-        isinstance(value, str) and "." in subject and _ANY_SIZE.fullmatch(value)
+        isinstance(value, str) and "." in subject and _WITH_UNIT.fullmatch(value)
     ):
         return UNKNOWN
     if isinstance(value, dict):
@@ -61,8 +60,8 @@ def _word(hints: Hints, word: str) -> object:
         return UNKNOWN
     if re.fullmatch(r"-?[0-9]{1,30}", word) and ("int" in kinds or word in hints.choices):
         return UNKNOWN if "str" in kinds else int(word)
-    if kinds == {"int"} and (size := _SIZE.fullmatch(word)):
-        return int(float(size[1]) * _UNITS[size[2]])
+    if kinds == {"int"} and word[-1] in "kKmM":  # not every release takes the larger units
+        return whole_number(word) or UNKNOWN
     if kinds == {"float"} and re.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e-?[0-9]+)?", word):
         return float(word)
     is_text = hints.choices or hints.members or "str" in kinds

@@ -8,14 +8,15 @@ import ast
 import re
 from collections.abc import Iterator
 
+from vllm_images.accelerators import ACCELERATORS, CUDA_ALIKE
 from vllm_images.check.evaluation import UNKNOWN, Class, Function, Instance, Keywords, Unknown
 from vllm_images.check.model import architectures
 from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.model.world import VllmWorld
-from vllm_images.check.problems import ERROR, LEFT_TO_VERIFY, UNCHECKED, Problem
-from vllm_images.runtime.accelerators import ACCELERATORS, CUDA_ALIKE
+from vllm_images.check.problems import ERROR, UNCHECKED, Problem
 from vllm_images.runtime.patching.tree import to_text
 
+_FOR_VERIFY = "only the dry start of `verify` can tell whether it suits the model and chip"
 _SELECTOR = "vllm.v1.attention.selector"
 _BACKENDS = "vllm.v1.attention.backends.registry"
 _OF_THE_SELECTOR = ("attention-backend", "attention-config", "kv-cache-dtype", "block-size")
@@ -80,7 +81,9 @@ def unfit_block_size(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
         sizes = machine.call(machine.attribute(backend, "get_supported_kernel_block_sizes"), [])
         if machine.call(machine.attribute(backend, "supports_block_size"), [size]) is False:
             cause = f"{name}, the model's own attention back end, has only the sizes {sizes}"
-            yield Problem(ERROR, "--block-size", f"{cause} ({backend.frame.module.path})")
+            yield Problem(
+                ERROR, "--block-size", f"{cause} ({backend.frame.module.path})", "attention-backend"
+            )
 
 
 def foreign_backend(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
@@ -95,7 +98,7 @@ def foreign_backend(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
     for other in (e for e in ACCELERATORS.values() if e.kernels and e.kind != set_up.accelerator):
         if re.search(rf"(?m)^(from|import) {other.kernels}\b", to_text(source or b"")):
             cause = f"{name} needs {other.kernels}, which is only for {other.kind} ({file})"
-            yield Problem(ERROR, "--attention-backend", cause)
+            yield Problem(ERROR, "--attention-backend", cause, "attention-backend")
 
 
 def unjudged(set_up: SetUp, has_backend: bool) -> Iterator[Problem]:
@@ -104,7 +107,7 @@ def unjudged(set_up: SetUp, has_backend: bool) -> Iterator[Problem]:
         return
     for flag in (*_OF_KERNELS, *(() if has_backend else _OF_THE_SELECTOR)):
         if set_up.flags.get(flag, "auto") != "auto" and f"--{flag}" not in set_up.doubted:
-            yield Problem(UNCHECKED, f"--{flag}", LEFT_TO_VERIFY)
+            yield Problem(UNCHECKED, f"--{flag}", _FOR_VERIFY, "left-to-verify")
 
 
 def _own_class(world: VllmWorld, set_up: SetUp) -> Class | None:

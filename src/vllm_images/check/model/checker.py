@@ -16,12 +16,11 @@ from vllm_images.check.plugins.extensions import Extensions
 from vllm_images.check.problems import (
     ERROR,
     MODEL,
-    NO_CLASS,
-    PATCHES,
     SETTINGS,
     UNCHECKED,
     WARNING,
     Problem,
+    of_entry,
     softened,
 )
 from vllm_images.check.python.symbols import ClassSymbol, Symbols
@@ -79,7 +78,7 @@ class ModelChecker:
         lifted = (
             each
             for each in gone
-            if doubted & {each.subject, SETTINGS} or not each.message.startswith(loading.LACKS)
+            if doubted & {each.subject, SETTINGS} or each.code != "missing-ability"
         )
         return extended + [softened(each, WARNING, note) for each in lifted]
 
@@ -91,17 +90,19 @@ class ModelChecker:
         late = follower.ask(set_up, lambda world: self._on_loading(world, set_up, start))
         accuses = start.refusal or _errors(problems + (late or []))
         if accuses and (doubt := self._failed_control(set_up, extended)):
-            return [Problem(UNCHECKED, SETTINGS, doubt)]
-        missing = [each for each in late or () if each.message.startswith(NO_CLASS)]
-        names = [each.message.removeprefix(NO_CLASS).partition(",")[0] for each in missing]
+            return [Problem(UNCHECKED, SETTINGS, doubt, "not-followed")]
+        missing = [each for each in late or () if each.code == "no-model-class"]
         for refusal, setting in blame.refusals(follower.refusal, set_up):
-            if not any(name in refusal.error.message for name in names):
-                subject = setting or self._patch_behind(set_up, extended) or MODEL
-                problems.append(self._refusal(set_up, refusal, subject))
+            if not any(each.about in refusal.error.message for each in missing):
+                problem = self._refusal(set_up, refusal, setting or MODEL)
+                if patch := not setting and self._patch_behind(set_up, extended):
+                    key = ("patches", patch)
+                    problem = of_entry(problem.severity, key, problem.message, problem.code)
+                problems.append(problem)
         said = tuple(each.subject for each in problems)
         problems += (each for each in late or () if each in missing or each.subject not in said)
         if late is None or not start.is_followed:
-            return [*problems, Problem(UNCHECKED, SETTINGS, _NOT_FOLLOWED)]
+            return [*problems, Problem(UNCHECKED, SETTINGS, _NOT_FOLLOWED, "not-followed")]
         return [
             *problems,
             *(() if start.refusal or missing else self._unjudged(set_up, start, extended)),
@@ -131,11 +132,11 @@ class ModelChecker:
         )
 
     def _patch_behind(self, set_up: SetUp, extended: bool) -> str | None:
-        """Return the subject of the patch before which the model, with no settings, passes."""
+        """Return the patch before which the model, with no settings, passes."""
         bare = set_up.without(*set_up.settings)
         for undone, (name, _) in enumerate(reversed(self.patches), 1):
             if self._follower(extended, undone).start(bare).passes:
-                return f"{PATCHES} {name}"
+                return name
         return None
 
     def _unjudged(self, set_up: SetUp, start: FollowedStart, extended: bool) -> Iterator[Problem]:
@@ -143,7 +144,7 @@ class ModelChecker:
         has_plugin = self.extensions.platform(set_up.accelerator)
         if not (has_platform := set_up.accelerator in PLATFORMS or has_plugin):
             cause = "the platform's own checks are in its plugin, and were not applied"
-            yield Problem(UNCHECKED, SETTINGS, cause)
+            yield Problem(UNCHECKED, SETTINGS, cause, "not-followed")
         configs = set_up.configs()
         if None in configs.values() or set_up.served.model.is_stated:  # which is reported already
             yield from attention.unjudged(set_up, has_backend=True)
@@ -155,9 +156,16 @@ class ModelChecker:
                 break
         if parts:
             cause = f"its config.json does not settle the model's {' or '.join(parts)}"
-            yield Problem(UNCHECKED, MODEL, f"{cause}, so no rule on that was applied")
+            yield Problem(
+                UNCHECKED, MODEL, f"{cause}, so no rule on that was applied", "not-followed"
+            )
         elif start.lost_in and has_platform and not set_up.doubted:
-            yield Problem(UNCHECKED, SETTINGS, f"{_NOT_FOLLOWED} in full, from {start.lost_in} on")
+            yield Problem(
+                UNCHECKED,
+                SETTINGS,
+                f"{_NOT_FOLLOWED} in full, from {start.lost_in} on",
+                "not-followed",
+            )
 
     def _follower(self, extended: bool, undone: int = 0) -> Follower:
         """Return a follower of the source as it is without its last few patches."""
@@ -174,7 +182,7 @@ class ModelChecker:
         return self._followers[key]
 
     def _refusal(self, set_up: SetUp, refusal: Raised, subject: str) -> Problem:
-        problem = Problem(ERROR, subject, message(refusal))
+        problem = Problem(ERROR, subject, message(refusal), "vllm-refuses")
         quantization = set_up.config.get("quantization_config")
         method = quantization.get("quant_method") if isinstance(quantization, dict) else None
         if str(method) not in refusal.error.message:
@@ -198,9 +206,15 @@ class ModelChecker:
     def _unregistered(
         self, set_up: SetUp, start: FollowedStart, subject: str, name: str
     ) -> Problem:
-        said = NO_CLASS + name
+        said = f"this vLLM has no class for the architecture {name}"
         if plugins := self.extensions.quoting(name):
-            return Problem(UNCHECKED, subject, f"{said}, but {plugins} may add one")
+            return Problem(
+                UNCHECKED,
+                subject,
+                f"{said}, but {plugins} may add one",
+                "no-model-class",
+                about=name,
+            )
         models = self.serve_flags.symbols.tree.read(_TRANSFORMERS_MODELS)
         names = [name, str(set_up.config.get("model_type", ""))]
         is_lacking = (
@@ -212,9 +226,9 @@ class ModelChecker:
         )
         is_refused = start.refusal and name in start.refusal.error.message
         if is_lacking or is_refused:
-            return Problem(ERROR, subject, said)
+            return Problem(ERROR, subject, said, "no-model-class", about=name)
         maybe = ", so it starts only if Transformers can serve the model"
-        return Problem(WARNING, subject, said + maybe)
+        return Problem(WARNING, subject, said + maybe, "no-model-class", about=name)
 
 
 def _variables(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
@@ -228,7 +242,7 @@ def _variables(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
     for name, value in set_up.env:
         error = refusal(set_up, name) if name.startswith("VLLM_") else None
         if error and not refusal(set_up.without(name), name):
-            yield Problem(ERROR, name, f"vLLM cannot use {value!r}: {message(error)}")
+            yield Problem(ERROR, name, f"vLLM cannot use {value!r}: {message(error)}", "variable")
 
 
 def _errors(problems: list[Problem]) -> list[Problem]:

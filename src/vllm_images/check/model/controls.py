@@ -5,7 +5,7 @@ from dataclasses import replace
 from vllm_images.check.model.blame import Refusal
 from vllm_images.check.model.set_up import SetUp
 from vllm_images.models.facts import ModelFacts, Served
-from vllm_images.runtime.serving.dry.request import STOCK
+from vllm_images.verifier.dry.request import STOCK
 
 STOCK_ARCHITECTURE = STOCK["architectures"][0]
 # No model fits these, so they are refused wherever that part of its shape is known.

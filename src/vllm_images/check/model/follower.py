@@ -36,22 +36,9 @@ class Follower:
             self._world = self._make_world(set_up.accelerator)
         try:
             self._world.begin(set_up)
-            return with_large_frame(lambda: question(self._world))
+            return question(self._world)
         except (Failure, OSError, CancelledError):
             raise
         except Exception:  # which must not stop a build
             self._world = self._make_world(None)  # the old one may hold a half-read module
             return None
-
-
-def with_large_frame(action: Callable[[], T]) -> T:
-    """Give a deep recursion one large block for its frames, which nearly halves its time.
-
-    CPython keeps frames in blocks of 16 KB, and maps or unmaps one each time that a call or a
-    return crosses an edge. A frame that asks for just over half a megabyte gets a whole one, and
-    those above it use the rest.
-    """
-    return action()
-
-
-with_large_frame.__code__ = with_large_frame.__code__.replace(co_stacksize=1 << 16)

@@ -11,9 +11,8 @@ from vllm_images.check.model.start import FollowedStart
 from vllm_images.check.model.world import VllmWorld
 from vllm_images.check.problems import DRAFT, ERROR, MODEL, UNCHECKED, WARNING, Problem
 from vllm_images.runtime.serving.argv import SPECULATIVE
-from vllm_images.runtime.serving.dry.request import WITH_HIDDEN_STATES
+from vllm_images.verifier.dry.request import WITH_HIDDEN_STATES
 
-LACKS = "Model does not support"  # as vLLM puts it
 _METHOD = f"--{SPECULATIVE}.method"
 Ask = Callable[[Class], bool | None]
 
@@ -33,10 +32,20 @@ def lacking_abilities(world: VllmWorld, set_up: SetUp, start: FollowedStart) -> 
             answer = False if stock and ask(stock) else None
         if cls and answer is False:
             where = f"{cls.name} in {cls.frame.module.path}"
-            yield Problem(ERROR, subject, f"{LACKS} {ability}: {where} lacks it")
+            yield Problem(
+                ERROR,
+                subject,
+                f"Model does not support {ability}: {where} lacks it",
+                "missing-ability",
+            )
         elif answer is None:
             model = next(iter(set_up.architectures), set_up.model)
-            yield Problem(UNCHECKED, subject, f"cannot tell whether {model} supports {ability}")
+            yield Problem(
+                UNCHECKED,
+                subject,
+                f"cannot tell whether {model} supports {ability}",
+                "missing-ability",
+            )
 
 
 def _needs(world: VllmWorld, set_up: SetUp, start: FollowedStart) -> Iterator[tuple[str, str, Ask]]:
@@ -74,7 +83,7 @@ def missing_layers(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
     known = world.symbols.source("vllm.config.speculative")[1] or b""
     if f'"{set_up.config.get("model_type")}"'.encode(errors="replace") not in known:
         cause = f"the config.json of {facts.name} names no MTP layers, so there may be none to load"
-        yield Problem(WARNING, _METHOD, cause)
+        yield Problem(WARNING, _METHOD, cause, "missing-draft")
 
 
 def _has_mtp(config: Mapping[str, object]) -> bool:

@@ -10,6 +10,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from vllm_images.accelerators import (
+    ACCELERATORS,
+    CHIPS,
+    CUDA,
+    CUDA_ALIKE,
+)
 from vllm_images.check.evaluation import (
     MANY,
     MISSING,
@@ -31,12 +37,6 @@ from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.plugins.extensions import Extensions
 from vllm_images.check.python.outliner import Outliner
 from vllm_images.check.python.symbols import Symbols
-from vllm_images.runtime.accelerators import (
-    ACCELERATORS,
-    CHIPS,
-    CUDA,
-    CUDA_ALIKE,
-)
 from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.patching.tree import to_text
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from vllm_images.check.problems import (
     ERROR,
     OUR_RULE,
-    PATCHES,
     UNCHECKED,
     WARNING,
     Problem,
+    of_entry,
     softened,
 )
 from vllm_images.runtime.patching.installed import Installed
@@ -64,12 +64,12 @@ def prebuilt_problems(
             if library := _library_of(path):
                 by_library.setdefault(library, []).append(path)
         for library, own in by_library.items():
-            subject = f"{PATCHES} {name}"
+            subject = ("patches", name)
             if source.image.packages is None:
                 cause = (
                     f"only an image shows whether a prebuilt module hides its change to {own[0]}"
                 )
-                yield Problem(UNCHECKED, subject, cause)
+                yield of_entry(UNCHECKED, subject, cause, "hidden-patch")
             elif env.get(library.rebuild, "0") in ("", "0"):
                 for each in _hidden(library, own, source.image.packages(library.packages), subject):
                     yield softened(each, UNCHECKED, f"{steps} may do that") if steps else each
@@ -82,7 +82,7 @@ def _library_of(path: str) -> _Library | None:
 
 
 def _hidden(
-    library: _Library, paths: list[str], tree: Installed, subject: str
+    library: _Library, paths: list[str], tree: Installed, subject: tuple[str, str]
 ) -> Iterator[Problem]:
     files = [path for package in tree.site.roots for path in all_files(tree, package)]
     modules = [each for each in files if each.endswith(".so")]
@@ -102,11 +102,11 @@ def _hidden(
         remedy += f", or set {library.rebuild}=1 under `env` to compile every module again"
     if stale:
         cause = f"its change to {paths[0]} has no effect, as the prebuilt {listed} is loaded"
-        yield Problem(ERROR, subject, f"{OUR_RULE}{cause}; {remedy}")
+        yield of_entry(ERROR, subject, f"{OUR_RULE}{cause}; {remedy}", "hidden-patch")
     else:
         cause = f"its change to {paths[0]} has no effect on a module that is prebuilt"
         doubt = f"cannot tell whether it is part of {listed}"
-        yield Problem(WARNING, subject, f"{cause}, and {doubt}; if so, {remedy}")
+        yield of_entry(WARNING, subject, f"{cause}, and {doubt}; if so, {remedy}", "hidden-patch")
 
 
 def _specs(library: _Library, files: list[str], tree: Installed) -> Iterator[tuple[str, list[str]]]:

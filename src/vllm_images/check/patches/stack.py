@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from vllm_images.check.patches.findings import PatchFinding, new_findings
 from vllm_images.check.patches.reader import CachedReader
-from vllm_images.plan.install import INSTALL
-from vllm_images.plan.model import Plan
-from vllm_images.runtime.patching.judge import changed_paths
+from vllm_images.plan.install import UNRESOLVED, DockerStep
+from vllm_images.plan.request import BaseRequest
+from vllm_images.runtime.patching.judge import changed_paths, judge_stack
 from vllm_images.runtime.patching.model import Patch, RecordedPatch, Verdict
 from vllm_images.runtime.patching.tree import (
     Overlay,
@@ -18,6 +19,7 @@ from vllm_images.runtime.patching.tree import (
     to_bytes,
     to_text,
 )
+from vllm_images.sources import Source
 
 _SHOWN = 20
 
@@ -48,35 +50,92 @@ def refused(verdict: Verdict, findings: Sequence[PatchFinding]) -> Verdict:
     return replace(verdict, state="error", detail=_listed(findings))
 
 
-def with_findings(
-    plan: Plan, verdicts: list[Verdict], base: Tree, reader: CachedReader
+class Judged(NamedTuple):
+    applied: list[Verdict]  # as a build's own steps would find them
+    verdicts: list[Verdict]  # with all that only we can see
+    tree: Overlay
+
+
+class _BeforeInstall(Overlay):
+    """A package that the base lacks may yet come from the recipe's `install`."""
+
+    def has_package(self, name: str) -> bool | None:
+        return self.base.has_package(name) or None
+
+
+def steps_left(
+    steps: Sequence[DockerStep], request: BaseRequest, source: Source, built: bool = False
+) -> list[DockerStep]:
+    """Return the steps whose work this source does not show."""
+    left = [each for each in steps if not each.installs]
+    return [*left, UNRESOLVED] if request.install and not (built or source.has_install) else left
+
+
+def judge_patches(
+    patches: Sequence[Patch], steps: Sequence[DockerStep], source: Source, reader: CachedReader
+) -> Judged:
+    image = source.image
+    tree = _BeforeInstall(source.tree) if UNRESOLVED in steps else source.tree
+    applied, patched = judge_stack(patches, tree, image.record)
+    verdicts = []
+    for verdict in _with_findings(patches, steps, applied, tree, reader):
+        if image.doubt and not (verdict.failed and image.is_only_copy):
+            reason = f"only running the image can show which files serve, as {image.doubt}"
+            verdict = Verdict(verdict.name, "unchecked", reason)
+        verdicts.append(_under_a_volume(verdict, source) or verdict)
+    return Judged(applied, verdicts, patched)
+
+
+def _under_a_volume(verdict: Verdict, source: Source) -> Verdict | None:
+    for path in verdict.changes:
+        if volume := source.image.volume_over(path):
+            cause = (
+                f"{path} lies in the base's VOLUME {volume}, which would hide or drop the change"
+            )
+            return Verdict(verdict.name, "blocked", cause)
+    return None
+
+
+def _with_findings(
+    patches: Sequence[Patch],
+    steps: Sequence[DockerStep],
+    verdicts: list[Verdict],
+    base: Tree,
+    reader: CachedReader,
 ) -> list[Verdict]:
     """Return the verdicts, with each patch that has findings an error, or else unchecked."""
     blamed, judged = blame(verdicts, base, reader), []
     for verdict in verdicts:
-        found = {each: _menders(each, plan, verdicts) for each in blamed.get(verdict.name, [])}
-        if certain := [each for each, menders in found.items() if not menders]:
+        found = {
+            each: _possible_fixes(each, patches, steps, verdicts)
+            for each in blamed.get(verdict.name, [])
+        }
+        if certain := [each for each, fixes in found.items() if not fixes]:
             verdict = refused(verdict, certain)
         elif found:
-            menders = " or ".join(dict.fromkeys(name for each in found.values() for name in each))
-            detail = f"may depend on {menders}; without that: {_listed(list(found))}"
+            fixes = " or ".join(dict.fromkeys(name for each in found.values() for name in each))
+            detail = f"may depend on {fixes}; without that: {_listed(list(found))}"
             verdict = replace(verdict, state="unchecked", detail=detail)
         judged.append(verdict)
     return judged
 
 
-def _menders(finding: PatchFinding, plan: Plan, verdicts: Sequence[Verdict]) -> list[str]:
+def _possible_fixes(
+    finding: PatchFinding,
+    patches: Sequence[Patch],
+    steps: Sequence[DockerStep],
+    verdicts: Sequence[Verdict],
+) -> list[str]:
     """Name what could not be applied here, and may yet put a finding right."""
-    # `install` comes before the patches, so it can bring a module, but cannot mend their text.
-    steps = [each for each in plan.needs_docker if finding.package or each != INSTALL]
-    return steps + [
+    # `install` comes before the patches, so it can bring a module, but cannot fix their text.
+    return [each.text for each in steps if finding.package or not each.installs] + [
         f"the patch {verdict.name}"
-        for patch, verdict in zip(plan.patches, verdicts, strict=True)
-        if verdict.state != "present" and not verdict.changes and _may_mend(patch, finding)
+        for patch, verdict in zip(patches, verdicts, strict=True)
+        if verdict.state != "present" and not verdict.changes and _may_fix(patch, finding)
     ]
 
 
-def _may_mend(patch: Patch, finding: PatchFinding) -> bool:
+def _may_fix(patch: Patch, finding: PatchFinding) -> bool:
     paths = [] if "plugin" in patch else changed_paths(patch)
     return finding.path in paths or finding.package in map(package_of, paths)
 

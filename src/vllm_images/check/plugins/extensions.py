@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from vllm_images.accelerators import ACCELERATORS
+from vllm_images.accelerators import UNKNOWN as NO_KIND
 from vllm_images.check.evaluation import MISSING, UNKNOWN, lazy
 from vllm_images.check.plugins.changes import Change, Changes
 from vllm_images.check.plugins.reach import GENERAL, EntryPoint, module_of, reached
 from vllm_images.check.problems import WARNING, Problem
 from vllm_images.errors import suggestion
 from vllm_images.runtime import PLUGIN_PREFIX
-from vllm_images.runtime.accelerators import ACCELERATORS
-from vllm_images.runtime.accelerators import UNKNOWN as NO_KIND
 from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.patching.tree import Tree
 
@@ -137,7 +137,12 @@ class Extensions:
         for key, value in given.items() if isinstance(given, dict) else ():
             if key not in self._words and key.isidentifier():
                 hint = suggestion(key, sorted(each for each in self._words if "_" in each))
-                yield Problem(WARNING, f"{subject}.{key}", f"{self.names} does not read it{hint}")
+                yield Problem(
+                    WARNING,
+                    f"{subject}.{key}",
+                    f"{self.names} does not read it{hint}",
+                    "unknown-key",
+                )
             elif key.endswith("_config"):  # the keys of other mappings are the user's own
                 yield from self.unread_keys(value, f"{subject}.{key}")
 

@@ -7,7 +7,7 @@ from vllm_images.check.patches.reader import CachedReader
 from vllm_images.check.patches.references import Imported
 from vllm_images.check.patches.resolver import Missing, Resolver
 from vllm_images.check.plugins.reach import path_of
-from vllm_images.check.problems import ERROR, UNCHECKED, WARNING, Problem
+from vllm_images.check.problems import BASE, ERROR, UNCHECKED, WARNING, Problem
 from vllm_images.check.python.modules import absolute
 from vllm_images.runtime import PLUGIN_PREFIX
 from vllm_images.runtime.patching.tree import Tree
@@ -29,9 +29,9 @@ def plugin_problems(
         effect = "cannot load" if fatal else "will probably fail"
         message = f"{effect} on this vLLM, at {path}:{line}: {missing}. {plugin.summary()}"
         if unseen:
-            yield Problem(UNCHECKED, package, f"{message} ({unseen})")
+            yield Problem(UNCHECKED, package, f"{message} ({unseen})", "platform-plugin", [BASE])
         else:
-            yield Problem(ERROR if fatal else WARNING, package, message)
+            yield Problem(ERROR if fatal else WARNING, package, message, "platform-plugin", [BASE])
 
 
 class _Plugin:

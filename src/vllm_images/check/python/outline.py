@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Literal, TypedDict
 
 from vllm_images.check.python.argparse_calls import ParserFunction, read_function
-from vllm_images.check.python.skeleton import parse_skeleton
 from vllm_images.check.python.statements import Statements, index_statements
 from vllm_images.check.python.syntax import TypeTree, dotted, strings, top_level, type_tree
 from vllm_images.runtime.parsing import parse
@@ -47,7 +46,7 @@ def make_outline(source: bytes) -> Outline | None:
     """Return the module's outline, or None if this Python cannot parse what that needs."""
     registers = b"register_" in source and b"ParserManager" in source
     try:
-        module = parse(source) if registers else parse_skeleton(source, _TAKES_A_PARSER.search)
+        module = parse(source)
     except (SyntaxError, ValueError, RecursionError):
         return None
     outline = empty_outline()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from vllm_images.errors import BadInput, Failure, Unreachable
-from vllm_images.patchwork.base import PatchBase, open_source, patch_base_of
+from vllm_images.patchwork.base import PatchBase, PatchStack, open_source, patch_base_of
 from vllm_images.patchwork.bumping.moving import Move
 from vllm_images.patchwork.editing import folder_for
 from vllm_images.patchwork.merging.carry import Conflict
@@ -50,7 +50,9 @@ class OldBases:
     def source(self, plan: Plan) -> Source | Failure:
         if plan.name not in self._opened:
             try:
-                self._opened[plan.name] = open_source(self.workspace, plan, self.start, ())[0]
+                self._opened[plan.name] = open_source(self.workspace, plan.request, self.start, ())[
+                    0
+                ]
             except (BadInput, Unreachable) as error:
                 if self.start:
                     raise
@@ -59,10 +61,10 @@ class OldBases:
 
     def patch_base(self, plan: Plan, name: str) -> PatchBase:
         if isinstance(source := self.source(plan), Failure):
-            cause = str(source).partition("\n")[0]
+            cause = source.cause
             advice = "name a source on which it applies with --from"
             raise BadInput(f"{cause}\nThe rebase of {name} starts from that base; {advice}")
-        return patch_base_of(self.workspace, plan, name, source)
+        return patch_base_of(self.workspace, PatchStack.of(plan), name, source)
 
 
 def carry_patches(
@@ -88,14 +90,14 @@ def _round(
 ) -> tuple[Workspace, list[RebaseResult]]:
     results: list[RebaseResult] = []
     for move in moves:
-        source, _ = open_source(workspace, move.new, None, ())
+        source, _ = open_source(workspace, move.new.request, None, ())
         unsettled: dict[str, str] = {}  # the patch in conflict, by each file that it changes
         dropped: set[str] = set()
         for patch in move.new.patches:
             name, plan = patch["name"], workspace.plan(move.new.name)
             kept = [each for each in plan.patches if each["name"] not in dropped]
             patch_base = patch_base_of(
-                workspace, dataclasses.replace(plan, patches=kept), name, source
+                workspace, PatchStack(plan.request, kept, plan.needs_docker), name, source
             )
             blocker = next(filter(None, map(unsettled.get, changed_paths(patch))), None)
             if name in drop:

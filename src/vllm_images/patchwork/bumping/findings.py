@@ -33,7 +33,7 @@ Finding = TypeVar("Finding", Default, MovedBase, PatchOutcome, Setting)
 def moved_bases(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list[MovedBase]:
     found = []
     for was, now in moves:
-        new, _ = open_source(workspace, now, None, ())
+        new, _ = open_source(workspace, now.request, None, ())
         before, after, packages = _versions(old.source(was)), _versions(new), None
         if before is not None and after is not None:
             pairs = {n: (before.get(n), after.get(n)) for n in sorted(before.keys() | after.keys())}
@@ -50,7 +50,7 @@ def _downgrades(
     """Return the base's version and the image's, of each package that `install` takes back."""
     if not (plan.install and installed):
         return {}
-    own = _versions(open_source(workspace, replace(plan, install=None), None, ())[0]) or {}
+    own = _versions(open_source(workspace, replace(plan.request, install=None), None, ())[0]) or {}
     found = {}
     for name in sorted(own.keys() & installed.keys()):
         with suppress(InvalidVersion):
@@ -64,12 +64,14 @@ def patch_outcomes(
 ) -> list[PatchOutcome]:
     found = []
     carried = {
-        (each.patch, each.plan.source): each for each in results if each.outcome == "carried"
+        (each.patch, each.plan.request.source): each
+        for each in results
+        if each.outcome == "carried"
     }
     for result in results:
         # A later target on the same base finds the form that was made for the first.
         is_plain = result.outcome == "unchanged" and not result.attempt.notes
-        first = carried.get((result.patch, result.plan.source)) if is_plain else None
+        first = carried.get((result.patch, result.plan.request.source)) if is_plain else None
         attempt, outcome = (first or result).attempt, (first or result).outcome
         details = [*map(described, attempt.conflicts), *attempt.notes]
         spec = next(each for each in result.plan.patches if each["name"] == result.patch)
@@ -85,7 +87,7 @@ def settings(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list
     plans = workspace.plans(move.new.name for move in moves)
     context, found = make_context(workspace, plans), []
     for move, plan in zip(moves, plans, strict=True):
-        new, source = open_source(workspace, plan, None, ())[0], old.source(move.old)
+        new, source = open_source(workspace, plan.request, None, ())[0], old.source(move.old)
         stated = None  # the defaults of both bases, read for the first new finding
         for old_variant, variant in zip(move.old.variants, plan.variants, strict=True):
             _require_patched(result := judge_plan(variant, new, context))
@@ -98,7 +100,7 @@ def settings(workspace: Workspace, moves: Sequence[Move], old: OldBases) -> list
                 if is_new and not isinstance(source, Failure):
                     stated = stated or [_defaults(workspace, side) for side in (source, new)]
                     successor = defaults.successor(each.subject, *stated)
-                said = (*each, result.origin(each), is_new, successor)
+                said = (*each[:3], str(result.origin(each)), is_new, successor, each.code)
                 found.append(Setting([variant.recipe.title], *said))
     return sorted(_grouped(found), key=lambda each: BY_WEIGHT.index(each.severity))
 
@@ -109,7 +111,7 @@ def changed_defaults(workspace: Workspace, moves: Sequence[Move], old: OldBases)
     for was, now in moves:
         if isinstance(source := old.source(was), Failure):
             continue
-        new = open_source(workspace, now, None, ())[0]
+        new = open_source(workspace, now.request, None, ())[0]
         before, after = (_defaults(workspace, side) for side in (source, new))
         for name, nearness in defaults.changed(now, before, after).items():
             key = name, before[name], after[name]

@@ -61,7 +61,7 @@ def move(
 def _digest(workspace: Workspace, plan: Plan) -> str | None:
     """Return the digest to pin, which an image that only the engine has lacks."""
     try:
-        image = resolve_base(workspace, plan).remote
+        image = resolve_base(workspace, plan.request).remote
     except (NotFound, Unreachable) as error:  # its advice is for a build, which has --base
-        raise type(error)(str(error).partition("\n")[0]) from None
+        raise type(error)(error.cause) from None
     return image.digest if image else None

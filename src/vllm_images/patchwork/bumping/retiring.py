@@ -7,7 +7,7 @@ from vllm_images import git
 from vllm_images.catalog.recipes import Catalog
 from vllm_images.errors import BadInput, Failure, Unreachable, shown
 from vllm_images.patchwork import recipe_edits
-from vllm_images.patchwork.base import open_source, patch_base_of, users_of
+from vllm_images.patchwork.base import PatchStack, open_source, patch_base_of, users_of
 from vllm_images.patchwork.bumping.carrying import RebaseResult
 from vllm_images.patchwork.sharing import files_of, users_outside
 from vllm_images.workspace import Workspace
@@ -48,12 +48,11 @@ def _has_fix(
             return result.is_retired
     plan = workspace.plan(target)
     try:
-        source, _ = open_source(workspace, plan, None, ())
+        source, _ = open_source(workspace, plan.request, None, ())
     except (BadInput, Unreachable) as error:
-        cause = str(error).partition("\n")[0]
-        workspace.reporter.say(f"warning: {target} may still need {patch}: {cause}")
+        workspace.reporter.warn(f"{target} may still need {patch}: {error.cause}")
         return False
-    verdict = patch_base_of(workspace, plan, patch, source).verdict
+    verdict = patch_base_of(workspace, PatchStack.of(plan), patch, source).verdict
     return bool(verdict and verdict.retire)
 
 
@@ -68,7 +67,7 @@ def _spare_files(workspace: Workspace, name: str) -> list[Path]:
     if top is None or project.root == project.builtin or not project.owns(folder):
         return []
     if user := next(iter(users_outside(project, folder).values()), None):
-        workspace.reporter.say(f"note: {shown(folder)} is kept, as {shown(user)} uses it")
+        workspace.reporter.note(f"{shown(folder)} is kept, as {shown(user)} uses it")
         return []
     try:
         changed = git.run("status", "--porcelain", "--ignored", "--", str(folder), cwd=top).stdout

@@ -50,6 +50,7 @@ class Setting:
     where: str
     is_new: bool | None  # none if the old base could not be read
     successor: str | None = None  # of a setting that the new base has removed; a guess by its name
+    code: str = ""
 
 
 @dataclass(frozen=True)

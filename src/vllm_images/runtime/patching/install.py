@@ -9,14 +9,12 @@ import tempfile
 from typing import Any
 from urllib.parse import quote, unquote
 
-from ..accelerators import ACCELERATORS
 from ..locating.distributions import import_name, versions_and_plugins
 from ..locating.filesystem import Disk, read_text
 from ..locating.interpreter import import_paths
 
 # The index has only CUDA or CPU builds of these, which would quietly replace the base's.
-_BUILDS = (name for each in ACCELERATORS.values() for name in each.packages)
-PROTECTED = tuple(sorted({"torch", "torchaudio", "torchvision", "triton", "vllm", *_BUILDS}))
+PROTECTED = ("torch", "torch_npu", "torchaudio", "torchvision", "triton", "vllm", "vllm_ascend")
 CONSTRAINT_VARIABLES = ("PIP_CONSTRAINT", "UV_CONSTRAINT")
 
 

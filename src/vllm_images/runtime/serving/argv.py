@@ -5,7 +5,8 @@ The launcher imports this on every start, so it imports only what it must.
 
 from __future__ import annotations
 
-from . import quickjson
+import json
+
 from .arity import arity
 
 TYPE_CHECKING = False
@@ -121,7 +122,7 @@ def flag_name(spelling: str) -> tuple[str, list[str]]:
 
 def json_or_text(text: str) -> Any:
     try:
-        return quickjson.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError):
         return text
 
@@ -129,13 +130,10 @@ def json_or_text(text: str) -> Any:
 def _words(name: str, value: Any) -> list[str]:
     flag = _dashed(name)
     if isinstance(value, bool):
-        return (
-            [flag, quickjson.dumps(value)] if "." in name else [flag if value else f"--no-{name}"]
-        )
+        return [flag, json.dumps(value)] if "." in name else [flag if value else f"--no-{name}"]
     items = value if isinstance(value, list) and name not in _JSON_LISTS else [value]
     words = [
-        each if isinstance(each, str) else quickjson.dumps(each, separators=(",", ":"))
-        for each in items
+        each if isinstance(each, str) else json.dumps(each, separators=(",", ":")) for each in items
     ]
     if name in REPEATED:
         return [part for word in words for part in _joined(flag, [word])]

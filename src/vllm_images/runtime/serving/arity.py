@@ -74,6 +74,7 @@ tokenizer-revision tool-call-parser tool-parser-plugin tool-server tool-strict-l
 uvicorn-log-level video-pruning-method video-pruning-rate watchdog-config watermark watermark-config
 weight-transfer-config worker-cls worker-extension-cls
 """
+KNOWN = frozenset(f"{_SWITCHES} {_ONE_VALUE}".split())
 
 
 def arity(name: str) -> int | None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 
-from . import quickjson
 from .environment import note, sha256
 
 TYPE_CHECKING = False
@@ -39,7 +39,7 @@ def make_folder(
     if "sha256:" not in env.get(IMAGE_ID, ""):
         note("warning: compile caches are not kept, as this image does not know its base's digest")
         return None
-    identity = quickjson.dumps([env[IMAGE_ID], image, record, _packages()], sort_keys=True)
+    identity = json.dumps([env[IMAGE_ID], image, record, _packages()], sort_keys=True)
     root = os.path.abspath(env[ROOT])
     # Nodes that write to one cache on a shared disk lose each other's files.
     folder = f"{root}/{image['target']}-{sha256(identity.encode())[:16]}-user{_user()}-rank{rank}"

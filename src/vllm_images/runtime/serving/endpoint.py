@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
 
-from . import quickjson
 from .argv import SPECULATIVE
 from .environment import SCRATCH_FOLDERS
 
@@ -29,7 +29,7 @@ def save(flags: Mapping[str, Any], from_file: Mapping[str, Any]) -> None:
         try:
             handle = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o644)
             with open(handle, "w", encoding="utf-8") as file:
-                file.write(quickjson.dumps(endpoint))
+                file.write(json.dumps(endpoint))
         except OSError:
             continue
         return
@@ -39,7 +39,7 @@ def load() -> dict[str, Any] | None:
     for path in _places():
         if os.path.isfile(path):
             with open(path, encoding="utf-8") as file:
-                return dict(quickjson.loads(file.read()))
+                return dict(json.loads(file.read()))
     return None
 
 

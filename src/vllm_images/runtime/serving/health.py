@@ -3,7 +3,6 @@
 import http.client
 import json
 import os
-import re
 import socket
 import sys
 from typing import Any
@@ -11,42 +10,22 @@ from typing import Any
 from . import endpoint
 from .launch import read_json
 
-# Repetitive, so that even an n-gram drafter has something to get right.
-REPETITIVE = "Repeat the line.\n" + "one two three four five six seven eight nine ten\n" * 6
-_COUNTERS = {"drafted": "num_draft_tokens", "accepted": "num_accepted_tokens"}
+_TIMEOUT_S = 8
 
 
-def main(arguments: list[str]) -> int:
-    """Exit 0 if healthy. With `generate`, also complete a prompt and print the outcome as JSON."""
+def main(_: list[str]) -> int:
+    """Exit 0 if healthy."""
     where = endpoint.load() or read_json("image.json")["flags"]
+    if where.get("headless"):  # a headless rank has no HTTP server
+        return 0
     try:
-        if arguments == ["generate"]:  # as the first release's `verify` asks
-            print(json.dumps(_generate(where)))
-        elif not where.get("headless"):  # a headless rank has no HTTP server
-            _request(where, "/health", timeout=8)
+        status, text = ask(where, "/health", None, os.environ.get("VLLM_API_KEY"), _TIMEOUT_S)
+        if status != 200:
+            raise OSError(f"/health answered {status}: {text[:500]}")
     except (OSError, http.client.HTTPException) as error:
         print(error, file=sys.stderr)
         return 1
     return 0
-
-
-def _generate(where: dict[str, Any]) -> dict[str, Any]:
-    model = json.loads(_request(where, "/v1/models"))["data"][0]["id"]
-    body = {"model": model, "prompt": REPETITIVE, "max_tokens": 48, "temperature": 0}
-    text = json.loads(_request(where, "/v1/completions", body))["choices"][0]["text"]
-    metrics = _request(where, "/metrics")
-    outcome = {"text": text, "speculates": where.get("speculates", False)}
-    for key, counter in _COUNTERS.items():
-        samples = re.findall(rf"(?m)^vllm:spec_decode_{counter}_total(?:\{{.*\}})? (\S+)", metrics)
-        outcome[key] = int(sum(map(float, samples)))
-    return outcome
-
-
-def _request(where: dict[str, Any], path: str, body: object = None, timeout: int = 600) -> str:
-    status, text = ask(where, path, body, os.environ.get("VLLM_API_KEY"), timeout)
-    if status != 200:
-        raise OSError(f"{path} answered {status}: {text[:500]}")
-    return text
 
 
 def ask(

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` costs a millisecond for its enums
+import json
 import os
 
 from .. import PLUGIN_PREFIX
-from . import caches, endpoint, environment, profiles, quickjson
+from . import caches, endpoint, environment, profiles
 from .arguments import Arguments, names_program, overrides
 from .argv import UsageError
 from .environment import note
@@ -42,7 +43,7 @@ def main(arguments: list[str]) -> int:
         else:
             command = [*image["command"], *arguments]
         if print_only:
-            print(quickjson.dumps(command))
+            print(json.dumps(command))
             return 0
         if command is not arguments or os.path.basename(command[0]) == "vllm":  # not for a shell
             _mind_other_copies(env, record)
@@ -60,9 +61,9 @@ def main(arguments: list[str]) -> int:
         return 2
 
 
-def read_json(name: str) -> dict[str, Any]:
-    with open(os.path.join(_HERE, name), encoding="utf-8") as file:
-        return dict(quickjson.loads(file.read()))
+def read_json(name: str, folder: str = _HERE) -> dict[str, Any]:
+    with open(os.path.join(folder, name), encoding="utf-8") as file:
+        return dict(json.loads(file.read()))
 
 
 def plugins(image: Mapping[str, Any], record: Mapping[str, Any]) -> list[str]:
@@ -90,7 +91,7 @@ def _server(image: Mapping[str, Any], arguments: list[str], print_only: bool) ->
     if not print_only:
         environment.warn_of_small_shm(command.flags)
         endpoint.save(command.flags, command.from_file)
-        note("starting " + quickjson.dumps(command.argv(hide_secrets=True)))
+        note("starting " + json.dumps(command.argv(hide_secrets=True)))
     return command.argv()
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from . import quickjson
+import json
+import re
+
 from .argv import Given, json_or_text
 
 TYPE_CHECKING = False
@@ -51,22 +53,16 @@ def is_secret(name: str) -> bool:
 
 def holds_credential(value: str) -> bool:
     """Tell whether a value has the form of a well-known credential, whatever it is called."""
-    import re
-
     return re.search(_CREDENTIALS, value) is not None
 
 
 def value_holds_credential(value: str) -> bool:
     """Tell whether a variable's or a flag's value has a credential, as a URL or a header may."""
-    import re
-
     return holds_credential(value) or re.search(_IN_A_VALUE, value) is not None
 
 
 def is_secret_variable(name: str, value: str) -> bool:
     """A name such as NGC_KEY or FUSION_PASS holds a secret unless its value is only a switch."""
-    import re
-
     may_be = re.search(_MAYBE_SECRET, name) and not re.fullmatch(_PLAIN_VALUE, value)
     return is_secret(name) or bool(may_be) or value_holds_credential(value)
 
@@ -90,7 +86,7 @@ def masked_values(flag: Given) -> list[str]:
         return ["***"] * len(flag.values)
     hidden = ((value, _masked_json(value)) for value in flag.values)
     return [
-        value if each in (value, json_or_text(value)) else quickjson.dumps(each)
+        value if each in (value, json_or_text(value)) else json.dumps(each)
         for value, each in hidden
     ]
 
@@ -98,8 +94,6 @@ def masked_values(flag: Given) -> list[str]:
 def _masked_json(value: Any) -> Any:
     inner = json_or_text(value) if isinstance(value, str) and value.lstrip()[:1] == "{" else value
     if isinstance(inner, str) and "://" in inner and "@" in inner:
-        import re
-
         return re.sub(URL_PASSWORD, "***", inner)
     if not isinstance(inner, dict):
         return value

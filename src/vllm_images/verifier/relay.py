@@ -1,7 +1,4 @@
-"""Pass `verify`'s requests to this container's server, which may have no network, and time them.
-
-`verify` brings its own copy of the runtime, so this also runs in the images of earlier releases.
-"""
+"""Pass `verify`'s requests to this container's server, which may have no network, and time them."""
 
 import http.client
 import json
@@ -10,17 +7,24 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from .. import IMAGE_DIR
-from . import endpoint
-from .configfile import ConfigFile
-from .health import ask
+from ..runtime import IMAGE_DIR
+from ..runtime.serving import endpoint
+from ..runtime.serving.configfile import ConfigFile
+from ..runtime.serving.health import ask
+from ..runtime.serving.launch import read_json
 
 MARK = "vllm-images-relay: "
 _TIMEOUT_S = 1800
 
 
-def main(job_file: str) -> None:
-    print("\n" + MARK + json.dumps(relay(endpoint.load() or _baked_flags(), _read(job_file))))
+def main(arguments: list[str]) -> None:
+    with open(arguments[0], encoding="utf-8") as file:
+        job = json.load(file)
+    print(
+        "\n"
+        + MARK
+        + json.dumps(relay(endpoint.load() or read_json("image.json", IMAGE_DIR)["flags"], job))
+    )
 
 
 def relay(where: dict[str, Any], job: dict[str, Any]) -> dict[str, Any]:
@@ -45,12 +49,3 @@ def _key(config: str | None) -> str | None:
     keys = ConfigFile(config).get("api-key") if config else None
     first = keys[0] if keys and isinstance(keys, list) else keys
     return str(first) if first else os.environ.get("VLLM_API_KEY")
-
-
-def _baked_flags() -> dict[str, Any]:
-    return dict(_read(f"{IMAGE_DIR}/image.json")["flags"])
-
-
-def _read(path: str) -> dict[str, Any]:
-    with open(path, encoding="utf-8") as file:
-        return dict(json.load(file))

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from importlib.util import find_spec
 from typing import Any
 
-from ...parsing import parse
+from ...runtime.parsing import parse
 from .imports import UNLOADABLE
 from .request import Request
 

@@ -33,7 +33,6 @@ class Accelerator(NamedTuple):
     platform_class: str = ""  # in vllm.platforms.KIND
     is_cuda_alike: bool = False
     plugin: str = ""  # the distribution that has its platform, if vLLM does not
-    packages: tuple[str, ...] = ()  # its own builds, which an `install` must leave alone
     no_driver: str = ""  # matches the errors of a container that lacks its driver
     build: str = ""  # matches the local version of a torch or a vLLM that was built for it
     kernels: str = ""  # a library of them, which no other vendor's image has
@@ -102,7 +101,6 @@ _TABLE = (
         is_renumbered=True,
         gres="npu",
         plugin="vllm-ascend",
-        packages=("torch_npu", "vllm_ascend"),
         no_driver=r"\blib(ascend_hal|drvdsmi_host|dcmi)\.so[.\d]*: cannot open"
         "|Failed to load the backend extension: torch_npu|call acl api failed",
     ),

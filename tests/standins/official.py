@@ -3,7 +3,7 @@
 They have the Python files and metadata of every package that the index has, with the image's
 ENV, WORKDIR and ENTRYPOINT. Python itself is this machine's, so its version differs in the paths.
 
-`python -m ci.official FOLDER rocm|cuda|ascend [VERSION]` writes one and prints its name.
+`python -m tests.standins.official FOLDER rocm|cuda|ascend [VERSION]` writes one.
 """
 
 from __future__ import annotations
@@ -16,10 +16,10 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from ci import packages, wheels
-from ci.dockerfiles import Described, describe
-from ci.layouts import DIRECTORY, Files, Item, Layer, tree
-from ci.standins import PLATFORM, StandIns
+from tests.standins import packages, wheels
+from tests.standins.bases import PLATFORM, StandIns
+from tests.standins.dockerfiles import Described, describe
+from tests.standins.layouts import DIRECTORY, Files, Item, Layer, tree
 
 # The images are Ubuntu, whose Python has dist-packages, as Debian's has.
 _SYSTEM_PYTHON = Path("/usr/bin/python3")

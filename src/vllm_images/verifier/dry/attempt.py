@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..argv import serve_argv
+from ...runtime.serving.argv import serve_argv
 from . import blame, memory
 from .engine import start_engine
 from .engine_config import engine_config, needs_remote_code

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ci.layouts import Item, tree
+from tests.standins.layouts import Item, tree
 
 _TOOLS = ("bash", "sh", "cat", "id", "ls", "sleep", "uname")
 _UNUSED = ("__pycache__", "site-packages", "test", "idlelib", "tkinter", "lib2to3", "ensurepip")

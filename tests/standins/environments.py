@@ -8,11 +8,11 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from ci import host
-from ci.layouts import Item, program, tree, write_layer
-from ci.official import Official
-from ci.standins import StandIns
-from ci.wheels import CACHE, exact, made_once, source
+from tests.standins import host
+from tests.standins.bases import StandIns
+from tests.standins.layouts import Item, program, tree, write_layer
+from tests.standins.official import Official
+from tests.standins.wheels import CACHE, exact, made_once, source
 from vllm_images.sources.pip_settings import pip_settings
 
 VERSIONS = ["0.18.0", "0.30.0", "0.35.0", "latest"]  # that `make test-vllm` installs

@@ -1,6 +1,6 @@
 """Stand-in bases: vLLM's real source on a tiny Linux, with none of its accelerator stack.
 
-`python -m ci.standins FOLDER [VERSION | day-zero | ascend]` writes one and prints its name.
+`python -m tests.standins.bases FOLDER [VERSION | day-zero | ascend]` writes one.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ci import host, wheels
-from ci.layouts import Files, Item, Layer, program, tree, write_layer, write_layout
+from tests.standins import host, wheels
+from tests.standins.layouts import Files, Item, Layer, program, tree, write_layer, write_layout
 from vllm_images.oci.reference import normal_platform
 
 PLATFORM = normal_platform(platform.machine())

@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 from pypi_simple import DistributionPackage
 
-from ci.wheels import CACHE, made_once
+from tests.standins.wheels import CACHE, made_once
 from vllm_images.net.retries import RetryPolicy
 from vllm_images.progress import SILENT
 from vllm_images.sources import index

@@ -1,4 +1,4 @@
-"""/opt/vllm-images/probe is the image's half of `verify`. Only it and `dry` import vLLM."""
+"""This is the container's half of `verify`. Only it and `dry` import vLLM."""
 
 import contextlib
 import dataclasses
@@ -11,16 +11,16 @@ import subprocess
 import sys
 from typing import Any
 
-from .. import IMAGE_DIR
-from ..locating.filesystem import Disk
-from ..locating.survey import serving_python
-from . import profiles
-from .argv import SPECULATIVE
+from ..runtime import IMAGE_DIR
+from ..runtime.locating.filesystem import Disk
+from ..runtime.locating.survey import serving_python
+from ..runtime.serving import profiles
+from ..runtime.serving.argv import SPECULATIVE
+from ..runtime.serving.environment import which
+from ..runtime.serving.launch import plugins, read_json
 from .dry.device import with_empty_driver
 from .dry.request import REQUEST_FILE, TEST
 from .dry.start import dry_start
-from .environment import which
-from .launch import plugins, read_json
 
 RESULT_MARK = "vllm-images-probe: "
 _ASCEND_TOOLKIT = "/usr/local/Ascend/ascend-toolkit/latest"
@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> int:
         env = with_empty_driver(env) if TEST in arguments else env
         os.execve(python, [python, "-B", sys.argv[0], *arguments], env)
     profile, arguments = profiles.split(arguments)
-    image = profiles.with_profile(read_json("image.json"), profile)
+    image = profiles.with_profile(read_json("image.json", IMAGE_DIR), profile)
     if arguments == [TEST]:
         return _dry_start(image)
     tests = {"patches": _patches, "plugins": _plugins, "command": _command}
@@ -100,7 +100,7 @@ def _patches(image: dict[str, Any]) -> str:
 
 
 def _plugins(image: dict[str, Any]) -> str:
-    record = read_json("record.json")
+    record = read_json("record.json", IMAGE_DIR)
     applied = [name for name in plugins(image, record) if f"{name}/plugin.py" in record["files"]]
     if applied:
         _choose_platform()

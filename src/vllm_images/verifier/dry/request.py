@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from ..argv import SPECULATIVE
+from ...runtime.serving.argv import SPECULATIVE
 
 TEST = "dry-start"
 REQUEST_FILE = "/vllm-images-dry-start.json"

@@ -1,0 +1,3 @@
+"""`verify` puts this into a container, so it has the runtime's rules. No image holds it."""
+
+HOME = "/.vllm-images-verify"
