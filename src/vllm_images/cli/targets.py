@@ -23,10 +23,10 @@ def list_targets(
     markdown: options.Markdown = False,
 ) -> None:
     """List the targets, or the published images."""
-    from vllm_images.operations.list_published import list_published
-
     project = project_of(context, registry)
     if published:
+        from vllm_images.operations.list_published import list_published
+
         found = project.perform(list_published, repository)
         if as_json:
             return print_json(found.as_json())
