@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tests.standins import host
@@ -57,6 +57,7 @@ def official_base(image: Official, more: Mapping[str, str]) -> str:
     """
     python, site = official(image.version), image.site
     has = {_project(each.name) for each in site_packages(python).iterdir()}
+    has |= set(map(_project, _compiled(image)))  # which would break whatever tries to import them
     files = {
         path: item
         for path, item in image.package_files().items()
@@ -65,6 +66,17 @@ def official_base(image: Official, more: Mapping[str, str]) -> str:
     files |= _installed(image.standins, python) | {f"{site}/{k}": v for k, v in more.items()}
     layer = write_layer(image.standins.folder / "layers", files, compress=False)
     return image.standins.base(layer, **image.settings())
+
+
+def _compiled(image: Official) -> Iterator[str]:
+    """Yield the top folders of the packages that have compiled modules, but for vLLM's plugins."""
+    for path, item in image.package_files().items():
+        if path.endswith(".dist-info/RECORD") and isinstance(item, Item):
+            record = Path(str(item[0]))
+            files, points = record.read_text().splitlines(), record.with_name("entry_points.txt")
+            is_plugin = points.exists() and "[vllm." in points.read_text()
+            if not is_plugin and any(".so," in each for each in files):
+                yield from {each.partition("/")[0] for each in files}
 
 
 def _project(entry: str) -> str:

@@ -125,4 +125,6 @@ def test_ascends_image_is_judged_as_its_two_wheels_are(project, tmp_path, versio
     own = [str(wheels.source("vllm", image.vllm))], [str(wheels.source("vllm-ascend", version))]
     on_base = chips.errors_of_check(project, cases, base := image.base())
     print(f"\n{image.version}: {sum(map(bool, on_base))} of {len(cases)} refused")
+    # Only an image shows which packages there are.
+    on_base = [[each for each in errors if each.code != "missing-package"] for errors in on_base]
     assert on_base == chips.errors_of_check(project, cases, base, *own) and on_base[-1]
