@@ -37,7 +37,7 @@ class RecordingTree(Overlay, browsing.Browsable):
         if cache and (content := cache.get(key)):
             hashes, problems = json.loads(content)
             if all(content_hash(self.read(path)) == each for path, each in hashes.items()):
-                return [Problem(*each) for each in problems]
+                return [Problem(*each)._replace(key=tuple(each[4])) for each in problems]
         problems = judge()
         if cache:
             hashes = {path: content_hash(each) for path, each in self.seen.items()}

@@ -105,7 +105,7 @@ class ModelChecker:
             return [*problems, Problem(UNCHECKED, SETTINGS, _NOT_FOLLOWED, "not-followed")]
         return [
             *problems,
-            *(() if start.refusal or missing else self._unjudged(set_up, start, extended)),
+            *(() if start.refusal or missing else self._unjudged(set_up, start)),
         ]
 
     def _on_loading(self, world: VllmWorld, set_up: SetUp, start: FollowedStart) -> list[Problem]:
@@ -139,7 +139,7 @@ class ModelChecker:
                 return name
         return None
 
-    def _unjudged(self, set_up: SetUp, start: FollowedStart, extended: bool) -> Iterator[Problem]:
+    def _unjudged(self, set_up: SetUp, start: FollowedStart) -> Iterator[Problem]:
         """Say what a start that passed has not shown."""
         has_plugin = self.extensions.platform(set_up.accelerator)
         if not (has_platform := set_up.accelerator in PLATFORMS or has_plugin):
@@ -151,7 +151,7 @@ class ModelChecker:
             return
         yield from attention.unjudged(set_up, start.has_backend)
         for undone in dict.fromkeys([0, len(self.patches)]):  # as a patch may lift a rule
-            refusal_of = self._follower(extended, undone).refusal
+            refusal_of = self._follower(False, undone).refusal
             if not (parts := controls.unread_parts(refusal_of, set_up)):
                 break
         if parts:

@@ -160,8 +160,9 @@ class Changes:
 
 
 def _assigns(node: ast.AST) -> bool:
+    """Tell whether it sets a member in a way that the evaluation can follow."""
     if isinstance(node, ast.Assign):
-        return all(isinstance(each, ast.Attribute) for each in node.targets)
+        return all(isinstance(e, ast.Attribute) and "?" not in dotted(e) for e in node.targets)
     return isinstance(node, ast.Call) and dotted(node.func) == "setattr"
 
 
