@@ -49,6 +49,8 @@ class Hub:
             return self._list(request, commit, int(parse_qs(url.query).get("cursor", [0])[0]))
         if name in self.gated and request.headers["Authorization"] != f"Bearer {self.gated[name]}":
             return request.reply(401, headers={"X-Error-Code": "GatedRepo"})
+        if path[0] not in self.commits[commit]:
+            return request.reply(404, headers={"X-Error-Code": "EntryNotFound"})
         return self._send(request, name, commit, *path)
 
     def _list(self, request, commit, start):

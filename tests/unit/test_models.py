@@ -100,7 +100,7 @@ def test_a_mounted_folder_is_read_at_its_host_path_however_it_was_saved(project,
     draft = {"method": "dflash", "subfolder": "d/"}
     found = served(project, serve=serve("/data/models/m/", draft), run={"mounts": mounts})
     assert (found.model.config, found.draft.config) == (CONFIG, OTHER)
-    assert not list(unanswered(found))
+    assert not list(unanswered(found, {}))
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_a_mounted_folder_is_read_at_its_host_path_however_it_was_saved(project,
 def test_a_bad_file_is_named_with_its_cause(project, hub, tmp_path, content, severity, cause):
     hub.files[MAIN] = content
     for model in ("org/model", str(write_files(tmp_path / "m", {"config.json": content}))):
-        (problem,) = unanswered(served(project, serve=serve(model)))
+        (problem,) = unanswered(served(project, serve=serve(model)), {})
         assert problem.severity == severity and cause in problem.message
 
 
@@ -167,7 +167,7 @@ def test_only_the_hubs_own_refusal_is_a_warning(
     hub.files[MAIN] = answer
     monkeypatch.setenv("HF_TOKEN", token)
     found = served(project, serve=serve(speculative={"model": "org/model"}))
-    model, draft = unanswered(found)
+    model, draft = unanswered(found, {})
     assert (model.subject, draft.subject) == ("serve.model", "--speculative-config.model")
     assert found.model.lack == lack and word in model.message and TOKEN not in model.message
     assert model.severity == ("unchecked" if lack == "no answer" else "warning")
@@ -297,8 +297,8 @@ def test_the_lock_stands_in_for_the_hub_at_its_own_revision(project, hub, base, 
     monkeypatch.setenv("VLLM_IMAGES_CACHE", str(project.root / "cold"))
     assert lock(project) == (written, "") and written["format"] == 1
     found = served(project).model
-    assert found.config == kept | {"quantization_config": {"bits": 4}} and not hub.seen
-    assert found.left_out == ("id2label", "quantization_config.ignore")
+    assert found.config == kept | {"quantization_config": quantised} and not hub.seen
+    assert found.left_out == ("id2label",)
     assert served(project, base=base, serve=serve(revision="v2")).model.config is None
     written, said = lock(project)
     assert "models" not in written and "warning: org/model is missing" in said
@@ -344,7 +344,7 @@ def test_a_statement_serves_only_without_a_config_and_changes_no_image(project, 
     found = served(project, serve=serve() | stated)
     assert (project.plan().hash, project.plan().recipe_hash) == (before.hash, before.recipe_hash)
     assert found.model.config == CONFIG and not found.model.is_stated
-    first, _ = unanswered(found)
+    first, _ = unanswered(found, {})
     assert first.severity == "warning" and "serve.architecture is Other, but" in first.message
     found = served(project, serve=serve("org/absent") | stated).model
     assert (found.config, found.is_stated, found.lack) == (OTHER, True, "missing")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vllm_images.catalog import yaml_tree
-from vllm_images.catalog.text import NOTHING, Pending, read_text
+from vllm_images.catalog.text import MAX_YAML_BYTES, NOTHING, Pending, read_text
 from vllm_images.catalog.yaml_tree import Span
 from vllm_images.errors import Where
 
@@ -63,9 +63,9 @@ class Node(NamedTuple):
         return node
 
 
-def load(path: Path, pending: Pending = NOTHING) -> Node:
+def load(path: Path, pending: Pending = NOTHING, limit: int = MAX_YAML_BYTES) -> Node:
     """Return the one mapping that a file holds."""
-    return parse(read_text(path, pending=pending), path)
+    return parse(read_text(path, limit, pending), path)
 
 
 def parse(text: str, path: Path) -> Node:

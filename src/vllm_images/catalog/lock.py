@@ -16,6 +16,11 @@ from vllm_images.oci.reference import DIGEST, Reference
 FILE_NAME = "vllm-images.lock"
 FORMAT = 2  # which adds `targets`; a lock without it is still written as format 1
 _HEADER = "# Written by `vllm-images lock`. Commit it.\n"
+_MAX_BYTES = 256 << 20  # a quantised model's config may list each of its tensors
+_LINE: dict[type, int] = {
+    dict: 100,
+    list: 4096,
+}  # a list with an entry for each layer stays on one line
 _FILES_KEY = "_vllm_images"  # inside a config, where an earlier release can still read the lock
 
 
@@ -144,7 +149,7 @@ def load_lock(project: ProjectFiles) -> Lock:
     path = project.root / FILE_NAME
     if not path.exists():
         return Lock({}, {}, {})
-    node = document.load(path)
+    node = document.load(path, limit=_MAX_BYTES)
     written = node.mapping.get("format")
     if written and written.value not in [str(n) for n in range(1, FORMAT + 1)]:
         cause = f"this is format {written.plain()}, and this version reads up to {FORMAT}"
@@ -175,12 +180,30 @@ def dump_lock(lock: Lock) -> bytes:
     if installs:
         body += yaml.safe_dump({"installs": installs}, sort_keys=False, width=1 << 20)
     models = [
-        each.model_dump(exclude_defaults=True) | {"config": _one_line(each.config)}
+        each.model_dump(exclude_defaults=True) | {"config": _readable(each.config)}
         for _, each in sorted(lock.models.items(), key=lambda item: [p or "" for p in item[0]])
     ]
-    body += yaml.safe_dump({"models": models}, sort_keys=False, width=1 << 20) if models else ""
+    if models:
+        body += yaml.dump({"models": models}, Dumper=_InBlocks, sort_keys=False, width=1 << 20)
     return f"{_HEADER}format: {FORMAT if 'targets' in pins else 1}\n{body}".encode()
 
 
-def _one_line(value: dict[str, Any]) -> str:
+class _InBlocks(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def _readable(value: Any, indent: str = "") -> str:
+    """Return JSON in which a changed value changes one line."""
+    line, inner = _one_line(value), f"{indent}  "
+    if len(line) <= _LINE.get(type(value), len(line)):
+        return line
+    if isinstance(value, dict):
+        items = [f"{json.dumps(key)}: {_readable(value[key], inner)}" for key in sorted(value)]
+    else:
+        items = [_readable(each, inner) for each in value]
+    return f"{line[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{line[-1]}"
+
+
+def _one_line(value: Any) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"))

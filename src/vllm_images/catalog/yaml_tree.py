@@ -91,7 +91,7 @@ def documents(text: str, path: Path) -> list[Span]:
         where = Where(path, text.count("\n", 0, marker.start()) + 1)
         raise where.error(f"git has left a merge conflict here; {advice}")
     try:
-        reader = _Reader(path, yaml.parse(text, Loader=LOADER))
+        reader = _Reader(path, yaml.parse(text, Loader=LOADER), len(text))
         starts = (each for each in reader.events if isinstance(each, yaml.DocumentStartEvent))
         return [reader.span(next(reader.events), 0) for _ in starts]
     except yaml.YAMLError as error:
@@ -101,8 +101,9 @@ def documents(text: str, path: Path) -> list[Span]:
 class _Reader:
     """This works on events, so that limits apply before anything large or deep is built."""
 
-    def __init__(self, path: Path, events: Iterator[Any]) -> None:
+    def __init__(self, path: Path, events: Iterator[Any], length: int) -> None:
         self.path = path
+        self.most = max(MAX_EXPANDED_BYTES, length)
         self.events = events
         self.anchors: dict[str, tuple[Span, int, int, int]] = {}
         self.values = self.size = self.deepest = 0
@@ -136,8 +137,8 @@ class _Reader:
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
             raise self.error(span, f"nested deeper than the limit of {MAX_DEPTH}")
-        if self.values > MAX_VALUES or self.size > MAX_EXPANDED_BYTES:
-            limits = f"{MAX_VALUES} values or {MAX_EXPANDED_BYTES >> 20} MB"
+        if self.values > MAX_VALUES or self.size > self.most:
+            limits = f"{MAX_VALUES} values or {self.most >> 20} MB"
             raise self.error(span, f"over the limit of {limits}, counting each alias in full")
 
     def require_typed(self, span: Span, text: str) -> None:

@@ -1,14 +1,14 @@
 """Report the models whose config.json could not be had, or is not what the recipe states."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from vllm_images.check.problems import DRAFT, MODEL, UNCHECKED, WARNING, Problem
+from vllm_images.check.problems import DRAFT, ERROR, MODEL, UNCHECKED, WARNING, Problem
 from vllm_images.models.facts import Served
 
 ONLY_STATED = "; only what the recipe states of it is checked"
 
 
-def unanswered(served: Served) -> Iterator[Problem]:
+def unanswered(served: Served, flags: Mapping[str, object]) -> Iterator[Problem]:
     subjects = ((MODEL, served.model), (DRAFT, served.draft))
     for subject, facts in subjects:
         if facts is None:
@@ -23,6 +23,8 @@ def unanswered(served: Served) -> Iterator[Problem]:
                 "model-config",
                 about=facts.name,
             )
+        if facts.damage and flags.get("load-format") != "dummy":
+            yield Problem(ERROR, subject, facts.damage, "model-files", about=facts.name)
         if facts.is_speculator and subject == MODEL:
             cause = f"{facts.name} is a draft that names its target, which is not read"
             yield Problem(UNCHECKED, subject, cause, "model-config", about=facts.name)

@@ -32,6 +32,7 @@ Code = Literal[
     "missing-package",
     "missing-path",
     "model-config",
+    "model-files",
     "mount",
     "no-model-class",
     "not-followed",

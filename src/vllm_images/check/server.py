@@ -130,7 +130,7 @@ def server_problems(
     kind = accelerator(plan.recipe, plan.base)
     broken += too_few_visible(server.flags, values.run, plan.env, kind)
     yield from broken
-    yield from unanswered(served)
+    yield from unanswered(served, server.flags)
     built_for = re.search(r"[+.](rocm|cpu)", tree.version("vllm") or "")  # as in 0.30.0+rocm700
     env = source.image.env | plan.env
     set_up = SetUp(

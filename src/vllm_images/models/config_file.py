@@ -3,20 +3,21 @@
 import json
 import os
 import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vllm_images.catalog import text
 from vllm_images.catalog.yaml_tree import MAX_DEPTH
 from vllm_images.errors import BadInput, shown
+from vllm_images.models import shards
 from vllm_images.models.facts import Lack
-from vllm_images.models.sizes import Contents, folder_contents
+from vllm_images.models.sizes import INDEX, Contents, contents, weights_among
 
 NAME = "config.json"
+QUANTISATION_NAME, QUANTISATION_KEY = "hf_quant_config.json", "quantization_config"
 MAX_BYTES = 16 << 20  # a quantised model may list each of its tensors
-USELESS = ("id2label", "label2id", "_name_or_path")
-_MAX_VALUE_BYTES = 4096  # room for a list with an entry for each layer
-_MAX_KEYS = 256
+_USELESS = ("id2label", "label2id", "_name_or_path")
 
 
 class Answer(NamedTuple):
@@ -25,6 +26,7 @@ class Answer(NamedTuple):
     cause: str = ""
     left_out: tuple[str, ...] = ()
     contents: Contents = Contents()  # of the checkpoint around it
+    damage: str = ""  # to a file of its weights
 
 
 def no_answer(cause: str) -> Answer:
@@ -63,24 +65,52 @@ def read(folder: Path) -> Answer | None:
     if not os.path.isfile(path):
         return None
     try:
-        answer = parse(text.read_bytes(path, MAX_BYTES), shown(path))
-        return answer._replace(contents=folder_contents(folder))
+        answer = _read(path)
+        files = {each.name: each.stat().st_size for each in os.scandir(folder) if each.is_file()}
+        if QUANTISATION_NAME in files and lacks_quantisation(answer.config):
+            answer = with_quantisation(answer, _read(folder / QUANTISATION_NAME))
+        named = shards.named_by((folder / INDEX).read_bytes() if INDEX in files else b"")
+        if damage := shards.damage(folder, sorted(named or weights_among(files))):
+            return answer._replace(damage=f"{shown(folder)} holds {damage}")
+        return answer._replace(contents=contents(files, named))
     except (BadInput, OSError) as error:
         return no_answer(str(error))
 
 
-def trimmed(config: dict[str, Any], prefix: str = "") -> tuple[dict[str, Any], list[str]]:
-    """Return the config without its big or useless values, and their dotted keys."""
+def _read(path: Path) -> Answer:
+    return parse(text.read_bytes(path, MAX_BYTES), shown(path))
+
+
+def lacks_quantisation(config: dict[str, Any] | None) -> bool:
+    return config is not None and config.get(QUANTISATION_KEY) is None
+
+
+def with_quantisation(answer: Answer, other: Answer) -> Answer:
+    """Put the file of an earlier ModelOpt into the config, as vLLM does when it reads them."""
+    if answer.config is None or other.config is None:
+        return answer
+    return answer._replace(config=answer.config | {QUANTISATION_KEY: other.config})
+
+
+def trimmed(
+    config: dict[str, Any], others: Collection[str] = (), prefix: str = ""
+) -> tuple[dict[str, Any], list[str]]:
+    """Return the config without `others` and the values that no rule reads, and their keys."""
     kept, left_out = {}, []
     for key, value in sorted(config.items()):
-        if key not in USELESS and isinstance(value, dict) and len(value) <= _MAX_KEYS:
-            kept[key], inner = trimmed(value, f"{prefix}{key}.")
-            left_out += inner
-        elif key in USELESS or len(json.dumps(value)) > _MAX_VALUE_BYTES:
+        if key in _USELESS or prefix + key in others:
             left_out.append(prefix + key)
+        elif isinstance(value, dict):
+            kept[key], inner = trimmed(value, others, f"{prefix}{key}.")
+            left_out += inner
         else:
             kept[key] = value
     return kept, left_out
+
+
+def needed(left_out: Iterable[str]) -> list[str]:
+    """Return the keys that an earlier release's lock left out for their size."""
+    return [key for key in left_out if key.rpartition(".")[2] not in _USELESS]
 
 
 def _is_deeper(value: object, depth: int) -> bool:

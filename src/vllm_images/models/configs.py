@@ -58,19 +58,24 @@ class ModelConfigs:
         used = {place.key for place in self._all_places(recipes) if not place.unreadable}
         models = {key: each for key, each in self.locked.items() if key in used}
         wanted = [each for each in self._all_places(chosen) if update or not self._is_locked(each)]
-        # A lock of an earlier release gains the sizes, unless the model has changed since.
-        unsized = [
-            each
+        # An entry gains what it lacks, unless the model has changed since.
+        partial = {
+            each: entry
             for each in self._all_places(chosen)
-            if each not in wanted and each.key in models and not models[each.key].files.weight_bytes
-        ]
-        for place, answer in self._afresh([*wanted, *unsized]).items():
+            if each not in wanted and (entry := models.get(each.key))
+            if not entry.files.weight_bytes or _lacking(entry)
+        }
+        for place, answer in self._afresh([*wanted, *partial], reporter).items():
             config, left_out = config_file.trimmed(answer.config or {})
-            if place in unsized and config != models[place.key].own_config:
-                continue
+            if entry := partial.get(place):
+                if config_file.trimmed(config, _lacking(entry))[0] != entry.own_config:
+                    continue
+                answer = _with_sizes(answer, self._in_lock(place))
             if answer.config is not None:
                 files = LockedFiles(**answer.contents._asdict())
                 models[place.key] = LockedModel.of(place.key, config, left_out, files)
+                if answer.damage or answer.cause:
+                    reporter.warn(f"{answer.damage or answer.cause}; no size is recorded for it")
             elif place.key in models:
                 reporter.warn(f"{answer.cause}; its recorded config is kept")
             elif not place.is_optional:
@@ -98,6 +103,7 @@ class ModelConfigs:
                 False,
                 answer.lack,
                 answer.cause,
+                damage=answer.damage,
                 **answer.contents._asdict(),
             )
             for place in self._places(recipe)
@@ -129,13 +135,15 @@ class ModelConfigs:
         sizes = Contents(**dict(entry.files))
         return Answer(entry.own_config, left_out=tuple(entry.left_out), contents=sizes)
 
-    def _afresh(self, places: Collection[ConfigPlace]) -> dict[ConfigPlace, Answer]:
+    def _afresh(
+        self, places: Collection[ConfigPlace], reporter: Reporter
+    ) -> dict[ConfigPlace, Answer]:
         """Pass over the lock and both caches, which serve only where nothing is recorded."""
         near = {
             place: (place.folder and config_file.read(place.folder)) or self._why_not_ask(place)
             for place in places
         }
-        far = self.hub.ask({place.key for place, answer in near.items() if not answer})
+        far = self.hub.ask({place.key for place, answer in near.items() if not answer}, reporter)
         answers = {place: answer or far[place.key] for place, answer in near.items()}
         for place, answer in answers.items():
             if answer.config is None and place.key not in self.locked:
@@ -151,7 +159,7 @@ class ModelConfigs:
         folder = self.hub.settings.snapshot(place.key) if place.is_on_hub else None
         answer = config_file.read(folder) if folder else None
         if answer and not answer.contents.weight_bytes:  # so its other files may be missing too
-            answer = answer._replace(contents=Contents())
+            answer = answer._replace(contents=Contents(), damage="")  # which vLLM fetches again
         return answer if answer and answer.config is not None else None
 
     def _why_not_ask(self, place: ConfigPlace) -> Answer | None:
@@ -166,6 +174,13 @@ class ModelConfigs:
             cause = "comes from the recipe's HF_ENDPOINT; set the same one here to ask it"
             return no_answer(f"{place.key.name} {cause}")
         return None
+
+
+def _lacking(entry: LockedModel) -> list[str]:
+    """Return the keys of a config that an earlier release did not record."""
+    is_apart = entry.files.has_quantisation_file is not False
+    lacks = is_apart and config_file.QUANTISATION_KEY not in entry.config
+    return config_file.needed(entry.left_out) + [config_file.QUANTISATION_KEY] * lacks
 
 
 def _with_sizes(answer: Answer, other: Answer | None) -> Answer:

@@ -19,6 +19,7 @@ class ModelFacts:
     contradictions: tuple[str, ...] = ()  # between the recipe's statement and the config
     weight_bytes: int | None = None
     has_quantisation_file: bool | None = None
+    damage: str = ""  # to a file of its weights
 
     @property
     def is_speculator(self) -> bool:

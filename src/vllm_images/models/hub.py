@@ -5,15 +5,24 @@ import json
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from vllm_images.cache import Cache
 from vllm_images.catalog.lock import ModelKey
-from vllm_images.models.config_file import Answer, no_answer
+from vllm_images.errors import Failure
+from vllm_images.models.config_file import (
+    QUANTISATION_NAME,
+    Answer,
+    lacks_quantisation,
+    no_answer,
+    with_quantisation,
+)
 from vllm_images.models.hub_settings import COMMIT, HubSettings
 from vllm_images.models.sizes import Contents
+from vllm_images.progress import Reporter
 
 ALLOWED_S = 3.5  # for all models together, so that a whole command takes under 5 s
+_PATIENT_S, _TIMEOUT_S = 300, 15  # for all models and for one request, where it waits
 ANSWER_KEPT_S = 300
 SILENCE_KEPT_S = 60
 _AT_ONCE = 32
@@ -33,34 +42,59 @@ class Hub:
         found = {key: answer for key, (answer, _) in known.items()}
         return found | {key: _better(answer, found[key]) for key, answer in asked.items()}
 
-    def ask(self, keys: Collection[ModelKey]) -> dict[ModelKey, Answer]:
-        """Return what the hub says now."""
+    def ask(
+        self, keys: Collection[ModelKey], reporter: Reporter | None = None
+    ) -> dict[ModelKey, Answer]:
+        """Return what the hub says now. With a reporter to tell, wait for it and try again."""
         if self.settings.is_offline:
             offline = "is in no cache, and HF_HUB_OFFLINE is set"
             return {key: no_answer(f"{key.name} {offline}") for key in keys}
         late = f"{self.settings.host} gave no answer in time for"
         answers = {key: no_answer(f"{late} {key.name}") for key in keys}
-        if keys and self._left_s > 0:
-            answers |= self._download(keys)
+        if keys and (reporter or self._left_s > 0):
+            answers |= self._download(keys, reporter)
             for key, answer in answers.items():
                 self._remember(key, answer)
         return answers
 
-    def _download(self, keys: Collection[ModelKey]) -> dict[ModelKey, Answer]:
-        deadline = time.monotonic() + self._left_s
+    def _download(
+        self, keys: Collection[ModelKey], reporter: Reporter | None
+    ) -> dict[ModelKey, Answer]:
+        deadline = time.monotonic() + (_PATIENT_S if reporter else self._left_s)
         from vllm_images.models import hub_client  # a locked check needs no network
+        from vllm_images.net.retries import RetryPolicy
         from vllm_images.net.threads import in_background
 
-        def fetched(fetch: Callable[..., T], wanted: Collection[ModelKey]) -> dict[ModelKey, T]:
-            ask = functools.partial(fetch, self.settings, timeout=ALLOWED_S + 1)
-            self._left_s = deadline - time.monotonic()
-            return in_background(ask, wanted, _AT_ONCE, self._left_s) if self._left_s > 0 else {}
+        def fetched(fetch: Callable[..., T], keys: Collection[ModelKey]) -> dict[ModelKey, T | str]:
+            def ask(key: ModelKey) -> T | str:
+                timeout = _TIMEOUT_S if reporter else ALLOWED_S + 1
+                once = functools.partial(fetch, self.settings, key, timeout)
+                try:
+                    return RetryPolicy(reporter).retrying(once) if reporter else once()
+                except Failure as error:
+                    return str(error)
 
-        answers = fetched(hub_client.fetch_config, keys)
+            left = deadline - time.monotonic()
+            return in_background(ask, keys, _AT_ONCE, left) if left > 0 else {}
+
+        configs = fetched(hub_client.fetch_config, keys)
+        answers = {key: no_answer(e) if isinstance(e, str) else e for key, e in configs.items()}
         there = [key for key, answer in answers.items() if answer.config is not None]
-        for key, contents in fetched(hub_client.fetch_contents, there).items():
-            answers[key] = answers[key]._replace(contents=contents)
-        self._left_s = deadline - time.monotonic()
+        sizes = fetched(hub_client.fetch_contents, there)
+        for key in there:
+            found = sizes.get(key, f"{self.settings.host} did not list {key.name} in time")
+            change: dict[str, Any] = {"cause" if isinstance(found, str) else "contents": found}
+            answers[key] = answers[key]._replace(**change)
+        apart = [
+            key
+            for key, each in answers.items()
+            if each.contents.has_quantisation_file and lacks_quantisation(each.config)
+        ]
+        fetch_other = functools.partial(hub_client.fetch_config, name=QUANTISATION_NAME)
+        for key, other in fetched(fetch_other, apart).items():
+            if isinstance(other, Answer):
+                answers[key] = with_quantisation(answers[key], other)
+        self._left_s = min(self._left_s, deadline - time.monotonic())
         return answers
 
     def _recall(self, key: ModelKey) -> tuple[Answer, bool]:
@@ -84,7 +118,7 @@ class Hub:
 
     def _entry(self, key: ModelKey) -> str:
         """The cache keeps only a hash of this, so the token is not stored."""
-        return json.dumps(["model config 2", self.settings.endpoint, self.settings.token, *key])
+        return json.dumps(["model config 3", self.settings.endpoint, self.settings.token, *key])
 
 
 def _better(new: Answer, old: Answer) -> Answer:

@@ -10,13 +10,16 @@ from urllib.parse import quote, urlsplit
 import requests
 
 from vllm_images.catalog.lock import ModelKey
-from vllm_images.errors import BadInput, Failure, NotFound, Unreachable
+from vllm_images.errors import BadInput, NotFound, Unreachable
 from vllm_images.models.config_file import MAX_BYTES, NAME, Answer, no_answer, parse
 from vllm_images.models.hub_settings import COMMIT, HubSettings
-from vllm_images.models.sizes import Contents, contents
+from vllm_images.models.shards import named_by
+from vllm_images.models.sizes import INDEX, Contents, contents, has_several_sets
+from vllm_images.net.retries import TransientError, may_pass
 from vllm_images.net.sessions import make_session, read_limited
 
 _MAX_PAGES = 200
+_MAX_INDEX_BYTES = 128 << 20
 
 
 class HubFile(NamedTuple):
@@ -45,16 +48,19 @@ def list_files(hub: HubSettings, key: ModelKey, timeout: float) -> HubListing:
 
 
 def fetch_contents(hub: HubSettings, key: ModelKey, timeout: float) -> Contents:
-    """Ask in one request, or more if the list is long. Any failure leaves the sizes unknown."""
+    """Ask in one request, or more if the list is long or the index is needed."""
     revision, folder = quote(key.revision or "main", safe=""), key.subfolder or ""
     path = f"api/models/{key.name}/tree/{revision}/{quote(folder)}".rstrip("/")
     try:
         files = _tree(hub, key, path, "expand=false", timeout)
-    except (Failure, ValueError, LookupError, TypeError, AttributeError):
-        return Contents()
-    prefix = f"{folder}/" if folder else ""
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise Unreachable(f"{hub.host} did not list the files of {key.name}") from None
+    prefix, named = f"{folder}/" if folder else "", set[str]()
     inside = {k.removeprefix(prefix): v.size for k, v in files.items() if k.startswith(prefix)}
-    return contents(inside)
+    if 0 < inside.get(INDEX, 0) <= _MAX_INDEX_BYTES and has_several_sets(inside):
+        path = f"{key.name}/resolve/{revision}/{quote(prefix + INDEX)}"
+        named = named_by(_ask(hub, key, "GET", path, timeout).content)
+    return contents(inside, named, is_whole=True)
 
 
 def _tree(
@@ -108,8 +114,8 @@ def _ask(
     raise (NotFound if lack in ("missing", "no revision") else Unreachable)(cause)
 
 
-def fetch_config(hub: HubSettings, key: ModelKey, timeout: float) -> Answer:
-    file = f"{key.subfolder}/{NAME}" if key.subfolder else NAME
+def fetch_config(hub: HubSettings, key: ModelKey, timeout: float, name: str = NAME) -> Answer:
+    file = f"{key.subfolder}/{name}" if key.subfolder else name
     revision = quote(key.revision or "main", safe="")
     url = f"{hub.endpoint}/{key.name}/resolve/{revision}/{quote(file)}"
     try:
@@ -136,6 +142,9 @@ def _session(hub: HubSettings) -> requests.Session:
 def _refusal(hub: HubSettings, key: ModelKey, response: requests.Response, is_own: bool) -> Answer:
     """Only the hub's own codes are definite, as a proxy or a mirror may answer 403 or 404 too."""
     code, status, name = response.headers.get("X-Error-Code"), response.status_code, key.name
+    answered = f"{hub.host} answered HTTP {status} for {name}"
+    if may_pass(status):
+        raise TransientError(answered, response.headers.get("Retry-After", ""), status)
     if code == "GatedRepo":
         remedy = "this token has no access" if hub.token else "set HF_TOKEN to a token with access"
         return Answer(None, "gated", f"{name} is gated on {hub.host}; {remedy}")
@@ -152,4 +161,4 @@ def _refusal(hub: HubSettings, key: ModelKey, response: requests.Response, is_ow
         return Answer(None, "missing", f"{name} is missing on {hub.host}, or private and {reader}")
     if status == 401 and is_own:
         return no_answer(f"{hub.host} refused the token when asked for {name}")
-    return no_answer(f"{hub.host} answered HTTP {status} for {name}")
+    return no_answer(answered)

@@ -1,6 +1,5 @@
 """Tell from the disk alone whether a checkpoint is there."""
 
-import json
 import os
 import re
 from pathlib import Path
@@ -8,6 +7,8 @@ from pathlib import Path
 from vllm_images.models.checkpoints import Elsewhere, OnHub, RequiredCheckpoint
 from vllm_images.models.hub_settings import snapshot_in
 from vllm_images.models.selection import WEIGHTS, select
+from vllm_images.models.shards import damage, named_by
+from vllm_images.models.sizes import INDEX
 
 _SHARD = re.compile(r".*-\d+-of-(\d+)\.\w+")
 
@@ -28,9 +29,13 @@ def _is_whole(folder: Path, checkpoint: RequiredCheckpoint) -> bool:
     if not checkpoint.load_format:
         return bool(names)
     has_config = bool({"config.json", "params.json"} & set(names))
-    return (
-        has_config and bool(_weights(names, checkpoint)) and not lacking_shard(folder, checkpoint)
-    )
+    has_weights = bool(_weights(names, checkpoint)) and not lacking_shard(folder, checkpoint)
+    return has_config and has_weights and not damaged_shard(folder, checkpoint)
+
+
+def damaged_shard(folder: Path, checkpoint: RequiredCheckpoint) -> str:
+    loaded = _listed(folder / INDEX) or _weights(_files_in(folder), checkpoint)
+    return damage(folder, sorted(loaded)) if checkpoint.load_format else ""
 
 
 def lacking_shard(folder: Path, checkpoint: RequiredCheckpoint) -> str | None:
@@ -68,6 +73,6 @@ def _has_main_file(weights: list[str]) -> bool:
 
 def _listed(index: Path) -> set[str]:
     try:
-        return set(map(str, json.loads(index.read_bytes())["weight_map"].values()))
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return named_by(index.read_bytes())
+    except OSError:
         return set()

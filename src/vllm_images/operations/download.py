@@ -12,7 +12,7 @@ from vllm_images.errors import BadInput, Failure, Unreachable, shown
 from vllm_images.models.checkpoints import Elsewhere, OnHub, RequiredCheckpoint, Role, ServerView
 from vllm_images.models.download_plan import DownloadPlan, amount, plan_download, require_free_space
 from vllm_images.models.hub_settings import HubSettings
-from vllm_images.models.presence import lacking_shard, whole_copy
+from vllm_images.models.presence import damaged_shard, lacking_shard, whole_copy
 from vllm_images.progress import Reporter
 from vllm_images.running.runnable import Runnable
 from vllm_images.workspace import Workspace
@@ -163,5 +163,7 @@ def _on_disk(checkpoint: RequiredCheckpoint, source: OnHub | Elsewhere) -> Check
             f"{shown(source.cache)} does not hold all of {checkpoint.name}, "
             "and HF_HUB_OFFLINE is set"
         )
+    if source.folder and (damage := damaged_shard(source.folder, checkpoint)):
+        raise Failure(f"{shown(source.folder)} holds {damage}")
     state: State = "manual" if source.command else "unchecked"
     return Checkpoint(*known, state, reason=source.cause, command=source.command)

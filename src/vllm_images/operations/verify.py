@@ -18,7 +18,7 @@ from vllm_images.errors import BadInput, visible
 from vllm_images.measuring.figures import Figures
 from vllm_images.measuring.workload import Workload
 from vllm_images.memory.estimate import Memory, estimate
-from vllm_images.models.config_file import USELESS
+from vllm_images.models.config_file import needed
 from vllm_images.models.facts import Served
 from vllm_images.models.places import draft_place, model_place
 from vllm_images.plan.model import Launch
@@ -192,8 +192,8 @@ def _doubt(served: Served, may_have_draft: bool) -> str:
     if served.model.is_quantised_apart:
         return "the checkpoint describes its quantisation in another file"
     left_out = [*served.model.left_out, *(served.draft.left_out if served.draft else ())]
-    needed = ", ".join(key for key in left_out if key.rpartition(".")[2] not in USELESS)
-    return f"it may need {needed}, which the lock leaves out" if needed else ""
+    keys = ", ".join(needed(left_out))
+    return f"it may need {keys}, which the lock leaves out until you run `lock`" if keys else ""
 
 
 def _free_port() -> str:
