@@ -7,14 +7,15 @@ import re
 import pytest
 
 from tests.support import hub as hubs
-from tests.support.project import write_files
+from tests.support.project import open_workspace, write_files
 from tests.vllm.test_memory import CONFIGS
 from vllm_images import open_project
 from vllm_images.check.memory import memory_problems
 from vllm_images.errors import BadInput
 from vllm_images.memory.estimate import GIB, estimate, logged
+from vllm_images.models import config_file
 from vllm_images.models.facts import ModelFacts, Served
-from vllm_images.models.sizes import contents, folder_contents
+from vllm_images.models.sizes import contents
 from vllm_images.runtime.patching.tree import Overlay
 from vllm_images.sources.wheel import Wheel
 
@@ -35,13 +36,16 @@ def vllm_with(source):
 TREE = vllm_with("    gpu_memory_utilization: float = Field(default=0.92, gt=0, le=1)\n")
 
 
-def judged(project, config, size, args=None, run=SPARK, tree=TREE, draft=None, **recipe):
+def judged(
+    project, config, size, args=None, run=SPARK, tree=TREE, draft=None, share=False, **recipe
+):
     project.recipe(serve={"model": "org/model", "args": args or {}}, run=run, **recipe)
     recipe = project.plan().recipe
     served = Served(ModelFacts("org/model", config, weight_bytes=size), draft)
     every = {each.title: served for each in recipe.variants}
     found = estimate(recipe, served, tree)
-    return found, [" ".join(each[:3]) for each in memory_problems(recipe, found, every, tree)]
+    problems = [" ".join(each[:3]) for each in memory_problems(recipe, found, every, tree)]
+    return found, [each for each in problems if share or "this vLLM's default" not in each]
 
 
 def test_a_model_larger_than_the_chip_is_an_error_that_says_what_would_fit(project):
@@ -86,6 +90,8 @@ def test_too_large_a_share_of_a_sparks_memory_is_a_warning(project):
     (problem,) = judged(project, CONFIGS["qwen"], QWEN_32B, args)[1]
     assert problem.startswith("warning --gpu-memory-utilization 0.93 leaves the host 8.5 GiB")
     assert judged(project, CONFIGS["qwen"], QWEN_32B, args, {"chip": "h200"})[1] == []
+    (problem,) = judged(project, CONFIGS["qwen"], QWEN_32B, share=True)[1]
+    assert problem.startswith("warning --gpu-memory-utilization this vLLM's default of 0.92")
 
 
 @pytest.mark.parametrize(
@@ -93,7 +99,6 @@ def test_too_large_a_share_of_a_sparks_memory_is_a_warning(project):
     [
         ({}, {"cpu-offload-gb": 80}),
         ({}, {"quantization": "fp8"}),
-        ({"vision_config": {"depth": 1}}, {"language-model-only": True}),
         ({"engram_config": {"size": 1}}, {}),
         ({}, {"hf-overrides": {"num_hidden_layers": 2}}),
     ],
@@ -115,6 +120,93 @@ def test_where_weights_may_stay_off_the_accelerator_nothing_is_refused(project, 
 def test_the_cache_of_a_new_kind_of_model_is_not_guessed(project, keys):
     found, (problem,) = judged(project, CONFIGS["qwen"] | keys, QWEN_32B, {"max-model-len": "9M"})
     assert found.memory.kv_per_token is None and problem.startswith("unchecked memory the cache")
+
+
+_VISION = {"vision_config": {"hidden_size": 1280, "num_hidden_layers": 32}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "args", "size"),
+    [
+        (_VISION, {"language-model-only": True}, 1),
+        (_VISION, {"limit-mm-per-prompt": {"image": 0}}, 1),
+        ({}, {"cpu-offload-gb": 4}, 1),
+        ({}, {"quantization": "fp8"}, 7),
+        ({"engram_config": {"size": 1}}, {}, 7),
+    ],
+)
+def test_what_misses_by_more_than_a_doubt_is_an_error(project, keys, args, size):
+    config = CONFIGS["llama"] | keys | {"num_hidden_layers": 80 * size}
+    (problem,) = judged(project, config, LLAMA_70B * size, args)[1]
+    assert problem.startswith("error memory it does not fit")
+
+
+def test_encoders_that_are_off_take_no_memory(project):
+    config, size = CONFIGS["qwen"] | _VISION, QWEN_32B + 1_258_291_200
+    off = judged(project, config, size, {"language-model-only": True})[0].weights
+    assert off.least < off.likely == QWEN_32B < judged(project, config, size)[0].weights.likely
+
+
+def test_a_checkpoint_of_32_bits_is_halved_whatever_its_config_says(project):
+    found, problems = judged(project, CONFIGS["qwen"], 2 * QWEN_32B)
+    assert (found.weights.likely, problems) == (QWEN_32B, [])
+
+
+def test_groups_of_experts_are_shared_out_too(project):
+    config = CONFIGS["mixtral"] | {"num_local_experts": None, "moe_num_experts": [4, 4]}
+    args = {"data-parallel-size": 8, "enable-expert-parallel": True}
+    assert judged(project, config, 93_405_585_408, args, {"memory": "40GiB"})[1] == []
+
+
+def test_a_model_that_reads_both_ways_is_not_refused_for_a_cache(project):
+    args = {"max-model-len": "9M"}
+    assert judged(project, CONFIGS["qwen"], QWEN_32B, args)[1][0].startswith("error")
+    (problem,) = judged(project, CONFIGS["qwen"] | {"is_causal": False}, QWEN_32B, args)[1]
+    assert problem.startswith("unchecked")
+
+
+@pytest.mark.parametrize(
+    ("chip", "env", "times"),
+    [
+        ("mi300x", {}, 1.94),
+        ("mi300x", {"VLLM_ROCM_USE_AITER": "1"}, 1.03),
+        ("mi300x", {"VLLM_MXFP8_EMULATION_DEQUANT_AT_LOAD": "0"}, 1),
+        ("mi355x", {}, 1),
+    ],
+)
+def test_mxfp8_counts_as_it_is_after_loading(project, chip, env, times):
+    config = CONFIGS["mixtral"] | {"quantization_config": {"quant_method": "mxfp8"}}
+    project.recipe(run={"chip": chip}, env=env)
+    served = Served(ModelFacts("org/model", config, weight_bytes=48_400_000_000))
+    weights = estimate(project.plan().recipe, served, None).weights
+    assert weights.likely / 48.4e9 == pytest.approx(times, rel=0.01) and weights.least < 48.4e9
+
+
+_PLAIN = CONFIGS["qwen"]  # 64 layers with 8 KV heads of 128
+_LATENT = CONFIGS["ds32"] | {"num_hidden_layers": 10}
+
+
+@pytest.mark.parametrize(
+    ("config", "per_token"),
+    [
+        ({"text_config": _PLAIN, "img_token_compression_config": {"a": 1}}, 64 * 2048),
+        (_PLAIN | {"attn_type_list": [1, 0] * 32, "ignore_index": -100}, 32 * 2048),
+        (_PLAIN | {"model_type": "llama4_text", "attention_chunk_size": 8192}, 16 * 2048),
+        (_PLAIN | {"no_rope_layers": [1, 0] * 32, "attention_chunk_size": 8192}, 32 * 2048),
+        (CONFIGS["gemma3"] | {"sliding_window_pattern": None}, 10 * 4096),
+        (
+            CONFIGS["gemma3"]
+            | {"global_head_dim": 512, "num_global_key_value_heads": 2, "attention_k_eq_v": True},
+            10 * 2048,
+        ),
+        (_LATENT | {"index_topk_freq": 4, "index_skip_topk_offset": 3}, 10 * 576 + 4 * 132),
+        (_LATENT | {"index_topk": 0, "linear_attn_config": {"full_attn_layers": [4, 8]}}, 2 * 576),
+        (_LATENT | {"compress_ratios": [0, 0] + [4, 128] * 4}, 584 + 18 + 132),
+    ],
+)
+def test_only_the_layers_whose_cache_grows_count(project, config, per_token):
+    found, _ = judged(project, config, 1, {"kv-cache-dtype": "fp8"}, {"chip": "mi300x"})
+    assert found.memory.kv_per_token == per_token
 
 
 def test_a_cache_of_a_given_size_must_hold_one_request(project):
@@ -165,7 +257,8 @@ def test_no_config_json_stops_the_estimate(project):
         config |= {key: chance.choice(values) for key in chance.sample(sorted(config), 3)}
         served = Served(ModelFacts("org/model", config, weight_bytes=chance.choice([1, 10**11])))
         found = estimate(recipe, served, TREE)
-        assert found.line() and len(list(memory_problems(recipe, found, {"t": served}, TREE))) <= 1
+        problems = memory_problems(recipe, found, {"t": served}, TREE)
+        assert found.line() and sum(each.subject == "memory" for each in problems) <= 1
         assert not found.weights or 0 <= found.weights.least <= found.weights.likely
 
 
@@ -192,14 +285,14 @@ def shards(count, size, stem="model"):
     ],
 )
 def test_one_whole_copy_of_the_weights_counts(files, size):
-    assert contents(files).weight_bytes == size
+    assert contents(files, set()).weight_bytes == size
 
 
 def test_an_index_says_which_files_of_a_folder_count(tmp_path):
     write_files(tmp_path, hubs.MODEL | {"unused.safetensors": "x", "hf_quant_config.json": "{}"})
-    assert folder_contents(tmp_path) == (200, True)
+    assert config_file.read(tmp_path).contents == (200, True)
     (tmp_path / hubs.TWO).unlink()
-    assert folder_contents(tmp_path).weight_bytes is None
+    assert config_file.read(tmp_path).contents.weight_bytes is None
 
 
 @pytest.fixture
@@ -221,10 +314,107 @@ def test_sizes_come_from_the_hubs_listing_and_then_from_the_lock(project, hub, s
     assert "memory of a rank: weights 131.4 GiB, budget 90.0" in project.cli("show", "t").stdout
     lock = project.root / "vllm-images.lock"
     sized = lock.read_text()
-    lock.write_text(earlier := re.sub(r'"_vllm_images":\{.*?\},', "", sized))
+    lock.write_text(earlier := re.sub(r' *"_vllm_images": \{.*?\},\n', "", sized))
     assert "weight_bytes" not in earlier  # as an earlier release wrote it
     open_project(project.root).lock()
     assert lock.read_text() == sized
+
+
+def test_the_hubs_list_is_whole_whatever_the_shards_names_say(project, hub, small_base):
+    names = [f"model-{n:05}-of-00130.safetensors" for n in range(3)]
+    hub.add("org/model", dict.fromkeys(names, "12345") | {"config.json": "{}"})
+    assert served_by(project, small_base).weight_bytes == 15
+
+
+def test_the_hubs_index_leaves_out_shards_that_nothing_loads(project, hub, small_base):
+    hub.add("org/model", hubs.MODEL | dict.fromkeys(shards(2, 0, "earlier"), "x" * 900))
+    assert served_by(project, small_base).weight_bytes == 200
+
+
+def served_by(project, base):
+    project.recipe(base=base)
+    return open_workspace(project.root).served([project.plan().recipe])["t"].model
+
+
+def test_locking_changes_no_figure_and_an_earlier_lock_gains_what_it_left_out(
+    project, hub, small_base
+):
+    skipped = [f"model.layers.{n // 9}.self_attn.{'x' * 60}{n}" for n in range(70_000)]
+    quantised = {"quantization_config": {"quant_method": "fp8", "ignored_layers": skipped}}
+    config = CONFIGS["glm"] | quantised
+    hub.add("org/model", hubs.MODEL | {"config.json": json.dumps(config)})
+    hub.sizes = dict.fromkeys([hubs.ONE, hubs.TWO], 55 * 10**9)
+    project.recipe(base=small_base, serve={"model": "org/model", "args": {TP: 8}}, run=SPARK)
+    before = open_project(project.root).show("t").memory
+    open_project(project.root).lock()
+    assert served_by(project, small_base).config == config
+    project.recipe(base=small_base, serve={"model": "org/model", "args": {TP: 8}}, run=SPARK)
+    assert open_project(project.root).show("t").memory == before
+    whole = (lock := project.root / "vllm-images.lock").read_text()
+    assert '      "num_hidden_layers": 46,\n' in whole
+    cut = re.sub(r'(?s)"ignored_layers": \[.*?\],', "", whole)
+    lock.write_text(f"{cut}  left_out: [quantization_config.ignored_layers]\n")
+    open_project(project.root).lock()
+    assert lock.read_text() == whole
+
+
+@pytest.mark.parametrize("failures", [2, 99])
+def test_lock_waits_for_a_busy_hub_and_names_what_it_lacks(
+    project, hub, small_base, monkeypatch, failures
+):
+    monkeypatch.setenv("VLLM_IMAGES_RETRY_SECONDS", "2")
+    monkeypatch.setattr("vllm_images.models.hub.ALLOWED_S", 0)
+    left, listed = iter(range(failures)), hub._list
+    hub._list = lambda request, *more: (
+        listed(request, *more) if next(left, None) is None else request.reply(429)
+    )
+    project.recipe(base=small_base)
+    open_project(project.root, reporter=(heard := hubs.Listener())).lock()
+    is_sized = '"weight_bytes":200' in (project.root / "vllm-images.lock").read_text()
+    assert is_sized == (failures == 2) and "HTTP 429 for org/model; retrying" in str(heard.said)
+    assert ("no size is recorded for it" in str(heard.said)) != is_sized
+
+
+def test_the_quantisation_in_another_file_joins_the_config(project, hub, small_base, tmp_path):
+    apart = {"quantization": {"quant_algo": "NVFP4", "kv_cache_quant_algo": "FP8"}}
+    files = {"config.json": json.dumps(CONFIGS["qwen"]), "hf_quant_config.json": json.dumps(apart)}
+    hub.add("org/model", hubs.MODEL | files)
+    joined = CONFIGS["qwen"] | {"quantization_config": apart}
+    assert config_file.read(write_files(tmp_path / "model", files)).config == joined
+    assert served_by(project, small_base).config == joined
+    assert open_project(project.root).show("t").memory.kv_per_token == 64 * 2048
+    open_project(project.root).lock()
+    whole = (lock := project.root / "vllm-images.lock").read_text()
+    lock.write_text(earlier := re.sub(r' *"quantization_config": .*\n', "", whole))
+    open_project(project.root).lock()
+    assert lock.read_text() == whole != earlier
+
+
+def _shard(size):
+    header = json.dumps({"__metadata__": {}, "a": {"data_offsets": [0, size]}}).encode()
+    return len(header).to_bytes(8, "little") + header + bytes(size)
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer in place of"),
+        (_shard(64)[:-1], "only the first"),
+        (_shard(64)[:20], "only the first 20 bytes of"),
+        (_shard(64), None),
+    ],
+)
+def test_a_file_that_does_not_hold_its_weights_is_an_error(project, small_base, content, said):
+    write_files(folder := project.root / "model", {"config.json": json.dumps(CONFIGS["small"])})
+    (folder / "model.safetensors").write_bytes(content)
+    for args in ({"load-format": "dummy"}, {}):
+        serve, run = {"model": str(folder), "args": args}, {"mounts": [f"{folder}:{folder}"]}
+        project.recipe(base=small_base, serve=serve, run=run)
+        (result,) = open_project(project.root).check().results
+        found = [each.message for each in result.problems if each.code == "model-files"]
+        assert len(found) == bool(said and not args)
+    done = project.cli("download", "t", code=1 if said else 0)
+    assert not said or (said in found[0] and said in done.stderr and not result.ok)
 
 
 def test_a_servers_log_says_what_it_got():

@@ -292,6 +292,26 @@ def test_a_model_that_the_site_lacks_gets_the_smallest_size_that_fits(
         assert "only a plain recipe" in init.said and found.recipe.values.run.chip == chip
 
 
+@pytest.mark.parametrize(
+    ("keys", "gigabytes", "size", "said"),
+    [
+        ({}, 400, 4, "4 is the largest size, and it may not fit"),
+        ({"num_kv_shared_layers": 2}, 60, 1, "1 is the least that may fit, but it cannot be told"),
+    ],
+)
+def test_a_size_that_is_in_doubt_is_said_to_be(init, keys, gigabytes, size, said):
+    def hub(request):
+        listing = [{"type": "file", "path": "a.safetensors", "size": gigabytes * 10**9, "oid": "0"}]
+        request.reply(
+            200, json.dumps(listing if "/api/" in request.path else LLAMA | keys).encode()
+        )
+
+    with serving(hub) as server:
+        env = {"HF_ENDPOINT": f"http://{server.address}", "HF_HUB_OFFLINE": "0"}
+        found = init("acme/Gecko-31B", "gb10", env=env)
+    assert flags(found)["tensor-parallel-size"] == size and said in init.said
+
+
 def test_with_no_hub_the_sites_figure_gives_the_size(init):
     plan = init(BIG, "ascend-a3")
     assert flags(plan) == {"tensor-parallel-size": 4} and plan.base.endswith("-a3")

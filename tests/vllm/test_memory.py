@@ -33,6 +33,7 @@ def _deeper(name, layers, **more):
 
 CONFIGS = _FILE["configs"] | {
     "ds32": _deeper("ds32", 61),
+    "shared_indexers": _deeper("ds32", 22, index_topk_freq=4, index_skip_topk_offset=3),
     "m2": _deeper("m2", 62),
     "nemo": _deeper("nemo", 56, hybrid_override_pattern="M-M-M*-M-M-M*-" * 4),
     "moe_awq": _deeper("moe_awq", 48),
@@ -51,6 +52,7 @@ CONFIGS = _FILE["configs"] | {
 _TP = "tensor-parallel-size"
 MORE = [
     *(("mi355x", name, {_TP: 8}) for name in ("ds32", "m2", "nemo", "mixtral", "gemma3", "glm")),
+    ("mi355x", "shared_indexers", {_TP: 8}),
     *(("mi355x", name, {_TP: 4}) for name in ("moe_awq", "qwen_gptq", "llama_fp8", "m2")),
     ("mi355x", "small", {_TP: 4, "dtype": "float16"}),
     ("mi355x", "glm", {_TP: 2, "data-parallel-size": 2, "enable-expert-parallel": True}),

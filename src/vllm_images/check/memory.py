@@ -6,7 +6,7 @@ from typing import Any
 from vllm_images.catalog.accelerator import chip_of
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.check.problems import ERROR, MEMORY, MODEL_KEY, UNCHECKED, WARNING, Problem
-from vllm_images.memory.estimate import LENGTH, SHARE, Estimate, estimate, gib
+from vllm_images.memory.estimate import LENGTH, SHARE, Estimate, estimate, gib, memory_share
 from vllm_images.models.facts import Served
 from vllm_images.runtime.patching.tree import Tree
 
@@ -17,14 +17,11 @@ def memory_problems(
     recipe: Recipe, found: Estimate | None, served: Mapping[str, Served], tree: Tree
 ) -> Iterator[Problem]:
     chip, flags = chip_of(recipe, recipe.values.base), recipe.flags
-    share = flags.get(SHARE)
-    if (
-        chip
-        and chip.shares_memory
-        and isinstance(share, int | float)
-        and _SAFE_BESIDE_THE_HOST < share <= 1
-    ):
-        left = f"{share} leaves the host {gib(chip.memory * (1 - share))} of their shared memory"
+    share = memory_share(flags, tree, on_gpu=True) if chip and chip.shares_memory else 0
+    # With no flag, a share of 1 is a cache that grows into what is free.
+    if chip and share > _SAFE_BESIDE_THE_HOST and (share < 1 or flags.get(SHARE) == 1):
+        said = flags.get(SHARE, f"this vLLM's default of {share}")
+        left = f"{said} leaves the host {gib(chip.memory * (1 - share))} of their shared memory"
         yield Problem(
             WARNING,
             f"--{SHARE}",
@@ -38,7 +35,7 @@ def memory_problems(
         if found.lacks and found.budget:
             yield Problem(UNCHECKED, MEMORY, "; ".join(found.lacks), "memory", MODEL_KEY)
         return
-    if found.doubts:
+    if found.doubts and not is_sure:
         yield Problem(
             UNCHECKED,
             MEMORY,

@@ -1,6 +1,7 @@
 """Write the least that serves a model: its name, and the smallest parallel size that fits."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from vllm_images.accelerators import Chip
@@ -13,6 +14,7 @@ Flags = dict[str, Any]
 _SIZE = "tensor-parallel-size"
 _MOST_SPARKS = 4
 _SHORTEST = 8192  # tokens; a model that has room for fewer is of little use
+_LONGEST_IF_TIGHT = 32768
 
 
 def usual_flags(chip: Chip, size: int = 1) -> Flags:
@@ -31,11 +33,19 @@ def fitting_flags(
     sizes = [n for n in _sizes(chip) if heads % n == 0 and (keys % n == 0 or n % keys == 0)]
     for size in sizes:
         found = estimate(flags := usual_flags(chip, size))
+        if found.shortfall() <= 0 and found.lacks:
+            return flags, f"{size} is the least that may fit, but it cannot be told: {found.line()}"
         if found.shortfall() <= 0:
             return flags, f"{size} is the smallest parallel size that fits: {found.line()}"
         is_last_here = size >= chip.per_node or size == sizes[-1]
         if is_last_here and (length := found.safe_length() or 0) >= _SHORTEST:
             return flags | {LENGTH: length}, f"at a size of {size}, {length:,} tokens fit"
+    # The allowance is about the most that is reported, and published recipes start with less.
+    bare = replace(found, overhead=0)
+    if (length := bare.safe_length() or 0) >= _SHORTEST:
+        length = min(length, found.length or length, _LONGEST_IF_TIGHT)
+        said = f"it may not fit, as activations and buffers may take {gib(found.overhead)} more"
+        return flags | {LENGTH: length}, f"{size} is the largest size, and {said}: {found.line()}"
     weights = gib(found.weights.likely if found.weights else 0)
     raise Failure(
         f"it does not fit on {sizes[-1]}x {chip.name}: a rank would hold {weights} of weights, "

@@ -1,7 +1,7 @@
 """Put one rank's budget, weights and cache together."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +11,7 @@ from vllm_images.catalog.accelerator import accelerator, chip_of, memory_of
 from vllm_images.catalog.flag_view import Flags, whole_number
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.memory.kv_cache import CacheShape, cache_shape
-from vllm_images.memory.layout import CannotTell, Layout, flattened
+from vllm_images.memory.layout import CannotTell, Layout, flattened, outer_keys
 from vllm_images.memory.weights import Weights, rank_weights
 from vllm_images.models.facts import ModelFacts, Served
 from vllm_images.runtime.patching.tree import Tree, to_text
@@ -20,11 +20,12 @@ from vllm_images.verifier.dry.request import DRAFT, stages
 GIB = 1 << 30
 SHARE, LENGTH, FIXED = "gpu-memory-utilization", "max-model-len", "kv-cache-memory-bytes"
 _USUAL_SHARE = 0.9  # which no release's default is below
+_LAST_TENSOR_BYTES = 8 * GIB  # offloading stops only after the tensor that passes its limit
 _STEP = 1024  # tokens, to which a length is rounded down
 _MOVES_WEIGHTS = re.compile(
     r"(?!kv-).*offload.*|engram.*|quantization-config|mm-encoder-only|config"
 )
-_ENCODERS = re.compile(r"(vision|audio|visual|talker|speech)\w*_config")
+_EXPANDS = "VLLM_MXFP8_EMULATION_DEQUANT_AT_LOAD"
 
 
 @dataclass(frozen=True)
@@ -142,15 +143,17 @@ def estimate(
         return None
     base, flags = recipe.values.base, Flags({**recipe.flags, **(changed or {})})
     kind, chip = accelerator(recipe, base), chip_of(recipe, base)
-    config = flattened(_overridden(served.model.config, flags.get("hf-overrides")))
+    whole = _overridden(served.model.config, flags.get("hf-overrides"))
     capability = chip.capability[0] if chip and kind == CUDA else 0
     uses_aiter = recipe.values.env.get("VLLM_ROCM_USE_AITER", "").lower() in ("1", "true")
-    model = Layout(config, flags, kind.kind, capability, uses_aiter)
+    model = Layout(flattened(whole), flags, kind.kind, capability, uses_aiter)
+    model = replace(model, outer_keys=outer_keys(whole))
+    model = _on_amd(model, chip and chip.architecture, recipe.values.env, tree)
     fixed = flags.number(FIXED)
     space = whole_number(recipe.values.env.get("VLLM_CPU_KVCACHE_SPACE"))
     if space and kind in (CPU, UNKNOWN):  # a base's name may not tell
         fixed = fixed or space * GIB
-    share = 1.0 if fixed else _share(flags, tree, kind.is_cuda_alike)
+    share = 1.0 if fixed else memory_share(flags, tree, kind.is_cuda_alike)
     total, lacks = memory_of(recipe, base), list[str]()
     weights = cache = None
     try:
@@ -164,23 +167,53 @@ def estimate(
     is_split = any(model.split(each) > 1 for each in ("tensor", "pipeline", "data"))
     overhead = ((10, 19) if chip and chip.shares_memory else (5, 8))[is_split] * GIB
     budget = int(total * share) if total else None
-    doubts = weight_doubts(model, served.model)
+    doubts = []
+    for doubt, share_kept, taken in _weight_doubts(model, served.model):
+        doubts.append(f"{doubt} may leave fewer weights on the accelerator")
+        weights = weights and weights._replace(
+            least=max(int(weights.least * share_kept) - taken, 0)
+        )
     return Estimate(budget, weights, cache, model.length, fixed, overhead, doubts, lacks)
 
 
-def weight_doubts(model: Layout, facts: ModelFacts) -> list[str]:
+def _weight_doubts(model: Layout, facts: ModelFacts) -> Iterator[tuple[str, float, int]]:
+    """Yield each with its bound: the share of the weights that stays, and the bytes that go."""
     flags = model.flags
-    found = [f"--{name}" for name in flags if _MOVES_WEIGHTS.fullmatch(name) and flags[name]]
+    moving = [name for name in flags if _MOVES_WEIGHTS.fullmatch(name) and flags[name]]
+    if moving == ["cpu-offload-gb"] and isinstance(size := flags[moving[0]], int | float):
+        yield "--cpu-offload-gb", 1, int(min(size, 1 << 20) * GIB) + _LAST_TENSOR_BYTES
+    else:
+        yield from ((f"--{name}", 0, 0) for name in moving)
     is_stored = model.quantization or facts.is_quantised_apart or model.accelerator == "npu"
-    found += ["--quantization"] if flags.get("quantization") and not is_stored else []
-    skips = flags.get("language-model-only") or re.search(
-        r"\b0\b", str(flags.get("limit-mm-per-prompt"))
-    )
-    if skips and any(map(_ENCODERS.fullmatch, model.config)):
-        found.append("leaving the encoders out")
-    found += [f"its {key}" for key in model.config if re.match("engram|talker|ple_", key)][:1]
-    found += ["--hf-overrides"] if "layers" in str(flags.get("hf-overrides")) else []
-    return [f"{each} may leave fewer weights on the accelerator" for each in found]
+    if flags.get("quantization") and not is_stored:  # to no fewer than four bits
+        yield "--quantization", 0.5 / model.item_bytes, 0
+    # Such tables and models are up to two thirds of a checkpoint, and may be left on the host.
+    if key := next((key for key in model.config if re.match("engram|talker|ple_", key)), None):
+        yield f"its {key}", 0.25, 0
+    if "layers" in str(flags.get("hf-overrides")):
+        yield "--hf-overrides", 0, 0
+
+
+def _on_amd(
+    model: Layout, architecture: str | None, env: Mapping[str, str], tree: Tree | None
+) -> Layout:
+    """Add the formats that vLLM chooses for such a chip. With no tree, it is a recent release."""
+
+    def has(path: str, text: str) -> bool:
+        return not tree or text.encode() in (tree.read(f"vllm/{path}") or b"")
+
+    if architecture == "gfx950" and model.uses_aiter and model.config.get("compress_ratios"):
+        return replace(
+            model, has_fp4_indexer=has("platforms/rocm.py", 'indexer_kv_dtype = "mxfp4"')
+        )
+    kinds = [str(model.quantization.get(key)).lower() for key in ("quant_method", "quant_algo")]
+    is_on = env.get(_EXPANDS, "1").lower() in ("1", "true")
+    if architecture == "gfx942" and "mxfp8" in kinds and is_on and has("envs.py", _EXPANDS):
+        has_kernel = has("model_executor/layers/fused_moe/oracle/mxfp8.py", "AITER_TRITON_MXFP8")
+        return replace(
+            model, expands_layers=True, expands_experts=not (model.uses_aiter and has_kernel)
+        )
+    return model
 
 
 def _overridden(config: Mapping[str, Any], overrides: object) -> dict[str, Any]:
@@ -191,7 +224,7 @@ def _overridden(config: Mapping[str, Any], overrides: object) -> dict[str, Any]:
     return changed
 
 
-def _share(flags: Mapping[str, Any], tree: Tree | None, on_gpu: bool) -> float:
+def memory_share(flags: Mapping[str, Any], tree: Tree | None, on_gpu: bool) -> float:
     with suppress(ValueError):
         if 0 < (given := float(str(flags.get(SHARE)))) <= 1:
             return given
@@ -218,12 +251,16 @@ def _draft(model: Layout, served: Served) -> Layout | None:
     return replace(
         model,
         config=flattened(served.draft.config),
+        outer_keys=frozenset(),
         flags=Flags(kept | {"tensor-parallel-size": size}),
     )
 
 
 def _uses_mtp(model: Layout) -> bool:
-    return "mtp" in str(model.flags.speculation.get("method"))
+    """Tell whether the draft is layers of the model's own checkpoint."""
+    settings = model.flags.speculation
+    has_own = "model" not in settings and f"{settings.get('method')}_block_size" in model.config
+    return has_own or "mtp" in str(settings.get("method"))
 
 
 def _weights(model: Layout, served: Served) -> Weights:

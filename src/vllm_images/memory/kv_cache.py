@@ -15,19 +15,25 @@ _KNOWN = re.compile(
     r"|kv_lora_rank|layer_types|layers_block_type|hybrid_(override|layer)_pattern|max_window_layers"
     r"|full_attention_interval|(use_)?sliding_window(_size)?|_?sliding_window_pattern|swa_\w+"
     r"|attention_chunk_size|index_(topk|n_heads|head_dim)|sparse_attention_config|use_cache"
+    r"|attn_type_list|linear_attn_config|attention_(head_dim|k_eq_v)|global_head_dim|indexer_types"
+    r"|num_global_key_value_heads|index_(skip_)?topk_\w+|compress_ratios|use_bidirectional_attention"
     # These leave the cache as it is.
     r"|.*(bias|drop|eps|norm|softcap|scal|multiplier|gate|moe|mlp|mtp|nextn|rope|rotary|lm_head"
     r"|implementation|temperature|sparse_step|token_index|aux_hidden|target_layer|projection).*"
+    r"|.*(per_layer_input|hash_layers|llm_compressor|attn_res_).*|(dspark_)?block_size|ignore_index"
 )
 # Where layers are marked as recurrent, these only shape their state, which does not grow.
 _OF_A_STATE = re.compile(r"(linear|mamba|ssm|use_mamba|conv)_\w+|chunk_size")
 _FULL, _WINDOW, _NONE = "full", "window", "none"
 _KINDS: dict[object, str] = {
-    **dict.fromkeys(("full_attention", "attention", "*", 0), _FULL),
+    **dict.fromkeys(("full_attention", "attention", "deepseek_sparse_attention", "*", 0), _FULL),
     **dict.fromkeys(("sliding_attention", "chunked_attention", 1), _WINDOW),
     **dict.fromkeys(("linear_attention", "mamba", "conv", "mlp", "moe", "M", "-", "E"), _NONE),
 }
 _PACKED_LATENT = 656  # bytes of a sparse model's latent in FP8 on CUDA, with its scales and rope
+_PACKED_ENTRY = 584  # the same for a compressed layer, which keeps one entry for several tokens
+# Their config's class has this default: every so many layers have no window.
+_FULL_EVERY = {"gemma2": 2, "gemma3_text": 6, "llama4_text": 4}
 _USUAL_BATCH = 8192  # tokens
 
 
@@ -42,12 +48,14 @@ class CacheShape(NamedTuple):
 
 def cache_shape(model: Layout, more_layers: int = 0) -> CacheShape:
     """Return it for the stage of a pipeline that has the most. `more_layers` are those of MTP."""
+    if _may_have_no_cache(model):
+        raise CannotTell("a model that reads both ways may keep none")
     kinds = _layer_kinds(model)
     new = [
         key
         for key, value in model.config.items()
         if value and _OF_ATTENTION.search(key) and not _KNOWN.fullmatch(key)
-        if not (_NONE in kinds and _OF_A_STATE.fullmatch(key))
+        if not (_NONE in kinds and _OF_A_STATE.fullmatch(key)) and key not in model.outer_keys
     ]
     if new:
         raise CannotTell(f"its {new[0]} may change its cache")
@@ -57,11 +65,24 @@ def cache_shape(model: Layout, more_layers: int = 0) -> CacheShape:
     if not full:
         raise CannotTell("none of its layers has a cache that grows")
     stages, shares = model.split("pipeline"), model.split("decode-context")
-    layer, in_stage = _layer_bytes(model), -(-full // stages)
-    per_token = in_stage * layer + _index_bytes(model) * in_stage // full
     window = model.size("sliding_window") or model.size("attention_chunk_size")
     window += model.flags.number("max-num-batched-tokens") or _USUAL_BATCH
-    return CacheShape(per_token // shares, windowed // stages * layer // shares, window)
+    if model.config.get("compress_ratios"):
+        return CacheShape(
+            _compressed_bytes(model) // stages, full // stages * _PACKED_ENTRY, window
+        )
+    in_stage = -(-full // stages)
+    indexes = _index_bytes(model) + _indexer_bytes(model, full - more_layers, more_layers)
+    per_token = in_stage * _layer_bytes(model, _FULL) + indexes * in_stage // full
+    in_windows = windowed // stages * _layer_bytes(model, _WINDOW)
+    return CacheShape(per_token // shares, in_windows // shares, window)
+
+
+def _may_have_no_cache(model: Layout) -> bool:
+    config, names = model.config, str(model.config.get("architectures"))
+    pools = model.flags.get("runner") == "pooling" and "CausalLM" not in names
+    is_said = config.get("use_bidirectional_attention") in (True, "all")
+    return pools or is_said or config.get("is_causal") is False or "Bidirectional" in names
 
 
 def _layer_kinds(model: Layout) -> list[str]:
@@ -71,17 +92,33 @@ def _layer_kinds(model: Layout) -> list[str]:
         if not isinstance(marks, list | str) or any(each not in list(_KINDS) for each in marks):
             raise CannotTell("it has layers of a new kind")
         return [_KINDS[each] for each in marks[: count or None]]
-    count = model.needed("num_hidden_layers")
-    for key, other in (("full_attention_interval", _NONE), ("sliding_window_pattern", _WINDOW)):
-        if every := model.size(key):
-            return [other if number % every else _FULL for number in range(1, count + 1)]
-    has_window = model.size("sliding_window") and config.get("use_sliding_window") is not False
-    if has_window or model.size("attention_chunk_size"):
+    numbers = range(1, model.needed("num_hidden_layers") + 1)
+    match config:
+        case {"linear_attn_config": {"full_attn_layers": list(full)}}:
+            return [_FULL if number in full else _NONE for number in numbers]
+        case {"attn_type_list": [_, *_] as marks}:
+            return [_FULL if each else _NONE for each in marks[:count]]
+        case {"no_rope_layers": [_, *_] as marks, "attention_chunk_size": int()}:
+            return [_WINDOW if each else _FULL for each in marks[:count]]
+        case {"compress_ratios": [_, *_]}:
+            return [_FULL] * count
+    has_window = model.size("sliding_window") or model.size("attention_chunk_size")
+    usual = _FULL_EVERY.get(str(config.get("model_type")), 0) if has_window else 0
+    for every, other in (
+        (model.size("full_attention_interval"), _NONE),
+        (
+            model.size("sliding_window_pattern") or model.size("no_rope_layer_interval") or usual,
+            _WINDOW,
+        ),
+    ):
+        if every and (has_window or other == _NONE):
+            return [other if number % every else _FULL for number in numbers]
+    if has_window and config.get("use_sliding_window") is not False:
         raise CannotTell("its config.json does not say which layers have a window")
     return [_FULL] * count
 
 
-def _layer_bytes(model: Layout) -> int:
+def _layer_bytes(model: Layout, kind: str) -> int:
     item = _cache_item_bytes(model)
     if latent := model.size("kv_lora_rank"):  # every rank has all of it
         is_packed = item == 1 and model.size("index_topk") and model.accelerator == "cuda"
@@ -90,7 +127,10 @@ def _layer_bytes(model: Layout) -> int:
                 raise CannotTell("its back end decides how FP8 is packed")
             is_packed = model.capability != 10
         plain = (latent + model.size("qk_rope_head_dim")) * item
-        return (_PACKED_LATENT if is_packed else plain) + _indexer_bytes(model)
+        return _PACKED_LATENT if is_packed else plain
+    if kind == _FULL and (size := model.size("global_head_dim")):
+        own = model.config.get("attention_k_eq_v") and model.size("num_global_key_value_heads")
+        return max((own or model.kv_heads) // model.split("tensor"), 1) * 2 * size * item
     return (
         model.own_kv_heads
         * (model.head_size + (model.size("v_head_dim") or model.head_size))
@@ -98,11 +138,34 @@ def _layer_bytes(model: Layout) -> int:
     )
 
 
-def _indexer_bytes(model: Layout) -> int:
-    """DeepSeek's sparse attention keeps a key in FP8 for each token, with its scale."""
-    if model.size("index_topk") and model.accelerator not in ("cuda", "rocm"):
+def _indexer_bytes(model: Layout, layers: int, more_layers: int = 0) -> int:
+    """DeepSeek's sparse attention keeps a key in FP8 for each token, with its scale.
+
+    A layer that takes the choice of the one before it keeps none.
+    """
+    if not model.size("index_topk"):
+        return 0
+    if model.accelerator not in ("cuda", "rocm"):
         raise CannotTell("its indexer's cache depends on the platform")
-    return model.needed("index_head_dim") + 4 if model.size("index_topk") else 0
+    every, first = model.size("index_topk_freq") or 1, model.size("index_skip_topk_offset") or 2
+    own = sum(max(number - first + 1, 0) % every == 0 for number in range(layers))
+    if isinstance(pattern := model.config.get("index_topk_pattern"), str | list):
+        own = layers - pattern[:layers].count("S")
+    return (own + more_layers) * (model.needed("index_head_dim") + 4)
+
+
+def _compressed_bytes(model: Layout) -> int:
+    """Beside its window, a layer keeps an entry for every few tokens. At four, it has an index."""
+    ratios = model.config["compress_ratios"]
+    if not isinstance(ratios, list) or not all(each in (0, 1, 4, 128) for each in ratios):
+        raise CannotTell("its compressed attention is of a new kind")
+    if _cache_item_bytes(model) != 1 or "attention-config" in model.flags:
+        raise CannotTell("its back end decides how compressed entries are packed")
+    ratios = ratios[: model.size("num_hidden_layers")]
+    entries = sum(1 / each for each in ratios if each > 1)
+    in_fp4 = ratios.count(4) * model.size("index_head_dim") * 17 // 32
+    indexes = in_fp4 if model.has_fp4_indexer else _indexer_bytes(model, ratios.count(4))
+    return int(entries * _PACKED_ENTRY) + indexes // 4
 
 
 def _index_bytes(model: Layout) -> int:

@@ -11,10 +11,12 @@ _OTHER_NAMES = {
     "num_hidden_layers": ("n_layer", "num_layers"),
     "num_attention_heads": ("n_head",),
     "hidden_size": ("n_embd",),
+    "head_dim": ("attention_head_dim",),
     "max_position_embeddings": ("n_positions",),
     "num_experts": ("n_routed_experts", "num_local_experts", "moe_num_experts"),
     "num_nextn_predict_layers": ("mtp_num_hidden_layers", "num_mtp_modules"),
 }
+_INNER = ("text_config", "llm_config", "transformer_layer_config")
 _LARGEST = 1 << 31
 _ITEM_BYTES = {"float32": 4, "float": 4, "bfloat16": 2, "float16": 2, "half": 2}
 
@@ -30,11 +32,16 @@ class Layout:
     accelerator: str
     capability: int = 0  # the major number of an NVIDIA chip's
     uses_aiter: bool = False
+    expands_layers: bool = False  # from MXFP8 to BF16 as it loads them, for want of kernels
+    expands_experts: bool = False  # likewise
+    has_fp4_indexer: bool = False  # by default, where attention is compressed
+    outer_keys: frozenset[str] = frozenset()  # which are not the language model's
 
     def size(self, key: str) -> int:
         """Return one of the config's dimensions, or 0 if it has none."""
         found = (self.config.get(each) for each in (key, *_OTHER_NAMES.get(key, ())))
-        return next((each for each in found if type(each) is int and 0 < each < _LARGEST), 0)
+        sizes = map(_total, found) if key == "num_experts" else found
+        return next((each for each in sizes if type(each) is int and 0 < each < _LARGEST), 0)
 
     def needed(self, key: str) -> int:
         if not (size := self.size(key)) or ("layers" in key and size > 9999):
@@ -61,7 +68,9 @@ class Layout:
     @property
     def quantization(self) -> Mapping[str, Any]:
         found = self.config.get("quantization_config")
-        return found if isinstance(found, dict) else {}
+        found = found if isinstance(found, dict) else {}
+        inner = found.get("quantization")  # as an earlier ModelOpt writes it
+        return inner if isinstance(inner, dict) else found
 
     @property
     def stored_bytes(self) -> int | None:
@@ -89,7 +98,20 @@ class Layout:
 
 def flattened(config: Mapping[str, Any]) -> Mapping[str, Any]:
     """Lay the language model's keys over those at the top."""
-    for key in ("text_config", "llm_config", "transformer_layer_config"):
+    for key in _INNER:
         if isinstance(inner := config.get(key), dict):
             config = {name: each for name, each in config.items() if name != key} | inner
+    if isinstance(kinds := config.get("layers_block_type"), list):
+        return {"num_hidden_layers": len(kinds), **config}
     return config
+
+
+def outer_keys(config: Mapping[str, Any]) -> frozenset[str]:
+    inner = [config[key] for key in _INNER if isinstance(config.get(key), dict)]
+    return frozenset(config).difference(*inner) if inner else frozenset()
+
+
+def _total(count: object) -> object:
+    """A model may have a group of experts for each kind of input."""
+    is_list = isinstance(count, list) and all(type(each) is int for each in count)
+    return sum(count) if is_list and isinstance(count, list) else count

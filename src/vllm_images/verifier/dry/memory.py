@@ -1,6 +1,7 @@
 """Read one rank's memory figures off vLLM's own model and cache layers."""
 
 from collections.abc import Iterable, Mapping
+from importlib import import_module
 from typing import Any
 
 
@@ -12,8 +13,24 @@ def budget(cache_config: Any, total: int | None) -> int | None:
 
 def weights(models: Iterable[Any]) -> int:
     """A draft may share the model's tables, which then count once."""
-    tensors = {id(each): each for model in models for each in model.parameters()}
-    return sum(each.numel() * each.element_size() for each in tensors.values())
+    sizes = {
+        id(each): each.numel() * (2 if _is_expanded(module, each) else each.element_size())
+        for model in models
+        for module in model.modules()
+        for each in module.parameters(recurse=False)
+    }
+    return sum(sizes.values())
+
+
+def _is_expanded(module: Any, tensor: Any) -> bool:
+    """On a chip with no kernels for MXFP8, vLLM turns such weights into BF16 as it loads them."""
+    method = getattr(module, "quant_method", None)
+    if "float8_e4m3" not in str(tensor.dtype) or method is None:
+        return False
+    is_emulated = getattr(getattr(method, "mxfp8_backend", None), "name", "") == "EMULATION"
+    is_emulated |= type(getattr(method, "kernel", None)).__name__ == "EmulationMxfp8LinearKernel"
+    variables = import_module("vllm.envs")
+    return is_emulated and getattr(variables, "VLLM_MXFP8_EMULATION_DEQUANT_AT_LOAD", False)
 
 
 def per_token(layers: Mapping[str, Any]) -> int | None:
