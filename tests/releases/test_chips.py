@@ -20,6 +20,9 @@ CONFIGS = chips.CONFIGS | {
         "transformer_layer_config": chips.CONFIGS["head"],
     }
 }
+_FP4 = {"quant_algo": "NVFP4", "group_size": 16, "kv_cache_quant_algo": None, "exclude_modules": []}
+_NVFP4 = {"producer": {"name": "modelopt"}, "quantization": _FP4}
+CONFIGS["modelopt"] = CONFIGS["qwen"] | {"quantization_config": _NVFP4}
 CONFIGS["parallel"] = CONFIGS["speculators"] | {"speculators_model_type": "peagle"}
 
 
@@ -186,3 +189,17 @@ def test_a_near_miss_of_one_of_aiters_variables_is_a_warning(project, base):
 def test_every_built_in_target_but_the_cpu_has_a_chip():
     plans = open_project(REPO).plans()
     assert [each.name for each in plans if not each.recipe.values.run.chip] == ["cpu"]
+
+
+@pytest.mark.parametrize("version", ["0.27.1", "0.36.0"])
+def test_a_reasoning_parser_leaves_the_rest_judged(project, version):
+    args, against = {"reasoning-parser": "qwen3"}, [wheels.source("vllm", version)]
+    assert problems(project, "mi355x", "qwen", args, against) == []
+    (found,) = problems(project, "mi355x", "qwen", args | {"tensor-parallel-size": 6}, against)
+    assert found.startswith("error --tensor-parallel-size")
+
+
+def test_a_checkpoint_may_override_the_quantisation_flag(project):
+    assert problems(project, "mi355x", "modelopt", {"quantization": "fp4"}) == []
+    (found,) = problems(project, "mi355x", "moe_awq", {"quantization": "aqw"})
+    assert found.startswith("error --quantization")

@@ -13,6 +13,8 @@ from vllm_images.check.problems import ERROR, SETTINGS, UNCHECKED, Problem, soft
 from vllm_images.check.python.symbols import Symbols
 from vllm_images.runtime.patching.tree import Changes
 
+_UNKNOWN_QUANTISATION = ("--quantization", "unknown-name")
+
 
 class SettingsChecker:
     """One checker serves any number of set-ups, and reads the source once for all of them."""
@@ -43,6 +45,8 @@ class SettingsChecker:
         followed = ["--attention-backend", *["--quantization"] * bool(has_plugin)]
         checker = dataclasses.replace(self.flags, forbids_other_keys=forbids, followed=followed)
         problems = [*checker.flags(set_up.flags), *checker.variables(variables)]
+        if set_up.config.get("quantization_config"):  # which may override the flag, as vLLM tells
+            problems = [e for e in problems if (e.subject, e.code) != _UNKNOWN_QUANTISATION]
         problems += checker.connector(set_up.flags)
         if has_plugin:
             problems += self.model.extensions.unread_keys(set_up.flags.get("additional-config"))

@@ -26,6 +26,7 @@ from vllm_images.check.evaluation.values import (
 if TYPE_CHECKING:
     from vllm_images.check.evaluation.machine import Machine
 
+_LONGEST_TABLE = 256
 _ADDING = ("append", "add", "extend", "update")
 _CHANGING = frozenset(
     "insert remove pop clear sort reverse discard difference_update intersection_update".split()
@@ -102,7 +103,8 @@ def set_item(machine: Machine, container: object, key: object, value: object) ->
             is_there = each is not MANY and container[each] is not MANY and value is not MISSING
             paths.write(container, each, UNKNOWN if is_there else MANY)
     elif isinstance(container, list) and type(key) is int and 0 <= key < len(container):
-        if MANY in container[: key + 1]:
+        # Each store is logged with a copy of the list, so a long table is not filled in.
+        if len(container) > _LONGEST_TABLE or MANY in container[: key + 1]:
             return machine.escape(container, value)
         new = [] if value is MISSING else [value]
         paths.fill(container, [*container[:key], *new, *container[key + 1 :]])

@@ -79,9 +79,10 @@ def missing_layers(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
     is_own = speculation.get("method") == "mtp" and not speculation.keys() & {"model", "subfolder"}
     if not (is_own and facts.config and not facts.is_stated) or _has_mtp(set_up.config):
         return
-    # For some types of model, vLLM knows of such layers by itself.
+    # For some types and architectures, vLLM knows of such layers by itself.
     known = world.symbols.source("vllm.config.speculative")[1] or b""
-    if f'"{set_up.config.get("model_type")}"'.encode(errors="replace") not in known:
+    names = [set_up.config.get("model_type"), *set_up.architectures]
+    if not any(f'"{name}"'.encode(errors="replace") in known for name in names):
         cause = f"the config.json of {facts.name} names no MTP layers, so there may be none to load"
         yield Problem(WARNING, _METHOD, cause, "missing-draft")
 

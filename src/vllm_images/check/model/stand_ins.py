@@ -168,3 +168,12 @@ def get_device_capability(*_: Any, **__: Any) -> Any:
 
 def is_gguf(model: Any) -> Any:
     return False if config_json(model) else UNKNOWN
+
+
+def initialize_token_ids(reasoning: Any, *_: Any, **__: Any) -> Any:
+    """Only the tokenizer can say whether it has the parser's tokens."""
+    reasoning._enabled = UNKNOWN
+
+
+def _set_default_reasoning_config_args(_: Any) -> Any:
+    """That config only serves to look up the tokens, so none is made."""

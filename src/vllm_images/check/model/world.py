@@ -70,6 +70,8 @@ _REPLACED = {
         "get_sentence_transformer_tokenizer_config",
     ],
     REGISTRY: ["_ModelRegistry._try_resolve_transformers"],
+    "vllm.config": ["ReasoningConfig.initialize_token_ids"],
+    "vllm.engine": ["EngineArgs._set_default_reasoning_config_args"],
     "transformers": ["PreTrainedConfig", "PretrainedConfig"],
 }
 _SET_BY_THE_COMMAND = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}  # unless it is set already
