@@ -3,13 +3,13 @@
 import functools
 import multiprocessing
 import os
+import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from vllm_images.bases.opening import Opener, Sources
-from vllm_images.catalog.project import ProjectFiles
 from vllm_images.check.context import make_context
 from vllm_images.check.result import NO_FILES, Result, judge_plan
 from vllm_images.errors import BadInput, Failure
@@ -41,7 +41,8 @@ def judge_columns(
     # A forked process needs no import of the caller's own script, which may have no main guard.
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         job = (sources.workspace.files, plans, shared, companions, served)
-        helped = pool.submit(_judged_apart, *job)
+        # The pool would pickle it in a thread, while this one fills in the plans' cached values.
+        helped = pool.submit(_judged_apart, pickle.dumps(job))
         found = dict(zip(own, judged(own), strict=True))
         variants = [variant for plan in plans for variant in plan.variants]
         columns = [list(map(_restored, variants, each)) for each in helped.result()]
@@ -103,8 +104,9 @@ def _sees_alike(one: Plan, other: Plan) -> bool:
     return is_same_image and one.request.search == other.request.search
 
 
-def _judged_apart(files: ProjectFiles, *job: Any) -> list[list[tuple[Any, ...]]]:
+def _judged_apart(pickled: bytes) -> list[list[tuple[Any, ...]]]:
     """A source holds open files and connections, so only the findings go back."""
+    files, *job = pickle.loads(pickled)
     return [list(map(_packed, each)) for each in _judged(Sources(Workspace(files)), *job)]
 
 
