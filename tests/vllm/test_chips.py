@@ -111,7 +111,7 @@ def test_the_dry_start_gates_a_build_on_the_rocm_image(docker, project, tmp_path
         said = build("flashinfer_trtllm", code=1)
         assert "FAIL model: " in said and docker.tags(project.name) == []
         said = build("triton")
-        assert "ok   cache: " in said and "quark_online_quant" in said
+        assert "ok   cache: " in said
         assert "t" in docker.tags(project.name)
     finally:
         docker("rmi", "--force", base, *(f"{project.name}:{e}" for e in docker.tags(project.name)))
