@@ -381,6 +381,8 @@ def test_the_quantisation_in_another_file_joins_the_config(project, hub, small_b
     hub.add("org/model", hubs.MODEL | files)
     joined = CONFIGS["qwen"] | {"quantization_config": apart}
     assert config_file.read(write_files(tmp_path / "model", files)).config == joined
+    broken = write_files(tmp_path / "broken", files | {"hf_quant_config.json": "{,}"})
+    assert "hf_quant_config.json:1: broken JSON" in config_file.read(broken).cause
     assert served_by(project, small_base).config == joined
     assert open_project(project.root).show("t").memory.kv_per_token == 64 * 2048
     open_project(project.root).lock()

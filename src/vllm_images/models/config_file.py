@@ -88,7 +88,7 @@ def lacks_quantisation(config: dict[str, Any] | None) -> bool:
 def with_quantisation(answer: Answer, other: Answer) -> Answer:
     """Put the file of an earlier ModelOpt into the config, as vLLM does when it reads them."""
     if answer.config is None or other.config is None:
-        return answer
+        return other if other.lack == "malformed" else answer
     return answer._replace(config=answer.config | {QUANTISATION_KEY: other.config})
 
 

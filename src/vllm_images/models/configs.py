@@ -74,7 +74,7 @@ class ModelConfigs:
             if answer.config is not None:
                 files = LockedFiles(**answer.contents._asdict())
                 models[place.key] = LockedModel.of(place.key, config, left_out, files)
-                if answer.damage or answer.cause:
+                if (answer.damage or answer.cause) and not files.weight_bytes:
                     reporter.warn(f"{answer.damage or answer.cause}; no size is recorded for it")
             elif place.key in models:
                 reporter.warn(f"{answer.cause}; its recorded config is kept")
