@@ -27,6 +27,7 @@ def test_each_message_on_the_page_for_trouble_is_one_of_ours():
     assert len(messages) > 30 and [part for part in parts if part not in ours] == []
 
 
+@pytest.mark.network
 def test_the_readmes_check_table_is_what_its_command_prints():
     command, printed = re.search(r"```console\n\$ (.*)\n((?s:.*?))```", README).groups()
     assert run("sh", "-c", command, code=None).stdout.startswith(printed)
