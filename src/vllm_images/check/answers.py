@@ -1,14 +1,15 @@
 """Report the models whose config.json could not be had, or is not what the recipe states."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
+from vllm_images.catalog.flag_view import Flags
 from vllm_images.check.problems import DRAFT, ERROR, MODEL, UNCHECKED, WARNING, Problem
 from vllm_images.models.facts import Served
 
 ONLY_STATED = "; only what the recipe states of it is checked"
 
 
-def unanswered(served: Served, flags: Mapping[str, object]) -> Iterator[Problem]:
+def unanswered(served: Served, flags: Flags) -> Iterator[Problem]:
     subjects = ((MODEL, served.model), (DRAFT, served.draft))
     for subject, facts in subjects:
         if facts is None:
@@ -23,7 +24,7 @@ def unanswered(served: Served, flags: Mapping[str, object]) -> Iterator[Problem]
                 "model-config",
                 about=facts.name,
             )
-        if facts.damage and flags.get("load-format") != "dummy":
+        if facts.damage and not flags.has_dummy_weights:
             yield Problem(ERROR, subject, facts.damage, "model-files", about=facts.name)
         if facts.is_speculator and subject == MODEL:
             cause = f"{facts.name} is a draft that names its target, which is not read"
