@@ -146,8 +146,9 @@ def estimate(
     whole = _overridden(served.model.config, flags.get("hf-overrides"))
     capability = chip.capability[0] if chip and kind == CUDA else 0
     uses_aiter = recipe.values.env.get("VLLM_ROCM_USE_AITER", "").lower() in ("1", "true")
-    model = Layout(flattened(whole), flags, kind.kind, capability, uses_aiter)
-    model = replace(model, outer_keys=outer_keys(whole))
+    model = Layout(
+        flattened(whole), flags, kind.kind, capability, uses_aiter, outer_keys=outer_keys(whole)
+    )
     model = _on_amd(model, chip and chip.architecture, recipe.values.env, tree)
     fixed = flags.number(FIXED)
     space = whole_number(recipe.values.env.get("VLLM_CPU_KVCACHE_SPACE"))

@@ -113,5 +113,6 @@ def outer_keys(config: Mapping[str, Any]) -> frozenset[str]:
 
 def _total(count: object) -> object:
     """A model may have a group of experts for each kind of input."""
-    is_list = isinstance(count, list) and all(type(each) is int for each in count)
-    return sum(count) if is_list and isinstance(count, list) else count
+    if isinstance(count, list) and all(type(each) is int for each in count):
+        return sum(count)
+    return count
