@@ -42,7 +42,7 @@ _CASES = {"sound": _SOUND, "refused": _SOUND | {"attention-backend": "TRITON_MLA
 def _asked(flags: dict[str, Any]) -> str:
     request = {"accelerator": "cuda", "chip": "h200", "names_chip": True, "devices": 4}
     request |= {"added_flags": {}, "variables": [], "patched": [], "is_all_in_config": True}
-    request |= {"memory": CHIPS["h200"].memory, "bounds_cache": True}
+    request |= {"memory": CHIPS["h200"].memory, "bounds_cache": True, "movable": 0}
     request |= {"models": named_models("org/model", flags), "config": _MODEL, "draft": _DRAFT}
     return json.dumps(
         [{"model": "org/model", "flags": flags}, request | {"draft_lack": "", "doubt": ""}]

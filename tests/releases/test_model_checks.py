@@ -300,6 +300,55 @@ def test_what_is_only_probable_or_poor_is_a_warning(project):
     assert problem.startswith("warning") and "no MTP layers" in problem
 
 
+def test_mtp_that_vllm_knows_by_the_architecture_gets_no_warning(project):
+    mimo = configs.ALL["llama"] | {"architectures": ["MiMoV2FlashForCausalLM"]}
+    mimo |= {"model_type": "mimo_v2_flash"}
+    problems = found(project, {}, {"method": "mtp", "num_speculative_tokens": 1}, mimo, "0.36.0")
+    assert "names no MTP layers" not in str(problems)
+
+
+@pytest.mark.parametrize(("more", "is_refused"), [(0, True), (1, False)])
+def test_mtp_needs_its_weights_in_the_checkpoint(project, more, is_refused):
+    config = configs.ALL["deepseek"]
+    names = (f"model.layers.{n}.weight" for n in range(config["num_hidden_layers"] + more))
+    index = json.dumps({"weight_map": dict.fromkeys(names, "model.safetensors")})
+    folder = project.root.parent / f"model-{len(json.dumps(config))}"
+    write_files(folder, {"model.safetensors.index.json": index, "model.safetensors": "x"})
+    problems = found(project, {}, {"method": "mtp", "num_speculative_tokens": 1}, config)
+    assert ["has no weights for them" in each for each in problems] == [True] * is_refused
+
+
+@pytest.mark.parametrize("version", ["0.24.0", "0.36.0"])
+@pytest.mark.parametrize(
+    ("architecture", "kind", "inner"),
+    [
+        ("Qwen3_5", "qwen3_5", {}),
+        ("Gemma4", "gemma4", {"layer_types": ["sliding_attention", "full_attention"]}),
+        ("KimiK25", "kimi_k25", {"quantization_config": {"quant_method": "compressed-tensors"}}),
+    ],
+)
+def test_the_shape_of_a_multimodal_model_counts(project, version, architecture, kind, inner):
+    config = {"architectures": [f"{architecture}ForConditionalGeneration"], "model_type": kind}
+    config |= {"text_config": configs.ALL["llama"] | inner, "vision_config": {"depth": 2}}
+    for flag, value in (("max-model-len", 1 << 30), ("tensor-parallel-size", 7)):
+        problems = found(project, {flag: value}, None, config, version)
+        assert any(each.startswith(f"error --{flag}") for each in problems), problems
+
+
+def test_a_config_that_lists_every_tensor_is_followed(project):
+    skipped = [f"model.layers.{n}" for n in range(20_000)]
+    quantised = {"quant_method": "fp8", "activation_scheme": "dynamic", "ignored_layers": skipped}
+    assert found(project, model=configs.ALL["llama"] | {"quantization_config": quantised}) == []
+
+
+def test_modelslim_weights_need_their_description(project):
+    setup = project, {"quantization": "ascend"}
+    assert "error --quantization /" in str(found(*setup, run={"chip": "ascend-a2"}))
+    (folder,) = project.root.parent.glob("model-*")
+    write_files(folder, {"quant_model_description.json": "{}"})
+    assert "ModelSlim" not in str(found(*setup, run={"chip": "ascend-a2"}))
+
+
 def test_a_rule_of_one_accelerator_is_an_error_only_if_the_recipe_names_it(project):
     args = {"kda-prefill-backend": "fused"}
     assert found(project, args, run=ROCM) == []

@@ -27,6 +27,7 @@ class Hub:
         self.sizes = {}  # a path, to the size that the list claims for it
         self.faults = {}  # a path, to a function that may answer its GET and return True
         self.fetched = []
+        self.parameters = {}  # a repository's name, to the count of each type
 
     def add(self, name, files, revision="main"):
         files = {path: text.encode() for path, text in files.items()}
@@ -44,7 +45,8 @@ class Hub:
         if not (commit := self.refs[name].get(revision)):
             return request.reply(404, headers={"X-Error-Code": "RevisionNotFound"})
         if kind == "revision":
-            return request.reply(200, json.dumps({"sha": commit}).encode())
+            counts = {"safetensors": {"parameters": self.parameters.get(name, {})}}
+            return request.reply(200, json.dumps({"sha": commit} | counts).encode())
         if kind == "tree":
             return self._list(request, commit, int(parse_qs(url.query).get("cursor", [0])[0]))
         if name in self.gated and request.headers["Authorization"] != f"Bearer {self.gated[name]}":

@@ -79,6 +79,18 @@ class Colour(enum.Enum):
     NEXT = enum.auto()
 
 
+def a_subscript_changes_its_object():
+    class Counting:
+        n = 0
+
+        def __getitem__(self, key):
+            self.n += key
+            return self
+
+    counting = Counting()
+    return counting[2][3].n * 10 + counting.n
+
+
 def a_manager_sets_a_flag():
     box = Box()
 

@@ -10,12 +10,13 @@ from tests.support import hub as hubs
 from tests.support.project import open_workspace, write_files
 from tests.vllm.test_memory import CONFIGS
 from vllm_images import open_project
+from vllm_images.catalog.lock import CheckpointFiles
 from vllm_images.check.memory import memory_problems
 from vllm_images.errors import BadInput
 from vllm_images.memory.estimate import GIB, estimate, logged
 from vllm_images.models import config_file
 from vllm_images.models.facts import ModelFacts, Served
-from vllm_images.models.sizes import contents
+from vllm_images.models.sizes import listed_files
 from vllm_images.runtime.patching.tree import Overlay
 from vllm_images.sources.wheel import Wheel
 
@@ -41,7 +42,9 @@ def judged(
 ):
     project.recipe(serve={"model": "org/model", "args": args or {}}, run=run, **recipe)
     recipe = project.plan().recipe
-    served = Served(ModelFacts("org/model", config, weight_bytes=size), draft)
+    served = Served(
+        ModelFacts("org/model", config, files=CheckpointFiles(weight_bytes=size)), draft
+    )
     every = {each.title: served for each in recipe.variants}
     found = estimate(recipe, served, tree)
     problems = [" ".join(each[:3]) for each in memory_problems(recipe, found, every, tree)]
@@ -177,7 +180,9 @@ def test_a_model_that_reads_both_ways_is_not_refused_for_a_cache(project):
 def test_mxfp8_counts_as_it_is_after_loading(project, chip, env, times):
     config = CONFIGS["mixtral"] | {"quantization_config": {"quant_method": "mxfp8"}}
     project.recipe(run={"chip": chip}, env=env)
-    served = Served(ModelFacts("org/model", config, weight_bytes=48_400_000_000))
+    served = Served(
+        ModelFacts("org/model", config, files=CheckpointFiles(weight_bytes=48_400_000_000))
+    )
     weights = estimate(project.plan().recipe, served, None).weights
     assert weights.likely / 48.4e9 == pytest.approx(times, rel=0.01) and weights.least < 48.4e9
 
@@ -236,7 +241,9 @@ def test_the_default_share_is_the_releases_own(project):
 def test_a_draft_adds_its_weights_and_its_layers(project):
     args = {TP: 2, "speculative-config": {"method": "eagle3", "model": "org/draft"}}
     draft = ModelFacts(
-        "org/draft", CONFIGS["llama"] | {"num_hidden_layers": 1}, weight_bytes=2 * GIB
+        "org/draft",
+        CONFIGS["llama"] | {"num_hidden_layers": 1},
+        files=CheckpointFiles(weight_bytes=2 * GIB),
     )
     alone = judged(project, CONFIGS["llama"], LLAMA_70B, {TP: 2})[0].memory
     both = judged(project, CONFIGS["llama"], LLAMA_70B, args, draft=draft)[0].memory
@@ -255,7 +262,11 @@ def test_no_config_json_stops_the_estimate(project):
     for _ in range(1500):
         config = dict(CONFIGS[chance.choice(sorted(CONFIGS))])
         config |= {key: chance.choice(values) for key in chance.sample(sorted(config), 3)}
-        served = Served(ModelFacts("org/model", config, weight_bytes=chance.choice([1, 10**11])))
+        served = Served(
+            ModelFacts(
+                "org/model", config, files=CheckpointFiles(weight_bytes=chance.choice([1, 10**11]))
+            )
+        )
         found = estimate(recipe, served, TREE)
         problems = memory_problems(recipe, found, {"t": served}, TREE)
         assert found.line() and sum(each.subject == "memory" for each in problems) <= 1
@@ -285,14 +296,15 @@ def shards(count, size, stem="model"):
     ],
 )
 def test_one_whole_copy_of_the_weights_counts(files, size):
-    assert contents(files, set()).weight_bytes == size
+    assert listed_files({}, files, {}, is_whole=False).weight_bytes == size
 
 
 def test_an_index_says_which_files_of_a_folder_count(tmp_path):
     write_files(tmp_path, hubs.MODEL | {"unused.safetensors": "x", "hf_quant_config.json": "{}"})
-    assert config_file.read(tmp_path).contents == (200, True)
+    files = config_file.read(tmp_path).files
+    assert (files.weight_bytes, files.has_quantisation_file) == (200, True)
     (tmp_path / hubs.TWO).unlink()
-    assert config_file.read(tmp_path).contents.weight_bytes is None
+    assert config_file.read(tmp_path).files.weight_bytes is None
 
 
 @pytest.fixture
@@ -314,7 +326,7 @@ def test_sizes_come_from_the_hubs_listing_and_then_from_the_lock(project, hub, s
     assert "memory of a rank: weights 131.4 GiB, budget 90.0" in project.cli("show", "t").stdout
     lock = project.root / "vllm-images.lock"
     sized = lock.read_text()
-    lock.write_text(earlier := re.sub(r' *"_vllm_images": \{.*?\},\n', "", sized))
+    lock.write_text(earlier := re.sub(r"  files:\n(    .*\n)+", "", sized))
     assert "weight_bytes" not in earlier  # as an earlier release wrote it
     open_project(project.root).lock()
     assert lock.read_text() == sized
@@ -323,12 +335,12 @@ def test_sizes_come_from_the_hubs_listing_and_then_from_the_lock(project, hub, s
 def test_the_hubs_list_is_whole_whatever_the_shards_names_say(project, hub, small_base):
     names = [f"model-{n:05}-of-00130.safetensors" for n in range(3)]
     hub.add("org/model", dict.fromkeys(names, "12345") | {"config.json": "{}"})
-    assert served_by(project, small_base).weight_bytes == 15
+    assert served_by(project, small_base).files.weight_bytes == 15
 
 
 def test_the_hubs_index_leaves_out_shards_that_nothing_loads(project, hub, small_base):
     hub.add("org/model", hubs.MODEL | dict.fromkeys(shards(2, 0, "earlier"), "x" * 900))
-    assert served_by(project, small_base).weight_bytes == 200
+    assert served_by(project, small_base).files.weight_bytes == 200
 
 
 def served_by(project, base):
@@ -370,7 +382,7 @@ def test_lock_waits_for_a_busy_hub_and_names_what_it_lacks(
     )
     project.recipe(base=small_base)
     open_project(project.root, reporter=(heard := hubs.Listener())).lock()
-    is_sized = '"weight_bytes":200' in (project.root / "vllm-images.lock").read_text()
+    is_sized = "weight_bytes: 200" in (project.root / "vllm-images.lock").read_text()
     assert is_sized == (failures == 2) and "HTTP 429 for org/model; retrying" in str(heard.said)
     assert ("no size is recorded for it" in str(heard.said)) != is_sized
 
@@ -392,8 +404,72 @@ def test_the_quantisation_in_another_file_joins_the_config(project, hub, small_b
     assert lock.read_text() == whole != earlier
 
 
-def _shard(size):
-    header = json.dumps({"__metadata__": {}, "a": {"data_offsets": [0, size]}}).encode()
+def test_tensor_types_come_from_the_headers_or_the_hubs_count(project, hub, small_base, tmp_path):
+    write_files(folder := tmp_path / "model", hubs.MODEL)
+    (folder / hubs.ONE).write_bytes(_shard(64, "F32"))
+    assert config_file.read(folder).files.f32_bytes is None
+    (folder / hubs.TWO).write_bytes(_shard(32))
+    assert config_file.read(folder).files.f32_bytes == 64
+
+    hub.add("org/model", hubs.MODEL | {"config.json": json.dumps(CONFIGS["qwen"])})
+    hub.sizes = dict.fromkeys([hubs.ONE, hubs.TWO], QWEN_32B * 3 // 4)
+    hub.parameters["org/model"] = {"F32": QWEN_32B // 4, "BF16": QWEN_32B // 4}
+    project.recipe(base=small_base, run=SPARK)
+    assert open_project(project.root).show("t").memory.weights == pytest.approx(QWEN_32B, rel=0.01)
+    hub.parameters["org/model"] = {"F32": QWEN_32B}  # of some other files
+    open_project(project.root).lock()
+    assert served_by(project, small_base).files.f32_bytes is None
+
+
+def test_a_malformed_index_is_damage(tmp_path):
+    write_files(tmp_path, hubs.MODEL | dict.fromkeys(hubs.INDEX, '{"weight_map": {"a'))
+    assert "names no tensors" in config_file.read(tmp_path).damage
+
+
+@pytest.mark.parametrize(
+    ("more", "files", "has_mtp"),
+    [
+        ([], {}, False),
+        (["model.layers.62.eh_proj.weight"], {}, True),
+        (["mtp.layers.0.fc.weight"], {}, True),
+        ([], {"extra.safetensors": "x"}, None),
+    ],
+)
+def test_mtp_layers_count_only_if_the_index_may_have_them(
+    project, hub, small_base, more, files, has_mtp
+):
+    names = [*(f"model.layers.{n}.mlp.weight" for n in range(62)), *more]
+    index = json.dumps({"weight_map": dict.fromkeys(names, hubs.ONE) | {"norm": hubs.TWO}})
+    config = {"config.json": json.dumps(CONFIGS["m2"] | {"num_mtp_modules": 3})}
+    hub.add("org/model", hubs.MODEL | dict.fromkeys(hubs.INDEX, index) | config | files)
+    hub.sizes = dict.fromkeys([hubs.ONE, hubs.TWO], 115 * 10**9)
+    assert served_by(project, small_base).files.has_mtp_layers is has_mtp
+    weights = open_project(project.root).show("t").memory.weights
+    assert (weights > 229 * 10**9) == (has_mtp is False)
+    open_project(project.root).lock()
+    assert served_by(project, small_base).files.has_mtp_layers is has_mtp
+
+
+HYBRID = CONFIGS["qwen"] | {"full_attention_interval": 4, "mamba_ssm_dtype": "float32"}
+HYBRID |= {"linear_num_value_heads": 48, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+
+
+def test_more_sequences_than_blocks_of_recurrent_state_is_a_warning(project):
+    rule = {"vllm/config/compilation.py": b'f"max_num_seqs exceeds available Mamba cache "'}
+
+    def problems(tree=Overlay(TREE, rule), **args):  # noqa: B008
+        return judged(project, HYBRID, int(28.5 * GIB), args, {"chip": "h100"}, tree)[1]
+
+    (problem,) = problems()
+    count = int(re.search(r"`max-num-seqs: (\d+)`", problem)[1])
+    assert problem.startswith("warning --max-num-seqs") and 700 < count <= 856  # as reported
+    assert problems(**{"max-num-seqs": count}) == problems(**{"enforce-eager": True}) == []
+    assert problems(TREE) == []
+
+
+def _shard(size, kind="BF16"):
+    tensor = {"dtype": kind, "data_offsets": [0, size]}
+    header = json.dumps({"__metadata__": {}, "a": tensor}).encode()
     return len(header).to_bytes(8, "little") + header + bytes(size)
 
 

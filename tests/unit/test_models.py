@@ -197,7 +197,7 @@ def test_a_saved_token_goes_only_to_the_hub_and_is_not_stored(project, hub, tmp_
         away = {"Location": f"http://{other.address}/file"}
         hub.files["/renamed"] = lambda request: request.reply(302, headers=away)
         assert served(project, serve=serve()).model.config == CONFIG
-    assert [each[2]["Authorization"] for each in hub.seen] == [f"Bearer {TOKEN}"] * 3
+    assert {each[2]["Authorization"] for each in hub.seen} == {f"Bearer {TOKEN}"}
     assert "Authorization" not in other.seen[0][2]
     (entry,) = (tmp_path / "cache/entries").iterdir()
     assert TOKEN.encode() not in entry.read_bytes()
@@ -295,7 +295,7 @@ def test_the_lock_stands_in_for_the_hub_at_its_own_revision(project, hub, base, 
     written, _ = lock(project)
     hub.seen.clear()
     monkeypatch.setenv("VLLM_IMAGES_CACHE", str(project.root / "cold"))
-    assert lock(project) == (written, "") and written["format"] == 1
+    assert lock(project) == (written, "") and written["format"] == 2
     found = served(project).model
     assert found.config == kept | {"quantization_config": quantised} and not hub.seen
     assert found.left_out == ("id2label",)

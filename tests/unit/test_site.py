@@ -14,7 +14,12 @@ from vllm_images.importing import site as client
 
 MODEL, BIG = "acme/Gecko-30B", "acme/Whale-900B"
 TP2 = ["--tensor-parallel-size", "2"]
-WORDS = [*TP2, "--block-size=64", "-cc.pass_config.fuse=true", "--no-enable-prefix-caching"]
+WORDS = [
+    "--tensor-parallel-size 2",
+    "--block-size=64",
+    "-cc.pass_config.fuse=true",
+    "--no-enable-prefix-caching",
+]
 WORDS += ["--served-model-name", "1.10", "--chat-template", AWKWARD]
 MTP = {"method": "mtp", "num_speculative_tokens": 2}
 HEAD = {"method": "eagle3", "model": "acme/head", "num_speculative_tokens": 3}
@@ -24,6 +29,7 @@ MODES = {
         "args": speculating(**HEAD, attention_backend="FLASH_ATTN"),
         "hardware_overrides": {"amd": {"args": [*speculating(**HEAD), "--max-num-seqs", "8"]}},
     },
+    "for_b300": {"args": speculating(**MTP), "hardware": {"default": "unsupported", "b300": "ok"}},
     "for_fp8": {"args": speculating(**MTP), "variants": ["fp8"]},
     "for_hopper": {"args": speculating(**MTP), "hardware": {"amd": "unsupported"}},
 }
@@ -99,6 +105,7 @@ def test_search_tells_precision_size_verification_and_drafts(site):
     (_, row) = cli("search", "30b", "GECKO", "--chip", "MI300X").stdout.splitlines()
     assert row.split()[:5] == [MODEL, "mi300x", "bf16", "2", "yes"]
     assert "plain recipe" in cli("search", "gecko", "--chip", "ascend-a2").stderr
+    assert "writes no recipe either" in cli("search", "gecko", "--chip", "b200").stderr
     assert f"did you mean {MODEL}" in cli("search", "geko-30b", code=2).stderr
     assert "did you mean mi300x" in cli("search", "--chip", "mi300", code=2).stderr
 
@@ -132,11 +139,17 @@ def test_the_recipe_has_the_sites_command_and_its_other_ways(init):
 
 def test_draft_bakes_the_default_mode_and_every_profile_stays_right(init):
     plan = init(MODEL, "mi300x", "--draft")
-    assert flags(plan) == flags(plan, "eagle3-gqa") and flags(plan)["speculative-config"] == HEAD
+    assert "eagle3-gqa" not in plan.recipe.profiles and flags(plan)["speculative-config"] == HEAD
     assert flags(plan, "mtp")["speculative-config"] == MTP
     assert not {"speculative-config", "max-num-seqs"} & flags(plan, "no-draft").keys()
     assert "max-num-seqs" not in flags(plan, "mtp")
     assert flags(plan, "dep")["speculative-config"] == HEAD
+
+
+def test_one_gpu_gets_no_profile_for_another_split(init, site):
+    others = {"single_node_dep": command(MODEL, "--enable-expert-parallel")}
+    write_site(site, {MODEL: {"commands": {"dgx_spark_gb10": command(MODEL, others=others)}}})
+    assert not init(MODEL, "gb10").recipe.profiles
 
 
 def test_a_pinned_base_is_not_followed_and_an_unverified_chip_is_said_to_be(init):
@@ -310,6 +323,31 @@ def test_a_size_that_is_in_doubt_is_said_to_be(init, keys, gigabytes, size, said
         env = {"HF_ENDPOINT": f"http://{server.address}", "HF_HUB_OFFLINE": "0"}
         found = init("acme/Gecko-31B", "gb10", env=env)
     assert flags(found)["tensor-parallel-size"] == size and said in init.said
+
+
+EXPERTS = {"num_experts": 8, "moe_intermediate_size": 1408}
+BLOCKS = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"index_topk": 2048, "index_head_dim": 128}, "VLLM_ROCM_USE_AITER"),
+        ({"max_position_embeddings": 10 << 20}, "max-model-len: 1048576"),
+        (EXPERTS | BLOCKS, "enable-expert-parallel: true"),
+        ({"quantization_config": {"producer": {}, "quant_algo": "NVFP4"}}, "cannot be told"),
+    ],
+)
+def test_a_plain_recipe_has_what_the_model_needs_to_start(init, keys, expected):
+    def hub(request):
+        listing = [{"type": "file", "path": "a.safetensors", "size": 200 * 10**9, "oid": "0"}]
+        answer = listing if "/api/" in request.path else LLAMA | keys
+        request.reply(200, json.dumps(answer).encode())
+
+    with serving(hub) as server:
+        env = {"HF_ENDPOINT": f"http://{server.address}", "HF_HUB_OFFLINE": "0"}
+        init("acme/Gecko-31B", "mi300x", env=env)
+    assert expected in init.text + init.said
 
 
 def test_with_no_hub_the_sites_figure_gives_the_size(init):

@@ -144,9 +144,10 @@ def test_its_lock_summary_and_image_serve_unchanged(
     assert "layer" not in checked.stderr and "HF_HUB_OFFLINE" not in checked.stdout
     project.cli("lock")
     sized = (project.root / "vllm-images.lock").read_text()
-    gained = r'"_vllm_images":\{.*?\},?|"fingerprint":"\w+",|"sha256":"\w+"|"format":\d'
+    gained = r'"_vllm_images":\{.*?\},?|"fingerprint":"\w+",|"sha256":"\w+"|"?format"?: ?\d'
+    gained += r"|  files:\n(    .*\n)+"
     assert "weight_bytes" in sized and re.sub(gained, "", sized) == re.sub(gained, "", lock)
-    later_release.cli(project, "check", env=with_empty_cache("then"))
+    assert "upgrade vllm-images" in later_release.cli(project, "check", code=2).stderr
 
     assert NOTE in project.cli("pull", "t").stderr
     ran = project.cli("run", "t", "--profile", "p", "--model-cache", tmp_path / "models")

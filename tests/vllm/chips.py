@@ -75,7 +75,7 @@ def seeded(seed, count):
 def request(config, flags, chip="h100", env=(), **more):
     usual = {"accelerator": chip and CHIPS[chip].kind, "chip": chip, "names_chip": bool(chip)}
     usual |= {"devices": 8, "added_flags": {}, "variables": list(env), "patched": []}
-    usual |= {"memory": chip and CHIPS[chip].memory, "bounds_cache": False}
+    usual |= {"memory": chip and CHIPS[chip].memory, "bounds_cache": False, "movable": 0}
     usual |= {"draft": None, "draft_lack": "", "doubt": "", "is_all_in_config": True}
     return usual | {"config": config, "models": named_models("org/model", flags)} | more
 

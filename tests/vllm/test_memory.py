@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.vllm import chips
+from vllm_images.catalog.lock import CheckpointFiles
 from vllm_images.memory.estimate import GIB, estimate
 from vllm_images.models.facts import ModelFacts, Served
 
@@ -87,7 +88,9 @@ def estimated(project, chip, name, flags, size):
     project.recipe(serve={"model": "org/model", "args": flags}, run={"chip": chip}, env=env)
     # vLLM makes no layers for MTP unless they are asked for, so that size has none.
     config = {key: value for key, value in CONFIGS[name].items() if "nextn" not in key}
-    facts = ModelFacts("org/model", config, weight_bytes=size, has_quantisation_file=False)
+    facts = ModelFacts(
+        "org/model", config, files=CheckpointFiles(weight_bytes=size, has_quantisation_file=False)
+    )
     return estimate(project.plan().recipe, Served(facts), None)
 
 
@@ -133,3 +136,18 @@ def test_the_dry_start_refuses_only_what_the_weights_leave_no_room_for(tmp_path)
     left = (memory["budget"] - memory["weights"]) / memory["kv_per_token"]
     assert memory["kv_tokens"] == pytest.approx(left, rel=0.01)
     assert memory["budget"] == pytest.approx(0.55 * found["whole"]["memory"]["budget"])
+
+
+def test_weights_that_may_move_are_refused_only_beyond_their_bound(tmp_path):
+    usual = {"config": CONFIGS["llama"], "chip": "gb10", "bounds_cache": True}
+    usual["flags"] = {"max-model-len": 4096}
+    cases = {str(size): usual | {"movable": size * GIB} for size in (10, 60)}
+    found = chips.dry_starts(tmp_path, "0.36.0", cases)
+    assert [each["stages"]["cache"][0] for each in found.values()] == [False, True]
+
+
+def test_a_sparse_indexer_needs_aiter_on_mi300x(tmp_path):
+    usual = {"config": chips.CONFIGS["ds32"], "chip": "mi300x", "flags": {_TP: 8}}
+    found = chips.dry_starts(tmp_path, "0.36.0", {"off": usual, "on": usual | {"env": chips.AITER}})
+    off, on = (each["stages"]["model"] for each in found.values())
+    assert off[0] is False and "requires AITER" in off[1] and on[0]

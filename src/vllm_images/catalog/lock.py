@@ -14,14 +14,13 @@ from vllm_images.catalog.validation import Strict, matching, parsed_by, validate
 from vllm_images.oci.reference import DIGEST, Reference
 
 FILE_NAME = "vllm-images.lock"
-FORMAT = 2  # which adds `targets`; a lock without it is still written as format 1
+FORMAT = 2  # which adds `targets` and a model's `files`; a lock without them is still format 1
 _HEADER = "# Written by `vllm-images lock`. Commit it.\n"
 _MAX_BYTES = 256 << 20  # a quantised model's config may list each of its tensors
 _LINE: dict[type, int] = {
     dict: 100,
     list: 4096,
 }  # a list with an entry for each layer stays on one line
-_FILES_KEY = "_vllm_images"  # inside a config, where an earlier release can still read the lock
 
 
 class Pin(Strict):
@@ -67,39 +66,34 @@ class ModelKey(NamedTuple):
     subfolder: str | None = None
 
 
-class LockedFiles(Strict):
-    weight_bytes: Annotated[int, Field(ge=0, lt=1 << 60)] | None = None
-    has_quantisation_file: bool | None = None
+_Bytes = Annotated[int, Field(ge=0, lt=1 << 60)]
+
+
+class CheckpointFiles(Strict):
+    """These facts come from a checkpoint's other files. None means unknown."""
+
+    weight_bytes: _Bytes | None = None
+    f32_bytes: _Bytes | None = None  # the part of them in 32-bit tensors
+    has_mtp_layers: bool | None = None
+    has_quantisation_file: bool | None = None  # such as hf_quant_config.json
+    json_files: list[str] | None = None
 
 
 class LockedModel(Strict):
     name: str
     revision: str | None = None
     subfolder: str | None = None
+    files: CheckpointFiles = CheckpointFiles()
     # Python's own reader, which takes all that it took from the model's file.
     config: Annotated[dict[str, Any], BeforeValidator(lambda text: json.loads(str(text)))]
     left_out: list[str] = []
 
     @model_validator(mode="after")
-    def _has_sound_files(self) -> Self:
-        _ = self.files
-        return self
-
-    @property
-    def files(self) -> LockedFiles:
-        return LockedFiles.model_validate(self.config.get(_FILES_KEY, {}))
-
-    @property
-    def own_config(self) -> dict[str, Any]:
-        return {key: value for key, value in self.config.items() if key != _FILES_KEY}
-
-    @classmethod
-    def of(
-        cls, key: ModelKey, config: dict[str, Any], left_out: list[str], files: LockedFiles
-    ) -> "LockedModel":
-        known = files.model_dump(exclude_defaults=True)
-        config = config | {_FILES_KEY: known} if known else config
-        return cls.model_construct(**key._asdict(), config=config, left_out=left_out)
+    def _migrated(self) -> Self:
+        """Format 1 kept the files' facts inside the config."""
+        if (files := self.config.pop("_vllm_images", None)) is None:
+            return self
+        return self.model_copy(update={"files": CheckpointFiles.model_validate(files)})
 
 
 Models = dict[ModelKey, LockedModel]
@@ -185,7 +179,8 @@ def dump_lock(lock: Lock) -> bytes:
     ]
     if models:
         body += yaml.dump({"models": models}, Dumper=_InBlocks, sort_keys=False, width=1 << 20)
-    return f"{_HEADER}format: {FORMAT if 'targets' in pins else 1}\n{body}".encode()
+    is_new = "targets" in pins or any("files" in each for each in models)
+    return f"{_HEADER}format: {FORMAT if is_new else 1}\n{body}".encode()
 
 
 class _InBlocks(yaml.SafeDumper):

@@ -26,6 +26,10 @@ def unanswered(served: Served, flags: Flags) -> Iterator[Problem]:
             )
         if facts.damage and not flags.has_dummy_weights:
             yield Problem(ERROR, subject, facts.damage, "model-files", about=facts.name)
+        is_plain = facts.is_quantised_apart is False and not facts.is_quantised_in_config
+        if subject == MODEL and flags.get("quantization") == "ascend" and is_plain:
+            cause = f"{facts.name} has no quant_model_description.json, which ModelSlim writes"
+            yield Problem(ERROR, "--quantization", f"{cause}; remove the flag", "model-files")
         if facts.is_speculator and subject == MODEL:
             cause = f"{facts.name} is a draft that names its target, which is not read"
             yield Problem(UNCHECKED, subject, cause, "model-config", about=facts.name)

@@ -6,7 +6,15 @@ from typing import Any
 from vllm_images.catalog.accelerator import chip_of
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.check.problems import ERROR, MEMORY, MODEL_KEY, UNCHECKED, WARNING, Problem
-from vllm_images.memory.estimate import LENGTH, SHARE, Estimate, estimate, gib, memory_share
+from vllm_images.memory.estimate import (
+    LENGTH,
+    SEQUENCES,
+    SHARE,
+    Estimate,
+    estimate,
+    gib,
+    memory_share,
+)
 from vllm_images.models.facts import Served
 from vllm_images.runtime.patching.tree import Tree
 
@@ -32,6 +40,14 @@ def memory_problems(
         return
     is_sure = found.shortfall(is_bound=True) > 0
     if not is_sure and found.shortfall() <= 0:
+        if blocks := found.safe_sequences():
+            cause = (
+                f"vLLM needs a block of recurrent state for each of {found.sequences:,} sequences "
+                f"to start, and there may be room for only {blocks:,}"
+            )
+            yield Problem(
+                WARNING, f"--{SEQUENCES}", f"{cause}; set `{SEQUENCES}: {blocks}`", "memory"
+            )
         if found.lacks and found.budget:
             yield Problem(UNCHECKED, MEMORY, "; ".join(found.lacks), "memory", MODEL_KEY)
         return

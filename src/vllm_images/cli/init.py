@@ -52,7 +52,7 @@ def search(
         draft = ", ".join(each.modes) or draft
         rows.append([each.model, each.chip, each.precision or "-", count, verified, draft])
     if not found:
-        return say("The site has no such command. `init --model` still writes a plain recipe.")
+        return None
     print_table(rows)
     return say(f"Next: `vllm-images init DIR --model MODEL --chip {chip or 'CHIP'}`.")
 

@@ -29,10 +29,8 @@ def model_values(
         values, notes = site_values(site, entry, command, chip.name, base, with_draft)
     else:
         lack = f"the site has no command for {model}{f' on {chip.name}' if entry else ''}"
-        if page and page.omni:
-            raise BadInput(f"{lack}, as only vLLM-Omni serves it")
-        if page and page.status(chip.name) == "unsupported":
-            raise BadInput(f"{lack}, and calls that unsupported")
+        if cause := page and page.refusal(chip.name):
+            raise BadInput(f"{lack}: {cause}")
         values, sized = _plain(site, entry.hf_id if entry else model, page, chip, base)
         if with_draft:
             raise BadInput(f"{lack}, and so no draft; leave out --draft")
@@ -55,6 +53,7 @@ def _plain(
     def values(flags: Flags) -> dict[str, Any]:
         return {
             "base": base or ACCELERATORS[chip.kind].base + chip.tag_suffix,
+            "env": env,
             "serve": {"model": model, "args": flags},
             "run": node_keys(chip, flags),
         }
@@ -67,6 +66,7 @@ def _plain(
         assert found
         return found
 
+    env: dict[str, str] = {}
     served = ModelConfigs(Path.cwd(), {}, site.cache).served([recipe({})])["new"]
     facts, is_missing = served.model, served.model.lack == "missing" or "/" not in model
     near = site.near(model, 0.6 if is_missing else _MISSPELT)
@@ -75,6 +75,7 @@ def _plain(
         if not is_missing:
             advice += " If the name is right, let the hub be asked, or use --from-command"
         raise NotFound(f"{model} is not among the site's models, and {facts.cause}; {advice}")
+    env = plain_recipe.needed_env(chip, facts.config or {})
     first = estimated({}) if facts.config else None
     if facts.config and first and first.weights:
         flags, how = plain_recipe.fitting_flags(chip, facts.config, estimated)

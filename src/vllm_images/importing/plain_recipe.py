@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from vllm_images.accelerators import Chip
+from vllm_images.accelerators import CUDA, Chip
 from vllm_images.catalog import flag_view
 from vllm_images.errors import Failure
-from vllm_images.memory.estimate import LENGTH, SHARE, Estimate, gib
+from vllm_images.memory.estimate import LENGTH, SEQUENCES, SHARE, Estimate, gib
 from vllm_images.memory.layout import Layout, flattened
 
 Flags = dict[str, Any]
@@ -15,6 +15,7 @@ _SIZE = "tensor-parallel-size"
 _MOST_SPARKS = 4
 _SHORTEST = 8192  # tokens; a model that has room for fewer is of little use
 _LONGEST_IF_TIGHT = 32768
+_LONGEST = 1 << 20  # vLLM keeps a buffer of this many tokens on the host for each sequence
 
 
 def usual_flags(chip: Chip, size: int = 1) -> Flags:
@@ -24,15 +25,33 @@ def usual_flags(chip: Chip, size: int = 1) -> Flags:
     return flags | {SHARE: 0.85} if chip.shares_memory else flags
 
 
+def needed_env(chip: Chip, config: dict[str, Any]) -> dict[str, str]:
+    """On ROCm, sparse attention has its indexer only in AITER."""
+    is_sparse = flattened(config).get("index_topk")
+    return {"VLLM_ROCM_USE_AITER": "1"} if is_sparse and chip.kind == "rocm" else {}
+
+
 def fitting_flags(
     chip: Chip, config: dict[str, Any], estimate: Callable[[Flags], Estimate]
 ) -> tuple[Flags, str]:
-    """Return the flags and how they were chosen. A shorter context comes before another node."""
+    """Return the flags and how they were chosen."""
     model = Layout(flattened(config), flag_view.Flags({}), chip.kind)
+    flags, said = _smallest(chip, model, estimate)
+    if sequences := estimate(flags).safe_sequences():
+        flags = flags | {SEQUENCES: sequences}
+    if doubt := _format_doubt(chip, model):
+        said = f"by its size alone, {said}. Whether it starts cannot be told, as {doubt}"
+    return flags, said
+
+
+def _smallest(
+    chip: Chip, model: Layout, estimate: Callable[[Flags], Estimate]
+) -> tuple[Flags, str]:
+    """A shorter context comes before another node."""
     heads, keys = model.size("num_attention_heads"), model.size("num_key_value_heads") or 1
     sizes = [n for n in _sizes(chip) if heads % n == 0 and (keys % n == 0 or n % keys == 0)]
     for size in sizes:
-        found = estimate(flags := usual_flags(chip, size))
+        found = estimate(flags := usual_flags(chip, size) | _needed_flags(model, size))
         if found.shortfall() <= 0 and found.lacks:
             return flags, f"{size} is the least that may fit, but it cannot be told: {found.line()}"
         if found.shortfall() <= 0:
@@ -51,6 +70,26 @@ def fitting_flags(
         f"it does not fit on {sizes[-1]}x {chip.name}: a rank would hold {weights} of weights, "
         f"and has {gib(found.budget or 0)}; take a quantised checkpoint"
     )
+
+
+def _needed_flags(model: Layout, size: int) -> Flags:
+    flags: Flags = {LENGTH: _LONGEST} if (model.length or 0) > _LONGEST else {}
+    width = model.size("moe_intermediate_size") or model.size("intermediate_size")
+    match model.quantization:
+        case {"weight_block_size": [int(block), *_]} | {"group_size": int(block)} if block > 0:
+            # A block of quantised weights cannot be split, so each rank gets whole experts.
+            if model.size("num_experts") and size > 1 and width % (block * size):
+                flags["enable-expert-parallel"] = True
+    return flags
+
+
+def _format_doubt(chip: Chip, model: Layout) -> str:
+    described = model.config.get("quantization_config")
+    if isinstance(described, dict) and not described.keys() & {"quant_method", "producer"}:
+        return "the checkpoint does not name its quantisation method"
+    if chip.kind != CUDA.kind and "NVFP4" in str(described):
+        return "vLLM has only some of the kernels for NVFP4 outside NVIDIA's chips"
+    return ""
 
 
 def flags_by_total(chip: Chip, gigabytes: float) -> tuple[Flags, str]:

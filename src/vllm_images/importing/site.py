@@ -8,7 +8,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
 
 from vllm_images.cache import Cache
 from vllm_images.catalog import text
@@ -30,6 +38,15 @@ _Word = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, floa
 _Text = Annotated[_Word, BeforeValidator(lambda v: str(v).lower() if type(v) is bool else v)]
 
 
+def _split(words: list[str]) -> list[str]:
+    """A page may give a flag and its value as one word, which the site's shell line splits."""
+    pairs = (re.fullmatch(r"(--[\w.-]+) +([^\s'\"]+)", word) or word for word in words)
+    return [part for each in pairs for part in ([each] if isinstance(each, str) else each.groups())]
+
+
+_Argv = Annotated[list[_Text], AfterValidator(_split)]
+
+
 class Entry(BaseModel):
     hf_id: str
     title: str = ""
@@ -39,7 +56,7 @@ class Entry(BaseModel):
 
 
 class Words(BaseModel):
-    args: list[_Text] | None = None
+    args: _Argv | None = None
     env: dict[str, _Text] = {}
 
 
@@ -102,6 +119,12 @@ class Page(BaseModel):
     def status(self, chip: str) -> str | None:
         return self.meta.hardware.get(hardware_name(chip))
 
+    def refusal(self, chip: str) -> str | None:
+        """Say why even a plain recipe would not serve the model on this chip."""
+        if self.omni:
+            return "only vLLM-Omni serves it"
+        return "the site calls that unsupported" if self.status(chip) == "unsupported" else None
+
 
 class _Hardware(BaseModel):
     brand: str = ""
@@ -109,7 +132,7 @@ class _Hardware(BaseModel):
 
 
 class SiteCommand(BaseModel):
-    argv: list[_Text] = Field(validation_alias=AliasChoices("argv", "head_argv"))
+    argv: _Argv = Field(validation_alias=AliasChoices("argv", "head_argv"))
     env: dict[str, _Text]
     docker_image: str
     variant: str = "default"

@@ -50,7 +50,7 @@ def drafts(page: Page, command: SiteCommand, chip: str) -> Drafts:
 
     def is_offered(mode: Mode) -> bool:
         return (
-            "unsupported" not in map(mode.hardware.get, keys)
+            next(filter(None, map(mode.hardware.get, [*keys, "default"])), "") != "unsupported"
             and command.variant in (mode.variants or [command.variant])
             and command.strategy in (mode.strategies or [command.strategy])
         )
@@ -114,6 +114,8 @@ def site_values(
             other = site.alternative(command, strategy)
             way = serving_values(other, chip, drafts(page, other, chip).modes.get(baked or ""))
             _require_possible(page, command, other, way)
+            if _gpus(way) == _gpus(own) == 1:  # one GPU has nothing to split in another way
+                continue
             ways[_profile_name(strategy.removeprefix("single_node_"))] = way
         except BadInput as error:
             notes.append(f"the site's {strategy} is left out: {error}")
@@ -125,12 +127,16 @@ def site_values(
         "base": base,
         "install": packages,
         **own,
-        "profiles": {name: _profile(own, way) for name, way in ways.items()},
+        "profiles": {name: found for name, way in ways.items() if (found := _profile(own, way))},
         "ci": _filled(follow=_moving_tag(base)),
         "evidence": _evidence(entry, page, chip),
     }
     notes += [*left, *_notes(entry, page, chip, values, is_the_sites), *path_notes(own)]
     return values, notes
+
+
+def _gpus(values: Values) -> int:
+    return int(values["run"]["accelerators"] * values["run"].get("nodes", 1))
 
 
 def _require_possible(page: Page, usual: SiteCommand, other: SiteCommand, way: Values) -> None:
@@ -147,7 +153,7 @@ def _require_possible(page: Page, usual: SiteCommand, other: SiteCommand, way: V
 
 def _profile(own: Values, way: Values) -> Values:
     changed = _changes(own, way)
-    return changed.pop("serve", {}) | changed or {"description": "The same as with no profile"}
+    return {**changed.pop("serve", {}), **changed}
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Values:

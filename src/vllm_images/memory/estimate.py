@@ -1,12 +1,13 @@
 """Put one rank's budget, weights and cache together."""
 
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from vllm_images.accelerators import CPU, CUDA, UNKNOWN
+from vllm_images.accelerators import CPU, CUDA, CUDA_ALIKE, UNKNOWN, Chip
 from vllm_images.catalog.accelerator import accelerator, chip_of, memory_of
 from vllm_images.catalog.flag_view import Flags, whole_number
 from vllm_images.catalog.recipes import Recipe
@@ -19,6 +20,7 @@ from vllm_images.verifier.dry.request import DRAFT, stages
 
 GIB = 1 << 30
 SHARE, LENGTH, FIXED = "gpu-memory-utilization", "max-model-len", "kv-cache-memory-bytes"
+SEQUENCES = "max-num-seqs"
 _USUAL_SHARE = 0.9  # which no release's default is below
 _LAST_TENSOR_BYTES = 8 * GIB  # offloading stops only after the tensor that passes its limit
 _STEP = 1024  # tokens, to which a length is rounded down
@@ -63,6 +65,8 @@ class Estimate:
     overhead: int  # about the most that activations, graphs and buffers are reported to take
     doubts: list[str] = field(default_factory=list)  # why the weights may be less than they seem
     lacks: list[str] = field(default_factory=list)  # why a figure is missing
+    movable: int = 0  # the most bytes of weights that those doubts may take away
+    sequences: int = 0  # for each of which this vLLM needs a block of recurrent state, to start
 
     @property
     def memory(self) -> Memory:
@@ -100,12 +104,22 @@ class Estimate:
 
     def safe_length(self) -> int | None:
         """Return the longest request that fits beside the overhead, if any does."""
-        spare = self.fixed_cache or (self.room or 0) - self.overhead
-        if not self.cache or spare <= 0:
+        if not self.cache:
             return None
-        windows = self.cache.per_window_token * self.cache.window
-        length = (spare - windows) // self.cache.per_token // _STEP * _STEP
+        others = self.cache.per_window_token * self.cache.window + self.cache.state
+        length = (self._spare - others) // self.cache.per_token // _STEP * _STEP
         return length if length > 0 and replace(self, length=length).shortfall() <= 0 else None
+
+    def safe_sequences(self) -> int | None:
+        """Return how many blocks of recurrent state fit, if that is fewer than vLLM needs."""
+        if not (self.cache and self.cache.state_block):
+            return None
+        blocks = self._spare // self.cache.state_block
+        return blocks if 0 < blocks < self.sequences else None
+
+    @property
+    def _spare(self) -> int:
+        return self.fixed_cache or (self.room or 0) - self.overhead
 
     def line(self) -> str:
         return "; ".join(filter(None, [self.memory.line(), *self.lacks, *self.doubts]))
@@ -168,13 +182,34 @@ def estimate(
     is_split = any(model.split(each) > 1 for each in ("tensor", "pipeline", "data"))
     overhead = ((10, 19) if chip and chip.shares_memory else (5, 8))[is_split] * GIB
     budget = int(total * share) if total else None
-    doubts = []
+    doubts, movable = [], 0
     for doubt, share_kept, taken in _weight_doubts(model, served.model):
         doubts.append(f"{doubt} may leave fewer weights on the accelerator")
-        weights = weights and weights._replace(
-            least=max(int(weights.least * share_kept) - taken, 0)
-        )
-    return Estimate(budget, weights, cache, model.length, fixed, overhead, doubts, lacks)
+        if weights:
+            movable += int(weights.likely * (1 - share_kept)) + taken
+            weights = weights._replace(least=max(int(weights.least * share_kept) - taken, 0))
+    sequences = _graph_sequences(flags, chip, tree) if cache and cache.state_block else 0
+    return Estimate(
+        budget, weights, cache, model.length, fixed, overhead, doubts, lacks, movable, sequences
+    )
+
+
+def _has(tree: Tree | None, path: str, text: str) -> bool:
+    """Tell whether vLLM's source has a text. With no tree, it is a recent release."""
+    return not tree or text.encode() in (tree.read(f"vllm/{path}") or b"")
+
+
+def _graph_sequences(flags: Flags, chip: Chip | None, tree: Tree | None) -> int:
+    """Return the batch for which vLLM captures whole graphs, if it insists on state for each."""
+    mode = re.search(r"cudagraph_mode\W+(\w+)", str(flags.get("compilation-config")))
+    if flags.get("enforce-eager") is True or (mode and "FULL" not in mode[1].upper()):
+        return 0
+    if not (chip and chip.kind in CUDA_ALIKE):
+        return 0
+    if not _has(tree, "config/compilation.py", "exceeds available Mamba cache"):
+        return 0
+    is_small = chip.shares_memory and _has(tree, "engine/arg_utils.py", "is_gb10")
+    return flags.number(SEQUENCES) or (256 if is_small or chip.gib < 70 else 1024)
 
 
 def _weight_doubts(model: Layout, facts: ModelFacts) -> Iterator[tuple[str, float, int]]:
@@ -198,11 +233,8 @@ def _weight_doubts(model: Layout, facts: ModelFacts) -> Iterator[tuple[str, floa
 def _on_amd(
     model: Layout, architecture: str | None, env: Mapping[str, str], tree: Tree | None
 ) -> Layout:
-    """Add the formats that vLLM chooses for such a chip. With no tree, it is a recent release."""
-
-    def has(path: str, text: str) -> bool:
-        return not tree or text.encode() in (tree.read(f"vllm/{path}") or b"")
-
+    """Add the formats that vLLM chooses for such a chip."""
+    has = functools.partial(_has, tree)
     if architecture == "gfx950" and model.uses_aiter and model.config.get("compress_ratios"):
         return replace(
             model, has_fp4_indexer=has("platforms/rocm.py", 'indexer_kv_dtype = "mxfp4"')
@@ -265,10 +297,10 @@ def _uses_mtp(model: Layout) -> bool:
 
 
 def _weights(model: Layout, served: Served) -> Weights:
-    if served.model.weight_bytes is None:
+    if served.model.files.weight_bytes is None:
         raise CannotTell("the checkpoint's files could not be listed")
-    own = rank_weights(model, served.model.weight_bytes, _uses_mtp(model))
-    draft = served.draft.weight_bytes if served.draft else None
+    own = rank_weights(model, served.model.files, _uses_mtp(model))
+    draft = served.draft.files.weight_bytes if served.draft else None
     if served.draft and draft is None:
         raise CannotTell("the draft's files could not be listed")
     # A draft may share the model's tables, so it adds nothing to the bound.

@@ -1,5 +1,6 @@
 """Work out what a token and a request take of one rank's KV cache."""
 
+import math
 import re
 from typing import NamedTuple
 
@@ -24,12 +25,20 @@ _KNOWN = re.compile(
 )
 # Where layers are marked as recurrent, these only shape their state, which does not grow.
 _OF_A_STATE = re.compile(r"(linear|mamba|ssm|use_mamba|conv)_\w+|chunk_size")
-_FULL, _WINDOW, _NONE = "full", "window", "none"
+_FULL, _WINDOW, _STATE, _NONE = "full", "window", "state", "none"
 _KINDS: dict[object, str] = {
     **dict.fromkeys(("full_attention", "attention", "deepseek_sparse_attention", "*", 0), _FULL),
     **dict.fromkeys(("sliding_attention", "chunked_attention", 1), _WINDOW),
-    **dict.fromkeys(("linear_attention", "mamba", "conv", "mlp", "moe", "M", "-", "E"), _NONE),
+    **dict.fromkeys(("linear_attention", "mamba", "conv", "M"), _STATE),
+    **dict.fromkeys(("mlp", "moe", "-", "E"), _NONE),
 }
+# A recurrent layer keeps a matrix for each head. These keys give the heads and its two sides.
+_STATE_KEYS = (
+    ("linear_num_value_heads", "linear_value_head_dim", "linear_key_head_dim"),
+    ("mamba_num_heads", "mamba_head_dim", "ssm_state_size"),
+    ("mamba_n_heads", "mamba_d_head", "mamba_d_state"),
+)
+_WITH_CONVOLUTION = 1.06  # about the most that its convolution's state and padding add
 _PACKED_LATENT = 656  # bytes of a sparse model's latent in FP8 on CUDA, with its scales and rope
 _PACKED_ENTRY = 584  # the same for a compressed layer, which keeps one entry for several tokens
 # Their config's class has this default: every so many layers have no window.
@@ -41,9 +50,12 @@ class CacheShape(NamedTuple):
     per_token: int  # in the layers whose cache grows with the context
     per_window_token: int  # in the others that have one
     window: int  # with the tokens of a step, which a window holds as well
+    state: int = 0  # of one request, in all the recurrent layers
+    state_block: int = 0  # vLLM hands out that state in blocks of this size
 
     def of_request(self, length: int) -> int:
-        return self.per_token * length + self.per_window_token * min(length, self.window)
+        in_windows = self.per_window_token * min(length, self.window)
+        return self.per_token * length + in_windows + self.state
 
 
 def cache_shape(model: Layout, more_layers: int = 0) -> CacheShape:
@@ -55,7 +67,7 @@ def cache_shape(model: Layout, more_layers: int = 0) -> CacheShape:
         key
         for key, value in model.config.items()
         if value and _OF_ATTENTION.search(key) and not _KNOWN.fullmatch(key)
-        if not (_NONE in kinds and _OF_A_STATE.fullmatch(key)) and key not in model.outer_keys
+        if not (_STATE in kinds and _OF_A_STATE.fullmatch(key)) and key not in model.outer_keys
     ]
     if new:
         raise CannotTell(f"its {new[0]} may change its cache")
@@ -75,7 +87,23 @@ def cache_shape(model: Layout, more_layers: int = 0) -> CacheShape:
     indexes = _index_bytes(model) + _indexer_bytes(model, full - more_layers, more_layers)
     per_token = in_stage * _layer_bytes(model, _FULL) + indexes * in_stage // full
     in_windows = windowed // stages * _layer_bytes(model, _WINDOW)
-    return CacheShape(per_token // shares, in_windows // shares, window)
+    state, recurrent = _state_bytes(model) // stages, kinds.count(_STATE)
+    fewer, more = sorted((full, recurrent))
+    block = state * (more if more < 1.5 * fewer else fewer)  # as vLLM groups the layers
+    return CacheShape(per_token // shares, in_windows // shares, window, state * recurrent, block)
+
+
+def _state_bytes(model: Layout) -> int:
+    """Return one request's state in one recurrent layer, or 0 if its shape is not known."""
+    config, items = model.config, max(math.prod(map(model.size, keys)) for keys in _STATE_KEYS)
+    kind = model.flags.get("mamba-ssm-cache-dtype", "auto")
+    if kind == "auto":
+        kind = config.get("mamba_ssm_dtype") or config.get("mamba_ssm_cache_dtype")
+    match config.get("linear_attn_config"):
+        case {"num_heads": int(heads), "head_dim": int(size)} if 0 < heads * size < 1 << 31:
+            items, kind = heads * size * size, "float32"
+    item = 4 if kind == "float32" else model.item_bytes
+    return int(items * item * _WITH_CONVOLUTION) // model.split("tensor")
 
 
 def _may_have_no_cache(model: Layout) -> bool:
@@ -95,9 +123,9 @@ def _layer_kinds(model: Layout) -> list[str]:
     numbers = range(1, model.needed("num_hidden_layers") + 1)
     match config:
         case {"linear_attn_config": {"full_attn_layers": list(full)}}:
-            return [_FULL if number in full else _NONE for number in numbers]
+            return [_FULL if number in full else _STATE for number in numbers]
         case {"attn_type_list": [_, *_] as marks}:
-            return [_FULL if each else _NONE for each in marks[:count]]
+            return [_FULL if each else _STATE for each in marks[:count]]
         case {"no_rope_layers": [_, *_] as marks, "attention_chunk_size": int()}:
             return [_WINDOW if each else _FULL for each in marks[:count]]
         case {"compress_ratios": [_, *_]}:
@@ -105,13 +133,13 @@ def _layer_kinds(model: Layout) -> list[str]:
     has_window = model.size("sliding_window") or model.size("attention_chunk_size")
     usual = _FULL_EVERY.get(str(config.get("model_type")), 0) if has_window else 0
     for every, other in (
-        (model.size("full_attention_interval"), _NONE),
+        (model.size("full_attention_interval"), _STATE),
         (
             model.size("sliding_window_pattern") or model.size("no_rope_layer_interval") or usual,
             _WINDOW,
         ),
     ):
-        if every and (has_window or other == _NONE):
+        if every and (has_window or other == _STATE):
             return [other if number % every else _FULL for number in numbers]
     if has_window and config.get("use_sliding_window") is not False:
         raise CannotTell("its config.json does not say which layers have a window")

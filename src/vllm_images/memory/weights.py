@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
+from vllm_images.catalog.lock import CheckpointFiles
 from vllm_images.memory.layout import Layout
 
 _MXFP4_BYTES = 17 / 32  # of a number, with its share of a scale
@@ -24,21 +25,29 @@ class _Part(NamedTuple):
     share: float  # of them that one rank holds
 
 
-def rank_weights(model: Layout, stored: int, loads_mtp: bool) -> Weights:
+def rank_weights(model: Layout, files: CheckpointFiles, loads_mtp: bool) -> Weights:
+    stored, wide = files.weight_bytes or 0, files.f32_bytes
     tensor, stages, replicas = (model.split(each) for each in ("tensor", "pipeline", "data"))
     replicas *= model.split("prefill-context")
     hidden, layers = model.needed("hidden_size"), model.needed("num_hidden_layers")
     is_tied = model.config.get("tie_word_embeddings") is not False
     parameters = sum(each.parameters for each in _parts(model)) + _experts(model)
     each = stored / (parameters + model.size("vocab_size") * hidden * (1 if is_tied else 2))
-    # The size shows tensors of 32 bits, whichever type the config names.
-    width = 4 if 3.8 < each < 4.2 else model.stored_bytes or model.item_bytes
-    total = stored * (1 if model.quantization else model.item_bytes / width)
+    if wide is None and 3.8 < each < 4.2:  # the size shows them, whichever type the config names
+        wide = stored
+    if model.quantization:
+        total = float(stored)
+    elif wide is None:
+        total = stored * model.item_bytes / (model.stored_bytes or model.item_bytes)
+    else:
+        total = (wide / 4 + (stored - wide) / 2) * model.item_bytes
     encoders, most_in_encoders = (min(size, total / 2) for size in _unused_encoders(model, total))
     total -= encoders
     table = min(model.size("vocab_size") * hidden * model.item_bytes, total / 2)
     body = total - table * (1 if is_tied else 2)
-    mtp = 0 if loads_mtp else model.size("num_nextn_predict_layers")
+    mtp = (
+        0 if loads_mtp or files.has_mtp_layers is False else model.size("num_nextn_predict_layers")
+    )
     tables = table * (1 if is_tied or stages > 1 else 2) / tensor
     own = _own_body(model, body * layers / (layers + mtp), tensor * replicas)
     likely = tables + own * -(-layers // stages) / layers
@@ -46,7 +55,8 @@ def rank_weights(model: Layout, stored: int, loads_mtp: bool) -> Weights:
     unloaded = mtp * (4 * body / (layers + mtp) + 2 * table) + table * is_tied
     ranks = tensor * stages * (replicas if model.size("num_experts") else 1)
     least = max(total + encoders - most_in_encoders - unloaded, 0) * _UNSEEN / ranks
-    is_sure = model.quantization or width == 4 or (model.stored_bytes and each < _WIDE)
+    is_narrow = model.stored_bytes == 4 or (model.stored_bytes and each < _WIDE)
+    is_sure = model.quantization or wide is not None or is_narrow
     return Weights(int(likely), int(min(least if is_sure else least / 2, likely)))
 
 

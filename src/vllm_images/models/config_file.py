@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vllm_images.catalog import text
+from vllm_images.catalog.lock import CheckpointFiles
 from vllm_images.catalog.yaml_tree import MAX_DEPTH
 from vllm_images.errors import BadInput, shown
 from vllm_images.models import shards
 from vllm_images.models.facts import Lack
-from vllm_images.models.sizes import INDEX, Contents, contents, weights_among
+from vllm_images.models.sizes import INDEX, listed_files, weights_among
 
 NAME = "config.json"
 QUANTISATION_NAME, QUANTISATION_KEY = "hf_quant_config.json", "quantization_config"
@@ -25,7 +26,7 @@ class Answer(NamedTuple):
     lack: Lack | None = None
     cause: str = ""
     left_out: tuple[str, ...] = ()
-    contents: Contents = Contents()  # of the checkpoint around it
+    files: CheckpointFiles = CheckpointFiles()
     damage: str = ""  # to a file of its weights
 
 
@@ -38,7 +39,7 @@ def parse(content: bytes, name: str) -> Answer:
         return no_answer(f"{name} is larger than the limit of {MAX_BYTES >> 20} MB")
     too_deep = no_answer(f"{name} is nested deeper than the limit of {MAX_DEPTH}")
     try:
-        config = json.loads(text.decode(content, Path(name)))
+        config = json.loads(decoded := text.decode(content, Path(name)))
     except BadInput as error:
         return Answer(None, "malformed", str(error))
     except json.JSONDecodeError as error:
@@ -52,10 +53,9 @@ def parse(content: bytes, name: str) -> Answer:
     if _is_deeper(config, MAX_DEPTH):
         return too_deep
     # Python reads these words as numbers, and a real config has Infinity under other keys.
-    if found := re.search(r'"factor": (NaN|-?Infinity)', json.dumps(config)):
-        return Answer(
-            None, "malformed", f"{name}: the RoPE factor must be a number, not {found[1]}"
-        )
+    if found := re.search(r'"factor"\s*:\s*(NaN|-?Infinity)', decoded):
+        cause = f"the RoPE factor must be a number, not {found[1]}"
+        return Answer(None, "malformed", f"{name}: {cause}")
     return Answer(config)
 
 
@@ -69,10 +69,14 @@ def read(folder: Path) -> Answer | None:
         files = {each.name: each.stat().st_size for each in os.scandir(folder) if each.is_file()}
         if QUANTISATION_NAME in files and lacks_quantisation(answer.config):
             answer = with_quantisation(answer, _read(folder / QUANTISATION_NAME))
-        named = shards.named_by((folder / INDEX).read_bytes() if INDEX in files else b"")
-        if damage := shards.damage(folder, sorted(named or weights_among(files))):
+        index = shards.weight_map((folder / INDEX).read_bytes()) if INDEX in files else {}
+        damage, f32_bytes = shards.read_shards(folder, set(index.values()) or weights_among(files))
+        if INDEX in files and not index:
+            damage = f"a {INDEX} that names no tensors; download it again"
+        if damage:
             return answer._replace(damage=f"{shown(folder)} holds {damage}")
-        return answer._replace(contents=contents(files, named))
+        listed = listed_files(answer.config or {}, files, index, is_whole=False)
+        return answer._replace(files=listed.model_copy(update={"f32_bytes": f32_bytes}))
     except (BadInput, OSError) as error:
         return no_answer(str(error))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_images.cache import Cache
-from vllm_images.catalog.lock import LockedFiles, LockedModel, ModelKey, Models
+from vllm_images.catalog.lock import CheckpointFiles, LockedModel, ModelKey, Models
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.errors import shown
 from vllm_images.models import config_file
@@ -16,7 +16,6 @@ from vllm_images.models.facts import ModelFacts, Served
 from vllm_images.models.hub import Hub
 from vllm_images.models.hub_settings import HubSettings
 from vllm_images.models.places import ConfigPlace, draft_place, model_place
-from vllm_images.models.sizes import Contents
 from vllm_images.progress import Reporter
 
 
@@ -63,19 +62,22 @@ class ModelConfigs:
             each: entry
             for each in self._all_places(chosen)
             if each not in wanted and (entry := models.get(each.key))
-            if not entry.files.weight_bytes or _lacking(entry)
+            if not entry.files.weight_bytes or entry.files.json_files is None or _lacking(entry)
         }
         for place, answer in self._afresh([*wanted, *partial], reporter).items():
             config, left_out = config_file.trimmed(answer.config or {})
             if entry := partial.get(place):
-                if config_file.trimmed(config, _lacking(entry))[0] != entry.own_config:
+                if config_file.trimmed(config, _lacking(entry))[0] != entry.config:
                     continue
-                answer = _with_sizes(answer, self._in_lock(place))
+                if not answer.files.weight_bytes:
+                    answer = _with_sizes(answer, self._in_lock(place))
             if answer.config is not None:
-                files = LockedFiles(**answer.contents._asdict())
-                models[place.key] = LockedModel.of(place.key, config, left_out, files)
-                if (answer.damage or answer.cause) and not files.weight_bytes:
-                    reporter.warn(f"{answer.damage or answer.cause}; no size is recorded for it")
+                models[place.key] = LockedModel.model_construct(
+                    **place.key._asdict(), files=answer.files, config=config, left_out=left_out
+                )
+                if cause := answer.damage or answer.cause:
+                    lack = "list of tensors" if answer.files.weight_bytes else "size"
+                    reporter.warn(f"{cause}; no {lack} is recorded for it")
             elif place.key in models:
                 reporter.warn(f"{answer.cause}; its recorded config is kept")
             elif not place.is_optional:
@@ -104,7 +106,7 @@ class ModelConfigs:
                 answer.lack,
                 answer.cause,
                 damage=answer.damage,
-                **answer.contents._asdict(),
+                files=answer.files,
             )
             for place in self._places(recipe)
             if (answer := answers[place]).config is not None or not place.is_optional
@@ -114,7 +116,7 @@ class ModelConfigs:
     def _needs_hub(self, place: ConfigPlace, near: Answer | None) -> bool:
         """The hub's cache may hold a model's config without its weights."""
         is_asked = place.is_on_hub and place.key not in self.locked and not self._why_not_ask(place)
-        return near is None or bool(is_asked and near.config and not near.contents.weight_bytes)
+        return near is None or bool(is_asked and near.config and not near.files.weight_bytes)
 
     def _near(self, place: ConfigPlace) -> Answer | None:
         """Return the answer that needs no request, if there is one."""
@@ -123,7 +125,7 @@ class ModelConfigs:
         if place.folder and (answer := config_file.read(place.folder)):
             return answer
         if locked := self._in_lock(place):
-            is_sized = locked.contents.weight_bytes
+            is_sized = locked.files.weight_bytes
             return _with_sizes(locked, None if is_sized else self._downloaded(place))
         if self._is_locked(place):
             return no_answer(f"the lock holds no draft for {place.key.name}")
@@ -132,8 +134,7 @@ class ModelConfigs:
     def _in_lock(self, place: ConfigPlace) -> Answer | None:
         if place.unreadable or not (entry := self.locked.get(place.key)):
             return None
-        sizes = Contents(**dict(entry.files))
-        return Answer(entry.own_config, left_out=tuple(entry.left_out), contents=sizes)
+        return Answer(entry.config, left_out=tuple(entry.left_out), files=entry.files)
 
     def _afresh(
         self, places: Collection[ConfigPlace], reporter: Reporter
@@ -158,8 +159,8 @@ class ModelConfigs:
     def _downloaded(self, place: ConfigPlace) -> Answer | None:
         folder = self.hub.settings.snapshot(place.key) if place.is_on_hub else None
         answer = config_file.read(folder) if folder else None
-        if answer and not answer.contents.weight_bytes:  # so its other files may be missing too
-            answer = answer._replace(contents=Contents(), damage="")  # which vLLM fetches again
+        if answer and not answer.files.weight_bytes:  # so its other files may be missing too
+            answer = answer._replace(files=CheckpointFiles(), damage="")  # which vLLM fetches again
         return answer if answer and answer.config is not None else None
 
     def _why_not_ask(self, place: ConfigPlace) -> Answer | None:
@@ -184,8 +185,8 @@ def _lacking(entry: LockedModel) -> list[str]:
 
 
 def _with_sizes(answer: Answer, other: Answer | None) -> Answer:
-    has_more = other and other.contents.weight_bytes
-    return answer._replace(contents=other.contents) if other and has_more else answer
+    has_more = other and other.files.weight_bytes
+    return answer._replace(files=other.files) if other and has_more else answer
 
 
 def with_statement(facts: ModelFacts, recipe: Recipe) -> ModelFacts:

@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from vllm_images.catalog.lock import CheckpointFiles
+
 # Why a config.json could not be had. All but the last are a definite answer.
 Lack = Literal["missing", "no revision", "gated", "malformed", "no answer"]
 
@@ -17,8 +19,7 @@ class ModelFacts:
     lack: Lack | None = None
     cause: str = field(default="", repr=False)  # of the lack; a cache's key leaves it out
     contradictions: tuple[str, ...] = ()  # between the recipe's statement and the config
-    weight_bytes: int | None = None
-    has_quantisation_file: bool | None = None
+    files: CheckpointFiles = field(default_factory=CheckpointFiles)
     damage: str = ""  # to a file of its weights
 
     @property
@@ -27,11 +28,13 @@ class ModelFacts:
         return "speculators_config" in (self.config or {})
 
     @property
+    def is_quantised_in_config(self) -> bool:
+        return '"quantization_config"' in json.dumps(self.config)
+
+    @property
     def is_quantised_apart(self) -> bool | None:
         """Tell whether another file, such as hf_quant_config.json, describes its quantisation."""
-        if '"quantization_config"' in json.dumps(self.config):
-            return False
-        return self.has_quantisation_file
+        return False if self.is_quantised_in_config else self.files.has_quantisation_file
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ huggingface_hub's own calls retry, have no limit on size and write to the user's
 """
 
 import re
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
@@ -11,13 +12,24 @@ import requests
 
 from vllm_images.catalog.lock import ModelKey
 from vllm_images.errors import BadInput, NotFound, Unreachable
-from vllm_images.models.config_file import MAX_BYTES, NAME, Answer, no_answer, parse
+from vllm_images.models.config_file import (
+    MAX_BYTES,
+    NAME,
+    QUANTISATION_NAME,
+    Answer,
+    lacks_quantisation,
+    no_answer,
+    parse,
+    with_quantisation,
+)
 from vllm_images.models.hub_settings import COMMIT, HubSettings
-from vllm_images.models.shards import named_by
-from vllm_images.models.sizes import INDEX, Contents, contents, has_several_sets
+from vllm_images.models.mtp import declares_mtp
+from vllm_images.models.shards import weight_map
+from vllm_images.models.sizes import INDEX, has_several_sets, listed_files
 from vllm_images.net.retries import TransientError, may_pass
 from vllm_images.net.sessions import make_session, read_limited
 
+_NOT_A_HUB = (ValueError, LookupError, TypeError, AttributeError)  # in reading its JSON
 _MAX_PAGES = 200
 _MAX_INDEX_BYTES = 128 << 20
 
@@ -38,29 +50,71 @@ def list_files(hub: HubSettings, key: ModelKey, timeout: float) -> HubListing:
         raise BadInput(f"{key.revision} cannot be a revision of {key.name}")
     api, query = f"api/models/{key.name}", "recursive=true&expand=false"
     try:
-        revision = quote(key.revision or "main", safe="")
-        commit = _ask(hub, key, "GET", f"{api}/revision/{revision}", timeout).json()["sha"]
+        commit = _ask(hub, key, "GET", f"{api}/revision/{_revision(key)}", timeout).json()["sha"]
         if not COMMIT.fullmatch(commit):
             raise ValueError(commit)
         return HubListing(commit, _tree(hub, key, f"{api}/tree/{commit}", query, timeout))
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except _NOT_A_HUB:
         raise Unreachable(f"{hub.host} did not answer as a hub does for {key.name}") from None
 
 
-def fetch_contents(hub: HubSettings, key: ModelKey, timeout: float) -> Contents:
-    """Ask in one request, or more if the list is long or the index is needed."""
-    revision, folder = quote(key.revision or "main", safe=""), key.subfolder or ""
-    path = f"api/models/{key.name}/tree/{revision}/{quote(folder)}".rstrip("/")
+def fetch_model(
+    hub: HubSettings, key: ModelKey, timeout: float, attempt: Callable[[Callable[[], Any]], Any]
+) -> Iterator[Answer]:
+    """Yield an answer after each request, the most needed first, as time may run out."""
+    answer: Answer = attempt(lambda: _fetch_config(hub, key, timeout, NAME))
+    yield answer
+    if (config := answer.config) is None:
+        return
+    sizes = attempt(lambda: _fetch_sizes(hub, key, timeout))
+    has_index = 0 < sizes.get(INDEX, 0) <= _MAX_INDEX_BYTES
+    needs_index = has_index and has_several_sets(sizes)
+    index = attempt(lambda: _fetch_index(hub, key, timeout)) if needs_index else {}
+    yield (answer := answer._replace(files=listed_files(config, sizes, index, is_whole=True)))
+    if QUANTISATION_NAME in sizes and lacks_quantisation(config):
+        other = attempt(lambda: _fetch_config(hub, key, timeout, QUANTISATION_NAME))
+        yield (answer := with_quantisation(answer, other))
+    if has_index and not needs_index and declares_mtp(config):
+        index = attempt(lambda: _fetch_index(hub, key, timeout))
+        yield (answer := answer._replace(files=listed_files(config, sizes, index, is_whole=True)))
+    # A quantised checkpoint's 32-bit tensors are scales, which vLLM keeps as they are.
+    if lacks_quantisation(answer.config) and (size := answer.files.weight_bytes):
+        f32_bytes = attempt(lambda: _fetch_f32_bytes(hub, key, timeout, size))
+        yield answer._replace(files=answer.files.model_copy(update={"f32_bytes": f32_bytes}))
+
+
+def _revision(key: ModelKey) -> str:
+    return quote(key.revision or "main", safe="")
+
+
+def _inside(key: ModelKey, name: str) -> str:
+    return f"{key.subfolder}/{name}" if key.subfolder else name
+
+
+def _fetch_sizes(hub: HubSettings, key: ModelKey, timeout: float) -> dict[str, int]:
+    prefix = _inside(key, "")
+    path = f"api/models/{key.name}/tree/{_revision(key)}/{quote(prefix)}".rstrip("/")
     try:
         files = _tree(hub, key, path, "expand=false", timeout)
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except _NOT_A_HUB:
         raise Unreachable(f"{hub.host} did not list the files of {key.name}") from None
-    prefix, named = f"{folder}/" if folder else "", set[str]()
-    inside = {k.removeprefix(prefix): v.size for k, v in files.items() if k.startswith(prefix)}
-    if 0 < inside.get(INDEX, 0) <= _MAX_INDEX_BYTES and has_several_sets(inside):
-        path = f"{key.name}/resolve/{revision}/{quote(prefix + INDEX)}"
-        named = named_by(_ask(hub, key, "GET", path, timeout).content)
-    return contents(inside, named, is_whole=True)
+    return {k.removeprefix(prefix): v.size for k, v in files.items() if k.startswith(prefix)}
+
+
+def _fetch_index(hub: HubSettings, key: ModelKey, timeout: float) -> dict[str, str]:
+    path = f"{key.name}/resolve/{_revision(key)}/{quote(_inside(key, INDEX))}"
+    return weight_map(_ask(hub, key, "GET", path, timeout).content)
+
+
+def _fetch_f32_bytes(hub: HubSettings, key: ModelKey, timeout: float, size: int) -> int | None:
+    """The hub counts the parameters of each type. That holds only if it adds up to these files."""
+    path = f"api/models/{key.name}/revision/{_revision(key)}"
+    try:
+        counts = _ask(hub, key, "GET", path, timeout).json()["safetensors"]["parameters"]
+        wide, narrow = 4 * int(counts.get("F32", 0)), counts.get("BF16", 0) + counts.get("F16", 0)
+        return min(wide, size) if wide >= 0 and 0.98 < (wide + 2 * narrow) / size < 1.02 else None
+    except (NotFound, OverflowError, *_NOT_A_HUB):
+        return None
 
 
 def _tree(
@@ -114,10 +168,9 @@ def _ask(
     raise (NotFound if lack in ("missing", "no revision") else Unreachable)(cause)
 
 
-def fetch_config(hub: HubSettings, key: ModelKey, timeout: float, name: str = NAME) -> Answer:
-    file = f"{key.subfolder}/{name}" if key.subfolder else name
-    revision = quote(key.revision or "main", safe="")
-    url = f"{hub.endpoint}/{key.name}/resolve/{revision}/{quote(file)}"
+def _fetch_config(hub: HubSettings, key: ModelKey, timeout: float, name: str) -> Answer:
+    file = _inside(key, name)
+    url = f"{hub.endpoint}/{key.name}/resolve/{_revision(key)}/{quote(file)}"
     try:
         with _session(hub) as session, session.get(url, timeout=timeout, stream=True) as response:
             if response.status_code != 200:

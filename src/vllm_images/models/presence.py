@@ -7,7 +7,7 @@ from pathlib import Path
 from vllm_images.models.checkpoints import Elsewhere, OnHub, RequiredCheckpoint
 from vllm_images.models.hub_settings import snapshot_in
 from vllm_images.models.selection import WEIGHTS, select
-from vllm_images.models.shards import damage, named_by
+from vllm_images.models.shards import read_shards, weight_map
 from vllm_images.models.sizes import INDEX
 
 _SHARD = re.compile(r".*-\d+-of-(\d+)\.\w+")
@@ -35,7 +35,7 @@ def _is_whole(folder: Path, checkpoint: RequiredCheckpoint) -> bool:
 
 def damaged_shard(folder: Path, checkpoint: RequiredCheckpoint) -> str:
     loaded = _listed(folder / INDEX) or _weights(_files_in(folder), checkpoint)
-    return damage(folder, sorted(loaded)) if checkpoint.load_format else ""
+    return read_shards(folder, loaded).damage if checkpoint.load_format else ""
 
 
 def lacking_shard(folder: Path, checkpoint: RequiredCheckpoint) -> str | None:
@@ -73,6 +73,6 @@ def _has_main_file(weights: list[str]) -> bool:
 
 def _listed(index: Path) -> set[str]:
     try:
-        return named_by(index.read_bytes())
+        return set(weight_map(index.read_bytes()).values())
     except OSError:
         return set()

@@ -60,7 +60,16 @@ def search(
         raise faults[0]
     if faults:
         workspace.reporter.warn(f"{len(faults)} model(s) are left out; {faults[0]}")
+    if not found:
+        workspace.reporter.say(f"The site has no such command. {_advice(site, entries, chips)}")
     return sorted(found, key=lambda each: each.model.lower())
+
+
+def _advice(site: Site, entries: list[Entry], chips: list[str]) -> str:
+    causes = [site.page(each).refusal(chip) for each in entries for chip in chips]
+    if causes and all(causes):
+        return f"`init --model` writes no recipe either: {causes[0]}."
+    return "`init --model` still writes a plain recipe, unless the site calls it unsupported."
 
 
 def _match(site: Site, entry: Entry, page: Page, chip: str) -> Match | None:

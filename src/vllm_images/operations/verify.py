@@ -167,7 +167,8 @@ def _dry_start(
         names_chip=bool(chip) and not plan.recipe.inherits_chip,
         devices=needed if server.flags.uses_ray else run.accelerators or needed,
         memory=memory_of(plan.recipe, plan.base),
-        bounds_cache=bool(is_stated and found and not found.doubts),
+        bounds_cache=bool(is_stated and found and (found.movable or not found.doubts)),
+        movable=found.movable if found else 0,
         added_flags=added,
         variables=list(plan.env),
         patched=patched,
@@ -181,7 +182,7 @@ def _dry_start(
     workspace.reporter.say("trying a dry start, with no accelerator and no weights")
     tried, not_tried, figures = probe_dry_start(image, request, names, plan.recipe.profile)
     if figures and found and found.doubts:  # the meta device holds them as they are first made
-        figures["weights"] = None
+        figures["weights"] = figures["kv_tokens"] = None
     return tried, not_tried, Memory(**figures) if figures else None
 
 

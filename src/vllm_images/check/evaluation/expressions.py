@@ -184,6 +184,9 @@ def _subscript(machine: Machine, node: ast.Subscript, frame: Frame) -> object:
     if isinstance(container, Class) and container.is_enum and container.members:
         return operators.item_of(container.members, key)
     if isinstance(container, Instance):
+        method = container.cls.find("__getitem__")
+        if isinstance(method, Function) and not method.decorators:
+            return machine.call(method, [container, key])
         return machine.call(container, [key])
     origin = container
     if isinstance(container, Unknown):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 
+from vllm_images.catalog.flag_view import Flags
 from vllm_images.check.evaluation import Class
 from vllm_images.check.model import architectures
 from vllm_images.check.model.controls import STOCK_ARCHITECTURE
@@ -10,6 +11,7 @@ from vllm_images.check.model.set_up import SetUp
 from vllm_images.check.model.start import FollowedStart
 from vllm_images.check.model.world import VllmWorld
 from vllm_images.check.problems import DRAFT, ERROR, MODEL, UNCHECKED, WARNING, Problem
+from vllm_images.models.mtp import declares_mtp
 from vllm_images.runtime.serving.argv import SPECULATIVE
 from vllm_images.verifier.dry.request import WITH_HIDDEN_STATES
 
@@ -74,10 +76,17 @@ def _reads_hidden_states(set_up: SetUp, start: FollowedStart) -> bool:
 
 
 def missing_layers(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
-    """Warn of `mtp` on a model whose config.json speaks of no layers for it."""
+    """Find `mtp` on a model that has no layers for it."""
     facts, speculation = set_up.served.model, set_up.speculation
-    is_own = speculation.get("method") == "mtp" and not speculation.keys() & {"model", "subfolder"}
-    if not (is_own and facts.config and not facts.is_stated) or _has_mtp(set_up.config):
+    is_own = (
+        speculation.get("model", set_up.model) == set_up.model and "subfolder" not in speculation
+    )
+    if not (is_own and str(speculation.get("method")).endswith("mtp")):
+        return
+    if facts.files.has_mtp_layers is False and not Flags(set_up.flags).has_dummy_weights:
+        cause = f"{facts.name} declares MTP layers, but its checkpoint has no weights for them"
+        yield Problem(ERROR, _METHOD, f"{cause}; use another method", "missing-draft")
+    if not facts.config or facts.is_stated or declares_mtp(set_up.config):
         return
     # For some types and architectures, vLLM knows of such layers by itself.
     known = world.symbols.source("vllm.config.speculative")[1] or b""
@@ -85,13 +94,6 @@ def missing_layers(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
     if not any(f'"{name}"'.encode(errors="replace") in known for name in names):
         cause = f"the config.json of {facts.name} names no MTP layers, so there may be none to load"
         yield Problem(WARNING, _METHOD, cause, "missing-draft")
-
-
-def _has_mtp(config: Mapping[str, object]) -> bool:
-    return any(
-        (re.search("mtp|nextn", key) and value) or (isinstance(value, dict) and _has_mtp(value))
-        for key, value in config.items()
-    )
 
 
 def unregistered(

@@ -1,6 +1,5 @@
 """A set-up is all that decides whether vLLM starts, apart from vLLM itself."""
 
-import copy
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +8,7 @@ from vllm_images.check.evaluation import UNKNOWN
 from vllm_images.models.facts import ModelFacts, Served
 from vllm_images.runtime.serving.argv import SPECULATIVE
 
+_MOST_ITEMS = 1000
 _ROPE = (
     "rope_scaling",
     "rope_parameters",
@@ -95,7 +95,18 @@ def _without(values: Mapping[str, Any], prefix: str, subjects: Collection[str]) 
 def _usable(facts: ModelFacts, unknown: Iterable[str] = ()) -> object:
     if facts.config is None:
         return None
-    return _with_unknowns(copy.deepcopy(facts.config), [*facts.left_out, *unknown])
+    return _with_unknowns(_copied(facts.config), [*facts.left_out, *unknown])
+
+
+def _copied(value: Any) -> Any:
+    """No rule needs a list of every tensor, which is more than the evaluation can hold."""
+    if not isinstance(value, dict | list):
+        return value
+    if len(value) > _MOST_ITEMS:
+        return UNKNOWN
+    if isinstance(value, dict):
+        return {key: _copied(each) for key, each in value.items()}
+    return list(map(_copied, value))
 
 
 def _with_unknowns(config: dict[str, Any], dotted_keys: Iterable[str]) -> dict[str, Any]:

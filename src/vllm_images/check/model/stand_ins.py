@@ -69,7 +69,7 @@ class Loaded(PreTrainedConfig):
                 if "num_attention_heads" not in keys:
                     self._unread_text = UNKNOWN
                 self._implied = [*implied, "text_config"]  # its class may move the flat keys there
-            is_implied = value in (None, []) and name in _OFTEN_IMPLIED
+            is_implied = name in _OFTEN_IMPLIED and value in (None, [])
             setattr(self, name, UNKNOWN if is_implied else value)
             if name in _OTHER_NAMES and _OTHER_NAMES[name] not in keys:
                 setattr(self, _OTHER_NAMES[name], value)
@@ -81,6 +81,8 @@ class Loaded(PreTrainedConfig):
             self.sliding_window = None
         # Transformers saves every key, except that it may shorten an inner config.
         text = self.__dict__.get("text_config", self).__dict__
+        if "quantization_config" in text and "quantization_config" not in keys:
+            self.quantization_config = text["quantization_config"]  # where vLLM would find it
         self._is_whole = "num_attention_heads" in text and "max_position_embeddings" in text
         if any(word in str(keys.get("model_type")) for word in _WITH_EXPERTS):
             self._is_whole &= any("experts" in name and "per_tok" not in name for name in text)
@@ -110,7 +112,7 @@ def get_config(
     if keys.get("speculators_config") is not None:
         keys = _from_speculators(keys)
     config = Loaded(keys, implied_keys(keys.get("model_type")))
-    config.update(hf_overrides_kw or {})
+    config.update({"name_or_path": model, **(hf_overrides_kw or {})})
     if hf_overrides_fn:
         config = hf_overrides_fn(config)
     config.name_rope_alike()
@@ -160,6 +162,11 @@ get_sentence_transformer_tokenizer_config = get_pooling_config
 def _try_resolve_transformers(_: Any, architecture: Any, model: Any) -> Any:
     note_unregistered(architecture)
     return None if model.hf_config.model_type in _ONLY_IN_VLLM else UNKNOWN
+
+
+def using_transformers_backend(model: Any) -> Any:
+    """Which of that backend's classes it would be depends on the model's processor."""
+    return UNKNOWN if model._model_info.architecture.startswith("Transformers") else False
 
 
 def get_device_capability(*_: Any, **__: Any) -> Any:

@@ -70,7 +70,10 @@ _REPLACED = {
         "get_sentence_transformer_tokenizer_config",
     ],
     REGISTRY: ["_ModelRegistry._try_resolve_transformers"],
-    "vllm.config": ["ReasoningConfig.initialize_token_ids"],
+    "vllm.config": [
+        "ReasoningConfig.initialize_token_ids",
+        "ModelConfig.using_transformers_backend",
+    ],
     "vllm.engine": ["EngineArgs._set_default_reasoning_config_args"],
     "transformers": ["PreTrainedConfig", "PretrainedConfig"],
 }
@@ -98,6 +101,7 @@ class VllmWorld:
         self.chip: str | None = None
         self._being_replaced: set[str] = set()
         self._is_all_in_config = False
+        self._listed: dict[object, list[str] | None] = {}  # each checkpoint's JSON files
         self.config: object = UNKNOWN  # the engine's, once it is made
 
     def is_bound_to_other_than(self, set_up: SetUp) -> bool:
@@ -108,13 +112,14 @@ class VllmWorld:
         """Return the machine with all that it has read, but nothing that a set-up changed."""
         self.machine.reset()
         self.config = UNKNOWN
-        checkpoints = filter(None, (set_up.served.model, set_up.served.draft))
-        self._is_all_in_config = all(each.has_quantisation_file is False for each in checkpoints)
+        checkpoints = [each for each in (set_up.served.model, set_up.served.draft) if each]
+        self._is_all_in_config = all(e.files.has_quantisation_file is False for e in checkpoints)
+        self._listed = {each.name: each.files.json_files for each in checkpoints}
         if (set_up.accelerator, set_up.chip) != (self.accelerator, self.chip):
             self.accelerator, self.chip = set_up.accelerator, set_up.chip
             self.machine.forget_variant()
             self._of_the_accelerator.clear()
-        self._inputs = repr(set_up.configs())
+        self._inputs = repr([set_up.configs(), self._listed])
         self.configs, self._unregistered[:] = set_up.configs(), []
         self.speculators = [set_up.model] if set_up.served.model.is_speculator else []
         self._env = {} if set_up.env_is_whole else {MANY: MANY}
@@ -261,6 +266,7 @@ class VllmWorld:
         return {
             # It walks every field to catch a slip of vLLM's own, which no setting can cause.
             "assert_runtime_defaults_resolved": Native(lambda _: None),
+            "file_or_path_exists": Native(self._has_file),
             "rust_dry_run": UNKNOWN,  # it builds the whole parser, to start a program
             "get_current_vllm_config": Native(lambda: self.config),
             "get_current_vllm_config_or_none": Native(lambda: self.config),
@@ -294,6 +300,11 @@ class VllmWorld:
     def _json_files(self) -> object:
         is_known = self._is_in("get_quant_config") and self._is_all_in_config
         return ["config.json"] if is_known else UNKNOWN
+
+    def _has_file(self, model: object, name: object, *_: object, **__: object) -> object:
+        listed = self._listed.get(model) if isinstance(model, str) else None
+        is_json = isinstance(name, str) and re.fullmatch(r"[^/]+\.json", name)
+        return name in listed if listed and is_json else UNKNOWN
 
     def _is_in(self, function: str) -> bool:
         return [each.name for each in self.machine.stack[-1:]] == [function]

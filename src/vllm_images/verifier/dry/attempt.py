@@ -108,7 +108,9 @@ def start(set_up: SetUp, parser: Any, until: str, attempt: Attempt) -> None:
     config = engine_config(parsed, request, Path(tempfile.mkdtemp()))
     attempt.is_multimodal = config.model_config.is_multimodal_model
     expected = [] if request["draft_lack"] else stages(set_up.flags)
-    progress = _Progress(attempt, config, expected, until, request["bounds_cache"])
+    progress = _Progress(
+        attempt, config, expected, until, request["bounds_cache"], request["movable"]
+    )
     where = f" for {request['chip']}" if request["chip"] else ""
     progress.passes(CONFIG, f"vLLM builds its engine config{where}", MODEL)
     attempt.memory["budget"] = memory.budget(config.cache_config, request["memory"])
@@ -122,6 +124,7 @@ class _Progress:
     expected: list[str]
     until: str
     bounds_cache: bool
+    movable: int
     models: list[Any] = field(default_factory=list)
 
     def passes(self, stage: str, detail: str, following: str = CACHE) -> None:
@@ -152,7 +155,7 @@ class _Progress:
         if not (self.bounds_cache and figures["budget"]):
             self.bounds_cache = bool(fixed)
             return int(fixed or _AMPLE)
-        left = figures["budget"] - (figures["weights"] or 0)
+        left = figures["budget"] - max((figures["weights"] or 0) - self.movable, 0)
         return min(left, fixed or left)
 
     def planned(self) -> None:

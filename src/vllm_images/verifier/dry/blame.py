@@ -21,7 +21,7 @@ OTHER_FILES = "it needs a tokenizer or the model's other files"
 # What was lacking, by the words of an error or of the statement that raised it.
 _WORDS = {
     "it needs the model's remote code": r"trust.remote.code|custom code",
-    OTHER_FILES: r"tokenizer|processor|safetensors",
+    OTHER_FILES: r"tokenizer|processor|safetensors|config file for modelopt_mixed",
     DEVICE: r"is_cuda\b(?!\()|\bmeta\b|\.device\b|data_ptr|pinned|pin_memory|\bUVA\b"
     r"|communicator|all2all_manager|torch\.ops|_OpNamespace|\bIdle\b|SimpleNamespace|driver",
 }

@@ -1,5 +1,7 @@
 """Start vLLM's own engine and worker, up to where they would first run a kernel."""
 
+import inspect
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
@@ -46,11 +48,27 @@ def _load_no_weights(on_model: Callable[[Any], None]) -> None:
         with torch.device("meta"):
             model = loading.initialize_model(vllm_config, model_config=model_config, **more)
         torch.set_default_dtype(usual)
+        _run_an_indexer(model)
         on_model(model)
         return model
 
     loader = import_module("vllm.model_executor.model_loader.base_loader").BaseModelLoader
     loader.load_model = load_model
+
+
+def _run_an_indexer(model: Any) -> None:
+    """On ROCm, a sparse attention indexer looks for its kernels only in its first pass."""
+    indexers = (e for e in model.modules() if type(e).__name__.startswith("SparseAttnIndexer"))
+    forward = getattr(next(indexers, None), "forward_hip", None)
+    if forward and import_module("vllm.platforms").current_platform.is_rocm():
+        parameters = inspect.signature(forward).parameters.values()
+        tensor = import_module("torch").empty(1, device="meta")
+        try:
+            forward(*(tensor for each in parameters if each.default is each.empty))
+        except Exception as error:  # any other is about these made-up inputs
+            *_, last = traceback.extract_tb(error.__traceback__)
+            if last.name == "forward_hip" and (last.line or "").startswith("raise RuntimeError"):
+                raise
 
 
 def _executor(config: Any, listener: Listener) -> Any:

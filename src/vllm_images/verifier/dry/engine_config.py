@@ -1,4 +1,4 @@
-"""Build vLLM's engine config from the baked command, with folders that hold only a config.json."""
+"""Build vLLM's engine config from the baked command, with folders that hold only configs."""
 
 import json
 import os
@@ -43,5 +43,8 @@ def _checkpoint(parent: Path, name: str, config: dict[str, Any]) -> str:
     """The folder keeps the model's name, from which vLLM may infer the speculative method."""
     folder = parent / os.path.normpath(f"/{name}").lstrip("/")
     folder.mkdir(parents=True, exist_ok=True)
+    quantisation = config.get("quantization_config")
+    if isinstance(quantisation, dict) and "quantization" in quantisation:  # as ModelOpt's file is
+        (folder / "hf_quant_config.json").write_text(json.dumps(quantisation))
     (folder / "config.json").write_text(json.dumps(config))
     return str(folder)

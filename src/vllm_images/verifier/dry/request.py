@@ -31,7 +31,8 @@ class Request(TypedDict):
     names_chip: bool  # the recipe does so itself
     devices: int  # on each node
     memory: int | None  # of one of them
-    bounds_cache: bool  # the cache is planned in what the weights leave, as both are certain
+    bounds_cache: bool  # the cache is planned in what the weights leave, as the memory is certain
+    movable: int  # the most bytes of the model as first made that may leave the device
     added_flags: dict[str, Any]  # by `run`
     variables: list[str]  # the names of those that the recipe sets
     patched: list[str]  # the files that its patches change
