@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vllm_images.check.evaluation import UNKNOWN
+from vllm_images.check.evaluation import MANY, UNKNOWN
 from vllm_images.models.facts import ModelFacts, Served
 from vllm_images.runtime.serving.argv import SPECULATIVE
 
@@ -100,13 +100,12 @@ def _usable(facts: ModelFacts, unknown: Iterable[str] = ()) -> object:
 
 def _copied(value: Any) -> Any:
     """No rule needs a list of every tensor, which is more than the evaluation can hold."""
-    if not isinstance(value, dict | list):
-        return value
-    if len(value) > _MOST_ITEMS:
-        return UNKNOWN
     if isinstance(value, dict):
-        return {key: _copied(each) for key, each in value.items()}
-    return list(map(_copied, value))
+        is_long = len(value) > _MOST_ITEMS
+        return {MANY: MANY} if is_long else {key: _copied(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [MANY] if len(value) > _MOST_ITEMS else list(map(_copied, value))
+    return value
 
 
 def _with_unknowns(config: dict[str, Any], dotted_keys: Iterable[str]) -> dict[str, Any]:

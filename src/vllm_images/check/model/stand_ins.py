@@ -166,7 +166,7 @@ def _try_resolve_transformers(_: Any, architecture: Any, model: Any) -> Any:
 
 def using_transformers_backend(model: Any) -> Any:
     """Which of that backend's classes it would be depends on the model's processor."""
-    return UNKNOWN if model._model_info.architecture.startswith("Transformers") else False
+    return UNKNOWN if model.architecture.startswith("Transformers") else False
 
 
 def get_device_capability(*_: Any, **__: Any) -> Any:

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from ...runtime.serving.argv import serve_argv
 from . import blame, memory
 from .engine import start_engine
-from .engine_config import engine_config, needs_remote_code
+from .engine_config import engine_config, reads_remote_config
 from .request import CACHE, CONFIG, DRAFT, EAGLE3, MODEL, Request, stages
 
+REMOTE_CONFIG = "it may need the model's remote code"
 _MOST_SECONDS = 600
 _AMPLE = 1 << 39  # bytes of cache, for any length
 
@@ -103,8 +104,8 @@ def start(set_up: SetUp, parser: Any, until: str, attempt: Attempt) -> None:
     unset(set_up.unset)
     request = set_up.request
     parsed = parser.parse_args(serve_argv(set_up.model, set_up.flags)[1:])
-    if needs_remote_code(parsed, request):
-        attempt.doubt = "it may need the model's remote code"
+    if reads_remote_config(parsed, request):
+        attempt.doubt = attempt.doubt or REMOTE_CONFIG
     config = engine_config(parsed, request, Path(tempfile.mkdtemp()))
     attempt.is_multimodal = config.model_config.is_multimodal_model
     expected = [] if request["draft_lack"] else stages(set_up.flags)

@@ -18,8 +18,8 @@ def engine_config(parsed: Any, request: Request, folder: Path) -> Any:
     parsed.skip_tokenizer_init, parsed.reasoning_parser = True, ""
     if hasattr(parsed, "reasoning_config"):
         parsed.reasoning_config = None
-    if needs_remote_code(parsed, request):  # vLLM or Transformers may have classes of its own
-        parsed.trust_remote_code = False
+    if any("auto_map" in each for each in (request["config"], request["draft"] or {})):
+        parsed.trust_remote_code = False  # vLLM or Transformers may have classes of its own
     settings = parsed.speculative_config
     if request["draft_lack"]:
         parsed.speculative_config = None
@@ -34,9 +34,11 @@ def engine_config(parsed: Any, request: Request, folder: Path) -> Any:
     return arguments.create_engine_config(usage_context=usage)
 
 
-def needs_remote_code(parsed: Any, request: Request) -> bool:
-    configs = (request["config"], request["draft"] or {})
-    return bool(parsed.trust_remote_code) and any("auto_map" in each for each in configs)
+def reads_remote_config(parsed: Any, request: Request) -> bool:
+    """vLLM prefers its own class for a config to the model's."""
+    own = getattr(import_module("vllm.transformers_utils.config"), "_CONFIG_REGISTRY", ())
+    remote = (each for each in (request["config"], request["draft"] or {}) if "auto_map" in each)
+    return bool(parsed.trust_remote_code) and any(e.get("model_type") not in own for e in remote)
 
 
 def _checkpoint(parent: Path, name: str, config: dict[str, Any]) -> str:

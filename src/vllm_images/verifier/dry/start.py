@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 from ...accelerators import ACCELERATORS, CHIPS, CPU, CUDA, UNKNOWN, Chip
 from . import device, imports, meta
-from .attempt import Attempt, SetUp, in_child, start, unset
+from .attempt import REMOTE_CONFIG, Attempt, SetUp, in_child, start, unset
 from .blame import DEVICE, HOST, OTHER_FILES, NotTried
-from .request import CACHE, CONFIG, MODEL, STAGES, STOCK, Request, named_models, stages
+from .request import CACHE, CONFIG, DRAFT, MODEL, STAGES, STOCK, Request, named_models, stages
 
+_OF_THE_MODEL = ("trust-remote-code", "hf-overrides", "language-model-only")
 _MOST_SUSPECTS = 2  # each costs a start
 _STOCK_DRAFT = {"method": "eagle3", "model": "org/draft", "num_speculative_tokens": 2}
 
@@ -93,6 +94,11 @@ def judged(set_up: SetUp, parser: Any) -> Attempt:
         if MODEL in (again := tried(text_only)).passed:
             again.passed[MODEL] += "; its encoders were left out, as they need a processor"
             found, set_up = again, text_only
+    if found.excuse == REMOTE_CONFIG and "auto_map" not in (set_up.request["draft"] or {}):
+        # If the model can be made without that code, the cause is in the flags.
+        kept = {name: value for name, value in set_up.flags.items() if name in _OF_THE_MODEL}
+        if found.stage != DRAFT and MODEL in tried(set_up._replace(flags=kept), MODEL).passed:
+            found.excuse = ""
     if not found.is_refused:
         return found
     found = _controlled(found, tried(_stock(set_up, found.stage), found.stage))
