@@ -197,12 +197,14 @@ def _compressed_bytes(model: Layout) -> int:
 
 
 def _index_bytes(model: Layout) -> int:
-    """MiniMax's sparse layers each keep one unquantised key for a token."""
+    """MiniMax's sparse layers each keep one key for a token, whatever the cache's type."""
+    is_fp8 = re.search(r"indexer_kv_dtype\W+fp8", str(model.flags.get("attention-config")))
+    item = 1 if is_fp8 else model.item_bytes
     match model.config.get("sparse_attention_config"):
         case None:
             return 0
         case {"sparse_index_dim": int(size), "sparse_attention_freq": list(marks)}:
-            return sum(map(bool, marks)) * size * model.item_bytes
+            return sum(map(bool, marks)) * size * item
     raise CannotTell("its sparse attention is of a new kind")
 
 

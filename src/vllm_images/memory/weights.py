@@ -118,7 +118,8 @@ def _own_body(model: Layout, body: float, expert_ranks: int) -> float:
         padding = _rounded(hidden, 256) / hidden * _rounded(own_width, step) / own_width
         of_experts = min(of_experts, experts * _MXFP4_BYTES) * padding
     elif experts and not model.quantization and (model.uses_aiter or model.capability == 10):
-        of_experts *= _rounded(own_width, 64) / own_width
+        step = 128 if model.uses_aiter and own_width > 192 else 64
+        of_experts *= _rounded(own_width, step) / own_width
     other = model.item_bytes if model.expands_layers else other
     of_experts *= model.item_bytes / _MXFP8_BYTES if model.expands_experts else 1
     return routers + of_experts / expert_ranks + other * sum(e.parameters * e.share for e in parts)

@@ -65,7 +65,8 @@ def follow_choice(world: VllmWorld, set_up: SetUp) -> bool:
     }
     names = [each.arg for each in ast.walk(select.node.args) if isinstance(each, ast.arg)]
     machine.call(select, [], {name: known.get(name, UNKNOWN) for name in names})
-    return True
+    # Whether AITER's MLA is among the candidates is settled on import, which is not followed.
+    return not (uses_mla and set_up.accelerator == "rocm") or "attention-backend" in set_up.flags
 
 
 def unfit_block_size(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
