@@ -8,5 +8,6 @@ run:
 profiles:
   tp4:
     description: Half a node, which holds the model too
-    args: {tensor-parallel-size: 4}
+    # Its weights are expanded to BF16 on this chip, which leaves no room for the whole context.
+    args: {tensor-parallel-size: 4, max-model-len: 524288}
     run: {accelerators: 4}

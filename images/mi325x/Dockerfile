@@ -16,7 +16,7 @@ RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm", "minimax-m3-amd-eag
 USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
-COPY image.json /opt/vllm-images/image.json
+COPY image.json config/ /opt/vllm-images/
 ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
 ENV \
     VLLM_ENGINE_READY_TIMEOUT_S="3600" \
@@ -34,7 +34,7 @@ LABEL \
     org.opencontainers.image.base.name="docker.io/vllm/vllm-openai-rocm:minimax-m3" \
     vllm-images.target="mi325x" \
     vllm-images.command="[\"vllm\", \"serve\", \"MiniMaxAI/MiniMax-M3-MXFP8\", \"--attention-backend\", \"TRITON_ATTN\", \"--block-size\", \"128\", \"--enable-auto-tool-choice\", \"--no-enable-prefix-caching\", \"--language-model-only\", \"--reasoning-parser\", \"minimax_m3\", \"--speculative-config\", \"{\\\"method\\\":\\\"eagle3\\\",\\\"model\\\":\\\"Inferact/MiniMax-M3-EAGLE3\\\",\\\"num_speculative_tokens\\\":3}\", \"--tensor-parallel-size\", \"8\", \"--tool-call-parser\", \"minimax_m3\"]" \
-    vllm-images.recipe="4f3e7e03ca479256220d8998972d36d1a8a750be898659f3877e793812a9aa27" \
+    vllm-images.recipe="b69c8d7beacc2cc56a75c639c3c17f6fec2f082c9a1c6a8c1dddf7723651a8b9" \
     vllm-images.profiles="tp4" \
     vllm-images.model="MiniMaxAI/MiniMax-M3-MXFP8" \
     vllm-images.chip="mi325x" \
