@@ -14,10 +14,10 @@ jobs:
   newest:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
       - name: Make room for vLLM and its dependencies
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: sudo --preserve-env env "PATH=$PATH" ci/with-engine.sh make test-vllm ARGS="-k latest"
@@ -34,11 +34,11 @@ jobs:
           - tests/vllm/test_patches.py tests/vllm/test_resolving.py
           - tests/vllm/test_serving.py
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
           fetch-depth: 0 # the tests install earlier releases from the history
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
       - name: Make room for vLLM and its dependencies
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: sudo --preserve-env env "PATH=$PATH" ci/with-engine.sh make test-vllm ARGS="$TESTS"
