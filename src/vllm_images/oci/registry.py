@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import time
 from collections.abc import Callable, Iterator
 
@@ -16,7 +17,7 @@ from vllm_images.oci import image as images
 from vllm_images.oci import transport
 from vllm_images.oci.endpoint import Timeout
 from vllm_images.oci.image import MAX_JSON_BYTES, Blob, Image, digest_of, verified
-from vllm_images.oci.reference import Reference
+from vllm_images.oci.reference import DIGEST, Reference
 from vllm_images.oci.transport import Transport
 from vllm_images.oci.upload import Chunks, Upload
 from vllm_images.progress import SILENT, Reporter
@@ -57,6 +58,14 @@ class Repository:
             return self.image(platform)
         except NotFound:
             return None
+
+    def current_digest(self) -> str | None:
+        """Ask for a tag's digest by HEAD, which Docker Hub does not count as a pull."""
+        path = f"{self.path}/manifests/{self.reference.version}"
+        headers = {"Accept": ", ".join(_MANIFEST_TYPES)}
+        answer = self._retry_policy().retrying(lambda: self._send("HEAD", path, headers))
+        digest = answer.headers.get("Docker-Content-Digest", "")
+        return digest if answer.ok and re.fullmatch(DIGEST, digest) else None
 
     def tags(self) -> list[str]:
         found: list[str] = []

@@ -73,15 +73,26 @@ def list_published(workspace: Workspace, repository: str | None = None) -> Publi
     listed = Repository(place, workspace.reporter).tags()
     tags = [tag for tag in dict.fromkeys(listed) if not str(tag).startswith(_NO_IMAGES)]
 
-    def read(tag: str) -> tuple[str, Mapping[str, str]]:
-        with suppress(BadInput):  # it has gone since, or is some other kind of artifact
+    def current(tag: str) -> Reference | None:
+        with suppress(BadInput):  # it is no tag
             reference = Reference.parse(f"{place.name}:{tag}")
+            digest = Repository(reference, workspace.reporter).current_digest()
+            return reference._replace(tag=None, digest=digest) if digest else reference
+        return None
+
+    def read(reference: Reference) -> tuple[str, Mapping[str, str]]:
+        with suppress(BadInput):  # it has gone since, or is some other kind of artifact
             image = Repository(reference, workspace.reporter, workspace.cache).image(None)
             return image.digest, image.labels
         return "", {}
 
+    # By digest, a manifest is fetched once for all its tags, and then comes from the cache.
+    references = list(in_parallel(current, tags, _AT_ONCE))
+    distinct = list(dict.fromkeys(filter(None, references)))
+    images = dict(zip(distinct, in_parallel(read, distinct, _AT_ONCE), strict=True))
     found: dict[str, dict[str, PublishedImage]] = {}
-    for tag, (digest, labels) in zip(tags, in_parallel(read, tags, _AT_ONCE), strict=True):
+    for tag, reference in zip(tags, references, strict=True):
+        digest, labels = images[reference] if reference else ("", {})
         if target := labels.get(TARGET_LABEL):
             chip = labels.get(CHIP_LABEL) or None
             new = PublishedImage([], digest, model_of(labels), chip, **stamped(labels))
