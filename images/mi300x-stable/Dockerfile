@@ -14,7 +14,7 @@ RUN ["python3", "-ISB", "/opt/vllm-images/patch", "confirm"]
 USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
-COPY image.json /opt/vllm-images/image.json
+COPY image.json config/ /opt/vllm-images/
 ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
 ENV \
     GPU_MAX_HW_QUEUES="2" \

@@ -26,6 +26,7 @@ __all__ = [
     "Saved",
     "Script",
     "Shown",
+    "Started",
     "StderrReporter",
     "Unreachable",
     "Verified",
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from vllm_images.operations.save_patch import Saved
     from vllm_images.operations.search import Match
     from vllm_images.operations.show import Shown
+    from vllm_images.operations.start import Started
     from vllm_images.operations.verify import Verified
     from vllm_images.patchwork.bumping.summary import Bumped
     from vllm_images.plan.model import Plan
@@ -80,6 +82,7 @@ else:
         "Diff": "operations.diff",
         "Published": "operations.list_published",
         "Shown": "operations.show",
+        "Started": "operations.start",
         "Match": "operations.search",
         "Script": "capture.script",
         "Workload": "measuring.workload",

@@ -26,7 +26,9 @@ class Accelerator(NamedTuple):
     gpus_need: tuple[str, ...] = ()  # `run.gpus` passes it, on a host with one of these files
     visible: tuple[str, ...] = ()  # the variables in which a scheduler names a job's devices
     is_renumbered: bool = False  # a container counts the devices that it has from 0
-    apptainer: str = ""  # the option that brings in the host's driver
+    apptainer: str = (
+        ""  # the option that brings in the host's driver. ROCm's would hide the image's
+    )
     gres: str = ""  # Slurm's name for it, unless it counts as a GPU
 
     # How vLLM runs on it
@@ -48,6 +50,7 @@ class Chip(NamedTuple):
     capability: tuple[int, int] = (0, 0)
     compute_units: int = 0
     pci_id: str = ""
+    virtual_pci_id: str = ""  # of a virtual function, as a cloud's machines have
     platform: str = ""  # if all its hosts have the same
     shares_memory: bool = False  # with the host
     has_mx: bool = False  # kernels for the microscaling types, such as MXFP4
@@ -77,7 +80,6 @@ _TABLE = (
         fragment="builtin:shared/rocm.yaml",
         resource="amd.com/gpu",
         visible=("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
-        apptainer="--rocm",
         platform_class="RocmPlatform",
         is_cuda_alike=True,
         no_driver="No HIP GPUs are available",
@@ -146,10 +148,28 @@ UNKNOWN = Accelerator("")
 
 _CHIPS = (
     Chip(
-        "mi300x", "rocm", "AMD Instinct MI300X", 191.98, "mi300x", "gfx942", (9, 4), 304, "0x74a1"
+        "mi300x",
+        "rocm",
+        "AMD Instinct MI300X",
+        191.98,
+        "mi300x",
+        "gfx942",
+        (9, 4),
+        304,
+        "0x74a1",
+        "0x74b5",
     ),
     Chip(
-        "mi325x", "rocm", "AMD Instinct MI325X", 255.98, "mi325x", "gfx942", (9, 4), 304, "0x74a5"
+        "mi325x",
+        "rocm",
+        "AMD Instinct MI325X",
+        255.98,
+        "mi325x",
+        "gfx942",
+        (9, 4),
+        304,
+        "0x74a5",
+        "0x74b9",
     ),
     Chip(
         "mi355x",
@@ -161,6 +181,7 @@ _CHIPS = (
         (9, 5),
         256,
         "0x75a3",
+        "0x75b3",
         has_mx=True,
     ),
     Chip("h100", "cuda", "NVIDIA H100 80GB HBM3", 79.19, "h100", "sm_90", (9, 0), 132),

@@ -25,6 +25,7 @@ from vllm_images.operations.run import deployment, run_command
 from vllm_images.operations.save_patch import save_patch
 from vllm_images.operations.search import search
 from vllm_images.operations.show import show
+from vllm_images.operations.start import start
 from vllm_images.operations.verify import verify
 from vllm_images.progress import SILENT, Reporter
 from vllm_images.workspace import Workspace
@@ -82,6 +83,7 @@ class Project:
     save_patch = _method(save_patch)
     search = _method(search)
     show = _method(show)
+    start = _method(start)
     verify = _method(verify)
 
 

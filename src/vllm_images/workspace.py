@@ -18,6 +18,8 @@ from vllm_images.oci.reference import (
     DOCKER_HUB,
     LAYOUT_PREFIX,
     Reference,
+    as_layout,
+    names_archive,
     normal_base,
     normal_platform,
 )
@@ -76,6 +78,7 @@ class Workspace:
         vars(changed).update({k: v for k, v in vars(self).items() if k in _SHARED_PARTS})
         changed.planner.pins = self.planner.pins
         changed.planner.installs = self.planner.installs
+        changed.planner.commits = self.planner.commits
         return changed
 
     @property
@@ -99,7 +102,9 @@ class Workspace:
 
         lock = self._lock
         toolchain = load_toolchain(self.files)
-        return Planner(self.catalog, toolchain, lock.pins, lock.installs, self._locked_memory)
+        return Planner(
+            self.catalog, toolchain, lock.pins, lock.installs, lock.commits, self._locked_memory
+        )
 
     def _locked_memory(self, recipe: Recipe) -> dict[str, int | None] | None:
         """A plan's hash must be the same on every machine, so only the lock may tell."""
@@ -185,7 +190,7 @@ class Workspace:
 
     def image_name(self, typed: str) -> str:
         """Spell an image as plans do. A typed layout is relative to here, not to the project."""
-        name = normal_base(typed)
+        name = normal_base(as_layout(typed))
         if not name.startswith(LAYOUT_PREFIX):
             return name
         path = Path(name.removeprefix(LAYOUT_PREFIX)).resolve()
@@ -209,11 +214,15 @@ class Workspace:
             raise Failure(f"{shown} is not built here{cause}, and no registry is set for it")
 
     def open_image(self, name: str, platform: str | None, digest: str | None = None) -> Image:
-        """Open an image in a registry or a layout."""
+        """Open an image in a registry, a layout or an archive."""
+        from vllm_images.oci.archive import open_archive
         from vllm_images.oci.layout import open_layout
         from vllm_images.oci.registry import Repository
 
         if name.startswith(LAYOUT_PREFIX):
+            path = self.files.root / name.removeprefix(LAYOUT_PREFIX)
+            if names_archive(str(path)) and not path.is_dir():
+                return open_archive(path, platform, digest)
             return open_layout(name, self.files.root, platform, digest)
         self.require_published(name)
         return Repository(Reference.parse(name), self.reporter, self.cache).image(platform)

@@ -35,6 +35,7 @@ GREEDY = {
     "secrets": ["AWS_SECRET_ACCESS_KEY"],
     "host_env": ["SSH_AUTH_SOCK"],
     "resource": "example.com/fpga",
+    "rdma_resource": "example.com/rdma",
     "pull_secrets": ["production"],
 }
 
@@ -378,6 +379,16 @@ def test_the_list_follows_pages_reads_no_layer_and_puts_tags_in_order(
     assert (
         f"{tags[0]}, {tags[1]}" in cli("list", "--published", f"{registry}/{project.name}").stdout
     )
+
+
+def test_a_second_listing_fetches_no_manifest(push, registry, stranger):
+    repository = push().rpartition(":")[0]
+    with serving(lambda request: request.reply(*request.ask(registry.partition("/")[0]))) as proxy:
+        for _ in range(2):
+            proxy.seen.clear()
+            listed = stranger.list_published(f"{proxy.address}/{repository.partition('/')[2]}")
+    assert len(listed.targets["t"][0].tags) == 2
+    assert {method for method, path, _ in proxy.seen if "/manifests/" in path} == {"HEAD"}
 
 
 def test_diff_names_each_change_and_nothing_else(project, push, stranger, builder):

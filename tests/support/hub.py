@@ -17,7 +17,6 @@ DRAFT = {"config.json": "{ }", "model.safetensors": "draft"}
 WITH_DRAFT = {"model": "org/model", "speculative": {"method": "eagle3", "model": "org/draft"}}
 _API = re.compile(r"/api/models/([^/]+/[^/]+)/(revision|tree)/([^/]+)")
 _FILE = re.compile(r"/([^/]+/[^/]+)/(resolve)/([^/]+)/(.+)")
-_PAGE = 5
 
 
 class Hub:
@@ -27,11 +26,14 @@ class Hub:
         self.sizes = {}  # a path, to the size that the list claims for it
         self.faults = {}  # a path, to a function that may answer its GET and return True
         self.fetched = []
+        self.page = 5  # files in a list
         self.parameters = {}  # a repository's name, to the count of each type
 
     def add(self, name, files, revision="main"):
-        files = {path: text.encode() for path, text in files.items()}
-        commit = hashlib.sha1(repr((name, files)).encode()).hexdigest()
+        files = {k: v if isinstance(v, bytes) else v.encode() for k, v in files.items()}
+        commit = hashlib.sha1(
+            repr((name, {k: _oid(v) for k, v in files.items()})).encode()
+        ).hexdigest()
         self.commits[commit] = files
         self.refs.setdefault(name, {}).update({revision: commit, commit: commit})
         return commit
@@ -46,7 +48,9 @@ class Hub:
             return request.reply(404, headers={"X-Error-Code": "RevisionNotFound"})
         if kind == "revision":
             counts = {"safetensors": {"parameters": self.parameters.get(name, {})}}
-            return request.reply(200, json.dumps({"sha": commit} | counts).encode())
+            files = [{"rfilename": each} for each in self.commits[commit]]
+            info = {"id": name, "sha": commit, "siblings": files}
+            return request.reply(200, json.dumps(info | counts).encode())
         if kind == "tree":
             return self._list(request, commit, int(parse_qs(url.query).get("cursor", [0])[0]))
         if name in self.gated and request.headers["Authorization"] != f"Bearer {self.gated[name]}":
@@ -61,9 +65,10 @@ class Hub:
             | {"oid": _oid(content)}
             for path, content in self.commits[commit].items()
         ]
-        link = {"Link": f'<http://127.0.0.1:1/next?cursor={start + _PAGE}>; rel="next"'}
-        page = [{"type": "directory", "path": "folder"}, *entries[start : start + _PAGE]]
-        request.reply(200, json.dumps(page).encode(), link if entries[start + _PAGE :] else {})
+        end = start + self.page
+        link = {"Link": f'<http://127.0.0.1:1/next?cursor={end}>; rel="next"'}
+        page = [{"type": "directory", "path": "folder", "oid": "0"}, *entries[start:end]]
+        request.reply(200, json.dumps(page).encode(), link if entries[end:] else {})
 
     def _send(self, request, name, commit, path):
         content = self.commits[commit][path]

@@ -101,7 +101,7 @@ def test_home_and_volumes_become_folders_of_whoever_starts_it(project, started, 
     assert volume.is_dir() and (home / ".cache/huggingface").is_dir()
     words = started("apptainer", {"ROCR_VISIBLE_DEVICES": "4"})[0]["words"]
     assert [words[at + 1] for at, each in enumerate(words) if each == "--bind"] == mounts
-    assert "--rocm" in words
+    assert "--rocm" not in words
 
 
 def test_a_path_that_the_tool_would_misread_is_refused(project, started):

@@ -142,6 +142,7 @@ _OTHER_VALUES = {
     "secrets": ["OTHER"],
     "host_env": ["OTHER"],
     "pull_secrets": ["other"],
+    "rdma_resource": "rdma/hca",
 }
 
 
@@ -183,3 +184,11 @@ def test_flags_that_make_one_rank_make_one_node():
     assert manifests("spark", "--", "-tp", "1")[0]["kind"] == "Deployment"
     for kept in (["-tp", "1", "-pp", "2"], ["-tp", "1", "--nnodes", "2"], ["--port", "1"]):
         assert cli("run", "spark", "--print", "docker", "--", *kept).stdout.count("docker run") == 2
+
+
+def test_kubernetes_gets_rdma_as_a_resource_or_a_note_that_it_lacks_it(project):
+    assert "--rdma-resource" in cli("run", "spark", "--print", "k8s").stderr
+    done = cli("run", "spark", "--print", "k8s", "--rdma-resource", "rdma/hca")
+    assert done.stdout.count("rdma/hca: 1") == 2 and "infiniband" not in done.stderr
+    project.recipe(run={"devices": ["/dev/fuse"], "accelerators": 0})
+    assert "cannot pass /dev/fuse" in project.cli("run", "t", "--print", "k8s").stderr

@@ -8,12 +8,15 @@ import pytest
 from tests.support.hub import Listener
 from tests.support.project import NOWHERE, REPO, open_workspace, write_files
 from vllm_images import Failure
+from vllm_images.deploy.service import make_service
 from vllm_images.running import hardware, runnable
+from vllm_images.running.host import start_command
 
 NODE = "cpu_cores_count {}\nsimd_count {}\ngfx_target_version {}\nvendor_id {}\ndevice_id {}\n"
 GPUS = {
     "mi300x": (1216, 90402, 4098, 29857),
     "mi300x-vf": (1216, 90402, 4098, 29877),
+    "mi300x-cpx": (152, 90402, 4098, 29857),
     "mi325x": (1216, 90402, 4098, 29861),
     "mi355x": (1024, 90500, 4098, 30115),
     "mi250": (440, 90010, 4098, 29708),
@@ -67,7 +70,7 @@ def host(tmp_path, monkeypatch):
     [
         (amd("mi355x", 8), "mi355x"),
         (amd("mi325x", 8), "mi300x"),
-        (amd("mi300x-vf", 8), "mi325x"),  # a virtual function does not tell its memory
+        (amd("mi300x-vf", 8), "mi300x"),
         (amd("mi355x", 4), "mi355x-stable"),
         (nvidia("NVIDIA GB10, 12.1"), "spark"),
         (ascend("0xd803", 16), "ascend"),
@@ -115,6 +118,7 @@ def test_too_few_or_another_vendors_stop_it(host, files, target, words):
     [
         (amd("mi300x", 8), "mi355x"),
         (amd("mi300x", 8), "mi325x"),
+        (amd("mi300x-vf", 8), "mi325x"),
         (nvidia("NVIDIA H200, 9.0"), "spark"),
         (ascend("0xd802", 16), "ascend"),
     ],
@@ -123,6 +127,39 @@ def test_another_chip_of_the_vendor_stops_only_a_pull(host, files, target):
     with pytest.raises(Failure, match=f"first run `vllm-images pull {target}`"):
         host(files, target)
     assert host(files, target, has_image=True)[1].startswith(f"warning: {target} needs")
+
+
+@pytest.mark.parametrize(("size", "gib"), [(None, 24), (48 << 30, 48)])
+def test_a_partition_has_only_its_own_memory(host, size, gib):
+    banks = (f"sys/class/kfd/kfd/topology/nodes/{n}/mem_banks/0/properties" for n in range(2, 66))
+    files = amd("mi300x-cpx", 64) | dict.fromkeys(banks if size else (), f"size_in_bytes {size}\n")
+    with pytest.raises(Failure, match=f"has 64x mi300x partition of {gib} GiB"):
+        host(files, "mi300x")
+
+
+def podman_command(target, monkeypatch, **engine):
+    usual = {"is_podman": True, "is_local": True, "is_rootless": False, "has_selinux": False}
+    engine = SimpleNamespace(**usual | engine, client=lambda: ["podman", "--url", "unix:///s"])
+    monkeypatch.setattr("vllm_images.running.host._require_inputs", lambda *_: None)
+    service = make_service(open_workspace(REPO).plan(target), "x/y", {})
+    return " ".join(
+        start_command(service, SimpleNamespace(engine=engine, name="x/y", labels={}), 0, [])
+    )
+
+
+def test_rootless_podman_keeps_the_users_groups_and_is_not_remote(monkeypatch):
+    command = podman_command("mi300x", monkeypatch, is_rootless=True)
+    assert command.startswith("podman --remote=false run") and command.count("--group-add") == 1
+    assert "--group-add keep-groups" in command
+    assert "--group-add video" in podman_command("mi300x", monkeypatch)
+    with pytest.raises(Failure, match="on its own machine"):
+        podman_command("mi300x", monkeypatch, is_rootless=True, is_local=False)
+
+
+def test_podman_turns_selinux_labels_off_where_they_would_stop_the_server(monkeypatch):
+    assert "--security-opt label=disable" in podman_command("spark", monkeypatch)
+    assert "label=disable" in podman_command("cpu", monkeypatch, has_selinux=True)
+    assert "label=disable" not in podman_command("cpu", monkeypatch)
 
 
 def test_flags_count_and_not_the_recipes_node(host):

@@ -37,7 +37,7 @@ def test_run_and_the_printed_command_each_mount_the_home_of_their_own_user(proje
     project.recipe(run={"mounts": MOUNTS})
     monkeypatch.setenv("HOME", "/home/a")
     service = make_service(project.plan(), "images", {})
-    assert "/home/a/my models:/models:ro" in docker_run.arguments(service, 0, [])
+    assert "/home/a/my models:/models:ro" in docker_run.arguments(service, "x", 0, [])
     script = 'docker() { printf "%s\\n" "$@"; }\n' + docker_run.script(service, [0])
     words = run("sh", "-c", script, env={"HOME": "/home/b c"}).stdout.splitlines()
     assert {"/home/b c/my models:/models:ro", "My_data:/data"} <= set(words)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import yaml
 
+from vllm_images.plan.config_files import as_yaml
 from vllm_images.runtime.serving.argv import ALIASES, SPECULATIVE_FLAGS, UsageError, serve_argv
 from vllm_images.runtime.serving.arity import WITHOUT_NEGATION, arity
 from vllm_images.runtime.serving.configfile import ConfigFile
@@ -142,6 +143,19 @@ while compared < WANTED:
     for flags_baked, wanted in (({}, expected), (BAKED, expected | baked)):
         if through_launcher(flags_baked, words) != wanted:
             differences.append([bool(flags_baked), words])
+
+# A file for --config gives the same settings as the command that it is written from.
+files = 0
+while files < WANTED // 5:
+    with contextlib.suppress(UsageError):
+        baked = Command("", {}, command_line()).flags | (BAKED if files % 2 else {})
+        baked.pop("config", None)
+        if expected := parsed(serve_argv("org/m", baked)[1:]):
+            files += 1
+            (file := RESULT.with_name("serve.yaml")).write_text(as_yaml("org/m", baked))
+            for model in ([], ["org/m"]):
+                if parsed(["serve", *model, "--config", str(file)]) != expected:
+                    differences.append(["file", baked])
 
 long = {flag[2:]: action for flag, action in actions.items() if flag.startswith("--")}
 arities = {name: {0: 0, None: 1, "?": 1}.get(action.nargs) for name, action in long.items()}

@@ -1,16 +1,26 @@
 """The `cpu` recipe on a stand-in base whose vLLM really serves, in its container."""
 
+import functools
 import json
+import os
 import shutil
+import time
+from unittest import mock
+from urllib.request import Request, urlopen
 
 import pytest
 
+from tests.fixtures.registry import free_port
 from tests.standins import environments, wheels
 from tests.standins.bases import StandIns
+from tests.support import hub as hubs
 from tests.support.parity import packages_in
-from tests.support.project import cli
+from tests.support.project import NOWHERE, cli, run
+from vllm_images.catalog.lock import ModelKey
+from vllm_images.models.hub_settings import snapshot_in
 
 pytestmark = pytest.mark.vllm
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 OLD_TRANSFORMERS = "5.18.0"
 LOOPBACK_ONLY = [
     "VLLM_HOST_IP=127.0.0.1",
@@ -130,3 +140,70 @@ def test_a_broken_plugin_stops_the_server_and_verify_catches_a_waived_flag(proje
         "unrecognized arguments: --disable-log-requests"
         in project.cli("verify", "t", code=1).stdout
     )
+
+
+def ask(port):
+    body = {"model": MODEL, "prompt": "One, two, three,", "max_tokens": 4, "temperature": 0}
+    headers = {"Content-Type": "application/json"}
+    request = Request(f"http://127.0.0.1:{port}/v1/completions", json.dumps(body).encode(), headers)
+    return json.load(urlopen(request))["choices"][0]["text"]
+
+
+@pytest.fixture
+def moved_hub(monkeypatch, tmp_path, serve):
+    """Serve the real model from a loopback hub. `move` puts a broken one under `main`."""
+    folder = snapshot_in(wheels.CACHE / "huggingface/hub", ModelKey(MODEL))
+    for hub in hubs.started(monkeypatch, tmp_path):
+        hub.commit = hub.add(MODEL, {each.name: each.read_bytes() for each in folder.iterdir()})
+        hub.page = 100  # huggingface_hub would follow the next page's link to a closed port
+        hub.move = lambda hub=hub: hub.add(MODEL, hubs.MODEL)
+        yield hub
+
+
+def test_a_published_image_serves_the_locked_commit_however_it_is_started(
+    docker, project, base, moved_hub, tmp_path
+):
+    project.recipe(extends="builtin:cpu", base=base, serve=None)
+    project.cli("lock")
+    moved_hub.move()
+    (away := tmp_path / "away").mkdir()
+    image = project.build("--builder", "docker")["tags"][0]
+    project.build("--output", away / "t.tar")
+    options = ["--network", "host", *(f"--env={each}" for each in LOOPBACK_ONLY[:-1])]
+
+    def answer(cli, *arguments):
+        port, name = free_port(), f"{project.name}-server"
+        flags = ["--", "--port", port, "--host", "127.0.0.1"]
+        try:
+            cli(*arguments, "--wait", "--timeout", 900, "--name", name, *options, *flags)
+            return ask(port), docker("logs", name).stdout
+        finally:
+            docker("rm", "--force", name, code=None)
+
+    hub = [f"--env=HF_ENDPOINT={moved_hub.url}", "--model-cache", tmp_path / "filled-by-vllm"]
+    text, log = answer(project.cli, "run", "t", *hub)
+    assert "four" in text and f"revision={moved_hub.commit}" in log
+
+    # The containerd engine has never seen this image or its base.
+    cli("download", "t.tar", "--model-cache", "models", cwd=away)
+    env = {"DOCKER_HOST": os.environ["TEST_ENGINE_CONTAINERD"], "HF_ENDPOINT": f"http://{NOWHERE}"}
+    with mock.patch.dict(os.environ, env):
+        held = set(docker("images", "--all", "--quiet").stdout.split())
+        there = functools.partial(cli, cwd=away)
+        assert answer(there, "run", "t.tar", "--detach", "--model-cache", "models")[0] == text
+        docker("rmi", *set(docker("images", "--all", "--quiet").stdout.split()) - held)
+
+    port, config = free_port(), ["--config", "/opt/vllm-images/serve.yaml"]
+    options += ["--entrypoint", "vllm", f"--volume={away}/models:/cache", "--env=HF_HOME=/cache"]
+    flags = ["serve", *config, "--port", port, "--host", "127.0.0.1"]
+    started = ["run", "--detach", "--pull", "never", *options, "--env=HF_HUB_OFFLINE=1", image]
+    container = docker(*started, *flags).stdout.strip()
+    try:
+        while "startup complete" not in (
+            log := run("sh", "-c", f"docker logs {container} 2>&1").stdout
+        ):
+            assert docker("ps", "--quiet", "--filter", f"id={container}").stdout, log
+            time.sleep(1)
+        assert ask(port) == text and "max_seq_len=512" in log and "method='ngram'" in log
+    finally:
+        docker("rm", "--force", container)

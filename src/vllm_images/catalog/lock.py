@@ -1,4 +1,4 @@
-"""Read and write vllm-images.lock, which pins bases and packages, and holds model configs."""
+"""Read and write vllm-images.lock, which pins bases, packages and models."""
 
 import json
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from vllm_images.catalog.validation import Strict, matching, parsed_by, validate
 from vllm_images.oci.reference import DIGEST, Reference
 
 FILE_NAME = "vllm-images.lock"
-FORMAT = 2  # which adds `targets` and a model's `files`; a lock without them is still format 1
+FORMAT = 2  # which adds `targets`, `commits` and `files`; a lock without them is format 1
 _HEADER = "# Written by `vllm-images lock`. Commit it.\n"
 _MAX_BYTES = 256 << 20  # a quantised model's config may list each of its tensors
 _LINE: dict[type, int] = {
@@ -97,6 +97,9 @@ class LockedModel(Strict):
 
 
 Models = dict[ModelKey, LockedModel]
+Commit = Annotated[str, matching(r"[0-9a-f]{40}", "a commit of 40 hexadecimal digits")]
+# By repository. `code_revision` is that of the other repository which holds its remote code.
+Commits = dict[str, dict[Annotated[str, matching("(code_)?revision", "revision")], Commit]]
 
 
 Sha256 = Annotated[str, matching(r"[0-9a-f]{64}", "a SHA-256 hash")]
@@ -126,6 +129,7 @@ class Lock(NamedTuple):
     pins: Pins
     models: Models
     installs: Resolutions
+    commits: dict[str, Commits]  # by target
 
 
 _Bases = dict[str, dict[str, Pin]]  # by name and platform
@@ -136,13 +140,14 @@ class _LockFile(Strict):
     bases: _Bases = {}
     targets: dict[str, _Bases] = {}
     installs: Resolutions = {}
+    commits: dict[str, Commits] = {}
     models: list[LockedModel] = []
 
 
 def load_lock(project: ProjectFiles) -> Lock:
     path = project.root / FILE_NAME
     if not path.exists():
-        return Lock({}, {}, {})
+        return Lock({}, {}, {}, {})
     node = document.load(path, limit=_MAX_BYTES)
     written = node.mapping.get("format")
     if written and written.value not in [str(n) for n in range(1, FORMAT + 1)]:
@@ -158,6 +163,7 @@ def load_lock(project: ProjectFiles) -> Lock:
         },
         {ModelKey(each.name, each.revision, each.subfolder): each for each in file.models},
         file.installs,
+        file.commits,
     )
 
 
@@ -173,17 +179,22 @@ def dump_lock(lock: Lock) -> bytes:
     installs = {k: v.model_dump(exclude_defaults=True) for k, v in sorted(lock.installs.items())}
     if installs:
         body += yaml.safe_dump({"installs": installs}, sort_keys=False, width=1 << 20)
+    if lock.commits:
+        body += yaml.dump({"commits": lock.commits}, Dumper=_InBlocks, width=1 << 20)
     models = [
         each.model_dump(exclude_defaults=True) | {"config": _readable(each.config)}
         for _, each in sorted(lock.models.items(), key=lambda item: [p or "" for p in item[0]])
     ]
     if models:
         body += yaml.dump({"models": models}, Dumper=_InBlocks, sort_keys=False, width=1 << 20)
-    is_new = "targets" in pins or any("files" in each for each in models)
+    is_new = "targets" in pins or lock.commits or any("files" in each for each in models)
     return f"{_HEADER}format: {FORMAT if is_new else 1}\n{body}".encode()
 
 
 class _InBlocks(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
         return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 

@@ -15,6 +15,7 @@ from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BUILTIN as BUILTIN
 from vllm_images.errors import PACKAGE as PACKAGE
 from vllm_images.errors import BadInput, shown, suggestion
+from vllm_images.oci.reference import names_archive
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
@@ -125,7 +126,7 @@ def _is_project(folder: Path) -> bool:
 def names_image(typed: str) -> bool:
     """A target may be typed as its recipe's path, and any other word with / or : is an image."""
     is_recipe = re.fullmatch(r"(?i)\s*(\./)?recipes/[^/:]*|[^:]*\.ya?ml\s*", typed)
-    return bool(re.search("[/:]", typed)) and not is_recipe
+    return bool(re.search("[/:]", typed) or names_archive(typed)) and not is_recipe
 
 
 def yaml_file(path: Path, pending: Pending = NOTHING) -> Path | None:

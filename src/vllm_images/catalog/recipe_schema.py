@@ -134,6 +134,9 @@ class Run(Strict):
     accelerators: int | None = Field(None, ge=0, le=1024, description="Accelerators on each node.")
     nodes: int = Field(1, ge=1, le=1024, description="Nodes that serve one model together.")
     resource: Line | None = Field(None, description="The accelerator's Kubernetes resource.")
+    rdma_resource: Line | None = Field(
+        None, description="The Kubernetes resource that gives a pod /dev/infiniband."
+    )
     gpus: bool = Field(False, description="Whether to pass all NVIDIA GPUs.")
     devices: Annotated[list[Device], or_single()] = Field(
         [], description="Device files; {n} counts from 0 for each accelerator."

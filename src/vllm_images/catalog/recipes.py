@@ -23,6 +23,7 @@ from vllm_images.catalog.validation import NAME, NAME_RULE, validate
 from vllm_images.errors import BadInput, NotFound, Where, shown, suggestion
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
 from vllm_images.runtime.serving.profiles import unknown_profile
+from vllm_images.runtime.serving.revisions import usable
 from vllm_images.runtime.serving.secrecy import (
     is_secret,
     is_secret_variable,
@@ -66,6 +67,14 @@ class Recipe:
         if name not in self.profiles:
             raise BadInput(unknown_profile(self.name, name, self.profiles))
         return self.profiles[name]
+
+    def with_commits(self, commits: Mapping[str, Mapping[str, str]]) -> Recipe:
+        """Return it with these commits of its models, in place of any others."""
+        if not self.server:
+            return self
+        profiles = {name: each.with_commits(commits) for name, each in self.profiles.items()}
+        server = replace(self.server, commits=usable(commits, self.values.env))
+        return replace(self, process=server, profiles=profiles)
 
     @property
     def server(self) -> Server | None:

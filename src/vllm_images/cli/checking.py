@@ -65,7 +65,7 @@ def lock(
     update: Annotated[
         bool,
         typer.Option(
-            "--update", help="Take what each tag and index has now, and check what moved."
+            "--update", help="Take the newest of each tag, package and model, and check it."
         ),
     ] = False,
     mirror: Annotated[
@@ -77,7 +77,7 @@ def lock(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Pin each base and each `install`, and record each model's config, in vllm-images.lock."""
+    """Pin each base, package and model in vllm-images.lock, and render images/."""
     from vllm_images.operations.lock import lock
 
     locked = project_of(context).perform(
@@ -86,11 +86,17 @@ def lock(
     if as_json:
         bases = [each._asdict() for each in locked.bases]
         installs = {name: list(map(dict, wheels)) for name, wheels in locked.installs.items()}
-        print_json({"bases": bases, "installs": installs} | locked.report.as_json())
+        models = [each._asdict() for each in locked.models]
+        print_json(
+            {"bases": bases, "installs": installs, "models": models} | locked.report.as_json()
+        )
     else:
         for each in locked.bases:
             was = f"{each.previous} -> " if each.state == "moved" else ""
             print(f"{each.state} {each.base} ({each.platform}) {was}{each.digest}")
+        for model in locked.models:
+            was = f"{model.previous} -> " if model.state == "moved" else ""
+            print(f"{model.state} {model.model} ({model.target}) {was}{model.commit}")
         for name, wheels in locked.installs.items():
             listed = ", ".join(f"{each.name} {each.version}" for each in wheels)
             print(f"{name} installs {listed or 'nothing, as its base has all that it lists'}")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -29,11 +30,14 @@ def pull(
     any_plan: Annotated[
         bool, typer.Option("--any-plan", help="Take it even if the recipe has changed since.")
     ] = False,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write an archive, with no engine.")
+    ] = None,
 ) -> None:
     """Fetch an image, or the published one of exactly this recipe."""
     from vllm_images.operations.published import pull
 
-    print(project_of(context, registry).perform(pull, target, any_plan=any_plan))
+    print(project_of(context, registry).perform(pull, target, any_plan=any_plan, output=output))
 
 
 def promote(
@@ -48,7 +52,7 @@ def promote(
 def inspect(
     context: typer.Context,
     image: Annotated[
-        str, typer.Argument(help="In the engine or a registry, oci:PATH, or a target.")
+        str, typer.Argument(help="In the engine or a registry, an archive, or a target.")
     ],
     registry: Registry = None,
     published: Published = False,

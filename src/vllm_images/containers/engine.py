@@ -1,5 +1,6 @@
 """Drive Docker or podman by the SDK's low-level API, which does not hide failures in a stream."""
 
+import itertools
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import docker
 import docker.errors
@@ -48,6 +50,27 @@ class Engine:
     @property
     def is_local(self) -> bool:
         return str(self.api.base_url).startswith("http+docker://localhost")
+
+    @property
+    def host(self) -> str:
+        """Return the name under which this machine reaches the engine's published ports."""
+        return (not self.is_local and urlsplit(self._address or "").hostname) or "localhost"
+
+    @property
+    def is_rootless(self) -> bool:
+        return "name=rootless" in (self._info.get("SecurityOptions") or ())
+
+    @property
+    def has_selinux(self) -> bool:
+        return "name=selinux" in (self._info.get("SecurityOptions") or ())
+
+    def free_name(self, usual: str) -> str:
+        """Return a name that no container has. One that has stopped keeps its name, and its log."""
+        with self.talking():
+            held = self.api.containers(all=True, filters={"name": usual})
+        taken = {name.lstrip("/") for each in held for name in each["Names"]}
+        names = (f"{usual}-{number}" for number in itertools.count(2))
+        return next(name for name in itertools.chain([usual], names) if name not in taken)
 
     @cached_property
     def is_podman(self) -> bool:

@@ -11,7 +11,7 @@ import docker.errors
 
 from vllm_images.containers.container import Container
 from vllm_images.errors import Unreachable
-from vllm_images.oci.archive import SavedArchive
+from vllm_images.oci.archive import saved_image
 from vllm_images.oci.image import CHUNK, Image, fingerprint
 from vllm_images.oci.reference import Reference
 from vllm_images.progress import Reporter
@@ -65,7 +65,7 @@ class LocalImage:
 
     def saved(self) -> Image:
         with self.engine.talking():
-            return SavedArchive(self.engine.api.get_image(self.id, chunk_size=CHUNK)).image()
+            return saved_image(self.engine.api.get_image(self.id, chunk_size=CHUNK))
 
     def export(self, reporter: Reporter) -> Iterator[bytes]:
         """Yield the whole filesystem as one tar, from a container that is never started."""

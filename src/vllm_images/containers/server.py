@@ -17,6 +17,7 @@ from vllm_images.runtime.serving.secrecy import is_secret
 from vllm_images.verifier import HOME, relay
 from vllm_images.verifier.relay import MARK
 
+LAST_LINES = 40  # of a log, to show with a failure
 _PROGRESS_EVERY_S = 15
 _SHORTEST_SECRET = 4  # hiding a shorter one would only garble the log
 _SERVE, _HEALTH = f"{IMAGE_DIR}/serve", f"{IMAGE_DIR}/health"
@@ -26,14 +27,18 @@ _LOGGED_KEY = r"""(['"](?:api_key|hf_token)['"]: )(\[.*?\]|'.*?'|".*?")"""
 
 
 class ServerContainer(Container):
-    def __init__(self, image: LocalImage, secrets: Mapping[str, str]) -> None:
-        super().__init__(image.engine, f"vllm-images-verify-{os.urandom(4).hex()}")
+    def __init__(
+        self, image: LocalImage, secrets: Mapping[str, str], name: str | None = None
+    ) -> None:
+        super().__init__(image.engine, name or f"vllm-images-verify-{os.urandom(4).hex()}")
         self._env = {**os.environ, **secrets}
 
-    def start(self, command: list[str]) -> None:
+    def start(self, command: list[str]) -> str:
+        """Run the engine's command for it, and return its id."""
         done = subprocess.run(command, capture_output=True, text=True, check=False, env=self._env)
         if done.returncode:
             raise Failure(f"the container did not start: {self._hidden(done.stderr.strip())}")
+        return done.stdout.strip()
 
     def is_healthy(self) -> bool:
         return self.execute([_HEALTH])[0]

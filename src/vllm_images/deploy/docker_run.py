@@ -40,12 +40,13 @@ def host_options(service: Service, rank: int, publish: bool = True) -> list[list
 
 
 def arguments(
-    service: Service, rank: int, own_options: Sequence[str], publish: bool = True
+    service: Service, image: str, rank: int, own_options: Sequence[str], publish: bool = True
 ) -> list[str]:
+    """`image` is the engine's own name for the service's image."""
     here = dataclasses.replace(service, mounts=[each.expanded() for each in service.mounts])
     options = [word for option in host_options(here, rank, publish) for word in option]
     given = service.rank_arguments(rank, service.master or MASTER)
-    return ["run", *own_options, *options, service.image, *given]
+    return ["run", *own_options, *options, image, *given]
 
 
 def script(service: Service, ranks: Sequence[int]) -> str:

@@ -10,7 +10,7 @@ from vllm_images.progress import Remark
 
 FormatName = Literal["docker", "compose", "k8s", "slurm", "apptainer"]
 FOR_THE_JUDGES = ("chip", "memory")  # no format has a use for these
-_ONLY_KUBERNETES = ("resource", "pull_secrets")
+_ONLY_KUBERNETES = ("resource", "rdma_resource", "pull_secrets")
 _ONLY_ENGINES = ("groups", "security_opt", "cap_add", "ipc", "shm_size")  # a job has its user's
 
 

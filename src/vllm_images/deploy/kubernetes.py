@@ -1,11 +1,13 @@
 """Write a Deployment or a LeaderWorkerSet with its Service, or a Job, for Kubernetes."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from vllm_images.catalog.mounts import Mount
 from vllm_images.deploy.quoting import dump
 from vllm_images.deploy.service import Expansion, Service
+from vllm_images.deploy.trust import usual_run
 from vllm_images.errors import BadInput
 from vllm_images.plan.image_config import HEALTH_COMMAND, HEALTH_SECONDS
 from vllm_images.progress import Remark
@@ -53,6 +55,24 @@ def manifests(service: Service) -> str:
 
 
 def notes(service: Service) -> list[Remark]:
+    return [*_device_notes(service), *_registry_notes(service)]
+
+
+def _device_notes(service: Service) -> Iterator[Remark]:
+    """A pod gets a device only as a resource, and the accelerator's brings its own files."""
+    run, usual = service.run, usual_run(service.accelerator).devices
+    own = service.accelerator.device
+    for device in (e for e in run.devices if e not in usual and not (own and e.startswith(own))):
+        if not device.startswith("/dev/infiniband"):
+            yield Remark.warning(f"Kubernetes cannot pass {device} by its path, so it is left out")
+        elif not run.rdma_resource:
+            yield Remark.note(
+                f"the pods get no {device}, so the nodes will talk over TCP; name your cluster's "
+                "RDMA resource with --rdma-resource or run.rdma_resource"
+            )
+
+
+def _registry_notes(service: Service) -> list[Remark]:
     if service.never_pull:
         return [
             Remark.note(f"it is in no registry, so each node must hold {service.image} already")
@@ -124,15 +144,17 @@ def _container(service: Service, name: str, rank: int) -> Manifest:
     security: Manifest = {"capabilities": {"add": run.cap_add}} if run.cap_add else {}
     if "seccomp=unconfined" in run.security_opt:
         security["seccompProfile"] = {"type": "Unconfined"}
+    limits = {_resource(service): run.accelerators} if run.accelerators else {}
+    limits |= {run.rdma_resource: 1} if run.rdma_resource else {}
     # A node would keep serving whatever a moving tag meant when it first saw it.
     is_moving = "/" in service.image and service.image.endswith(f":{service.name}")
-    container = {
+    container: Manifest = {
         "name": "vllm",
         "image": service.image,
         "imagePullPolicy": "Never" if service.never_pull else is_moving and "Always",
         "args": service.rank_arguments(rank, Expansion("$(LWS_LEADER_ADDRESS)"), index),
         "env": env,
-        "resources": run.accelerators and {"limits": {_resource(service): run.accelerators}},
+        "resources": limits and {"limits": limits},
         "securityContext": security,
         **(_probes(service, port) if port else {}),
     }

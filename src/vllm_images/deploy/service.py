@@ -23,6 +23,7 @@ from vllm_images.models import modelscope
 from vllm_images.models.checkpoints import ServerView
 from vllm_images.models.hub_settings import HubSettings, hub_home
 from vllm_images.models.location import HUB_CACHE, ModelCache, model_cache
+from vllm_images.oci.reference import LAYOUT_PREFIX
 from vllm_images.plan.model import Launch
 from vllm_images.progress import Remark
 from vllm_images.runtime.serving import argv, caches, profiles
@@ -33,6 +34,7 @@ from vllm_images.runtime.serving.arguments import (
     overrides,
 )
 from vllm_images.runtime.serving.overrides import Command
+from vllm_images.runtime.serving.revisions import usable
 from vllm_images.runtime.serving.secrecy import is_secret_variable, masked
 
 
@@ -46,6 +48,7 @@ class RunOptions(TypedDict, total=False):
     master: str | None  # the address of rank 0
     model_cache: Path | None
     pull_secrets: Sequence[str] | None  # Kubernetes Secrets, in place of the recipe's
+    rdma_resource: str | None  # likewise
     # Whether a named image gets all that it asks of the host, or a function that asks the user
     trust: bool | Callable[[str], bool]
 
@@ -155,7 +158,9 @@ class Service:
     def own_home(self) -> str:
         """Return the folder in the model cache that only this image can write to."""
         repository = re.sub(r"(:[^/@]*)?(@.*)?$", "", self.image)
-        return f"/image-home/{self.name}-{hashlib.sha256(repository.encode()).hexdigest()[:12]}"
+        if self.image.startswith(LAYOUT_PREFIX):
+            repository = os.path.abspath(self.image.removeprefix(LAYOUT_PREFIX))
+        return f"/image-home/{self.name}-{hashlib.sha256(os.fsencode(repository)).hexdigest()[:12]}"
 
     @property
     def cache_parts(self) -> dict[str, str]:
@@ -243,20 +248,20 @@ def make_service(plan: Launch, image: str, options: RunOptions) -> Service:
     if unknown := sorted(options.keys() - RunOptions.__annotations__.keys()):
         raise TypeError(f"there is no option {', '.join(unknown)}")
     recipe, env, typed = plan.recipe, options.get("env") or (), options.get("arguments") or ()
+    given = dict(each.split("=", 1) for each in env if "=" in each)
     try:
         words = Arguments(typed, recipe.server is not None, may_be_program)
         # One among the launcher's flags counts too, or it would get the wrong accelerators.
         named = (each for each in (options.get("profile"), words.profile) if each is not None)
         profile = profiles.split([f"{profiles.OPTION}={each}" for each in named])[0]
         plan = plan.with_profile(profile)
-        server = plan.recipe.server and _overridden(plan.recipe.server, words)
+        server = plan.recipe.server and _overridden(plan.recipe.server, words, given)
     except argv.UsageError as error:
         raise BadInput(str(error)) from None
     flags, run = server.flags if server else Flags({}), plan.recipe.values.run
     for name in ("port", "nnodes"):
         if not re.fullmatch("[0-9]{1,5}", str(flags.get(name, 1))):
             raise BadInput(f"--{name} takes a whole number, not {flags[name]}")
-    given = dict(each.split("=", 1) for each in env if "=" in each)
     cache = model_cache(plan.env | given)
     usual = hub_home() if cache == HUB_CACHE else modelscope.usual_cache()
     passed = [*run.secrets, *run.host_env, *(each for each in env if "=" not in each)]
@@ -273,6 +278,7 @@ def make_service(plan: Launch, image: str, options: RunOptions) -> Service:
     changed = {
         "accelerators": _count(recipe, profile, flags, nodes, may_shrink),
         "pull_secrets": list(options.get("pull_secrets") or run.pull_secrets),
+        "rdma_resource": options.get("rdma_resource") or run.rdma_resource,
     }
     return Service(
         name=plan.name,
@@ -298,12 +304,12 @@ def make_service(plan: Launch, image: str, options: RunOptions) -> Service:
     )
 
 
-def _overridden(server: Server, given: Arguments) -> Server:
+def _overridden(server: Server, given: Arguments, env: Mapping[str, str]) -> Server:
     words = overrides(given.words)
     if given.names_program:  # which is a guess, so its flags may be the server's after all
         words = list(itertools.dropwhile(lambda word: word[:1] != "-", words))
     command = Command(server.model, server.written, words)
-    return Server(command.model or server.model, command.flags)
+    return Server(command.model or server.model, command.flags, usable(server.commits, env))
 
 
 def _typed_ranks(recipe: Recipe, flags: Flags, given: Arguments) -> int | None:

@@ -35,6 +35,7 @@ _CALLED = {
     "secrets": "the variable",
     "host_env": "the variable",
     "resource": "the Kubernetes resource",
+    "rdma_resource": "the Kubernetes resource",
     "pull_secrets": "the pull secret",
 }
 
@@ -69,6 +70,7 @@ def confined(service: Service, options: RunOptions, cache: CacheUse = "here") ->
         ],
         "network": None if options.get("network") or run.network == "none" else run.network,
         "pull_secrets": [] if options.get("pull_secrets") else run.pull_secrets,
+        "rdma_resource": None if options.get("rdma_resource") else run.rdma_resource,
         "secrets": [e for e in run.secrets if e in own and e not in (*unasked, _API_KEY)],
         "host_env": [each for each in run.host_env if each in own],
     }

@@ -67,8 +67,7 @@ class ServerView:
             form = str(loading.get("load_format", "auto")) if isinstance(loading, dict) else form
             is_optional = bool(draft.subfolder and not settings.get("subfolder"))
             yield RequiredCheckpoint("draft", draft, None if form == "dummy" else form, is_optional)
-            if code := flag_text(settings.get("code_revision")):
-                yield RequiredCheckpoint("code", ModelKey(draft.name, code))
+            yield from self._own_code(draft.name, settings.get("code_revision"))
         tokenizer = ModelKey(
             flag_text(flags.get("tokenizer")) or model,
             flag_text(flags.get("tokenizer-revision")) or revision,
@@ -81,8 +80,12 @@ class ServerView:
             )  # offline, vLLM looks at main
         if config := flag_text(flags.get("hf-config-path")):
             yield RequiredCheckpoint("config", ModelKey(config, revision))
-        if code := flag_text(flags.get("code-revision")):
-            yield RequiredCheckpoint("code", ModelKey(model, code))
+        yield from self._own_code(model, flags.get("code-revision"))
+
+    def _own_code(self, name: str, revision: object) -> Iterator[RequiredCheckpoint]:
+        """The lock has a revision only for code that is in another repository."""
+        if revision and revision != self.server.commits.get(name, {}).get("code_revision"):
+            yield RequiredCheckpoint("code", ModelKey(name, flag_text(revision)))
 
     def named_in(self, folder: Path, role: Role) -> Iterator[RequiredCheckpoint]:
         """Yield the other repositories that a checkpoint's own files send vLLM to."""
@@ -99,11 +102,14 @@ class ServerView:
                     key = ModelKey(name, flag_text(flags.get("revision")))
                     yield RequiredCheckpoint("model", key, str(flags.get("load-format", "auto")))
             if isinstance(config, dict) and flags.get("trust-remote-code"):
-                # Transformers writes a class of another repository as ORG/NAME--module.Class.
-                for name in re.findall(r'"([\w.-]+/[\w.-]+)--', json.dumps(config.get("auto_map"))):
-                    yield RequiredCheckpoint(
-                        "code", ModelKey(name, flag_text(flags.get("code-revision")))
-                    )
+                is_draft = role == "draft"
+                code = (
+                    flags.speculation.get("code_revision")
+                    if is_draft
+                    else flags.get("code-revision")
+                )
+                for name in code_repositories(config.get("auto_map")):
+                    yield RequiredCheckpoint("code", ModelKey(name, flag_text(code)))
 
     def source(self, checkpoint: RequiredCheckpoint) -> OnHub | Elsewhere:
         name = checkpoint.key.name
@@ -160,6 +166,11 @@ class ServerView:
         command = modelscope.command(checkpoint.key, cache, has_own_folder)
         first, *others = modelscope.folders(checkpoint.key, cache, has_own_folder)
         return Elsewhere("it comes from ModelScope", first, command, True, tuple(others))
+
+
+def code_repositories(auto_map: object) -> list[str]:
+    """Transformers writes a class of another repository as ORG/NAME--module.Class."""
+    return list(dict.fromkeys(re.findall(r'"([\w.-]+/[\w.-]+)--', json.dumps(auto_map))))
 
 
 def _out_of_reach(inside: str) -> Elsewhere:

@@ -1,5 +1,6 @@
 """Get the hub's answers within one allowance of time, and remember them between runs."""
 
+import functools
 import json
 import operator
 import time
@@ -43,12 +44,37 @@ class Hub:
         if self.settings.is_offline:
             offline = "is in no cache, and HF_HUB_OFFLINE is set"
             return {key: no_answer(f"{key.name} {offline}") for key in keys}
-        answers = {key: no_answer(self._late(key)) for key in keys}
-        if keys and (reporter or self._left_s > 0):
-            answers |= self._download(keys, reporter)
+        recalled = (self._recall(key)[0] for key in keys)
+        final = {
+            key: each for key, each in zip(keys, recalled, strict=True) if _is_final(key, each)
+        }
+        answers = {key: no_answer(self._late(key.name)) for key in keys if key not in final}
+        if answers and (reporter or self._left_s > 0):
+            answers = self._download(answers, reporter)
             for key, answer in answers.items():
                 self._remember(key, answer)
-        return answers
+        return answers | final
+
+    def commits(self, names: Collection[str], reporter: Reporter) -> dict[str, str]:
+        """Return the commit at the head of each repository, and warn of those that have none."""
+        from vllm_images.models.hub_client import fetch_commit
+        from vllm_images.net.retries import RetryPolicy
+        from vllm_images.net.threads import in_background
+
+        def fetch(name: str) -> str | Failure:
+            once = functools.partial(fetch_commit, self.settings, ModelKey(name), _TIMEOUT_S)
+            try:
+                return RetryPolicy(reporter).retrying(once)
+            except Failure as error:
+                return error
+
+        is_offline = self.settings.is_offline
+        found = {} if is_offline else in_background(fetch, names, _AT_ONCE, _PATIENT_S)
+        commits = {name: each for name in names if isinstance(each := found.get(name), str)}
+        for name in (name for name in names if name not in commits):
+            cause = "HF_HUB_OFFLINE is set" if is_offline else found.get(name, self._late(name))
+            reporter.warn(f"cannot look up the commit of {name}: {cause}")
+        return commits
 
     def _download(
         self, keys: Collection[ModelKey], reporter: Reporter | None
@@ -75,13 +101,13 @@ class Hub:
         self._left_s = min(self._left_s, deadline - time.monotonic())
         answers = {}
         for key in keys:
-            cause = causes.get(key, self._late(key))
+            cause = causes.get(key, self._late(key.name))
             answer = latest.get(key, no_answer(cause))
             answers[key] = answer._replace(cause=answer.cause or cause)
         return answers
 
-    def _late(self, key: ModelKey) -> str:
-        return f"{self.settings.host} gave no answer in time for {key.name}"
+    def _late(self, name: str) -> str:
+        return f"{self.settings.host} gave no answer in time for {name}"
 
     def _recall(self, key: ModelKey) -> tuple[Answer, bool]:
         """Return the last answer, and whether it still holds."""
@@ -89,9 +115,8 @@ class Hub:
         if content is None:
             return Answer(), False
         asked_at, kept_s, config, lack, cause, files = json.loads(content)
-        is_pinned = config is not None and not cause and COMMIT.fullmatch(key.revision or "")
         answer = Answer(config, lack, cause, files=CheckpointFiles(**files))
-        return answer, bool(is_pinned) or 0 <= time.time() - asked_at < kept_s
+        return answer, _is_final(key, answer) or 0 <= time.time() - asked_at < kept_s
 
     def _remember(self, key: ModelKey, answer: Answer) -> None:
         kept_s = SILENCE_KEPT_S if answer.lack == "no answer" else ANSWER_KEPT_S
@@ -103,6 +128,11 @@ class Hub:
     def _entry(self, key: ModelKey) -> str:
         """The cache keeps only a hash of this, so the token is not stored."""
         return json.dumps(["model config 4", self.settings.endpoint, self.settings.token, *key])
+
+
+def _is_final(key: ModelKey, answer: Answer) -> bool:
+    is_whole = answer.config is not None and not answer.cause
+    return is_whole and bool(COMMIT.fullmatch(key.revision or ""))
 
 
 def _better(new: Answer, old: Answer) -> Answer:

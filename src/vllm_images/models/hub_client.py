@@ -5,6 +5,7 @@ huggingface_hub's own calls retry, have no limit on size and write to the user's
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
@@ -48,14 +49,27 @@ class HubListing(NamedTuple):
 def list_files(hub: HubSettings, key: ModelKey, timeout: float) -> HubListing:
     if re.search(r"^/|\.\.", key.revision or ""):  # it becomes a path in the cache
         raise BadInput(f"{key.revision} cannot be a revision of {key.name}")
-    api, query = f"api/models/{key.name}", "recursive=true&expand=false"
+    commit = fetch_commit(hub, key, timeout)
+    path, query = f"api/models/{key.name}/tree/{commit}", "recursive=true&expand=false"
     try:
-        commit = _ask(hub, key, "GET", f"{api}/revision/{_revision(key)}", timeout).json()["sha"]
-        if not COMMIT.fullmatch(commit):
-            raise ValueError(commit)
-        return HubListing(commit, _tree(hub, key, f"{api}/tree/{commit}", query, timeout))
+        return HubListing(commit, _tree(hub, key, path, query, timeout))
     except _NOT_A_HUB:
-        raise Unreachable(f"{hub.host} did not answer as a hub does for {key.name}") from None
+        raise _not_a_hub(hub, key) from None
+
+
+def fetch_commit(hub: HubSettings, key: ModelKey, timeout: float) -> str:
+    with suppress(*_NOT_A_HUB):
+        if COMMIT.fullmatch(commit := _fetch_info(hub, key, timeout)["sha"]):
+            return str(commit)
+    raise _not_a_hub(hub, key)
+
+
+def _fetch_info(hub: HubSettings, key: ModelKey, timeout: float) -> Any:
+    return _ask(hub, key, "GET", f"api/models/{key.name}/revision/{_revision(key)}", timeout).json()
+
+
+def _not_a_hub(hub: HubSettings, key: ModelKey) -> Unreachable:
+    return Unreachable(f"{hub.host} did not answer as a hub does for {key.name}")
 
 
 def fetch_model(
@@ -108,9 +122,8 @@ def _fetch_index(hub: HubSettings, key: ModelKey, timeout: float) -> dict[str, s
 
 def _fetch_f32_bytes(hub: HubSettings, key: ModelKey, timeout: float, size: int) -> int | None:
     """The hub counts the parameters of each type. That holds only if it adds up to these files."""
-    path = f"api/models/{key.name}/revision/{_revision(key)}"
     try:
-        counts = _ask(hub, key, "GET", path, timeout).json()["safetensors"]["parameters"]
+        counts = _fetch_info(hub, key, timeout)["safetensors"]["parameters"]
         wide, narrow = 4 * int(counts.get("F32", 0)), counts.get("BF16", 0) + counts.get("F16", 0)
         return min(wide, size) if wide >= 0 and 0.98 < (wide + 2 * narrow) / size < 1.02 else None
     except (NotFound, OverflowError, *_NOT_A_HUB):

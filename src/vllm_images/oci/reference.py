@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from vllm_images.errors import BadInput
@@ -70,6 +72,22 @@ class Reference(NamedTuple):
 
     def pinned(self, digest: str) -> Reference:
         return self._replace(digest=digest)
+
+
+def names_archive(text: str) -> bool:
+    """Tell whether a word is an archive's path: by its ending, or as a tar file is there."""
+    if re.search(r"\.(tar(\.\w+)?|tgz)$", text) and (":" not in text or os.path.isfile(text)):
+        return True
+    if os.path.isfile(text):
+        with suppress(OSError), open(text, "rb") as file:
+            return file.read(262)[257:] == b"ustar"
+    return False
+
+
+def as_layout(text: str) -> str:
+    """Return an archive's path as oci:PATH, and any other name as it is."""
+    is_bare = not text.startswith(LAYOUT_PREFIX) and names_archive(text)
+    return LAYOUT_PREFIX + text if is_bare else text
 
 
 def normal_base(text: str) -> str:

@@ -1,7 +1,7 @@
-"""Pin each base by digest and each `install` by hash, and record each model's config."""
+"""Pin each base by digest, each `install` by hash and each model by commit."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from vllm_images.bases.installs import relocked_installs
 from vllm_images.bases.resolving import base_failure
 from vllm_images.catalog.lock import (
     FILE_NAME,
+    Commits,
     Lock,
     LockedWheel,
     Pin,
@@ -21,11 +22,13 @@ from vllm_images.catalog.lock import (
 )
 from vllm_images.catalog.settings import normal_registry
 from vllm_images.check.report import Report
-from vllm_images.errors import NotFound, Unreachable
+from vllm_images.errors import BadInput, NotFound, Unreachable
+from vllm_images.models.commits import relocked_commits
 from vllm_images.oci.image import Image
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.operations.check import check
+from vllm_images.operations.render import render
 from vllm_images.plan.model import Plan
 from vllm_images.sources import base_index
 from vllm_images.sources.image import open_files
@@ -33,22 +36,32 @@ from vllm_images.sources.inputs import Search
 from vllm_images.workspace import Workspace
 
 _FLEETING_TAG = re.compile(r"nightly|latest|(^|[-_.])(dev|main)([-_.0-9]|$)")
+State = Literal["locked", "unchanged", "moved"]
 
 
 class LockedBase(NamedTuple):
     base: str
     platform: str
-    state: Literal["locked", "unchanged", "moved"]
+    state: State
     digest: str
     previous: str | None
     mirror: str | None
 
 
+class LockedCommit(NamedTuple):
+    target: str
+    model: str  # or its remote code
+    state: State
+    commit: str
+    previous: str | None
+
+
 @dataclass(frozen=True)
 class Locked:
     bases: list[LockedBase]
-    report: Report  # of the targets whose base or packages have moved
+    report: Report  # of the targets whose base, packages or models have moved
     installs: dict[str, list[LockedWheel]] = field(default_factory=dict)  # by target
+    models: list[LockedCommit] = field(default_factory=list)
 
 
 def lock(
@@ -58,28 +71,55 @@ def lock(
     mirror: str | None = None,
     index: bool = True,
 ) -> Locked:
-    """Pin the bases of the named targets, or of all, and check the targets whose base moved."""
+    """Pin the named targets, or all, render them, and check those that have moved."""
     path, named = workspace.files.own(FILE_NAME), workspace.plans(targets)
-    old, old_models = workspace.planner.pins, workspace.models.locked
-    had = workspace.planner.installs
+    planner, before = workspace.planner, workspace.plans()
+    had, old_commits = planner.installs, planner.commits
     workspace.resolved.clear()  # an earlier operation's may be older than the index
-    pins, models, installs = locked = relocked(workspace, named, update, mirror, index)
+    recipes = [plan.recipe for plan in named]
+    commits = relocked_commits(workspace.models, recipes, old_commits, update, workspace.reporter)
+    locked = relocked(workspace, named, update, mirror, index, commits)
     atomic.write(path, dump_lock(locked))
-    workspace.planner.pins, workspace.planner.installs = pins, installs
-    if (pins, installs) != (old, had):
-        workspace.reporter.say("the lock changed; run `vllm-images render`, and commit both")
-    elif models != old_models:
-        workspace.reporter.say(
-            "the lock's model configs changed; run `vllm-images check` and `vllm-images render`"
-        )
-    changes = {plan.name: _change(plan, pins) for plan in named}
+    planner.pins, _, planner.installs, planner.commits = locked
+    _render(workspace, before, [plan.name for plan in named] if targets else [])
+    changes = {plan.name: _change(plan, locked.pins) for plan in named}
     bases = sorted(set(changes.values()), key=lambda each: (*each[:4], each.previous or ""))
+    models = list(_commit_changes(old_commits, commits))
     moved = [name for name, each in changes.items() if each.state == "moved"]
-    moved += [name for name in had if update and installs.get(name, had[name]) != had[name]]
+    moved += [e for e in had if update and locked.installs.get(e, had[e]) != had[e]]
+    moved += [each.target for each in models if each.state == "moved"]
     # A target that was not named may still lack its entry, and could not be checked.
     moved = [name for name in moved if not _lacks_entry(workspace.plan(name))]
-    wheels = {plan.name: installs[plan.name].packages for plan in named if plan.name in installs}
-    return Locked(bases, check(workspace, *moved) if moved else Report([]), wheels)
+    wheels = {e.name: locked.installs[e.name].packages for e in named if e.name in locked.installs}
+    return Locked(bases, check(workspace, *moved) if moved else Report([]), wheels, models)
+
+
+def _render(workspace: Workspace, before: Sequence[Plan], named: Sequence[str]) -> None:
+    """Render the named targets or all, and any other that shares a pin which has changed."""
+    pairs = zip(before, workspace.plans(), strict=True)
+    plans = [new for old, new in pairs if new.name in named or new.files != old.files]
+    try:
+        written = render(workspace, *(e.name for e in plans if named and not _lacks_entry(e)))
+    except BadInput as error:
+        workspace.reporter.warn(f"the lock is written, but images/ is not: {error}")
+        return
+    if written:
+        workspace.reporter.say(f"updated images/; commit it together with {FILE_NAME}")
+
+
+def _commit_changes(
+    old: Mapping[str, Commits], new: Mapping[str, Commits]
+) -> Iterator[LockedCommit]:
+    for target, commits in new.items():
+        for name, pins in commits.items():
+            for key, commit in pins.items():
+                previous = old.get(target, {}).get(name, {}).get(key)
+                model = name if key == "revision" else f"the remote code of {name}"
+                yield LockedCommit(target, model, _state(previous, commit), commit, previous)
+
+
+def _state(old: str | None, new: str) -> State:
+    return "locked" if old is None else "unchanged" if old == new else "moved"
 
 
 def _lacks_entry(plan: Plan) -> bool:
@@ -92,8 +132,12 @@ def relocked(
     update: bool = False,
     mirror: str | None = None,
     index: bool = True,
+    commits: dict[str, Commits] | None = None,
 ) -> Lock:
-    """Return the lock with these plans' bases, packages and models, and nothing unused."""
+    """Return the lock with these plans' bases, packages and models, and nothing unused.
+
+    Each target keeps its models' commits, unless others are given.
+    """
     plans, mirror = workspace.plans(), mirror and normal_registry(mirror)
     own = {_key(plan): plan.pin for plan in plans}
 
@@ -109,7 +153,10 @@ def relocked(
         digests = (image.digest, None) if first.pin is None else (image.digest,)
         alike = (each for each in plans if _key(each)[:2] == _key(first)[:2])
         pins = pin([*group, *(e for e in alike if e.base_digest in digests)], image, mirror, index)
-    recipes, chosen = ([plan.recipe for plan in each] for each in (plans, named))
+    commits = {e.name: workspace.planner.commits.get(e.name, {}) for e in plans} | (commits or {})
+    recipes, chosen = (
+        [plan.recipe.with_commits(commits[plan.name]) for plan in each] for each in (plans, named)
+    )
     models = workspace.models.relock(recipes, chosen, update, workspace.reporter)
     installs = relocked_installs(workspace, named, pins, update)
     # Only now is it known which files installing reads, and the base's summary must hold them.
@@ -122,7 +169,8 @@ def relocked(
         has_changed = any(installs.get(each.name) != had.get(each.name) for each in users)
         if has_changed and index and users[0].pin and users[0].pin.index:
             pin(users, _opened(workspace, users[0], update=False), mirror=None, indexed=True)
-    return Lock(shared_pins(own, workspace.planner.pins), models, installs)
+    used = {target: each for target, each in commits.items() if each}
+    return Lock(shared_pins(own, workspace.planner.pins), models, installs, used)
 
 
 def _key(plan: Plan) -> PinKey:
@@ -200,7 +248,6 @@ def _mirrored(
 def _change(plan: Plan, pins: Pins) -> LockedBase:
     old, new = plan.base_digest, pin_of(pins, *_key(plan))
     assert new
-    if old is None:
-        return LockedBase(plan.base, plan.platform, "locked", new.digest, None, new.mirror)
-    state: Literal["unchanged", "moved"] = "unchanged" if old == new.digest else "moved"
-    return LockedBase(plan.base, plan.platform, state, new.digest, old, new.mirror)
+    return LockedBase(
+        plan.base, plan.platform, _state(old, new.digest), new.digest, old, new.mirror
+    )

@@ -1,17 +1,21 @@
 """Promote, pull and inspect published images."""
 
+import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from vllm_images.building.publishing import move_tag
 from vllm_images.catalog.project import names_image
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import BadInput, Failure
+from vllm_images.oci.archive import write_archive
+from vllm_images.oci.image import Image
 from vllm_images.oci.reference import LAYOUT_PREFIX, Reference
 from vllm_images.plan import image_config as keys
 from vllm_images.plan.about import EVIDENCE_LABEL
 from vllm_images.plan.image_config import TARGET_LABEL
-from vllm_images.running.matching import is_of_recipe, pull_published
+from vllm_images.running.matching import find_published, is_of_recipe, pull_published
 from vllm_images.running.named import open_named
 from vllm_images.runtime.patching.model import Addition, RecordedPatch
 from vllm_images.workspace import Workspace
@@ -33,17 +37,36 @@ def promote(workspace: Workspace, target: str, *, image: str | None = None) -> s
     return str(moving)
 
 
-def pull(workspace: Workspace, target: str, *, any_plan: bool = False) -> str:
-    """Pull an image, or that of exactly this recipe, into the engine, and return its tag."""
-    if names_image(target):
+def pull(
+    workspace: Workspace, target: str, *, any_plan: bool = False, output: Path | None = None
+) -> str:
+    """Pull an image, or that of exactly this recipe, and return its tag.
+
+    It goes into the engine, or with `output` into that archive, which needs no engine.
+    """
+    if output and os.path.isdir(output):
+        raise BadInput(f"--output takes a file's name, and {output} is a folder")
+    if not names_image(target):
+        plan = workspace.plan(target)
+        workspace.require_registry("pull from")
+        if not output:
+            return pull_published(workspace, plan, any_plan)[0]
+        tags, image = find_published(workspace, plan, any_plan)
+        write_archive(Path(output), image, tags, workspace.reporter)
+        return tags[0]
+    if not output:
         workspace.require_engine()
-        named = open_named(workspace, target, published=True)
-        named.say_lacks()
+    named = open_named(workspace, target, published=True)
+    named.say_lacks()
+    is_file = named.name.startswith(LAYOUT_PREFIX)
+    if not output:
         local = named.pulled()
-        return local.id if target.startswith(LAYOUT_PREFIX) else target
-    plan = workspace.plan(target)
-    workspace.require_registry("pull from")
-    return pull_published(workspace, plan, any_plan)[0]
+        return local.id if is_file else target
+    assert isinstance(named.image, Image)
+    reference = None if is_file else Reference.parse(target)
+    tags = [str(reference._replace(digest=None))] if reference and reference.tag else []
+    write_archive(Path(output), named.image, tags, workspace.reporter)
+    return target
 
 
 class Inspection(NamedTuple):
@@ -66,7 +89,7 @@ class Inspection(NamedTuple):
 
 
 def inspect(workspace: Workspace, image: str, *, published: bool = False) -> Inspection:
-    """Describe an image in the engine, a registry or a layout, or a target's moving tag."""
+    """Describe an image, wherever it is, or the one under a target's moving tag."""
     if is_target := image.lower() in workspace.targets:
         target = image.lower()
         image = f"{workspace.repository}:{target}"

@@ -2,14 +2,15 @@
 
 import dataclasses
 import re
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
+from vllm_images.containers.image import LocalImage
 from vllm_images.deploy import cluster, docker_run
 from vllm_images.deploy.formats import FORMATS, FormatName, written
 from vllm_images.deploy.service import RunOptions, Service
 from vllm_images.deploy.trust import CacheUse, listed, withheld
 from vllm_images.errors import BadInput
-from vllm_images.oci.reference import LAYOUT_PREFIX
+from vllm_images.oci.reference import LAYOUT_PREFIX, as_layout
 from vllm_images.progress import Remark
 from vllm_images.running.download_notice import announce_download
 from vllm_images.running.host import start_command
@@ -31,15 +32,39 @@ def run_command(
     **options: Unpack[RunOptions],
 ) -> list[str]:
     """Return the command that starts the target, once its image and devices are here."""
+    return prepare(workspace, target, rank, terminal, name, detach, options).command
+
+
+class Prepared(NamedTuple):
+    command: list[str]
+    service: Service
+    image: LocalImage
+    rank: int
+
+
+def prepare(
+    workspace: Workspace,
+    target: str,
+    rank: int | None,
+    terminal: bool,
+    name: str | None,
+    detach: bool,
+    options: RunOptions,
+) -> Prepared:
     runnable = Runnable.open(workspace, target)
     service = _called(runnable.service(options), name, detach)
     (own_rank, *_), engine = service.ranks(rank), workspace.require_engine()
     runnable.require_start(service, rank, options)
     reference, image = runnable.image(options)
     announce_download(service, engine, workspace.reporter)
+    if detach and not name:
+        parts = [service.name, service.profile, service.nodes > 1 and f"rank{own_rank}"]
+        usual = "-".join(["vllm", *(each for each in parts if isinstance(each, str))])
+        service = dataclasses.replace(service, own_name=engine.free_name(usual))
     workspace.reporter.say(f"starting {reference}")
     attached = ["--interactive", "--tty"] if terminal and not detach else []
-    return start_command(service, image, own_rank, [*docker_run.removal(service), *attached])
+    command = start_command(service, image, own_rank, [*docker_run.removal(service), *attached])
+    return Prepared(command, service, image, own_rank)
 
 
 def deployment(
@@ -57,8 +82,10 @@ def deployment(
         raise BadInput(f"there is no form {form!r}; there are {', '.join(FORMATS)}")
     if form == "slurm" and rank is not None:
         raise BadInput("Slurm gives each node its rank; leave out --rank")
-    if target.startswith(LAYOUT_PREFIX):
-        raise BadInput(f"no format can name a layout; `vllm-images pull {target}` loads it")
+    if as_layout(target).startswith(LAYOUT_PREFIX):
+        raise BadInput(
+            f"no format can name a layout or an archive; `vllm-images pull {target}` loads it"
+        )
     cache: CacheUse = "node" if form == "k8s" else "here"
     runnable = Runnable.open(workspace, target, cache, pulls=form not in ("docker", "compose"))
     service = _called(runnable.service(options), name, detach)

@@ -7,12 +7,13 @@ import json
 from collections.abc import Mapping, Sequence
 
 from vllm_images.catalog.files import AddedFile, load_files
-from vllm_images.catalog.lock import Pin, PinKey, Pins, Resolution, Resolutions, pin_of
+from vllm_images.catalog.lock import Commits, Pin, PinKey, Pins, Resolution, Resolutions, pin_of
 from vllm_images.catalog.patches import LoadedPatch
 from vllm_images.catalog.recipes import Catalog, Recipe
 from vllm_images.catalog.toolchain import BUILTIN_TEMPLATE, Toolchain
 from vllm_images.plan import identity, image_config, model
 from vllm_images.plan.about import FindMemory, about_labels
+from vllm_images.plan.config_files import config_files
 from vllm_images.plan.dockerfile import Renderer, added_steps, instructions
 from vllm_images.plan.image_config import PROFILES_LABEL, RECIPE_LABEL, ImageConfig
 from vllm_images.plan.install import DockerStep, PlannedInstall, described, plan_install
@@ -26,7 +27,7 @@ from vllm_images.runtime.patching.plugins import module_name
 from vllm_images.runtime.programs import program
 
 FORMAT = 1
-COPIED_FOLDERS = ("runtime", "patches", "install", "files")
+COPIED_FOLDERS = ("runtime", "patches", "install", "files", "config")
 _MAX_COMMAND_LABEL = 16_000
 _WANTED = "install/install.json"
 _COPY_FILES = f"COPY files/ {adding.STAGED}/"
@@ -39,6 +40,7 @@ class Planner:
         toolchain: Toolchain,
         pins: Pins,
         installs: Resolutions,
+        commits: dict[str, Commits],
         memory: FindMemory,
     ) -> None:
         self.memory = memory
@@ -46,6 +48,7 @@ class Planner:
         self.toolchain = toolchain
         self.pins = pins
         self.installs = installs
+        self.commits = commits
         self.renderer = Renderer(toolchain.templates)
         modules = {f"vllm_images_runtime/{path}": text for path, text in toolchain.runtime.items()}
         self.runtime = _copied(modules, within="runtime/")
@@ -53,6 +56,7 @@ class Planner:
         self.runtime |= _copied({"patch": program("patch", "python3")}, 0o755, "runtime/")
 
     def plan(self, recipe: Recipe, base: str | None = None, platform: str | None = None) -> Plan:
+        recipe = recipe.with_commits(self.commits.get(recipe.name, {}))
         patches, values, server = self.catalog.patches(recipe), recipe.values, recipe.server
         specs, base, platform = (
             [each.spec for each in patches],
@@ -82,8 +86,9 @@ class Planner:
         later |= about_labels(recipe, base, install, self.memory)
         later |= sorted(values.labels.items())
         config = dataclasses.replace(config, labels=config.labels | later)
-        labelled = plain | config.all_labels()
-        files |= self.runtime | self._dockerfile(recipe, labelled)
+        flag_files = _copied(config_files(recipe), within="config/")
+        labelled = plain | config.all_labels() | {"has_config_files": bool(flag_files)}
+        files |= flag_files | self.runtime | self._dockerfile(recipe, labelled)
         plan_hash = identity.plan_hash(files)
         if install:  # the lock's hashes stand for these, so a checkout may lack them
             files |= {f"install/{k}": ContextFile(v, None) for k, v in install.linked().items()}
@@ -151,6 +156,8 @@ def _description(
 ) -> dict[str, object]:
     """Return image.json. It is in the recipe's hash, so leave out a new key that is unused."""
     stated = (recipe.values.base, recipe.values.platform)
+    pins = (pin for each in recipe.variants if each.server for pin in each.server.commits.items())
+    commits = {name: dict(sorted(each.items())) for name, each in sorted(dict(pins).items())}
     profiles = {
         name: {
             "description": recipe.values.profiles[name].description,
@@ -173,6 +180,7 @@ def _description(
         "env": env,
         "source": recipe.values.serve.source,
         **_started(recipe),
+        **({"commits": commits} if commits else {}),
         **({"profiles": profiles} if profiles else {}),
         **({"labels": dict(sorted(labels.items()))} if (labels := recipe.values.labels) else {}),
     }
@@ -197,6 +205,7 @@ def _template_values(recipe: Recipe, base: str, specs: Sequence[Patch]) -> dict[
         "install": recipe.values.install.packages if recipe.values.install else [],
         "files": sorted(recipe.values.files),
         "patches": specs,
+        "has_config_files": False,  # as the recipe's hash must see the steps without them
         "patch_names": [spec["name"] for spec in specs],
     }
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from vllm_images.accelerators import CHIPS
 from vllm_images.catalog.flags import from_json
+from vllm_images.catalog.lock import Commits
 from vllm_images.catalog.process import Program, Server
 from vllm_images.catalog.recipe_schema import Evidence, RecipeFile, Run
 from vllm_images.catalog.recipes import Recipe
@@ -46,6 +47,7 @@ class _Description(_Started):
     base: str
     patches: list[_Patch]
     source: list[str] = []
+    commits: Commits = {}
     profiles: dict[_Name, _Started] = {}
 
 
@@ -145,4 +147,5 @@ def _recipe(
 
     profiles = {name: variant(name, each, {}) for name, each in baked.profiles.items()}
     plain = variant(NO_PROFILE, baked, {"profiles": {name: summary(name) for name in profiles}})
-    return replace(plain, profiles=dict(sorted(profiles.items()))), list(unknown)
+    whole = replace(plain, profiles=dict(sorted(profiles.items())))
+    return whole.with_commits(baked.commits), list(unknown)

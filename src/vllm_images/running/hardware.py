@@ -9,17 +9,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vllm_images.accelerators import CHIPS, CUDA, Chip
+from vllm_images.catalog.recipe_schema import memory_bytes
 from vllm_images.deploy.service import Service
 
 ROOT = Path("/")
 _HUAWEI = "0x19e5"
 _TOOL_TIMEOUT_S = 10
+_ABOUT_ALL = 0.95  # of a chip's memory, as its driver keeps some
 
 
 class Device(NamedTuple):
     name: str
     architecture: str = ""  # empty if it is not known
     chip: Chip | None = None
+    share: float = 1  # of the chip's memory, if it is a partition
 
 
 Devices = Mapping[str, list[Device] | None]  # by kind, with None where they cannot be read
@@ -50,7 +53,7 @@ def misfit(service: Service, devices: Devices) -> Misfit | None:
     cause = f"needs {wanted}{' on each node' * (service.nodes > 1)}, and this machine has "
     if len(found) < count:
         return Misfit(cause + described(devices), True)
-    suited = [each for each in found if not chip or _suits(each, chip, bool(run.memory))]
+    suited = [each for each in found if not chip or _suits(each, chip, run.memory)]
     return Misfit(cause + described(devices), False) if len(suited) < count else None
 
 
@@ -59,8 +62,9 @@ def described(devices: Devices) -> str:
     return " and ".join(f"{count}x {name}" for name, count in counts.items()) or "no accelerator"
 
 
-def _suits(device: Device, chip: Chip, states_memory: bool) -> bool:
-    is_smaller = device.chip and device.chip.memory < chip.memory and not states_memory
+def _suits(device: Device, chip: Chip, stated: str | None) -> bool:
+    wanted = memory_bytes(stated) if stated else chip.memory
+    is_smaller = device.chip and device.chip.memory * device.share < wanted * _ABOUT_ALL
     return device.architecture in ("", chip.architecture or chip.name) and not is_smaller
 
 
@@ -80,10 +84,20 @@ def _amd() -> list[Device] | None:
             version = int(values["gfx_target_version"])
             name = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
             chip = _by_pci_id("rocm", hex(int(values["device_id"])))
-            found.append(
-                Device(chip.name if chip else f"AMD {name}", name if version else "", chip)
-            )
+            device = Device(chip.name if chip else f"AMD {name}", name if version else "", chip)
+            share = _share(file.parent, int(values["simd_count"]), chip) if chip else 1
+            if chip and share < _ABOUT_ALL:
+                partition = f"{chip.name} partition of {chip.gib * share:.0f} GiB"
+                device = device._replace(name=partition, share=share)
+            found.append(device)
     return found or (None if (ROOT / "dev/kfd").exists() else [])
+
+
+def _share(node: Path, simds: int, chip: Chip) -> float:
+    """Return a node's share of its chip's memory. Each compute unit has four SIMDs."""
+    banks = "".join(each.read_text() for each in node.glob("mem_banks/*/properties"))
+    size = sum(map(int, re.findall(r"(?m)^size_in_bytes ([0-9]+)$", banks)))
+    return size / chip.memory if size else simds / 4 / chip.compute_units
 
 
 def _nvidia() -> list[Device] | None:
@@ -112,7 +126,10 @@ def _ascend() -> list[Device]:
 
 
 def _by_pci_id(kind: str, pci_id: str) -> Chip | None:
-    return next((e for e in CHIPS.values() if (e.kind, e.pci_id) == (kind, pci_id)), None)
+    return next(
+        (e for e in CHIPS.values() if e.kind == kind and pci_id in (e.pci_id, e.virtual_pci_id)),
+        None,
+    )
 
 
 _READERS = {"rocm": _amd, "cuda": _nvidia, "npu": _ascend}

@@ -53,10 +53,24 @@ def start_command(
     require_profile(service, image)
     _require_inputs(service, image)
     engine = image.engine
-    here = dataclasses.replace(
-        service, image=image.name, never_pull=True, on_podman=engine.is_podman
-    )
-    return [*engine.client(), *docker_run.arguments(here, rank, options, publish)]
+    client, run = engine.client(), service.run
+    # Under SELinux, a container could otherwise read neither its GPUs nor the model cache.
+    if engine.is_podman and (run.gpus or engine.has_selinux):
+        labels = [] if any(e.startswith("label") for e in run.security_opt) else ["label=disable"]
+        run = run.model_copy(update={"security_opt": [*run.security_opt, *labels]})
+    if engine.is_podman and engine.is_rootless and run.devices:
+        # Only the user's own groups open the devices, and podman keeps those only when it is local.
+        if not engine.is_local or client[0] != "podman":
+            raise Failure(
+                "rootless podman can pass these devices only through the podman command on its "
+                "own machine; run this there, with podman installed"
+            )
+        client, run = (
+            ["podman", "--remote=false"],
+            run.model_copy(update={"groups": ["keep-groups"]}),
+        )
+    here = dataclasses.replace(service, run=run, never_pull=True, on_podman=engine.is_podman)
+    return [*client, *docker_run.arguments(here, image.name, rank, options, publish)]
 
 
 def require_profile(service: Service, image: LocalImage) -> None:

@@ -8,7 +8,7 @@ from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure, Unreachable
 from vllm_images.net.threads import in_parallel
 from vllm_images.oci.image import Image
-from vllm_images.oci.reference import Reference
+from vllm_images.oci.reference import LAYOUT_PREFIX, Reference, as_layout
 from vllm_images.oci.registry import Repository
 from vllm_images.plan.about import ABOUT_LABELS
 from vllm_images.plan.image_config import (
@@ -20,6 +20,7 @@ from vllm_images.plan.image_config import (
 )
 from vllm_images.plan.model import Launch, Plan
 from vllm_images.progress import SILENT
+from vllm_images.running.named import open_named
 from vllm_images.workspace import Workspace
 
 _PARALLEL_LOOKUPS = 8
@@ -29,7 +30,11 @@ def image_to_run(workspace: Workspace, plan: Plan, named: str | None) -> tuple[s
     """Return the image to start: the local copy if it is the recipe's, else the published one."""
     engine, reporter = workspace.require_engine(), workspace.reporter
     if named:
-        if not (image := engine.find(named)):
+        if as_layout(named).startswith(LAYOUT_PREFIX):
+            image = open_named(workspace, named).pulled()
+        elif found := engine.find(named):
+            image = found
+        else:
             workspace.require_published(named)
             image = engine.pull(Reference.parse(named), None, reporter)
         if not accept(workspace, plan, image):
@@ -71,10 +76,10 @@ def _warn_of_target(
         )
 
 
-def pull_published(
+def find_published(
     workspace: Workspace, plan: Plan, any_plan: bool = False
-) -> tuple[str, LocalImage]:
-    engine, reporter = workspace.require_engine(), workspace.reporter
+) -> tuple[list[str], Image]:
+    """Return the recipe's published image, with its own tag and then the moving one."""
     wanted, moving = (plan.locked_tags(workspace.repository)[end] for end in (0, -1))
     tag, remote = wanted, _find(workspace, wanted)
     if remote is None and wanted != moving:
@@ -90,11 +95,20 @@ def pull_published(
         stale = f"{tag} was built from another plan than this recipe's"
         if not any_plan:
             raise Failure(f"{stale}. {advice} {_other_image(tag)}")
-        reporter.warn(stale)
+        workspace.reporter.warn(stale)
+    return list(dict.fromkeys([tag, moving])), remote
+
+
+def pull_published(
+    workspace: Workspace, plan: Plan, any_plan: bool = False
+) -> tuple[str, LocalImage]:
+    engine, reporter = workspace.require_engine(), workspace.reporter
+    tags, remote = find_published(workspace, plan, any_plan)
+    tag = tags[0]
     # By digest, so that a tag which moves meanwhile cannot bring another image.
     pulled = engine.pull(Reference.parse(tag).pinned(remote.digest), remote.platform, reporter)
     pulled = with_health_check(pulled, remote)
-    pulled.tag([tag, moving])
+    pulled.tag(tags)
     return tag, engine.find(tag) or pulled
 
 

@@ -11,7 +11,13 @@ from vllm_images.containers.building import with_health_check
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import BadInput, NotFound, Unreachable, WrongPlatform
 from vllm_images.oci.image import Image
-from vllm_images.oci.reference import DOCKER_HUB, LAYOUT_PREFIX, Reference, normal_platform
+from vllm_images.oci.reference import (
+    DOCKER_HUB,
+    LAYOUT_PREFIX,
+    Reference,
+    as_layout,
+    normal_platform,
+)
 from vllm_images.plan.about import RUN_LABEL
 from vllm_images.plan.image_config import ENTRYPOINT, TARGET_LABEL
 from vllm_images.plan.reading import Recorded, read_image
@@ -82,7 +88,9 @@ class NamedImage:
             return image
         engine = self.workspace.require_engine()
         if self.name.startswith(LAYOUT_PREFIX):
-            return with_health_check(engine.load(image, reporter), image)
+            return with_health_check(
+                engine.find_copy(image, None) or engine.load(image, reporter), image
+            )
         reference = Reference.parse(self.name)
         local = engine.pull(reference.pinned(image.digest), image.platform, reporter)
         local = with_health_check(local, image)
@@ -94,6 +102,7 @@ class NamedImage:
 
 def open_named(workspace: Workspace, name: str, published: bool = False) -> NamedImage:
     """Take the engine's copy, unless the registry's is asked for. Nothing is pulled."""
+    name = as_layout(name)
     engine = None if published or name.startswith(LAYOUT_PREFIX) else workspace.engine
     if local := engine and engine.find(name):
         named = NamedImage(workspace, name, local)

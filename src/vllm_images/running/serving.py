@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from vllm_images.containers.image import LocalImage
 from vllm_images.containers.probe import Finding, Untried, probe_running
-from vllm_images.containers.server import ServerContainer
+from vllm_images.containers.server import LAST_LINES, ServerContainer
 from vllm_images.deploy.service import RunOptions, Service
 from vllm_images.errors import Failure
 from vllm_images.measuring.answers import degeneracy, faults
@@ -18,7 +18,6 @@ from vllm_images.progress import Reporter
 from vllm_images.running.host import start_command
 from vllm_images.runtime.serving.secrecy import is_secret_variable
 
-_LAST_LINES = 40
 # Repetitive, so that even an n-gram drafter has something to get right.
 _PROMPT = "Repeat the line.\n" + "one two three four five six seven eight nine ten\n" * 6
 # vLLM reads each of these flags, however it is shortened, from a variable too.
@@ -56,7 +55,7 @@ def try_server(
                 Finding("load", False, "the server was no longer healthy after the prompts")
             )
         if not all(each.ok for each in checks):
-            reporter.say(f"The server's last lines:\n{server.last_lines(_LAST_LINES)}")
+            reporter.say(f"The server's last lines:\n{server.last_lines(LAST_LINES)}")
         return found._replace(checks=checks), logged(server.logs())
 
 

@@ -7,6 +7,7 @@ import socket
 import sys
 from typing import Any
 
+from .. import IMAGE_DIR
 from . import endpoint
 from .launch import read_json
 
@@ -15,7 +16,9 @@ _TIMEOUT_S = 8
 
 def main(_: list[str]) -> int:
     """Exit 0 if healthy."""
-    where = endpoint.load() or read_json("image.json")["flags"]
+    if not (where := endpoint.load()) and _is_launching():
+        return 1  # or another server on the baked port might answer
+    where = where or read_json("image.json")["flags"]
     if where.get("headless"):  # a headless rank has no HTTP server
         return 0
     try:
@@ -26,6 +29,11 @@ def main(_: list[str]) -> int:
         print(error, file=sys.stderr)
         return 1
     return 0
+
+
+def _is_launching() -> bool:
+    with open("/proc/1/cmdline", "rb") as file:
+        return f"{IMAGE_DIR}/serve".encode() in file.read().split(b"\0")[1:3]
 
 
 def ask(

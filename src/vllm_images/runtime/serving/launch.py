@@ -7,7 +7,7 @@ import json
 import os
 
 from .. import PLUGIN_PREFIX
-from . import caches, endpoint, environment, profiles
+from . import caches, endpoint, environment, profiles, revisions
 from .arguments import Arguments, names_program, overrides
 from .argv import UsageError
 from .environment import note
@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
         if names_program(arguments, has_server, lambda word: environment.which(word, env)):
             command = arguments
         elif has_server:
-            command = _server(image, overrides(arguments), print_only)
+            command = _server(image, overrides(arguments), env, print_only)
         else:
             command = [*image["command"], *arguments]
         if print_only:
@@ -86,8 +86,11 @@ def _rank(arguments: list[str]) -> str:
     return given[-1] if given and given[-1].isdecimal() else "0"
 
 
-def _server(image: Mapping[str, Any], arguments: list[str], print_only: bool) -> list[str]:
+def _server(
+    image: Mapping[str, Any], arguments: list[str], env: Mapping[str, str], print_only: bool
+) -> list[str]:
     command = Command(image["model"], image["flags"], arguments, _config_file)
+    command.pin(revisions.usable(image.get("commits", {}), env))
     if not print_only:
         environment.warn_of_small_shm(command.flags)
         endpoint.save(command.flags, command.from_file)

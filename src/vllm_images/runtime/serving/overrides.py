@@ -17,12 +17,15 @@ from .argv import (
     split_arguments,
 )
 from .arity import WITHOUT_NEGATION
+from .revisions import revision_flags
 from .secrecy import masked, masked_values
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
     from typing import Any
+
+    from .revisions import Commits
 
 _MULTIPLES = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _MULTIPLES |= {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
@@ -66,6 +69,16 @@ class Command:
         for flag in sorted(given, key=lambda flag: bool(flag.keys)):
             self._take(flag)
         self.model = self.model or (None if "model" in self.from_file else model)
+
+    def pin(self, commits: Commits) -> None:
+        """Add the revisions of those of its models that have a commit."""
+        read = ("model", "revision", "code-revision", "tokenizer", "tokenizer-revision")
+        file = {k: self.from_file[k] for k in (*read, "hf-config-path") if k in self.from_file}
+        found = revision_flags(self.model or file.get("model"), file | self.flags, commits)
+        self.flags |= found
+        self._merged |= found.keys()
+        self._baked |= found.keys()
+        self._passed = [flag for flag in self._passed if flag.name not in found]
 
     def argv(self, hide_secrets: bool = False) -> list[str]:
         flags = masked(self.flags) if hide_secrets else self.flags

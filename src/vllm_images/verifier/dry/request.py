@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any, TypedDict
 
 from ...runtime.serving.argv import SPECULATIVE
+from ...runtime.serving.revisions import WITHOUT_DRAFT
 
 TEST = "dry-start"
 REQUEST_FILE = "/vllm-images-dry-start.json"
 STAGES = CONFIG, MODEL, DRAFT, EAGLE3, CACHE = "config", "model", "draft", "eagle3", "cache"
-_WITHOUT_DRAFT = ("ngram", "[ngram]", "ngram_gpu", "suffix", "custom_class")
 WITH_HIDDEN_STATES = ("eagle3", "dflash", "dspark", "dfly", "extract_hidden_states")
 # Every vLLM starts this small, common model, so both judges test themselves with it.
 STOCK: dict[str, Any] = {
@@ -60,5 +60,5 @@ def stages(flags: Mapping[str, Any]) -> list[str]:
     """Return the stages that a command calls for, as far as its flags tell."""
     settings = speculation(flags)
     method = settings.get("method") or settings.get("model")
-    draft = [DRAFT] if settings and method not in _WITHOUT_DRAFT else []
+    draft = [DRAFT] if settings and method not in WITHOUT_DRAFT else []
     return [CONFIG, MODEL, *draft, *([EAGLE3] if method in WITH_HIDDEN_STATES else []), CACHE]
