@@ -194,6 +194,7 @@ def test_a_published_image_serves_the_locked_commit_however_it_is_started(
         docker("rmi", *set(docker("images", "--all", "--quiet").stdout.split()) - held)
 
     port, config = free_port(), ["--config", "/opt/vllm-images/serve.yaml"]
+    options += ["--ipc=host"]
     options += ["--entrypoint", "vllm", f"--volume={away}/models:/cache", "--env=HF_HOME=/cache"]
     flags = ["serve", *config, "--port", port, "--host", "127.0.0.1"]
     started = ["run", "--detach", "--pull", "never", *options, "--env=HF_HUB_OFFLINE=1", image]
