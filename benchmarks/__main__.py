@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-NAMES = ("launcher", "scale", "check", "reports", "published", "dry_start", "embedded", "builders")
-_WITH_AN_ENGINE = ("embedded", "published", "builders")
+_WITH_AN_ENGINE = ("published", "inspection", "embedded", "builders")
+NAMES = ("launcher", "scale", "check", "reports", "dry_start", *_WITH_AN_ENGINE)
 
 
 def main(names: list[str]) -> int:

@@ -7,14 +7,14 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from tests.standins import environments, wheels
 from tests.standins.bases import StandIns
-from tests.standins.layouts import Item, tree
+from tests.standins.layouts import Item, Layer, tree
 from vllm_images.oci.layout import open_layout
 from vllm_images.oci.push import push
 from vllm_images.oci.reference import Reference
@@ -52,7 +52,7 @@ def registry(folder: Path) -> Iterator[str]:
             server.terminate()
 
 
-def publish_bases(folder: Path, host: str) -> list[Base]:
+def publish_bases(folder: Path, host: str, names: Sequence[str] = ()) -> list[Base]:
     """Return a layered base, one a tenth its size, and one that has all packages in one layer.
 
     The layers are, from the bottom: the system, most dependencies, vLLM, and torch.
@@ -73,15 +73,13 @@ def publish_bases(folder: Path, host: str) -> list[Base]:
     below = {path: item for path, item in files.items() if path not in own and path not in above}
     few_below, few_above = _sample(below), _sample(above)
     vllm, bases = standins.layer(own), []
-    for name, layers, held in (
-        ("layered", [standins.layer(below), vllm, standins.layer(above)], files),
-        (
-            "tenth",
-            [standins.layer(few_below), vllm, standins.layer(few_above)],
-            few_below | own | few_above,
-        ),
-        ("single", [standins.layer(files)], files),
-    ):
+    kinds: dict[str, tuple[list[Layer | dict[str, Item]], dict[str, Item]]] = {
+        "layered": ([below, vllm, above], files),
+        "tenth": ([few_below, vllm, few_above], few_below | own | few_above),
+        "single": ([files], files),
+    }
+    for name in names or kinds:
+        layers, held = kinds[name]
         image = open_layout(standins.base(*layers), folder, None)
         push(image, Reference.parse(f"{host}/bases/{name}:1"))
         packed = sum(layer.size for layer in image.layers)

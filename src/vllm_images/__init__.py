@@ -8,6 +8,7 @@ __all__ = [
     "Built",
     "Bumped",
     "CapturedPatch",
+    "Changes",
     "Comparison",
     "Diff",
     "Difference",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from vllm_images.measuring.workload import Workload
     from vllm_images.operations.build import Built
     from vllm_images.operations.capture_patch import CapturedPatch
+    from vllm_images.operations.changes import Changes
     from vllm_images.operations.compare import Comparison
     from vllm_images.operations.diff import Diff
     from vllm_images.operations.download import Downloaded
@@ -69,6 +71,7 @@ else:
         "Built": "operations.build",
         "Bumped": "patchwork.bumping.summary",
         "CapturedPatch": "operations.capture_patch",
+        "Changes": "operations.changes",
         "Comparison": "operations.compare",
         "Difference": "operations.render",
         "Downloaded": "operations.download",

@@ -8,6 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from vllm_images.operations.build import build
 from vllm_images.operations.bump import bump
 from vllm_images.operations.capture_patch import capture_patch
+from vllm_images.operations.changes import inspect_changes
 from vllm_images.operations.check import check
 from vllm_images.operations.compare import compare
 from vllm_images.operations.diff import diff
@@ -70,6 +71,7 @@ class Project:
     download = _method(download)
     edit_patch = _method(edit_patch)
     inspect = _method(inspect)
+    inspect_changes = _method(inspect_changes)
     list_published = _method(list_published)
     lock = _method(lock)
     matrix = _method(matrix)

@@ -29,6 +29,8 @@ CONFIGS["parallel"] = CONFIGS["speculators"] | {"speculators_model_type": "peagl
 def problems(project, chip, model, args=None, against=None, **recipe):
     configs = {f"{name}/config.json": json.dumps(each) for name, each in CONFIGS.items()}
     configs |= {f"{name}/model.safetensors": "x" for name in CONFIGS}
+    if (args or {}).get("quantization") == "ascend":
+        configs[f"{model}/quant_model_description.json"] = "{}"
     models = write_files(project.root.parent / "models", configs)
     run = {"chip": chip, "mounts": f"{models}:/models"} | recipe.pop("run", {})
     recipe = {"platform": "linux/arm64"} | recipe if chip == "gb10" else recipe

@@ -1,11 +1,18 @@
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from tests.support.project import cli, write_files
 from vllm_images import open_project
 from vllm_images.errors import BadInput
-from vllm_images.importing.from_command import command_values, recipe_values
+from vllm_images.importing.from_command import (
+    Given,
+    command_values,
+    plain_start,
+    plain_values,
+    read_container,
+)
 
 SPARK = """\
 recipe_version: "1"
@@ -29,6 +36,13 @@ command: |
     --speculative-config '{{"method": "mtp", "num_speculative_tokens": {drafts}}}' \\
 """
 BASE = "example.invalid/vllm:1"
+
+
+def recipe_values(text, base=None):
+    container, spark = read_container(Given.read(text))
+    values, notes = plain_values(container, plain_start(container, {}))
+    values, more = spark.completed(values, base) if spark else (values, [])
+    return values, [*(each.text for each in notes), *more]
 
 
 def refusal(text, base=None):
@@ -130,7 +144,6 @@ def test_a_refusal_names_the_line_and_cause(text, message):
         (': "${M:=a}"\nvllm serve ${M:-m}', "what $M is after line 1"),
         ("true || vllm serve m", "whether this command runs"),
         ("cat <<END\nEND\nvllm serve m", "here-document"),
-        ("docker run org/i:1 bash -c 'vllm serve m'", "but a shell"),
         ("./start.sh --fast", "no `vllm serve`"),
     ],
 )
@@ -145,8 +158,8 @@ def test_what_needs_a_shell_points_to_from_script(text, message):
 def test_home_in_a_mount_stays_a_tilde(option):
     text = f'D=$HOME/m; OPTIONS="-v $D:/m"; docker run {option} -v data:/d -v ./x:/x org/i:1 /m'
     values, notes = recipe_values(text)
-    assert values["run"]["mounts"] == ["~/m:/m", "data:/d"]
-    assert "left out Docker's -v ./x:/x" in notes[0]
+    assert values["run"]["mounts"] == ["~/m:/m", "data:/d", f"{Path.cwd()}/x:/x"]
+    assert "folders of this machine" in notes[0]
 
 
 @pytest.mark.parametrize(

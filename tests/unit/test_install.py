@@ -111,7 +111,7 @@ def test_a_resolution_stays_until_update_and_then_changes_the_tag(project, base,
     packages.seen.clear()
     workspace = open_project(project.root)
     assert workspace.matrix()["include"][0]["builder"] == "embedded"
-    assert workspace.render() and not packages.seen
+    assert not workspace.render() and not packages.seen  # as `lock` has rendered
     project.recipe(base=base, **PROGRAM)
     assert lock(project) == {} and "installs" not in (project.root / "vllm-images.lock").read_text()
 

@@ -295,7 +295,9 @@ def test_the_lock_stands_in_for_the_hub_at_its_own_revision(project, hub, base, 
     written, _ = lock(project)
     hub.seen.clear()
     monkeypatch.setenv("VLLM_IMAGES_CACHE", str(project.root / "cold"))
-    assert lock(project) == (written, "") and written["format"] == 2
+    assert lock(project)[0] == written and written["format"] == 2
+    assert all("/revision/" in each[1] for each in hub.seen)  # as this hub names no commit
+    hub.seen.clear()
     found = served(project).model
     assert found.config == kept | {"quantization_config": quantised} and not hub.seen
     assert found.left_out == ("id2label",)

@@ -95,7 +95,7 @@ class EmbeddedBuilder:
 
     def _with_wheels(self) -> Image:
         """The wheels have a layer of their own, which a change to the rest need not upload."""
-        if not (self.installation and self.installation.wheels):
+        if not (self.installation and self.installation.stack.changes):
             return self._base
         from vllm_images.installing.packing import pack
 

@@ -5,8 +5,10 @@ import tarfile
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+from vllm_images.bases.job import Base
 from vllm_images.bases.resolving import resolve_base
 from vllm_images.capture import context, inside
 from vllm_images.capture.inside import protocol
@@ -63,11 +65,12 @@ def captured(
             )
             add_file(tar, protocol.REQUEST, json.dumps(request).encode())
             for place, content in (earlier or {}).items():
-                add_file(tar, place, content)
+                add_file(tar, place, content, 0o755 if content.startswith(b"#!") else 0o644)
         archive.seek(0)
         until = "" if is_mod else " as far as `vllm serve`,"
         workspace.reporter.tell(copy.notes)
-        workspace.reporter.say(f"running {path}{until} on a copy of {shown(root)}")
+        where = f"in a container of {base}" if script.title else f"on a copy of {shown(root)}"
+        workspace.reporter.say(f"running {script.title or path}{until} {where}")
         command, limit = ["python3", "-ISB", _DRIVER], script.timeout + _LOOKING_S
         made = Container.create_for_script(image, command, protocol.HOSTNAME, script.network)
         with made as after, Container.create(image) as before:
@@ -105,15 +108,20 @@ def stored_files(
 
 
 def base_image(workspace: Workspace, base: str) -> LocalImage:
-    """Return the base for the first platform that it offers and the engine can run."""
-    engine = workspace.require_engine("--from-script runs the script in a container.")
+    engine = workspace.require_engine("This import has to run a container.")
+    return usable_base(workspace, BaseRequest(base), True).in_engine(engine, workspace.reporter)
+
+
+def usable_base(workspace: Workspace, request: BaseRequest, for_engine: bool) -> Base:
+    """Return the base for the first platform that it offers, and that an engine can run."""
     refusal: Failure = Failure("the engine runs neither amd64 nor arm64 images")
-    for platform in filter(engine.can_run, _PLATFORMS):
-        pin = pin_of(workspace.planner.pins, base, platform)
-        try:
-            found = resolve_base(workspace, BaseRequest(base, platform, pin), for_engine=True)
-        except WrongPlatform as error:
-            refusal = BadInput(f"{error}, which this engine cannot run")
+    for platform in _PLATFORMS:
+        if for_engine and not workspace.require_engine().can_run(platform):
             continue
-        return found.in_engine(engine, workspace.reporter)
+        pin = pin_of(workspace.planner.pins, request.name, platform)
+        try:
+            asked = replace(request, platform=platform, pin=pin)
+            return resolve_base(workspace, asked, for_engine=for_engine)
+        except WrongPlatform as error:
+            refusal = BadInput(f"{error}{', which this engine cannot run' * for_engine}")
     raise refusal

@@ -12,12 +12,11 @@ from vllm_images.capture import remarks
 from vllm_images.capture.inside.protocol import HOSTNAME, RecordedServer
 from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.wording import listed
-from vllm_images.catalog.recipe_schema import Run as RunValues
 from vllm_images.errors import BadInput, Failure
-from vllm_images.importing.from_command import command_values
+from vllm_images.importing.from_command import command_values, passing
 from vllm_images.progress import Remark
 from vllm_images.runtime.serving.argv import UsageError, flag_name, split_arguments
-from vllm_images.runtime.serving.secrecy import is_secret, is_secret_key
+from vllm_images.runtime.serving.secrecy import is_secret, is_secret_key, is_secret_variable
 
 _NUMBER = re.compile(r"port|max-.*|.*-(size|utilization)")
 _UNSET = "If a variable was empty, give it with --env NAME=VALUE."
@@ -45,11 +44,7 @@ def server_values(run: ScriptRun, server: RecordedServer) -> tuple[dict[str, Any
         raise Failure(f"the model's name holds {held}, and a secret must not be in an image")
     for key in values["serve"].keys() - {"model"}:
         values["serve"][key] = _without_secrets(run, values["serve"][key], [], notes)
-    if variables.secrets:
-        usual = values.setdefault("run", {}).get("secrets", RunValues().secrets)
-        values["run"]["secrets"] = list(dict.fromkeys([*usual, *variables.secrets]))
-    if variables.of_host:
-        values.setdefault("run", {})["host_env"] = variables.of_host
+    values = passing(values, variables.secrets, variables.of_host)
     if any(HOSTNAME in each for each in arguments):
         notes.append(
             Remark.warning(f"a flag holds {HOSTNAME}, the name of the throwaway container")
@@ -157,6 +152,12 @@ class Variables:
                     "use a serve.source script"
                 )
             )
+
+    def values(self) -> dict[str, Any]:
+        """Return the keys of a recipe that has no server to give them to."""
+        hidden = [name for name, value in self.kept.items() if is_secret_variable(name, value)]
+        env = {name: value for name, value in self.kept.items() if name not in hidden}
+        return passing({"env": env}, [*hidden, *self.secrets], self.of_host)
 
     def _take(self, name: str, value: str, run: ScriptRun) -> None:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):

@@ -59,8 +59,8 @@ def package_edits(run: ScriptRun) -> Edits:
             old = run.after.read(AS_INSTALLED + place) if is_installed else run.before.read(place)
             if is_installed and old is None:
                 raise Failure(
-                    f"the script changed {path} after installing it, and how is not known; it is "
-                    "known for pip and `uv pip`, in a file of up to 16 MB"
+                    f"{run.subject} changed {path} after installing it, and how is not known; "
+                    "it is known for pip and `uv pip`, in a file of up to 16 MB"
                 )
             if (new := run.content(place)) != old:
                 _require_storable(run, path, old, new)
@@ -75,14 +75,14 @@ def package_edits(run: ScriptRun) -> Edits:
     if same:  # `sed -i` and str.replace succeed when they match nothing
         edits.notes.append(
             Remark.warning(
-                f"the script rewrote {listed(same)} with no change, so an edit may have "
+                f"{run.subject} rewrote {listed(same)} with no change, so an edit may have "
                 "matched nothing on this base"
             )
         )
     if unheld:
         edits.notes.append(
             Remark.warning(
-                f"left out the script's edits to {listed(unheld)}, which it had installed "
+                f"left out {run.subject}'s edits to {listed(unheld)}, which it had installed "
                 "outside any package"
             )
         )
@@ -91,9 +91,11 @@ def package_edits(run: ScriptRun) -> Edits:
 
 def _require_storable(run: ScriptRun, path: str, old: bytes | None, new: bytes | None) -> None:
     if len(new or b"") > LARGEST_FILE:
-        raise Failure(f"the script wrote {path}, which is over a patch's limit of 16 MB a file")
+        raise Failure(f"{run.subject} wrote {path}, which is over a patch's limit of 16 MB a file")
     if held := run.secrets.added_to(to_text(old or b""), to_text(new or b"")):
-        raise Failure(f"the script wrote {held} into {path}, and a secret must not be in an image")
+        raise Failure(
+            f"{run.subject} wrote {held} into {path}, and a secret must not be in an image"
+        )
 
 
 def install_pins(run: ScriptRun, folder: str) -> Pins:
@@ -102,17 +104,14 @@ def install_pins(run: ScriptRun, folder: str) -> Pins:
     for each in run.outcome["installed"]:
         if pin := _pin(run, each, folder, pins):
             packages.append(pin)
-    if removed := run.outcome["removed"]:
-        pins.notes.append(
-            Remark.warning(f"the script uninstalls {listed(removed)}, which the image keeps")
-        )
-    if packages:
-        names = (import_name(each["name"]) for each in run.outcome["installed"])
-        # The dependencies that the installer chose are among the pins.
-        pins.values = {"packages": packages, "deps": False}
-        pins.values |= (
-            {"replace": guarded} if (guarded := [n for n in names if n in PROTECTED]) else {}
-        )
+    names = [import_name(each["name"]) for each in run.outcome["installed"]]
+    removed = run.outcome["removed"]
+    guarded = {*run.outcome.get("guarded", ()), *(n for n in names + removed if n in PROTECTED)}
+    # The dependencies that the installer chose are among the pins.
+    pins.values = {"packages": packages, "deps": False} if packages else {}
+    pins.values |= {"remove": removed} if removed else {}
+    if pins.values:
+        pins.values |= {"replace": sorted(guarded)} if guarded else {}
         if any("==" in each for each in packages):
             _take_index(run, pins)
     return pins
@@ -137,7 +136,7 @@ def _pin(run: ScriptRun, installed: InstalledPackage, folder: str, pins: Pins) -
             return f"{name} @ {url}"
     pins.notes.append(
         Remark.warning(
-            f"left out {name} {version}, which the script installs from {local or url}; "
+            f"left out {name} {version}, which {run.subject} installs from {local or url}; "
             "build a wheel of it, and list that under `install`"
         )
     )
@@ -165,7 +164,7 @@ def _take_index(run: ScriptRun, pins: Pins) -> None:
     if others := sorted({*indexes, *extra}):
         pins.notes.append(
             Remark.warning(
-                f"the script also installs from {listed(others)}; if a pin is only there, "
+                f"{run.subject} also installs from {listed(others)}; if a pin is only there, "
                 "give its wheel's URL under `install`"
             )
         )

@@ -1,6 +1,7 @@
 """Work out a recipe's parts from the run of a launch script or a mod. Nothing is written."""
 
-from collections.abc import Callable
+import glob
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from vllm_images.capture.wording import listed
 from vllm_images.errors import BadInput
 from vllm_images.progress import Remark
 from vllm_images.runtime.patching.adding import runs_at_start
+from vllm_images.sources.inputs import is_mounted
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,16 @@ class Parts:
 
 
 def launch_parts(
-    run: ScriptRun, name_for: Callable[[str], str], allow_partial: bool = False
+    run: ScriptRun,
+    name_for: Callable[[str], str],
+    allow_partial: bool = False,
+    wanted: Sequence[str] = (),
+    mounts: Sequence[str] = (),
 ) -> Parts:
-    """Return the parts of a launch script. `name_for` names the target, given its model."""
+    """Return the parts of a launch script. `name_for` names the target, given its model.
+
+    The `wanted` files are kept though the command does not name them, and `mounts` will be there.
+    """
     if not run.outcome["servers"]:
         raise remarks.failure(run, f"{remarks.ending(run)} before it reached `vllm serve`")
     server, *others = run.outcome["servers"]
@@ -40,12 +49,12 @@ def launch_parts(
     shipment = Shipment(run, f"files/{name}")
     namer = Namer(shipment, server["folder"])
     values |= {key: namer.value(key, values[key]) for key in ("serve", "env") if key in values}
-    shipment.add_each(shipment.loose_modules())
+    shipment.add_each([*shipment.loose_modules(), *wanted])
     namer.follow_pth_files()
-    if namer.missing:
+    if missing := [path for path in namer.missing if not is_mounted(glob.escape(path), mounts)]:
         notes.append(
             Remark.warning(
-                f"the image will not have {listed(namer.missing)}, which the command "
+                f"the image will not have {listed(missing)}, which the command "
                 "names; mount any that the server reads with run.mounts, or give a "
                 "model's name in place of the folder that it is downloaded to"
             )
@@ -59,7 +68,9 @@ def launch_parts(
         notes.append(
             Remark.warning(f"the script starts {1 + len(others)} servers; this is the first")
         )
-    return _whole(run, _parts(run, name, values, shipment, notes), failed_edits(run), allow_partial)
+    return _whole(
+        run, shared_parts(run, name, values, shipment, notes), failed_edits(run), allow_partial
+    )
 
 
 def mod_parts(run: ScriptRun, name: str, allow_partial: bool = False) -> Parts:
@@ -75,7 +86,7 @@ def mod_parts(run: ScriptRun, name: str, allow_partial: bool = False) -> Parts:
         notes.append(
             Remark.warning(f"the script leaves {listed(left)} running, which a patch cannot do")
         )
-    parts = _parts(run, name, {}, shipment, notes)
+    parts = shared_parts(run, name, {}, shipment, notes)
     if not (parts.values or parts.edits.changes):
         raise remarks.failure(run, "the script changed nothing that an image can keep", parts.notes)
     return _whole(run, parts, failed_steps(run), allow_partial)
@@ -96,7 +107,7 @@ def _whole(run: ScriptRun, parts: Parts, failed: list[str], allow_partial: bool)
     return replace(parts, partial=said, notes=parts.notes + notes) if failed else parts
 
 
-def _parts(
+def shared_parts(
     run: ScriptRun, name: str, values: dict[str, Any], shipment: Shipment, notes: list[Remark]
 ) -> Parts:
     edits, pins = package_edits(run), install_pins(run, shipment.folder)

@@ -21,6 +21,7 @@ class Script:
     network: str | None = None
     timeout: int = DEFAULT_TIMEOUT_S
     allow_partial: bool = False  # keep its changes although a step failed
+    title: str = ""  # what to call a script that we wrote
 
     def __post_init__(self) -> None:
         for name in self.env:

@@ -108,14 +108,14 @@ class Shipment:
                 re.sub(r"(?<=/\.cache/).*", "...", p) for p in rest if self.is_temporary(p)
             ],
             Remark.warning(
-                "the script also wrote these, which the command does not name; add any that "
+                f"{run.subject} also wrote these, which the command does not name; add any that "
                 "the server needs under `files`"
             ): [p for p in rest if not self.is_temporary(p)],
             Remark.warning(
-                "the script made these links, which the image will not have; a template's "
+                f"{run.subject} made these links, which a recipe cannot hold; a template's "
                 "step can make them"
             ): links,
-            Remark.warning("the script deleted these, which the image keeps"): [
+            Remark.warning(f"{run.subject} deleted these, which a recipe cannot do"): [
                 p for p in deleted if not (p.startswith(context) or _TEMPORARY.fullmatch(p))
             ],
         }

@@ -29,6 +29,7 @@ class Selection:
     parts: list[DiffPart] = field(default_factory=list)
     text: str = ""  # the diff, less the dropped files
     notes: list[str] = field(default_factory=list)
+    compiled: list[str] = field(default_factory=list)  # that were dropped on request
 
 
 def require_rooted(diffs: list[FileDiff]) -> None:
@@ -44,16 +45,20 @@ def require_rooted(diffs: list[FileDiff]) -> None:
                 )
 
 
-def select(diffs: list[FileDiff], root: str | None = None) -> Selection:
+def select(diffs: list[FileDiff], root: str | None = None, python_only: bool = False) -> Selection:
     selection = Selection()
     for diff in diffs:
         path = installed_path(diff.path, root)
         if reason := why_dropped(path):
             selection.notes.append(f"dropped {path}: {reason}")
         elif _COMPILED.search(path) and not path.startswith(_COMPILED_AT_RUN_TIME):
-            raise diff.where.error(
-                f"{path} is compiled source; changing it needs a source build of the base image"
-            )
+            if not python_only:
+                raise diff.where.error(
+                    f"{path} is compiled source; changing it needs a source build of the base "
+                    "image. If the Python part works without it, `patch new --python-only` takes "
+                    "just that"
+                )
+            selection.compiled.append(path)
         elif diff.action == "change" and not diff.hunks and not diff.binary:
             selection.notes.append(f"dropped {path}: only its mode changes")
         else:

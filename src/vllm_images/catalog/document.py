@@ -70,14 +70,18 @@ def load(path: Path, pending: Pending = NOTHING, limit: int = MAX_YAML_BYTES) ->
 
 def parse(text: str, path: Path) -> Node:
     """Return the one mapping that a text holds. Errors name the path."""
-    nodes = (_node(each, path) for each in yaml_tree.documents(text, path))
-    documents = [node for node in nodes if not node.is_null]
+    documents = parse_all(text, path)
     if len(documents) > 1:
         raise documents[1].where.error("a second YAML document starts here; a file holds one")
     root = documents[0] if documents else Node({}, Where(path, 1))
     if not isinstance(root.value, dict):
         raise root.where.error("expected a mapping, with `key: value` on each line")
     return root
+
+
+def parse_all(text: str, path: Path) -> list[Node]:
+    nodes = (_node(each, path) for each in yaml_tree.documents(text, path))
+    return [node for node in nodes if not node.is_null]
 
 
 def _node(span: Span, path: Path) -> Node:

@@ -1,4 +1,4 @@
-"""Read what a recipe's `files` names."""
+"""Read what a recipe's `files` names, and the folders that it installs."""
 
 import codecs
 import os
@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from vllm_images.catalog import text
+from vllm_images.catalog.packages import is_folder
 from vllm_images.catalog.project import ProjectFiles
 from vllm_images.catalog.recipes import Recipe
 from vllm_images.errors import Where, shown
@@ -18,6 +19,7 @@ MAX_FILES = 1000
 # A byte-order mark in a chat template would become part of every prompt.
 _TEXT_SUFFIXES = (".py", ".sh", ".jinja", ".jinja2", ".j2", ".json", ".yaml", ".yml", ".toml")
 _UNWANTED = ("__pycache__", "Thumbs.db", "desktop.ini")
+_BUILT = re.compile(r"(build|dist|venv)/|(.*/)?[^/]*\.egg-info/")  # left by work on a package
 
 
 class AddedFile(NamedTuple):
@@ -49,6 +51,31 @@ def load_files(recipe: Recipe, project: ProjectFiles) -> dict[str, AddedFile]:
         for folder in found.keys() & map(str, PurePosixPath(path).parents):
             raise file.where.error(f"files: {found[folder].where} makes {folder} a file")
     return dict(sorted(found.items()))
+
+
+def package_sources(recipe: Recipe, project: ProjectFiles) -> dict[str, dict[str, bytes]]:
+    """Return the files of each folder under `install`, by the recipe's text and then by path."""
+    found = {}
+    for index, typed in enumerate(recipe.values.install.packages if recipe.values.install else ()):
+        if not is_folder(typed):
+            continue
+        where = recipe.origin.find("install", "packages", index).where
+        root = project.root_of(where.file)
+        folder = text.inside(root, where.file.parent / typed, where)
+        if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
+            raise where.error(f"install: {typed} is not a folder with a pyproject.toml or setup.py")
+        paths = {e.relative_to(folder).as_posix(): e for e in _listed(folder, [], root, where)}
+        kept = {name: path for name, path in paths.items() if not _BUILT.match(name)}
+        if len(kept) > MAX_FILES or sum(each.stat().st_size for each in kept.values()) > MAX_BYTES:
+            raise where.error(
+                f"install: {typed} is over the limit of {MAX_FILES} files or {MAX_BYTES >> 20} MB; "
+                "build a wheel of it, and list that"
+            )
+        found[typed] = {
+            name: text.read_bytes(text.inside(root, path, where), MAX_BYTES)
+            for name, path in kept.items()
+        }
+    return found
 
 
 def _pairs(

@@ -10,7 +10,9 @@ _PINNED = re.compile(
     rf"{_NAME} *(===?[\w.+!-]+|@ *(https?://\S+\.whl\S*|git\+\S+@[0-9a-f]{{40}}\S*))"
     r"|https?://\S+\.whl(#\S+)?|[^:-][^:]*\.whl"
 )
-_FORMS = "write NAME, NAME==VERSION, a range, a wheel's URL or path, or NAME @ git+URL@COMMIT"
+_FORMS = (
+    "write NAME, NAME==VERSION, a range, a wheel's URL or path, NAME @ git+URL@COMMIT, or ./FOLDER"
+)
 
 
 def checked_package(text: str) -> str:
@@ -28,11 +30,17 @@ def checked_package(text: str) -> str:
 
 
 def is_pinned(package: str) -> bool:
-    return _PINNED.fullmatch(package) is not None
+    return _PINNED.fullmatch(package) is not None or is_folder(package)
 
 
 def is_path(package: str) -> bool:
     return package.endswith(".whl") and "://" not in package
+
+
+def is_folder(package: str) -> bool:
+    return re.fullmatch(r"[\w.][^:@\[<>=;]*/[^:@\[<>=;]*|\./", package) is not None and not is_path(
+        package
+    )
 
 
 def is_git(package: str) -> bool:

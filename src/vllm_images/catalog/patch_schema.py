@@ -170,7 +170,9 @@ class PatchFile(Change):
     upstream: Line | None = Field(None, description="The pull request or issue.")
     plugin: Line | None = Field(None, description="A Python file with a register() function.")
     script: Script | None = Field(None, description="An existing script that makes the change.")
-    partial: Prose | None = Field(None, description="Which steps of its script are known to fail.")
+    partial: Prose | None = Field(
+        None, description="What it is known to lack of the original change."
+    )
     forms: list[Form] = Field([], description="The same fix, written for other bases.")
 
     @model_validator(mode="after")

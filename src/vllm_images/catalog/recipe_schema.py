@@ -30,6 +30,14 @@ Mount = Annotated[Line, parsed_by(checked_mount)]
 Size = Annotated[str, matching(r"[1-9][0-9]*[mMgG]", "a size such as 16g or 512m")]
 Ulimit = Annotated[str, matching(r"-?[0-9]+(:-?[0-9]+)?", "a limit such as -1 or 1024:4096")]
 Package = Annotated[Line, parsed_by(checked_package)]
+DebianPackage = Annotated[
+    str,
+    matching(
+        r"[a-z0-9]([a-z0-9+.-]*[a-z0-9+])(:[a-z0-9]+)?(=[\w.+~:*-]+)?",
+        "a system package: NAME or NAME=VERSION",
+    ),
+]
+PackageName = Annotated[str, matching(r"[A-Za-z0-9][\w.-]*", "a package's name, with no version")]
 Index = Annotated[Line, matching(r"https?://\S+", "an index's URL")]
 Links = Annotated[Line, matching(r"https?://\S+|[^:]+", "a page's URL or a folder's path")]
 Reason = Annotated[Prose, matching(r"(?s).*\w.*", "a reason")]
@@ -46,8 +54,12 @@ _OWN_LABELS = {
 }
 
 
+def is_own_label(key: str) -> bool:
+    return key in _OWN_LABELS or key.lower().startswith("vllm-images.")
+
+
 def _free_label(key: str) -> str:
-    if key in _OWN_LABELS or key.lower().startswith("vllm-images."):
+    if is_own_label(key):
         advice = _OWN_LABELS.get(key, "choose another prefix")
         raise ValueError(f"vllm-images writes this label itself; {advice}")
     return key
@@ -111,7 +123,11 @@ class Serve(_Served):
 
 class Install(Strict):
     packages: Annotated[list[Package], or_single()] = Field(
-        [], description="Requirements, wheels' paths or URLs, or NAME @ git+URL@COMMIT."
+        [],
+        description="Requirements, wheels' paths or URLs, NAME @ git+URL@COMMIT, or ./FOLDER.",
+    )
+    remove: Annotated[list[PackageName], or_single()] = Field(
+        [], description="Packages of the base to uninstall first."
     )
     index: Line | None = Field(None, description="The package index, if not pip's own.")
     extra_indexes: Annotated[list[Index], or_single()] = Field(
@@ -197,6 +213,9 @@ class RecipeFile(Strict):
     platform: Annotated[str, parsed_by(normal_platform)] = Field(
         "linux/amd64", description="linux/amd64 or linux/arm64."
     )
+    apt: Annotated[list[DebianPackage], or_single()] = Field(
+        [], description="System packages to add first. They need the Docker builder."
+    )
     install: Annotated[Install, _shorthand("packages", Install | list[str] | str)] | None = Field(
         None, description="Python packages to add before patching."
     )
@@ -225,8 +244,11 @@ class RecipeFile(Strict):
 
     @model_validator(mode="after")
     def _starts_one_thing(self) -> Self:
-        if not self.command and not self.serve.model:
-            raise ValueError("serve.model or command is required")
+        if not (self.command or self.serve.model) and (self.serve.args or self.serve.speculative):
+            raise ValueError(
+                "serve.args and serve.speculative need serve.model. For an image whose model is "
+                "given at the start, leave out all three"
+            )
         if self.command and (self.serve.model or self.serve.args or self.serve.speculative):
             raise ValueError(
                 "command takes the place of serve.model, args and speculative; set "

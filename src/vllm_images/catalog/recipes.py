@@ -21,7 +21,9 @@ from vllm_images.catalog.project import ProjectFiles, yaml_file
 from vllm_images.catalog.recipe_schema import SHORT_FORMS, RecipeFile
 from vllm_images.catalog.validation import NAME, NAME_RULE, validate
 from vllm_images.errors import BadInput, NotFound, Where, shown, suggestion
+from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
+from vllm_images.runtime.serving.argv import serve_argv
 from vllm_images.runtime.serving.profiles import unknown_profile
 from vllm_images.runtime.serving.revisions import usable
 from vllm_images.runtime.serving.secrecy import (
@@ -79,6 +81,11 @@ class Recipe:
     @property
     def server(self) -> Server | None:
         return self.process if isinstance(self.process, Server) else None
+
+    @property
+    def awaits_model(self) -> bool:
+        """Tell whether it is a patched base, whose model and flags are given at the start."""
+        return not (self.server or self.values.command)
 
     @property
     def flags(self) -> Flags:
@@ -248,18 +255,30 @@ def recipe_of(name: str, merged: Node, files: Sequence[Path]) -> Recipe:
     for subject in (e for e in values.accept if e in values.patches or e.startswith("files ")):
         what = "a patch's state" if subject in values.patches else "a file's place"
         raise merged.find("accept", subject).where.error(f"accept: {what} cannot be accepted")
+    _refuse_both(values, merged)
     flags = typed_flags(merged.mapping["serve"]) if "serve" in merged.mapping else {}
     port = flags.get("port", 1)
     if type(port) is not int or not 0 < port < 65536:
         raise merged.find("serve", "args", "port").where.error(f"{port!r} is not a port")
     model = values.serve.model
-    process = Server(model, flags) if model else Program(values.command)
+    process = Server(model, flags) if model else Program(values.command or serve_argv(None, {}))
     return Recipe(name, values, process, merged, files)
+
+
+def _refuse_both(values: RecipeFile, merged: Node) -> None:
+    if not values.install:
+        return
+    added = {import_name(re.split(r"[^\w.-]", each)[0]) for each in values.install.packages}
+    for index, name in enumerate(values.install.remove):
+        if import_name(name) in added:
+            raise merged.find("install", "remove", index).where.error(
+                f"install has {name} under both packages and remove; keep one of them"
+            )
 
 
 def _profile(recipe: Recipe, name: str, tree: Node) -> Recipe:
     if not recipe.server:
-        raise tree.where.error("a profile is a way to serve, and this recipe runs a command")
+        raise tree.where.error("profiles need a recipe with serve.model")
     varied = recipe_of(recipe.name, tree, recipe.files)
     had, has = recipe.values.env, varied.values.env
     for variable in (each for each in SEARCH_VARIABLES if had.get(each) != has.get(each)):

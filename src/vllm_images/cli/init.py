@@ -14,9 +14,8 @@ from vllm_images.cli import scripts
 from vllm_images.cli.options import REPORTER, AsJson, project_of, say
 from vllm_images.cli.output import print_json, print_table
 from vllm_images.errors import BadInput, shown
-from vllm_images.importing.from_command import spark_of
 from vllm_images.operations.init import init as init_project
-from vllm_images.operations.init import init_from_model, init_from_script
+from vllm_images.operations.init import init_from_model
 from vllm_images.plan.model import Plan
 from vllm_images.workspace import Workspace
 
@@ -70,16 +69,30 @@ def init(
         str | None,
         typer.Option(
             metavar="TEXT",
-            help="A serve command or spark-vllm-docker recipe: text, a file, or - for stdin.",
+            help="A serve or docker command, Compose file, Kubernetes manifest or Spark recipe: "
+            "text, a file, or - for stdin.",
         ),
     ] = None,
-    name: Annotated[str | None, typer.Option(metavar="TARGET", help="The recipe's name.")] = None,
-    base: Annotated[
-        str | None, typer.Option(metavar="REF", help="The recipe's base image.")
+    service: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which service or container of that file.")
+    ] = None,
+    from_dockerfile: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A Dockerfile to build and import.")
+    ] = None,
+    build_arguments: Annotated[
+        list[str] | None,
+        typer.Option("--build-arg", metavar="NAME=VALUE", help="An ARG of that Dockerfile."),
+    ] = None,
+    from_image: Annotated[
+        str | None, typer.Option(metavar="REF", help="An image, for what it adds to --base.")
     ] = None,
     from_script: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="A launch script to run on --base, up to `vllm serve`."),
+    ] = None,
+    name: Annotated[str | None, typer.Option(metavar="TARGET", help="The recipe's name.")] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="REF", help="The recipe's base image.")
     ] = None,
     arguments: scripts.Arguments = None,
     variables: scripts.Variables = None,
@@ -91,24 +104,44 @@ def init(
 ) -> None:
     """Start a project, or add a recipe to one. No file is overwritten."""
     root = (directory or context.obj or Path()).absolute()
-    command = sys.stdin.read() if from_command == "-" else from_command
+    origins = [e for e in (from_command, from_dockerfile, from_image, from_script) if e is not None]
+    if len(origins) > 1:
+        raise BadInput("give one of --from-command, --from-dockerfile, --from-image, --from-script")
+    if service is not None and from_command is None:
+        raise BadInput("--service goes with --from-command")
     options = (arguments, variables, folder, answers, network, timeout, allow_partial)
-    # With --from-command, these are for the mods of a spark-vllm-docker recipe.
-    has_mods = base and command and spark_of(command)
-    script = scripts.script_of(from_script or (Path() if has_mods else None), *options)
+    how = scripts.script_of(from_script or (Path() if origins else None), *options)
     if model is not None or chip or draft:
-        if not (model and chip) or from_command is not None or from_script:
+        if not (model and chip) or origins:
             raise BadInput("--model and --chip go together, in place of a command or a script")
         target, written = init_from_model(root, model, chip, name, base, REPORTER, draft, recipes)
-    elif from_script is None or script is None:
-        target, written = init_project(root, command, name, base, REPORTER, script)
-    elif base is None or from_command is not None:
-        raise BadInput("--from-script needs --base, the image to run it on, and no --from-command")
+    elif how is None:
+        target, written = init_project(root, name, base, REPORTER)
     else:
-        target, written = init_from_script(root, script, name, base, REPORTER)
+        from vllm_images.capture.dockerfile import Dockerfile
+        from vllm_images.importing.from_command import Given
+        from vllm_images.operations.move_in import MoveIn
+
+        move_in = MoveIn(root, name, base, how, REPORTER)
+        typed = sys.stdin.read() if from_command == "-" else from_command
+        given = None if typed is None else Given.read(typed)
+        built_with = scripts.variables_of(build_arguments, "--build-arg")
+        if from_dockerfile:
+            target, written = move_in.dockerfile(
+                Dockerfile.read(from_dockerfile, folder, built_with)
+            )
+        elif given and given.format == "dockerfile":
+            path, within = given.path or Path("Dockerfile"), given.path and given.path.parent
+            dockerfile = Dockerfile(given.text, path, folder or within, built_with)
+            target, written = move_in.dockerfile(dockerfile)
+        elif given:
+            target, written = move_in.command(given, service)
+        else:
+            target, written = move_in.image(from_image) if from_image else move_in.script()
     for path in written:
         print(f"wrote {shown(path)}")
-    against = "" if from_script else _against(Workspace(ProjectFiles(root)).plan(target))
+    plan = Workspace(ProjectFiles(root)).plan(target)
+    against = "" if origins and (plan.patches or not from_command) else _against(plan)
     say(f"Next: `vllm-images show {target}`, then `vllm-images check {target}{against}`.")
 
 

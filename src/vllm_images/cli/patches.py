@@ -56,6 +56,9 @@ def new(
         str | None,
         typer.Option(metavar="SOURCE", help="Apply the diffs to this, and store the result."),
     ] = None,
+    python_only: Annotated[
+        bool, typer.Option("--python-only", help="Leave out the diff's changes to compiled source.")
+    ] = False,
     from_script: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="A script to run on --base, for its changes."),
@@ -91,9 +94,10 @@ def new(
             root,
             reverse=reverse,
             against=against,
+            python_only=python_only,
         )
         print(shown(made))
-    elif script and base and not (inputs or root or reverse or against):
+    elif script and base and not (inputs or root or reverse or against or python_only):
         made, _, lines = project.perform(
             capture_patch, name, script, base, description=description, upstream=upstream
         )

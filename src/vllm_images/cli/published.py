@@ -1,9 +1,10 @@
 """Define `pull`, `promote`, `inspect` and `diff`."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,6 +22,11 @@ from vllm_images.errors import visible
 from vllm_images.operations.published import Inspection
 from vllm_images.runtime.patching.record import outcome
 from vllm_images.runtime.patching.tree import to_bytes
+
+if TYPE_CHECKING:
+    from vllm_images.operations.changes import Changes
+
+_MOST_FILES = 50
 
 
 def pull(
@@ -54,6 +60,9 @@ def inspect(
     image: Annotated[
         str, typer.Argument(help="In the engine or a registry, an archive, or a target.")
     ],
+    base: Annotated[
+        str | None, typer.Option(metavar="REF", help="Compare any image with this, its base.")
+    ] = None,
     registry: Registry = None,
     published: Published = False,
     as_json: AsJson = False,
@@ -61,10 +70,41 @@ def inspect(
     """Show how an image differs from its base. Only its last layers are read."""
     from vllm_images.operations.published import inspect
 
+    if base is not None:
+        from vllm_images.operations.changes import inspect_changes
+
+        changes = project_of(context, registry).perform(
+            inspect_changes, image, base, published=published
+        )
+        if as_json:
+            return print_json(changes.as_json())
+        return print(visible("\n".join(_change_lines(changes))))
     found = project_of(context, registry).perform(inspect, image, published=published)
     if as_json:
         return print_json(found._asdict())
     return print(visible("\n".join(_lines(found))))
+
+
+def _change_lines(found: "Changes") -> Iterator[str]:
+    yield f"{found.image} adds {found.layers} layer{'s' * (found.layers != 1)} to {found.base}"
+    kinds = {"package": found.packages, "system package": found.system_packages}
+    for kind, changes in (kinds | {"variable": found.env, "setting": found.settings}).items():
+        for name, pair in changes.items():
+            old, new = (shlex.join(e) if isinstance(e, list) else e for e in pair)
+            what = (
+                "removed" if new is None else f"{new} ({'added' if old is None else f'was {old}'})"
+            )
+            yield f"{kind + ':':<16}{name}: {what}"
+    for state in ("added", "changed", "removed"):
+        paths = [path for path, each in found.files.items() if each == state]
+        yield from (f"{'file ' + state + ':':<16}{path}" for path in paths[:_MOST_FILES])
+        if len(paths) > _MOST_FILES:
+            yield f"{'':<16}and {len(paths) - _MOST_FILES} more, which --json lists"
+    for path, text in found.diffs.items():
+        unknown = (
+            f"{path} was edited in the step that installed it; `init --from-image` has the diff"
+        )
+        yield "\n" + to_bytes(text or unknown).decode("utf-8", "replace").removesuffix("\n")
 
 
 def _lines(found: Inspection) -> Iterator[str]:

@@ -14,12 +14,16 @@ Arguments = Annotated[
 ]
 Variables = Annotated[
     list[str] | None,
-    typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="A variable for the script."),
+    typer.Option(
+        "--env", "-e", metavar="NAME[=VALUE]", help="A variable for the script or the Compose file."
+    ),
 ]
 Context = Annotated[
     Path | None,
     typer.Option(
-        "--context", metavar="DIR", help="The folder to copy; by default the script's checkout."
+        "--context",
+        metavar="DIR",
+        help="The folder to copy; by default the script's checkout, or the Dockerfile's folder.",
     ),
 ]
 Answers = Annotated[
@@ -27,14 +31,20 @@ Answers = Annotated[
     typer.Option("--answer", metavar="PROGRAM=TEXT", help="Stand in for it, and print this."),
 ]
 Network = Annotated[
-    str | None, typer.Option(metavar="NAME", help="A Docker network for the script, such as host.")
+    str | None,
+    typer.Option(
+        metavar="NAME", help="A Docker network for the script or the build, such as host."
+    ),
 ]
 Timeout = Annotated[
     int | None,
     typer.Option(metavar="SECONDS", help=f"The script's time; {DEFAULT_TIMEOUT_S} by default."),
 ]
 AllowPartial = Annotated[
-    bool, typer.Option("--allow-partial", help="Keep the script's changes although a step failed.")
+    bool,
+    typer.Option(
+        "--allow-partial", help="Go on although a step failed, or a change cannot be kept."
+    ),
 ]
 
 
@@ -54,14 +64,20 @@ def script_of(
         ):
             raise BadInput(
                 "--arg, --env, --context, --answer, --network, --timeout and --allow-partial go "
-                "with --from-script"
+                "with --from-script, or another of the --from options"
             )
         return None
-    env = {}
-    for name, equals, value in (each.partition("=") for each in variables or ()):
-        if not equals and name not in os.environ:
-            raise BadInput(f"--env {name} has no value, and {name} is not set here")
-        env[name] = value if equals else os.environ[name]
+    env = variables_of(variables, "--env")
     texts = {name: text for name, _, text in (each.partition("=") for each in answers or ())}
     seconds = DEFAULT_TIMEOUT_S if timeout is None else timeout
     return Script(path, arguments or (), env, context, texts, network, seconds, allow_partial)
+
+
+def variables_of(typed: list[str] | None, option: str) -> dict[str, str]:
+    """Read NAME=VALUE. A name alone takes this machine's value."""
+    found = {}
+    for name, equals, value in (each.partition("=") for each in typed or ()):
+        if not equals and name not in os.environ:
+            raise BadInput(f"{option} {name} has no value, and {name} is not set here")
+        found[name] = value if equals else os.environ[name]
+    return found

@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -139,6 +139,12 @@ class Engine:
         with self.talking(), suppress(docker.errors.NotFound):
             return LocalImage(self, name_or_id, self.api.inspect_image(name_or_id))
         return None
+
+    def untag(self, tags: Iterable[str]) -> None:
+        """Remove those of these tags that exist, and each image that then has no name."""
+        for tag in tags:
+            with self.talking(), suppress(docker.errors.APIError):
+                self.api.remove_image(tag)
 
     def pull(self, reference: Reference, platform: str | None, reporter: Reporter) -> LocalImage:
         options = _transfer_options(reference)

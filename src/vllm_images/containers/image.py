@@ -43,9 +43,12 @@ class LocalImage:
         return [each.version for each in map(Reference.parse, named) if each.name == repository]
 
     @property
+    def diff_ids(self) -> list[str]:
+        return list((self._details.get("RootFS") or {}).get("Layers") or ())
+
+    @property
     def fingerprint(self) -> str:
-        layers = (self._details.get("RootFS") or {}).get("Layers")
-        return fingerprint(self.platform, layers, self.settings)
+        return fingerprint(self.platform, self.diff_ids, self.settings)
 
     def has_blobs_of(self, image: Image) -> bool:
         """Only the containerd store keeps packed layers, and a saved copy may have others."""

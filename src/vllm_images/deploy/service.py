@@ -250,14 +250,18 @@ def make_service(plan: Launch, image: str, options: RunOptions) -> Service:
     recipe, env, typed = plan.recipe, options.get("env") or (), options.get("arguments") or ()
     given = dict(each.split("=", 1) for each in env if "=" in each)
     try:
-        words = Arguments(typed, recipe.server is not None, may_be_program)
+        words = Arguments(typed, not recipe.values.command, may_be_program)
         # One among the launcher's flags counts too, or it would get the wrong accelerators.
         named = (each for each in (options.get("profile"), words.profile) if each is not None)
         profile = profiles.split([f"{profiles.OPTION}={each}" for each in named])[0]
         plan = plan.with_profile(profile)
-        server = plan.recipe.server and _overridden(plan.recipe.server, words, given)
+        baked = Server("", {}) if recipe.awaits_model else plan.recipe.server
+        server = baked and _overridden(baked, words, given)
     except argv.UsageError as error:
         raise BadInput(str(error)) from None
+    is_asking = words.only_prints or words.names_program
+    if server and not (server.model or "config" in server.flags or is_asking):
+        raise BadInput(f"{plan.name} has no model of its own; give one after --, then any flags")
     flags, run = server.flags if server else Flags({}), plan.recipe.values.run
     for name in ("port", "nnodes"):
         if not re.fullmatch("[0-9]{1,5}", str(flags.get(name, 1))):
@@ -289,7 +293,7 @@ def make_service(plan: Launch, image: str, options: RunOptions) -> Service:
         arguments=[PRINT_COMMAND] * words.only_prints + arguments,
         flags=flags,
         is_server=server is not None,
-        started=None if words.only_prints or words.names_program else server,
+        started=None if is_asking else server,
         nodes=nodes,
         network=options.get("network") or run.network,
         env=own | given,

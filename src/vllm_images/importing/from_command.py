@@ -3,51 +3,132 @@
 import json
 import os
 import re
+import textwrap
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllm_images.catalog.flag_view import Flags
+from vllm_images.catalog.recipe_schema import Run
 from vllm_images.catalog.text import plain_text, read_text
 from vllm_images.errors import BadInput
+from vllm_images.importing.compose import read_compose
 from vllm_images.importing.docker_command import DockerCommand
+from vllm_images.importing.formats import Format, format_of
+from vllm_images.importing.interpolation import SECRET
+from vllm_images.importing.kubernetes import read_kubernetes
 from vllm_images.importing.pasted_script import PastedScript, serve_start
-from vllm_images.importing.shell import USE_SCRIPT, Word, commands
-from vllm_images.importing.spark_recipe import SparkRecipe, is_spark_recipe
+from vllm_images.importing.shell import USE_SCRIPT, commands
+from vllm_images.importing.spark_recipe import SparkRecipe
+from vllm_images.importing.starting import Started, started
+from vllm_images.progress import Remark
+from vllm_images.runtime.patching.tree import to_text
 from vllm_images.runtime.serving import overrides
-from vllm_images.runtime.serving.argv import SPECULATIVE, UsageError, json_or_text
+from vllm_images.runtime.serving.argv import SPECULATIVE, UsageError, json_or_text, split_arguments
 from vllm_images.runtime.serving.secrecy import is_secret, is_secret_variable
 
+_PASTED = Path("--from-command")
 _SECRET_VARIABLES = {"hf-token": "HF_TOKEN", "api-key": "VLLM_API_KEY"}
 
 
-def recipe_values(text: str, base: str | None = None) -> tuple[dict[str, Any], list[str]]:
-    """Return the recipe's keys as far as the text has them, and notes on what was left out.
+class Given(NamedTuple):
+    """This is what --from-command was given: a text, or a file that holds one."""
 
-    The text is a command, a spark-vllm-docker recipe, or the path of a file that holds either.
-    """
-    script, spark, (text, _) = PastedScript(), spark_of(text), _read(text)
-    for command in spark.commands() if spark else commands(text):
+    text: str
+    path: Path | None
+    format: Format
+
+    @classmethod
+    def read(cls, typed: str) -> "Given":
+        path = Path(typed) if os.path.exists(typed) else None
+        if not path and re.fullmatch(r"[^\s=]*[./][^\s=]*", typed):
+            raise BadInput(f"--from-command: there is no file {typed}")
+        text = read_text(path) if path else plain_text(os.fsencode(typed), _PASTED)
+        return cls(text, path, format_of(text, path))
+
+
+def read_container(
+    given: Given, service: str | None = None, variables: Mapping[str, str] | None = None
+) -> tuple[DockerCommand, SparkRecipe | None]:
+    """Return the container that the text starts, and the Spark recipe if that is what it is."""
+    text, path = textwrap.dedent(given.text), given.path or _PASTED
+    if given.format == "compose":
+        return read_compose(text, path, service, variables or {}), None
+    if given.format == "kubernetes":
+        return read_kubernetes(text, path, service), None
+    if service is not None:
+        raise BadInput("--service chooses from a Compose file or a Kubernetes manifest")
+    spark = SparkRecipe(given.text, given.path) if given.format == "spark" else None
+    script = PastedScript(path.parent)
+    for command in spark.commands() if spark else commands(given.text):
         script.read(command)
-    if script.found is None:
+    if (found := script.found) is None:
         cause = "there is no `vllm serve` or `docker run` in it"
         cause += f"; if another script or a function starts vLLM, {USE_SCRIPT}"
         raise spark.error("command", cause) if spark else BadInput(f"--from-command: {cause}")
-    values, notes = _with_docker(script.found, script.start)
-    values, more = spark.completed(values, base) if spark else (values, [])
-    return values, script.notes + notes + more + _ray_notes(values, text) + path_notes(values)
+    found.where, found.notes = f"--from-command, line {script.start.line}", script.notes
+    found.uses_ray = re.search(r"(?m)^[^#\n]*\bray start", text) is not None
+    return found, spark
 
 
-def spark_of(typed: str) -> SparkRecipe | None:
-    text, path = _read(typed)
-    return SparkRecipe(text, path) if is_spark_recipe(text) else None
+def plain_start(container: DockerCommand, laid: Mapping[str, bytes]) -> Started | None:
+    """Return the server, unless only running the container's command can show it."""
+    return started(container.words, container.known_env, lambda p: to_text(laid.get(p, b"")))
 
 
-def _read(typed: str) -> tuple[str, Path | None]:
-    if os.path.exists(typed):
-        return read_text(Path(typed)), Path(typed)
-    if re.fullmatch(r"[^\s=]*[./][^\s=]*", typed):
-        raise BadInput(f"--from-command: there is no file {typed}")
-    return plain_text(os.fsencode(typed), Path("--from-command")), None
+def plain_values(container: DockerCommand, start: Started) -> tuple[dict[str, Any], list[Remark]]:
+    """Return the recipe's keys for a container that mounts no code, and notes on the rest."""
+    try:
+        words = ["vllm", "serve", *start.arguments]
+        values, said = command_values(words, container.known_env | start.env)
+    except BadInput as error:
+        raise container.error(str(error)) from None
+    values, notes = with_host(values, container)
+    return values, [*notes, *map(Remark.note, [*said, *path_notes(values)])]
+
+
+def with_host(
+    values: dict[str, Any], container: DockerCommand
+) -> tuple[dict[str, Any], list[Remark]]:
+    """Add the container's base and what it needs of its host."""
+    served = json.dumps(values["serve"])
+    if SECRET in served:
+        raise container.error("a flag holds a secret variable's value, which must not be baked")
+    env = values.get("env", {})
+    by_name = [name for name, value in container.env.items() if value is None]
+    secrets = [*filter(is_secret, by_name), *(name for name in env if SECRET in env[name])]
+    values = values | {"env": {name: env[name] for name in env if name not in secrets}}
+    values = passing(values, secrets, [name for name in by_name if name not in secrets])
+    notes, mounts = [*container.notes, *_ray_notes(values, container)], []
+    for bind in container.binds.values():
+        if "huggingface" in str(bind) and not re.search(rf'"{re.escape(bind.path)}["/\\]', served):
+            notes.append(f"left out the mount {bind}, as `run` mounts the model cache itself")
+        else:
+            mounts.append(str(bind))
+    if any(bind.is_local and str(bind) in mounts for bind in container.binds.values()):
+        notes.append("run.mounts names folders of this machine; change them for another host")
+    notes += [f"left out Docker's {option}" for option in dict.fromkeys(container.left_out)]
+    run = _filled(container.run | {"mounts": mounts}) | values.get("run", {})
+    said = [*map(Remark.warning, container.warnings), *map(Remark.note, notes)]
+    return _filled({"base": container.base, **values, "run": run}), said
+
+
+def passing(values: dict[str, Any], secrets: list[str], of_host: list[str]) -> dict[str, Any]:
+    """Return the values with these variables passed by name."""
+    run = dict(values.get("run", {}))
+    for key, names in (("secrets", secrets), ("host_env", of_host)):
+        usual = run.get(key, getattr(Run(), key))
+        run |= {key: list(dict.fromkeys([*usual, *names]))} if names else {}
+    return _filled(values | {"run": run})
+
+
+def has_model(arguments: list[str]) -> bool:
+    """Tell whether a server's words name a model, or a file that may."""
+    with suppress(UsageError):
+        model, flags = split_arguments(arguments)
+        return bool(model) or any(flag.name in ("model", "config") for flag in flags)
+    return True  # so that the error is reported where they are read
 
 
 def command_values(argv: list[str], env: dict[str, str]) -> tuple[dict[str, Any], list[str]]:
@@ -82,9 +163,9 @@ def path_notes(values: dict[str, Any]) -> list[str]:
     ]
 
 
-def _ray_notes(values: dict[str, Any], text: str) -> list[str]:
+def _ray_notes(values: dict[str, Any], container: DockerCommand) -> list[str]:
     args = values["serve"].get("args", {})
-    if not Flags(args).uses_ray and not re.search(r"(?m)^[^#\n]*\bray start", text):
+    if not Flags(args).uses_ray and not container.uses_ray:
         return []
     return [
         "the command uses Ray, but Ray clusters are out of scope, and `run` starts none; for "
@@ -99,25 +180,9 @@ def _model_and_flags(arguments: list[str]) -> tuple[str, dict[str, Any]]:
         raise BadInput(str(error)) from None
     if "config" in served.flags:
         raise BadInput("leave out --config, then paste its keys under serve.args")
-    if served.model in ("bash", "sh", "/bin/bash"):
-        raise BadInput(
-            f"the command names no model, but a shell; give what it runs, or {USE_SCRIPT}"
-        )
     if not served.model:
         raise BadInput("the command names no model")
     return served.model, served.flags
-
-
-def _with_docker(command: DockerCommand, start: Word) -> tuple[dict[str, Any], list[str]]:
-    by_name = [name for name, value in command.env.items() if value is None and not is_secret(name)]
-    env = {name: value or "" for name, value in command.env.items() if name not in by_name}
-    try:
-        values, notes = command_values(command.arguments, env)
-    except BadInput as error:
-        raise start.error(str(error)) from None
-    run = command.run | values.get("run", {}) | _filled({"host_env": by_name})
-    notes += [f"left out Docker's {option}" for option in command.left_out]
-    return _filled({"base": command.base, **values, "run": run}), notes
 
 
 def _unpacked(value: Any) -> Any:

@@ -33,13 +33,20 @@ SPARK_CLUSTER = {
 
 def guess(values: dict[str, Any], base: str | None) -> tuple[Accelerator, list[str]]:
     """Return the accelerator, by the devices, the base and then the settings, and any notes."""
-    run, args = values.get("run", {}), values["serve"].get("args", {})
+    run, args = values.get("run", {}), values.get("serve", {}).get("args", {})
     words = [*values.get("env", {}), *run.get("host_env", [])]
     words += [f"{name}={value}" for name, value in args.items()]
     known = ACCELERATORS.values()
     signs = {each: word for each in known for word in words if re.fullmatch(each.settings, word)}
-    by_gpus = CUDA if run.get("gpus") else UNKNOWN
-    found = first_known([of_devices(run.get("devices", [])), named_by(base or ""), by_gpus])
+    by_gpus, vendor = (
+        CUDA if run.get("gpus") else UNKNOWN,
+        run.get("resource", "").partition("/")[0],
+    )
+    by_resource = (
+        each for each in known if each.vendor == vendor and vendor and not run.get("gpus")
+    )
+    by_devices = of_devices(run.get("devices", []))
+    found = first_known([by_devices, *by_resource, named_by(base or ""), by_gpus])
     if not found.kind and len(signs) == 1:
         ((found, word),) = signs.items()
         return found, [f"going by {word}, the recipe is for {found.kind}"]
@@ -78,12 +85,12 @@ def host_keys(
     values: dict[str, Any], accelerator: Accelerator
 ) -> tuple[str | None, dict[str, Any]]:
     """Return the recipe's `extends` and `run`."""
-    run, args = dict(values.get("run", {})), Flags(values["serve"].get("args", {}))
+    run, args = dict(values.get("run", {})), Flags(values.get("serve", {}).get("args", {}))
     if "extends" in values:  # that fragment has described the host
         return values["extends"], run
     fragment = accelerator.fragment or None
     if fragment:  # Docker's --gpus may mean AMD's too
-        run = {key: value for key, value in run.items() if key not in GPUS}
+        run = {key: value for key, value in run.items() if GPUS.get(key) != value}
     needed = args.ranks_per_node(args.nodes(1))
     if needed and accelerator != CPU and (needed > 1 or fragment):
         run = {"accelerators": needed} | run

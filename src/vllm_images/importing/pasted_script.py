@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from pathlib import Path
 
 from vllm_images.errors import BadInput
 from vllm_images.importing.docker_command import MOUNT_OPTIONS, DockerCommand, read_docker_run
@@ -10,11 +11,13 @@ from vllm_images.runtime.serving.secrecy import is_secret
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _BEFORE_A_PROGRAM = re.compile(r"if|elif|then|else|do|builtin|command|[!{(]|\S*\)|\w+=.*")
+_HERE = r"\$\(pwd\)|`pwd`|\$PWD\b|\$\{PWD\}"
 _CHANGES = re.compile(r"sed|patch|git|cp|mv|uv|bash|sh|(pip|python)[\d.]*|.*\.(sh|py)")
 
 
 class PastedScript:
-    def __init__(self) -> None:
+    def __init__(self, folder: Path = Path()) -> None:
+        self.folder = folder  # in which its relative paths start
         self.variables = ShellVariables()
         self.chained: dict[str, Word] = {}  # set only if the commands before them in a chain pass
         self.has_run = False  # whether the chain holds a command that may fail
@@ -23,6 +26,9 @@ class PastedScript:
         self.notes: list[str] = []
         self.found: DockerCommand | None = None
         self.start = Word("", 1)  # of the command that was found
+        self.before: list[str] = []  # that command's words ahead of `vllm serve`
+        self.skipped: list[str] = []  # the programs of the commands that were left out
+        self.is_inexact = False  # a variable was left out
 
     def read(self, command: ShellCommand) -> None:
         words = command.words
@@ -42,11 +48,11 @@ class PastedScript:
             # Assignments in front of a command do not reach its own arguments.
             arguments = self._expand(words[start:])
             self.assign(words[:start], export=True)
-            self.start = first
+            self.start, self.before = first, texts[: start - 2]
             self.found = (
-                read_docker_run(arguments, first)
+                read_docker_run(arguments, first, self.folder)
                 if docker
-                else DockerCommand("", arguments, self._environment())
+                else DockerCommand("", arguments, self._environment(), entrypoint=["vllm", "serve"])
             )
         elif self.found is None and is_certain and _only_assigns(texts):
             self.assign(words, export=first.text == "export" or self.exports_all)
@@ -66,6 +72,7 @@ class PastedScript:
                 self.notes.append(
                     f"left out {name}, which adds to the base's; do that in a serve.source script"
                 )
+                self.is_inexact = True
                 continue
             if equals and name.isidentifier():
                 # A secret's value is never needed, and is often a variable that is not here.
@@ -88,6 +95,7 @@ class PastedScript:
         self.variables.values |= dict.fromkeys(names, first)
         self.exported += names if "export" in texts else []
         self.has_run = True
+        self.skipped.append(texts[0])
         if texts[0] == "set" and (mode := re.search(r" ([-+])(\w*a|o allexport)", " ".join(texts))):
             self.exports_all = mode[1] == "-"
         note = f"left out line {first.line}, which runs {first.text}"
@@ -109,6 +117,8 @@ class PastedScript:
     def _expand(self, words: list[Word]) -> list[str]:
         arguments: list[str] = []
         for word in words:
+            if arguments and arguments[-1] in (*MOUNT_OPTIONS, "--mount"):
+                word = word._replace(text=re.sub(_HERE, ".", word.text))
             secret = re.match(r"[\"']?((?:--env=)?[\w-]+)=", word.text)
             follows = arguments and arguments[-1].startswith("--") and "=" not in arguments[-1]
             if secret and is_secret(secret[1]):

@@ -1,4 +1,4 @@
-"""Read a recipe of eugr/spark-vllm-docker as its run-recipe.py would, without running anything."""
+"""Read a recipe of spark-vllm-docker or sparkrun as its launcher would, and run nothing."""
 
 import re
 import shlex
@@ -19,6 +19,13 @@ from vllm_images.oci.reference import DOCKER_HUB, Reference, normal_base
 
 _KEYS = {"recipe_version", "name", "description", "model", "container", "build_args", "mods"}
 _KEYS |= {"defaults", "env", "command", "cluster_only", "solo_only"}
+_KEYS |= {"runtime", "metadata", "model_revision", "min_nodes", "max_nodes", "mode"}  # sparkrun's
+# The defaults from which sparkrun writes a command, if the recipe has none.
+_FLAGS = """
+host port tensor_parallel pipeline_parallel data_parallel gpu_memory_utilization max_model_len
+max_num_batched_tokens max_num_seqs served_model_name dtype quantization enforce_eager
+enable_prefix_caching trust_remote_code distributed_executor_backend kv_cache_dtype
+"""
 _BRACES = re.compile(r"\{\{|\}\}|\{(\w+)\}|[{}]")
 _BACKEND = "distributed-executor-backend"
 _OF_EACH_HOST = ("VLLM_HOST_IP", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_IB_HCA")
@@ -47,13 +54,6 @@ def lacking_files(values: dict[str, Any]) -> list[str]:
     ]
 
 
-def is_spark_recipe(text: str) -> bool:
-    key = re.search(
-        r"""(?m)^["']?(command|container|recipe_version)["']? *:\s""", textwrap.dedent(text)
-    )
-    return key is not None and not text.startswith("#!")
-
-
 class SparkRecipe:
     def __init__(self, text: str, path: Path | None) -> None:
         self.path, self.lines = path, text.split("\n")
@@ -67,8 +67,19 @@ class SparkRecipe:
             for key, node in self.keys.items()
             if key not in _KEYS
         ]
-        if (version := self._text("recipe_version") or "1") != "1":
-            self.notes.append(f"recipe_version {version} is read as version 1, the only one known")
+        version = self._text("recipe_version") or ("2" if "runtime" in self.keys else "1")
+        self.is_sparkrun = version != "1"
+        self.launcher = "sparkrun" if self.is_sparkrun else "spark-vllm-docker"
+        if version not in ("1", "2"):
+            self.notes.append(f"recipe_version {version} is read as version 2, the newest known")
+        if not (runtime := self._text("runtime") or "vllm").startswith(("vllm", "eugr-vllm")):
+            raise self.error("runtime", f"this recipe is for {runtime}, not vLLM")
+        if "pre_exec" in self.keys:
+            raise self.error(
+                "pre_exec",
+                "its commands change the container; put them in a mod's run.sh, and list that "
+                "under `mods`",
+            )
 
     def error(self, key: str, cause: str) -> BadInput:
         return _at(self.root.find(key)).error(f"{key}: {cause}")
@@ -82,11 +93,12 @@ class SparkRecipe:
             word = f'{name}="{value}"'
             if re.search(r'(?<!\\)"|(?<!\\)\\$', value):
                 word = f"{name}={shlex.quote(value)}"
-                self.notes.append(f"{name} is kept as typed, though run-recipe.py drops its quotes")
+                note = f"{name} is kept as typed, though run-recipe.py drops its quotes"
+                self.notes += [] if self.is_sparkrun else [note]
             yield ShellCommand([_at(node, "export"), _at(node, word)], "", False)
-        if not (template := self._text("command")):
+        if not (template := self._text("command") or self._usual_command()):
             raise self.error("command", "a spark-vllm-docker recipe needs this key")
-        first = self.keys["command"].where.line
+        first = self.root.find("command").where.line
         first += bool(re.search(r":\s*[|>]", self.lines[first - 1]))
         lines = (
             self._filled(Word(text, at)) for at, text in enumerate(template.split("\n"), first)
@@ -102,7 +114,11 @@ class SparkRecipe:
     ) -> tuple[dict[str, Any], list[str]]:
         """Return the command's values with the base and the nodes added."""
         base = self._base(base)
-        args = values["serve"].get("args", {})
+        args = values["serve"].setdefault("args", {})
+        if self.is_sparkrun and (name := self._mapping("defaults").get("served_model_name")):
+            args.setdefault("served-model-name", _as_python_prints(name, "served_model_name"))
+        if revision := self._text("model_revision"):
+            args.setdefault("revision", revision)
         if args.get(_BACKEND) == "ray":
             del args[_BACKEND]
             self.notes.append(
@@ -113,24 +129,39 @@ class SparkRecipe:
         if nodes > 1:
             by_name = [name for name in _OF_EACH_HOST if name not in values.get("env", {})]
             run = {"nodes": nodes, **SPARK_CLUSTER, "host_env": by_name} | run
-        evidence = {"source": f"The spark-vllm-docker recipe {self._text('name')}".strip()}
+        name_of = self._text("name") or (self.path.stem if self.path and self.is_sparkrun else "")
+        evidence = {"source": f"The {self.launcher} recipe {name_of}".strip()}
         head = {"hardware": f"{nodes}x DGX Spark", "extends": "builtin:shared/dgx-spark.yaml"}
         return head | values | {"base": base, "run": run, "evidence": evidence}, self.notes
 
-    def _filled(self, line: Word) -> str:
-        defaults = self._mapping("defaults")
+    def _usual_command(self) -> str:
+        words = ["vllm", "serve", "{model}"] if self.is_sparkrun else []
+        for key, node in self._mapping("defaults").items() if words else ():
+            flag = "--" + re.sub("parallel$", "parallel-size", key).replace("_", "-")
+            value = _as_python_prints(node, key)
+            if key in _FLAGS.split() and value != "False":
+                words += [flag] if value == "True" else [flag, f"'{{{key}}}'"]
+        return " ".join(words)
+
+    def _filled(self, line: Word, depth: int = 0) -> str:
+        model = {"model": self.keys["model"]} if "model" in self.keys else {}
+        defaults = model | self._mapping("defaults")
 
         def replace(match: re.Match[str]) -> str:
+            if self.is_sparkrun and not match[1]:  # it has no escapes, as it leaves JSON alone
+                return match[0]
             if match[0] in ("{{", "}}"):
                 return match[0][0]
             if not (name := match[1]):
                 raise line.error(f"this {match[0]} is no {{placeholder}}; double it to keep it")
-            if name == "tensor_parallel" and self._is_set("solo_only"):
+            if name == "tensor_parallel" and self._is_set("solo_only") and not self.is_sparkrun:
                 return "1"  # whatever the default is
             if name not in defaults or defaults[name].is_null:
                 hint = suggestion(name, defaults.keys() - {name})
                 raise line.error(f"{match[0]} has no value under defaults{hint}")
-            return _as_python_prints(defaults[name], name)
+            value = _as_python_prints(defaults[name], name)
+            is_nested = self.is_sparkrun and depth < len(defaults)
+            return self._filled(line._replace(text=value), depth + 1) if is_nested else value
 
         return _BRACES.sub(replace, line.text)
 
@@ -148,7 +179,7 @@ class SparkRecipe:
             return given
         if not container:
             raise self.error("container", "the recipe names none, so --base is needed")
-        if "/" not in container or built_with:
+        if "/" not in container or (built_with and not self.is_sparkrun):
             raise self.error(
                 "container",
                 f"{named} is an image that spark-vllm-docker builds, and no registry's, so --base "
@@ -173,9 +204,9 @@ class SparkRecipe:
             note = f"it serves from {nodes} Sparks, which each set {', '.join(_OF_EACH_HOST)}"
             alone = "; for one Spark, remove `run` and make each parallel size 1"
             self.notes.append(note + ("" if self._is_set("cluster_only") else alone))
-        elif self._is_set("cluster_only"):
+        elif self._is_set("cluster_only") or self._text("min_nodes") not in ("", "1"):
             self.notes.append(
-                "it is cluster_only, but the command does not say for how many Sparks; set "
+                "it is for a cluster, but the command does not say for how many Sparks; set "
                 "run.nodes and a parallel size"
             )
         return nodes
@@ -185,7 +216,8 @@ class SparkRecipe:
         for typed in self._texts("mods"):
             # A mod's path starts at the root of the checkout, somewhere above the recipe.
             above = self.path.absolute().parents if self.path else ()
-            folder = next((e / typed for e in above if (e / typed).exists()), Path(typed))
+            places = (e / within / typed for e in above for within in ("", "mods"))
+            folder = next((each for each in places if each.exists()), Path(typed))
             folder = folder.with_suffix("") if folder.suffix == ".zip" else folder
             name = "-".join(re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", folder.name.lower())) or "mod"
             found.append(Mod(name, typed, folder / "run.sh"))

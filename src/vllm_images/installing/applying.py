@@ -44,6 +44,8 @@ def apply(
     site, has = base.tree.site, installed(base.tree)
     old = [has[name] for wheel, _ in wheels if (name := import_name(wheel.name)) in has]
     old = [each for each in old if not _is_only_hidden(each, stack, site)]
+    removed = set(map(import_name, request.install.values.remove))
+    old += [has[name] for name in sorted(removed) if name in has]
     stack.prefetch(each.record_path for each in old)
     for distribution in old:
         uninstall(stack, distribution, base.env)
@@ -67,7 +69,7 @@ def apply(
     broken = disturbed(base.tree, tree, lifted, request.platform, touched)
     broken += mismatched_kernels(base.tree, tree, lifted, base.env)
     names = {import_name(wheel.name) for wheel, _ in wheels}
-    broken += overwritten(Installed(below, base.tree.site), tree, names, lifted)
+    broken += overwritten(Installed(below, base.tree.site), tree, names, [*lifted, *removed])
     stack.read_below |= below.read_below
     if broken:
         raise Failure(

@@ -87,7 +87,10 @@ def broken_by_installer(
         for e in held
         if e.name in new and not fits(Requirement(e.constraint), after[e.name].version)
     )
-    return [*map(str, broken), *overwritten(base.tree, built, new, install.replace)]
+    return [
+        *map(str, broken),
+        *overwritten(base.tree, built, new, [*install.replace, *install.remove]),
+    ]
 
 
 def _is_own_build(stack: Stack, distribution: Distribution) -> bool:

@@ -27,27 +27,32 @@ def disturbed(
 
     `touched` names the folders in which files were written or removed, whatever the versions say.
     """
-    before, after = (
-        {name: each.version for name, each in installed(tree).items() if each.version}
-        for tree in (base, built)
-    )
     lifted = set(map(import_name, allowed))
-    changed = {name for name in before if after.get(name) != before[name]} - lifted
-    causes = dict.fromkeys(changed & set(PROTECTED), "the base's own build must stay")
-    for owner, wanted in guarded_requirements(built, platform):
-        name = import_name(wanted.name)
-        if name in changed and fits(wanted, before[name]) and not fits(wanted, after.get(name)):
-            causes.setdefault(name, f"{owner} requires {wanted.name}{wanted.specifier}")
-    found = {
-        name: f"went from {before[name]} to {after.get(name, 'nothing')}, and {cause}"
-        for name, cause in causes.items()
-    }
+    found = {k: v for k, v in guarded_changes(base, built, platform).items() if k not in lifted}
     for name in set(touched).intersection(PROTECTED) - lifted:
         found.setdefault(name, "has files that a wheel changes, and the base's own build must stay")
     return [
         f"  {name} {what}. To allow that, list {name} under `install.replace`"
         for name, what in sorted(found.items())
     ]
+
+
+def guarded_changes(base: Installed, built: Installed, platform: str) -> dict[str, str]:
+    """Describe, by name, each change of version that needs `install.replace`."""
+    before, after = (
+        {name: each.version for name, each in installed(tree).items() if each.version}
+        for tree in (base, built)
+    )
+    changed = {name for name in before if after.get(name) != before[name]}
+    causes = dict.fromkeys(changed & set(PROTECTED), "the base's own build must stay")
+    for owner, wanted in guarded_requirements(built, platform):
+        name = import_name(wanted.name)
+        if name in changed and fits(wanted, before[name]) and not fits(wanted, after.get(name)):
+            causes.setdefault(name, f"{owner} requires {wanted.name}{wanted.specifier}")
+    return {
+        name: f"went from {before[name]} to {after.get(name, 'nothing')}, and {cause}"
+        for name, cause in causes.items()
+    }
 
 
 def mismatched_kernels(

@@ -37,9 +37,10 @@ class Installation:
         from vllm_images.installing.resolving import resolve  # a locked build needs no resolver
 
         install = self._fetcher.install
-        if git := install.git_url:
-            raise NeedsDocker(f"{git} is a git URL")
-        wheels = resolve(self._fetcher, self.base, parse_env(self.settings), self.request.platform)
+        if install.built_from_source:
+            raise NeedsDocker(install.built_from_source)
+        env, platform = parse_env(self.settings), self.request.platform
+        wheels = resolve(self._fetcher, self.base, env, platform) if install.values.packages else []
         return Resolution(base=self.digest, install=install.key, packages=wheels)
 
     @cached_property

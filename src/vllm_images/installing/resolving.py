@@ -62,7 +62,9 @@ def resolve(
     def fetch(package: tuple[str, str]) -> Fetched:
         return direct.get(package[0]) or fetcher.offered(_best(fetcher, *package, python))
 
-    fetched = in_parallel(fetch, sorted(chosen), _PARALLEL_DOWNLOADS)
+    removed = set(map(import_name, values.remove))  # even if a new package asks for one
+    kept = sorted(each for each in chosen if import_name(each[0]) not in removed)
+    fetched = in_parallel(fetch, kept, _PARALLEL_DOWNLOADS)
     wheels = list(map(_locked, fetched))
     new = {import_name(each.name): wheel for each, wheel in zip(wheels, fetched, strict=True)}
     for each in (each for each in wanted if each.extras):

@@ -104,8 +104,13 @@ class Image:
         return Blob.parse(self.manifest["config"])
 
     @property
+    def diff_ids(self) -> list[str]:
+        """Return the layers' hashes when unpacked, which are the same wherever the image is."""
+        return list(self.config["rootfs"]["diff_ids"])
+
+    @property
     def fingerprint(self) -> str:
-        return fingerprint(self.platform, self.config["rootfs"]["diff_ids"], self.settings)
+        return fingerprint(self.platform, self.diff_ids, self.settings)
 
     def chunks(
         self, blob: Blob, reporter: Reporter = SILENT, verb: str = "reading", offset: int = 0

@@ -7,17 +7,22 @@ import zlib
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vllm_images.cache import Cache
 from vllm_images.errors import Failure
 from vllm_images.oci.table import SCHEMA, Entry, select, select_in
 from vllm_images.oci.tar_reader import Header
 
+if TYPE_CHECKING:
+    from vllm_images.oci.entries import Visit
+
 _FORMAT = 2
 _LARGEST_SCRIPT = 1 << 17
 _LIBRARY = re.compile(r"-packages/|^/usr/(share|include)/|\.so(\.|$)")
 
 Keep = Callable[[str, frozenset[str]], bool]  # (path, wanted folder names) -> keep its content?
+KeepEntry = Callable[[str, int, Header], bool]  # the same, by its path, number and header
 
 
 class Listing:
@@ -70,9 +75,14 @@ class Listing:
             earlier = [name for (name,) in database.execute("SELECT folders FROM kept")]
             self._scan(folders.union(earlier), numbers | wanted)
 
+    def visitor(self, database: sqlite3.Connection, keep: KeepEntry) -> "Visit":
+        """Return what fills the database from the layer's entries."""
+        from vllm_images.oci.unpack import Unpacker
+
+        return Unpacker(database, keep).add
+
     def _scan(self, folders: frozenset[str], numbers: set[int]) -> sqlite3.Connection:
         from vllm_images.oci.entries import walk  # a warm run needs no decompressors
-        from vllm_images.oci.unpack import Unpacker
 
         def keep(path: str, number: int, header: Header) -> bool:
             is_program = header.mode & 0o111 or path.endswith(".sh")
@@ -86,7 +96,7 @@ class Listing:
                     database.executemany(
                         "INSERT INTO kept VALUES (?)", [(each,) for each in folders]
                     )
-                    walk(self.name, self.chunks(), Unpacker(database, keep).add)
+                    walk(self.name, self.chunks(), self.visitor(database, keep))
                     database.commit()
                 self._database = _open(temporary)  # before it has a name that could be evicted
             except sqlite3.Error as error:

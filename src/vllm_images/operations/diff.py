@@ -133,5 +133,7 @@ def _flattened(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, An
 
 def _requirement(text: str) -> tuple[str, str]:
     """Split a package's name from what is asked of it. A path or a URL is all name."""
+    if told := re.fullmatch(r"(.+) (removed|source-\w+)|(apt:.+?)=(.+)", text):
+        return told[1] or told[3], told[2] or told[4]
     parts = re.fullmatch(r"([\w.-]+)(?:==| ?(?=[<>!~\[@]))(.+)", text)
     return (parts[1].lower().replace("_", "-"), parts[2]) if parts else (text, "added")

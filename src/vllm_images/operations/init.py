@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from vllm_images import atomic
 from vllm_images.accelerators import ACCELERATORS, CHIPS, CUDA, Accelerator
-from vllm_images.capture.script import Script
 from vllm_images.catalog import json_schema, yaml_file
 from vllm_images.catalog.accelerator import first_known
 from vllm_images.catalog.project import BUILTIN, ProjectFiles
@@ -19,8 +18,6 @@ from vllm_images.catalog.recipe_schema import typed_chip
 from vllm_images.catalog.validation import NAME, NAME_RULE
 from vllm_images.errors import BadInput, shown
 from vllm_images.importing import hardware
-from vllm_images.importing.from_command import recipe_values, spark_of
-from vllm_images.importing.spark_recipe import lacking_files
 from vllm_images.oci.reference import normal_base
 from vllm_images.operations.render import is_rendered_folder, render, require_own
 from vllm_images.progress import Remark, Reporter
@@ -66,12 +63,26 @@ edits:
 """
 
 
+class RefusedRecipe(BadInput):
+    """The new recipe would not load."""
+
+
+class Draft(NamedTuple):
+    """This is a recipe's own keys, before its accelerator is known."""
+
+    target: str
+    values: Mapping[str, Any]
+    notes: Sequence[Remark]
+    files: Mapping[str, bytes]  # that the recipe needs, by path in the project
+    programs: Sequence[str] = ()  # those of them that can be run
+
+
 class _New(NamedTuple):
     target: str
     recipe: str
     notes: Sequence[Remark]
-    files: Mapping[str, bytes]  # that the recipe needs, by path in the project
-    programs: Sequence[str] = ()  # those of them that can be run
+    files: Mapping[str, bytes]
+    programs: Sequence[str] = ()
 
     @property
     def contents(self) -> dict[str, bytes]:
@@ -79,30 +90,19 @@ class _New(NamedTuple):
 
 
 def init(
-    root: Path,
-    command: str | None,
-    name: str | None,
-    base: str | None,
-    reporter: Reporter,
-    for_mods: Script | None = None,
+    root: Path, name: str | None, base: str | None, reporter: Reporter
 ) -> tuple[str, list[Path]]:
-    """Start a project or add a recipe to one. Return the new target and the files written.
+    """Start a project with an example, or add that. Return the new target and the files written."""
+    target = target_name(root, name or "example", "")
+    files = {_EXAMPLE_PATH: (json_schema.pointer("patch", 3) + _EXAMPLE_PATCH).encode()}
+    return add_recipe(root, Draft(target, _EXAMPLE_RECIPE, [], files), base, reporter)
 
-    With a base, a spark-vllm-docker recipe's mods are captured, with the options of `for_mods`.
-    """
-    values, said = recipe_values(command, base) if command is not None else (_EXAMPLE_RECIPE, [])
-    notes = list(map(Remark.note, said))
-    target = _target(root, name or (None if command else "example"), values["serve"]["model"])
-    files, programs = dict[str, bytes](), list[str]()
-    if spark := command and spark_of(command):
-        from vllm_images.capture.mods import with_mods
 
-        workspace = Workspace(ProjectFiles(root), reporter=reporter)
-        how = (for_mods or Script(Path())) if base else None
-        values, stored, modes, remarks = with_mods(workspace, values, spark.mods(), how)
-        files, programs = _relative(workspace, stored, modes)
-        notes += [*remarks, *map(Remark.note, lacking_files(values))]
-    base = base or values.get("base")
+def add_recipe(
+    root: Path, draft: Draft, base: str | None, reporter: Reporter
+) -> tuple[str, list[Path]]:
+    """Write a recipe, with the keys for its accelerator, and whatever else a project lacks."""
+    values, notes = dict(draft.values), list(draft.notes)
     accelerator, reasons = hardware.guess(values, base and normal_base(base))
     notes += map(Remark.note, reasons)
     chip = hardware.guess_chip(values, normal_base(base) if base else "", accelerator)
@@ -110,44 +110,11 @@ def init(
         accelerator = first_known([accelerator, CUDA])
         base = accelerator.base
         notes.append(Remark.note(f"the base is {base}; change it if you use another"))
-    if command is None:
-        example = json_schema.pointer("patch", 3) + _EXAMPLE_PATCH
-        files[_EXAMPLE_PATH] = example.encode()
+    if values.get("platform") == "linux/amd64" and not accelerator.is_arm:
+        del values["platform"]
     recipe = _recipe(values, normal_base(base), accelerator, chip)
-    new = _New(target, recipe, notes, files, programs)
+    new = _New(draft.target, recipe, notes, draft.files, draft.programs)
     return _write(root, new, _context_files(new), reporter)
-
-
-def init_from_script(
-    root: Path, script: Script, name: str | None, base: str, reporter: Reporter
-) -> tuple[str, list[Path]]:
-    """Do as `init` does, with a recipe made from what a launch script does on the base."""
-    from vllm_images.capture.capturing import captured, stored_files
-    from vllm_images.capture.command import unusable
-    from vllm_images.capture.parts import launch_parts
-
-    workspace = Workspace(ProjectFiles(root), reporter=reporter)
-    base = workspace.image_name(base)
-    if name:
-        _target(root, name, "")  # before the script has run for minutes
-    with captured(workspace, script, base, is_mod=False) as (run, platform):
-        parts = launch_parts(run, lambda model: _target(root, name, model), script.allow_partial)
-    accelerator, reasons = hardware.guess(parts.values, base)
-    head = {
-        "platform": (platform != "linux/amd64" or accelerator.is_arm) and platform,
-        "patches": [parts.name] * bool(parts.edits.changes),
-    }
-    description = f"What {script.path.name} changes before it serves."
-    files, programs = _relative(workspace, *stored_files(workspace, parts, description))
-    notes = [*parts.notes, *(Remark.note(each) for each in reasons)]
-    chip = hardware.guess_chip(parts.values, base, accelerator)
-    recipe = _recipe(head | parts.values, base, accelerator, chip)
-    new = _New(parts.name, recipe, notes, files, programs)
-    try:
-        context = _context_files(new)
-    except BadInput as error:
-        raise unusable(run, error) from None
-    return _write(root, new, context, reporter)
 
 
 def init_from_model(
@@ -166,22 +133,14 @@ def init_from_model(
 
     workspace, chip = Workspace(ProjectFiles(root), reporter=reporter), typed_chip(chip)
     model = re.sub(r"^https://(huggingface\.co|recipes\.vllm\.ai)/|/$", "", model.strip())
-    target, site = _target(root, name, model), Site(recipes, workspace.cache, reporter)
+    target, site = target_name(root, name, model), Site(recipes, workspace.cache, reporter)
     values, notes = model_values(site, model, chip, base and workspace.image_name(base), draft)
     recipe = _recipe(values, values["base"], ACCELERATORS[CHIPS[chip].kind], chip)
     new = _New(target, recipe, [Remark.note(each) for each in notes], {})
     return _write(root, new, _context_files(new), reporter)
 
 
-def _relative(
-    workspace: Workspace, stored: Mapping[Path, bytes | None], modes: Mapping[Path, int]
-) -> tuple[dict[str, bytes], list[str]]:
-    own = workspace.files.root
-    files = {path.relative_to(own).as_posix(): new or b"" for path, new in stored.items()}
-    return files, [path.relative_to(own).as_posix() for path in modes]
-
-
-def _target(root: Path, name: str | None, model: str) -> str:
+def target_name(root: Path, name: str | None, model: str) -> str:
     """Return the new target's name, which must be free."""
     words = re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", model.rstrip("/").rpartition("/")[2].lower())
     target = (name or "-".join(words)[:100].rstrip("-.") or "model").lower()
@@ -226,7 +185,7 @@ def _write(
     written = [*missing, *(root / name for name in _GIT_LINES if _add_line(root / name))]
     workspace = Workspace(ProjectFiles(root))
     if (install := workspace.plan(new.target).install) and install.lack:
-        reporter.note("its packages need `vllm-images lock`, and then `vllm-images render`")
+        reporter.note("its packages are not pinned, so run `vllm-images lock`")
         return new.target, written
     rendered = render(workspace, new.target)
     return new.target, written + [each.path for each in rendered if each.state != "orphaned"]
@@ -235,7 +194,8 @@ def _write(
 def _recipe(values: dict[str, Any], base: str, accelerator: Accelerator, chip: str | None) -> str:
     fragment, run = hardware.host_keys(values, accelerator)
     run = ({"chip": chip} if chip else {}) | run
-    head = {"description": f"Serves {values['serve']['model']}", "hardware": values.get("hardware")}
+    model = values.get("serve", {}).get("model")
+    head = {"description": model and f"Serves {model}", "hardware": values.get("hardware")}
     head |= {"extends": fragment, "base": base}
     recipe = {key: value for key, value in (head | values | head | {"run": run}).items() if value}
     return json_schema.pointer("recipe", 1) + yaml_file.dump(recipe)
@@ -249,7 +209,7 @@ def _context_files(new: _New) -> Collection[str]:
         try:
             return Workspace(ProjectFiles(Path(scratch))).plan(new.target).files
         except BadInput as error:
-            raise BadInput(
+            raise RefusedRecipe(
                 re.sub(r"(?m)^\S*recipes/\S+ ", "the recipe would be refused: ", str(error))
             ) from None
 

@@ -35,6 +35,7 @@ def new_patch(
     *,
     reverse: bool = False,
     against: str | None = None,
+    python_only: bool = False,
 ) -> Path:
     """Store diffs as a patch of the project, less their tests and docs, and return its folder."""
     if not re.fullmatch(NAME, name):
@@ -56,7 +57,7 @@ def new_patch(
     diffs = [each for diff in given for each in parse_diff(diff.text, diff.path)]
     if root is None:
         require_rooted(diffs)
-    selection = select(diffs, root)
+    selection = select(diffs, root, python_only)
     parts = series.reverse(selection.parts) if reverse else selection.parts
     if against:
         content, root = _applied(workspace, parts, against), None
@@ -67,11 +68,13 @@ def new_patch(
     if not content:
         raise BadInput("together these diffs change nothing")
 
+    lacks = ", ".join(selection.compiled)
     subject = re.search(r"(?m)^Subject: (?:\[PATCH[^]]*\] *)?(.+?)\s*$", given[0].text)
     titled = subject and f"{'Reverts: ' * reverse}{subject[1]}"
     values = {
         "description": description or titled or usual_description(p["file"] for p in parts),
         "upstream": upstream or next((each.link for each in given if each.link), None),
+        "partial": lacks and f"it lacks the changes to {lacks}, which need a source build",
         "diff": "fix.diff",
         "root": root != "." and root,
     }
@@ -81,6 +84,8 @@ def new_patch(
     atomic.write_all(changed.files.pending, workspace.files.root)
     for note in selection.notes:
         workspace.reporter.note(note)
+    if lacks:
+        workspace.reporter.warn(f"left out {lacks}; the base's kernels do not have those changes")
     return folder
 
 

@@ -79,7 +79,7 @@ def verify(
     """Test the image's patches, plugins, command and dry start, or serve it and measure that."""
     runnable = Runnable.open(workspace, target)
     plan, reporter = runnable.launch, workspace.reporter
-    if serve and not plan.recipe.server:
+    if serve and plan.recipe.values.command:
         raise BadInput(f"{plan.name} runs a command, not a server; leave out --serve")
     if options.get("arguments") and not serve:
         raise BadInput("flags after -- are for the server; add --serve")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from vllm_images.catalog.accelerator import chip_of
 from vllm_images.catalog.recipes import Recipe
-from vllm_images.plan.install import PlannedInstall, described
+from vllm_images.plan.install import PlannedInstall, described, source_folder
 
 MODEL_LABEL = "vllm-images.model"
 CHIP_LABEL = "vllm-images.chip"
@@ -36,7 +36,7 @@ def about_labels(
         RUN_LABEL: _json({k: v for k, v in runs.items() if not k or v != runs[NO_PROFILE]}),
         EVIDENCE_LABEL: _json(evidence),
         MEMORY_LABEL: _json(figures),
-        PACKAGES_LABEL: _json(_packages(install)),
+        PACKAGES_LABEL: _json([*_packages(install), *_other_packages(recipe)]),
     }
 
 
@@ -49,7 +49,16 @@ def _run(recipe: Recipe, base: str) -> dict[str, object]:
 def _packages(install: PlannedInstall | None) -> list[str]:
     if install and install.resolution:
         return [f"{each.name}=={each.version}" for each in install.resolution.packages]
-    return described(install.values, install.local)["packages"] if install else []
+    if not install:
+        return []
+    listed = described(install.values, install.local, {})["packages"]
+    hashes = {typed: source_folder(files) for typed, files in install.sources.items()}
+    return [f"{each} {hashes[each]}" if each in hashes else each for each in listed]
+
+
+def _other_packages(recipe: Recipe) -> list[str]:
+    removed = recipe.values.install.remove if recipe.values.install else []
+    return [*(f"{each} removed" for each in removed), *(f"apt:{e}" for e in recipe.values.apt)]
 
 
 def _json(value: object) -> str:

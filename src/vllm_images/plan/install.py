@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vllm_images.catalog import text
+from vllm_images.catalog.files import package_sources
 from vllm_images.catalog.lock import FILE_NAME, Pin, Resolution
 from vllm_images.catalog.packages import is_git, is_pinned
 from vllm_images.catalog.recipe_schema import Install
@@ -15,8 +16,9 @@ from vllm_images.catalog.recipes import MAX_WHEEL_BYTES, Catalog, Recipe
 from vllm_images.errors import BadInput, Where
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
 
-_LATER_KEYS = ("extra_indexes", "find_links")  # left out if unused, so that no hash changes
+_LATER_KEYS = ("extra_indexes", "find_links", "remove")  # left out if unused, so no hash changes
 LocalWheels = Mapping[str, tuple[str, bytes]]  # file name and content, by the recipe's text
+Sources = Mapping[str, Mapping[str, bytes]]  # the files of a package's folder, by the same
 
 
 class DockerStep(NamedTuple):
@@ -24,6 +26,7 @@ class DockerStep(NamedTuple):
 
     text: str
     installs: bool = False
+    changes_python: bool = True  # it may add or change what vLLM imports
 
 
 UNRESOLVED = DockerStep("`install`", installs=True)  # which may yet be resolved without one
@@ -34,6 +37,7 @@ class PlannedInstall:
     values: Install
     where: Where
     local: LocalWheels
+    sources: Sources
     folders: Mapping[str, Path]  # of `find_links`, by the recipe's text
     key: str  # a hash of all that decides the resolution, but for the base and the indexes
     resolution: Resolution | None  # the lock's, if that is for this key and this base
@@ -41,14 +45,16 @@ class PlannedInstall:
     is_base_locked: bool
 
     @property
-    def git_url(self) -> str | None:
-        return next(filter(is_git, self.values.packages), None)
+    def built_from_source(self) -> str:
+        """Name a package that only the base's own installer can build, if there is one."""
+        urls = (f"{each} is a git URL" for each in self.values.packages if is_git(each))
+        return next(urls, "") or next((f"{each} is a folder" for each in self.sources), "")
 
     @property
     def needs_docker(self) -> list[DockerStep]:
         """Return the step with its reason, or with none if `lock` made no entry for it."""
-        if self.git_url:
-            return [DockerStep(f"`install`, as {self.git_url} is a git URL", installs=True)]
+        if self.built_from_source:
+            return [DockerStep(f"`install`, as {self.built_from_source}", installs=True)]
         if self.resolution and self.resolution.needs_docker:
             return [DockerStep(f"`install`, as {self.resolution.needs_docker}", installs=True)]
         return [UNRESOLVED] if self.is_base_locked and not self.resolution else []
@@ -78,11 +84,12 @@ def plan_install(
     catalog: Catalog, recipe: Recipe, pin: Pin | None, locked: Resolution | None, is_own_base: bool
 ) -> PlannedInstall | None:
     values = recipe.values.install
-    if not (values and values.packages):
+    if not (values and (values.packages or values.remove)):
         return None
     local, where = catalog.wheels(recipe), recipe.origin.find("install", "packages").where
+    sources = package_sources(recipe, catalog.project)
     asked = [
-        described(values, local),
+        described(values, local, sources),
         {name: hashlib.sha256(wheel).hexdigest() for name, wheel in local.values()},
         {name: value for name, value in recipe.values.env.items() if name in SEARCH_VARIABLES},
     ]
@@ -91,7 +98,7 @@ def plan_install(
     lack = "" if fits else _lack(recipe, values, locked, key, is_own_base)
     folders = catalog.wheel_folders(recipe)
     found = PlannedInstall(
-        values, where, local, folders, key, locked if fits else None, lack, pin is not None
+        values, where, local, sources, folders, key, locked if fits else None, lack, pin is not None
     )
     hashes = {each.file: each.sha256 for each in locked.packages} if locked else {}
     for name, content in found.linked().items():
@@ -102,9 +109,17 @@ def plan_install(
     return found
 
 
-def described(values: Install, local: LocalWheels) -> dict[str, Any]:
+def source_folder(files: Mapping[str, bytes]) -> str:
+    """Return the name that a package's folder has in the build, which is a hash of its files."""
+    listed = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    return "source-" + hashlib.sha256(json.dumps(listed, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def described(values: Install, local: LocalWheels, sources: Sources) -> dict[str, Any]:
     """Return install.json, which the Dockerfile's step reads."""
-    packages = [f"./{local[each][0]}" if each in local else each for each in values.packages]
+    names = {typed: name for typed, (name, _) in local.items()}
+    names |= {typed: source_folder(files) for typed, files in sources.items()}
+    packages = [f"./{names[each]}" if each in names else each for each in values.packages]
     unused = {key for key in _LATER_KEYS if not getattr(values, key)}
     return values.model_dump(exclude=unused) | {"packages": packages}
 

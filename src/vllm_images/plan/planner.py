@@ -16,7 +16,13 @@ from vllm_images.plan.about import FindMemory, about_labels
 from vllm_images.plan.config_files import config_files
 from vllm_images.plan.dockerfile import Renderer, added_steps, instructions
 from vllm_images.plan.image_config import PROFILES_LABEL, RECIPE_LABEL, ImageConfig
-from vllm_images.plan.install import DockerStep, PlannedInstall, described, plan_install
+from vllm_images.plan.install import (
+    DockerStep,
+    PlannedInstall,
+    described,
+    plan_install,
+    source_folder,
+)
 from vllm_images.plan.model import ContextFile, Plan, json_file
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
@@ -66,7 +72,7 @@ class Planner:
         names = sorted(values.env, key=lambda name: (name not in SEARCH_VARIABLES, name))
         env = {name: values.env[name] for name in names}
         watched = {name for each in recipe.variants for name in each.values.env} - env.keys()
-        port = server.flags.port if server else None
+        port = recipe.flags.port if server or recipe.awaits_model else None
         config = ImageConfig(env, _labels(recipe, base), port, tuple(sorted(watched)))
         added = load_files(recipe, self.catalog.project)
         pin = pin_of(self.pins, base, platform, recipe.name)
@@ -97,6 +103,9 @@ class Planner:
             files |= self._dockerfile(recipe, labelled | pinned)
 
         needs_docker = [DockerStep(f"the script patch {e['name']}") for e in specs if "script" in e]
+        if values.apt:
+            has_python = any(each.startswith("python") for each in values.apt)
+            needs_docker.append(DockerStep("`apt`", changes_python=has_python))
         needs_docker += install.needs_docker if install else []
         needs_docker += (
             [DockerStep(f"the steps of templates/{values.template}")] if own_steps else []
@@ -180,6 +189,7 @@ def _description(
         "env": env,
         "source": recipe.values.serve.source,
         **_started(recipe),
+        **({"apt": recipe.values.apt} if recipe.values.apt else {}),
         **({"commits": commits} if commits else {}),
         **({"profiles": profiles} if profiles else {}),
         **({"labels": dict(sorted(labels.items()))} if (labels := recipe.values.labels) else {}),
@@ -189,7 +199,7 @@ def _description(
 def _started(recipe: Recipe) -> dict[str, object]:
     server = recipe.server
     return {
-        "model": server and server.model,
+        "model": "" if recipe.awaits_model else server and server.model,
         "flags": server.written if server else {},
         "command": recipe.process.argv,
     }
@@ -203,6 +213,8 @@ def _template_values(recipe: Recipe, base: str, specs: Sequence[Patch]) -> dict[
         "home": IMAGE_DIR,
         "patch_command": ["python3", "-ISB", f"{IMAGE_DIR}/patch"],
         "install": recipe.values.install.packages if recipe.values.install else [],
+        "removed": recipe.values.install.remove if recipe.values.install else [],
+        "apt": recipe.values.apt,
         "files": sorted(recipe.values.files),
         "patches": specs,
         "has_config_files": False,  # as the recipe's hash must see the steps without them
@@ -241,9 +253,11 @@ def _staged(added: Mapping[str, AddedFile]) -> dict[str, ContextFile]:
 def _install_files(recipe: Recipe, install: PlannedInstall | None) -> dict[str, ContextFile]:
     if install is None:
         values = recipe.values.install  # which may still have `replace`
-        return {_WANTED: ContextFile(json_file(described(values, {})), None)} if values else {}
-    files = _copied({_WANTED: json_file(described(install.values, install.local))})
+        return {_WANTED: ContextFile(json_file(described(values, {}, {})), None)} if values else {}
+    files = _copied({_WANTED: json_file(described(install.values, install.local, install.sources))})
     files |= {f"install/{name}": ContextFile(wheel, None) for name, wheel in install.local.values()}
+    for source in install.sources.values():
+        files |= _copied({f"install/{source_folder(source)}/{k}": v for k, v in source.items()})
     return files | (locked_files(install.resolution) if install.resolution else {})
 
 

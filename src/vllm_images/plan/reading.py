@@ -131,7 +131,7 @@ def _recipe(
         serve = {"model": started.model, "args": args, "source": baked.source}
         serve["speculative"] = started.flags.get(SPECULATIVE, {})
         values = {**shared, **more, "env": baked.env | started.env, "run": run, "serve": serve}
-        values["command"] = [] if started.model else started.command
+        values["command"] = started.command if started.model is None else []
         used = {key: value for key, value in values.items() if value}
         tree = from_json(used, Where(Path(image), 0))
         process = (

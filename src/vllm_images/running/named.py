@@ -100,18 +100,25 @@ class NamedImage:
         return engine.find(self.name) or local
 
 
-def open_named(workspace: Workspace, name: str, published: bool = False) -> NamedImage:
+def open_any(
+    workspace: Workspace, name: str, published: bool = False
+) -> tuple[str, Image | LocalImage]:
     """Take the engine's copy, unless the registry's is asked for. Nothing is pulled."""
     name = as_layout(name)
     engine = None if published or name.startswith(LAYOUT_PREFIX) else workspace.engine
-    if local := engine and engine.find(name):
-        named = NamedImage(workspace, name, local)
-        advice = "" if named.is_only_local else "; the registry's may be newer"
-        workspace.reporter.say(f"reading the engine's copy of {name}{advice}")
-    else:
-        named = NamedImage(workspace, name, _remote(workspace, name))
+    if not (local := engine and engine.find(name)):
+        return name, _remote(workspace, name)
+    is_only_local = NamedImage(workspace, name, local).is_only_local
+    advice = "" if is_only_local else "; the registry's may be newer"
+    workspace.reporter.say(f"reading the engine's copy of {name}{advice}")
+    return name, local
+
+
+def open_named(workspace: Workspace, name: str, published: bool = False) -> NamedImage:
+    """Do as `open_any` does, for an image that vllm-images built."""
+    named = NamedImage(workspace, *open_any(workspace, name, published))
     if not named.image.labels.get(TARGET_LABEL):  # or every layer would be read in vain
-        raise _not_ours(name)
+        raise _not_ours(named.name)
     return named
 
 
@@ -137,4 +144,7 @@ def _remote(workspace: Workspace, typed: str) -> Image:
 
 
 def _not_ours(name: str) -> BadInput:
-    return BadInput(f"{name} was not built by vllm-images: it has no record of patches")
+    return BadInput(
+        f"{name} was not built by vllm-images: it has no record of patches. "
+        "`vllm-images inspect IMAGE --base BASE` shows what any image changed"
+    )

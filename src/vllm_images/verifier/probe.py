@@ -114,7 +114,7 @@ def _command(image: dict[str, Any]) -> str:
     program, *arguments = image["command"]
     if which(program, os.environ) is None:
         raise FileNotFoundError(f"{program} is not on PATH")
-    if not image["model"]:
+    if image["model"] is None:
         return f"{program} is on PATH"
     parser, complaint = serve_parser(), io.StringIO()
     try:

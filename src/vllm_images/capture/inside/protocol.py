@@ -92,6 +92,7 @@ class ScriptOutcome(TypedDict, total=False):
     sites: list[str]
     installed: list[InstalledPackage]
     removed: list[str]
+    guarded: list[str]  # packages whose change needs `install.replace`, besides the protected
     edited: list[str]  # files that were installed and then changed or deleted
     changed: dict[str, ChangedFile]  # by the script, and not by an installer
     refused: dict[str, str]  # why `files` could not hold each of those

@@ -67,7 +67,7 @@ def steps_left(
     steps: Sequence[DockerStep], request: BaseRequest, source: Source, built: bool = False
 ) -> list[DockerStep]:
     """Return the steps whose work this source does not show."""
-    left = [each for each in steps if not each.installs]
+    left = [each for each in steps if each.changes_python and not each.installs]
     return [*left, UNRESOLVED] if request.install and not (built or source.has_install) else left
 
 

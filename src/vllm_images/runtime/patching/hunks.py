@@ -16,7 +16,9 @@ _Places = dict[int, tuple[Side, Span]]  # which side of each hunk the file has, 
 
 def file_change(part: DiffPart, tree: Tree) -> Changes:
     path, action, hunks = part["file"], part["action"], part["hunks"]
-    if action == "add":
+    # `--- a/x` with `@@ -0,0` creates x if it is absent, in GNU patch and in git.
+    is_all_new = action == "change" and hunks and not _side(hunks, "old")
+    if action == "add" or (is_all_new and len(hunks) == 1 and _creates(part, tree)):
         return whole_file({"file": path, "content": _side(hunks, "new")}, tree)
     if action == "delete":
         if tree.read(path) is None:
@@ -33,6 +35,11 @@ def file_change(part: DiffPart, tree: Tree) -> Changes:
         return {source: None, path: to_bytes(text if patched is None else patched)}
     patched = _patched(part, read_text(path, tree))
     return {} if patched is None else {path: to_bytes(patched)}
+
+
+def _creates(part: DiffPart, tree: Tree) -> bool:
+    (hunk,), there = part["hunks"], tree.read(part["file"])
+    return hunk["old_at"] == 0 and there in (None, to_bytes(_side([hunk], "new")))
 
 
 def _patched(part: DiffPart, text: str) -> str | None:

@@ -28,7 +28,10 @@ def install(folder: str, python: str, env: dict[str, str]) -> str | None:
     before = _versions(python, env, set(PROTECTED) - replaced)
     kept = ", ".join(f"{name} {version}" for name, version in before.items())
     hint = f"the base's {kept} must stay, unless named under install.replace"
-    command = [*installer, "--no-cache-dir"]
+    if not _remove(installer, wanted, python, env):
+        return "the packages under install.remove could not be uninstalled"
+    command = [*installer, "install", "--no-cache-dir"]
+    command += ["--python", python] if installer[0] == "uv" else []
     command += ["--index-url", wanted["index"]] if wanted.get("index") else []
     if locked := Disk().read(os.path.join(folder, "lock.json")):
         if not _install_locked(command, folder, wanted, json.loads(locked)):
@@ -41,8 +44,11 @@ def install(folder: str, python: str, env: dict[str, str]) -> str | None:
     lines = [f"{name}=={version}" for name, version in before.items()]
     command += [] if wanted["deps"] else ["--no-deps"]
     constraints = [*lines, *(line for _, line in inherited)]
-    code, output = _run([*command, *wanted["packages"]], folder, constraints)
-    if not code:
+    code, output = 0, ""
+    if wanted["packages"]:
+        code, output = _run([*command, *wanted["packages"]], folder, constraints)
+    # The installer may have brought a removed package back, as another's requirement.
+    if not code and _remove(installer, wanted, python, env):
         return hint if _versions(python, env, set(before)) != before else None
     complaint = import_name(re.split(r"(?m)^(?=ERROR|\s*×)", output, maxsplit=1)[-1])
     for file, line in inherited:
@@ -52,6 +58,29 @@ def install(folder: str, python: str, env: dict[str, str]) -> str | None:
                 f"the packages could not be installed: the base's {file} holds `{line}`; {remedy}"
             )
     return "the packages could not be installed" + (f"; note that {hint}" if kept else "")
+
+
+def install_system_packages(names: list[str]) -> str | None:
+    """Install them with apt, and return what went wrong if anything did."""
+    if not shutil.which("apt-get"):
+        return "`apt` needs a Debian or Ubuntu base, and this one has no apt-get"
+    env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    install = ["install", "--yes", "--no-install-recommends", "--no-remove", *names]
+    for step in (["update"], install, ["clean"]):
+        if subprocess.run(["apt-get", *step], env=env, check=False).returncode:
+            return f"`apt-get {step[0]}` failed; check the names under `apt`, and the network"
+    shutil.rmtree("/var/lib/apt/lists", ignore_errors=True)
+    os.makedirs("/var/lib/apt/lists", exist_ok=True)
+    return None
+
+
+def _remove(installer: list[str], wanted: dict[str, Any], python: str, env: dict[str, str]) -> bool:
+    """Uninstall what is there of `remove`, and tell whether all of it is gone."""
+    names = set(map(import_name, wanted.get("remove", [])))
+    if there := _versions(python, env, names):
+        how = ["--python", python] if installer[0] == "uv" else ["--yes"]
+        _run([*installer, "uninstall", *how, *there], "/", [])
+    return not _versions(python, env, names)
 
 
 def file_in(package: str) -> str:
@@ -128,8 +157,8 @@ def _named(constraint: str) -> str:
 def _installer(python: str) -> list[str] | None:
     pip = [python, "-m", "pip"]
     if subprocess.run([*pip, "--version"], capture_output=True, check=False).returncode == 0:
-        return [*pip, "install"]
-    return ["uv", "pip", "install", "--python", python] if shutil.which("uv") else None
+        return pip
+    return ["uv", "pip"] if shutil.which("uv") else None
 
 
 def _versions(python: str, env: dict[str, str], names: set[str]) -> dict[str, str]:

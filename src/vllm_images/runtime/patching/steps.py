@@ -1,4 +1,4 @@
-"""Run the Dockerfile's steps: /opt/vllm-images/patch user | install | check | apply | confirm."""
+"""Run the Dockerfile's steps: `patch` user | apt | install | check | apply | confirm."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from ..locating.live import origins, serving_environment, survey_container
 from ..locating.survey import LocateError, serving_python
 from ..programs import program_files
 from .adding import LIST, STAGED, misplaced
-from .install import install
+from .install import install, install_system_packages
 from .installed import Installed
 from .judge import content_hash, judge, judge_conditions, judge_stack, packages_needed
 from .model import Addition, Patch, Record, Verdict
@@ -42,6 +42,10 @@ def main(arguments: list[str]) -> int:
     try:
         if step == "user":
             _require_known_user()
+            return 0
+        if step == "apt":
+            if problem := install_system_packages(names):
+                raise StepFailed(problem)
             return 0
         env = serving_environment()
         python = serving_python(Disk(), env)[1]

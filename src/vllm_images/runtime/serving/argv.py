@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 SPECULATIVE = "speculative-config"
+NO_MODEL = "this image has no model of its own; give one as its first argument, then any flags"
 SPECULATIVE_FLAGS = {
     "spec-method": "method",
     "spec-model": "model",

@@ -9,7 +9,7 @@ import os
 from .. import PLUGIN_PREFIX
 from . import caches, endpoint, environment, profiles, revisions
 from .arguments import Arguments, names_program, overrides
-from .argv import UsageError
+from .argv import NO_MODEL, UsageError
 from .environment import note
 from .overrides import Command
 
@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> int:
     image, record = read_json("image.json"), read_json("record.json")
     try:
         scripts = list(dict.fromkeys([*record.get("source", []), *image["source"]]))
-        env, has_server = dict(os.environ), bool(image["model"])
+        env, has_server = dict(os.environ), image["model"] is not None
         given = Arguments(arguments, has_server, lambda word: environment.which(word, env))
         arguments, print_only = given.words, given.only_prints
         baked, image = image, _with_profile(image, given.profile, env)
@@ -92,6 +92,9 @@ def _server(
     command = Command(image["model"], image["flags"], arguments, _config_file)
     command.pin(revisions.usable(image.get("commits", {}), env))
     if not print_only:
+        asks_for_help = any(each.startswith(("-h", "--help")) for each in arguments)
+        if not (command.model or "model" in command.from_file or asks_for_help):
+            raise UsageError(NO_MODEL)
         environment.warn_of_small_shm(command.flags)
         endpoint.save(command.flags, command.from_file)
         note("starting " + json.dumps(command.argv(hide_secrets=True)))
