@@ -98,11 +98,9 @@ def publish(project: Project) -> bool:
     profiles = [None, *project.plan(target).recipe.profiles] if is_dry else [None]
     for profile in profiles if entry["verify"] else ():
         verified = project.verify(target, serve=not is_dry, image=image, profile=profile)
-        for each in verified.checks:
-            print(f"{'ok  ' if each.ok else 'FAIL'} {each.name}: {each.detail}")
-        for name, reason in verified.not_tried:
-            print(f"--   {name}: not tried: {reason}")
-        if not verified.ok or (is_dry and verified.not_tried):  # what was not tried has not passed
+        print(*verified.lines(), sep="\n")
+        # What was not tried has not passed, but many models have no turn that `chat` can try.
+        if not verified.ok or (is_dry and any(name != "chat" for name, _ in verified.not_tried)):
             return False
     summarise(f"Published `{image}` as `{project.promote(target, image=image)}`.")
     return True

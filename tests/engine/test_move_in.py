@@ -134,7 +134,9 @@ def test_a_dockerfile_with_no_command_is_a_base_for_any_model(docker, project, s
         assert docker.started(image, *words)["argv"][2:] == ["org/m", "--seed", "1"]
     assert "has no model of its own" in docker.run(image, code=2).stderr
     assert docker.python(image, "from vllm import a; print(a.VALUE)") == "new"
-    printed = project.cli("run", "patched", "--print=docker", "--", "org/m", "--port", "9000").stdout
+    printed = project.cli(
+        "run", "patched", "--print=docker", "--", "org/m", "--port", "9000"
+    ).stdout
     assert "9000:9000" in printed and "org/m" in printed
     assert "give one after --" in project.cli("run", "patched", "--print=docker", code=2).stderr
 

@@ -26,13 +26,13 @@ from vllm_images.sources import index
 from vllm_images.sources.wheel import Listed
 
 _KEPT = re.compile(r"\.(py|pth|jinja)$|\.dist-info/[^/]+$")
-_OF_AN_SDIST = re.compile(r"[^/]+/(docker/|requirements|Dockerfile|examples/[^/]+\.jinja)")
+_OF_AN_SDIST = re.compile(r"[^/]+/(docker/|requirements|Dockerfile|.+\.jinja$)")
 _AT_ONCE = 8
 _PLUGINS_WITH_NO_WHEEL = ("arctic-inference",)  # whose last wheel changes vLLM in other ways
 
 
 def sdist(project: str, version: str) -> Path:
-    """Return a folder with the release's Dockerfiles, requirements and example templates."""
+    """Return a folder with the release's Dockerfiles, requirements and chat templates."""
 
     def unpack(folder: Path) -> None:
         (file,) = (e for e in _files(project) if (e.package_type, e.version) == ("sdist", version))
@@ -44,7 +44,7 @@ def sdist(project: str, version: str) -> Path:
                         member.name = member.name.partition("/")[2]
                         tar.extract(member, folder, set_attrs=False)
 
-    return made_once(CACHE / "sdists" / f"{project}-{version}", unpack)
+    return made_once(CACHE / "sdist-files" / f"{project}-{version}", unpack)
 
 
 def requirements_in(file: Path) -> Iterator[Requirement]:

@@ -134,7 +134,7 @@ def test_one_of_several_services_must_be_chosen(project):
     services = "".join(
         f"  {name}: {{image: a/vllm, command: org/{name}}}\n" for name in ("aa", "bb")
     )
-    files = {"compose.yaml": f"services:\n{services}"}
+    files = {"compose.yaml": "# A long heading.\n\n" * 200 + f"services:\n{services}"}
     assert "--service: aa, bb" in imported(project, files, code=2)
     assert "did you mean bb" in imported(project, files, "--service", "bbb", code=2)
     imported(project, files, "--service", "bb")

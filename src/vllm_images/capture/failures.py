@@ -15,6 +15,7 @@ _LACKS_AN_EDITOR = re.compile(r"\b(patch|git|sed|perl|python[\d.]*): command not
 _EDITORS = re.compile(r"sed|perl|g?awk|python[\d.]*|(ba)?sh|.*\.(sh|py)")
 # The status of these is an answer, or what they leave undone is only tidying.
 _QUESTIONS = re.compile(r"[ef]?grep|rg|test|\[|cmp|diff|which|ls|stat|find|rm|rmdir|p(grep|kill)")
+_CHECKS = re.compile(r"_?(check|is|has|already)[_.-]")  # the name of a script that only asks
 _QUERIES = {"show", "rev-parse", "diff", "config", "status"}  # of pip and git
 _REVERSES = re.compile(r"--reverse|-[a-zA-Z]*R\w*")
 _ONLY_ASKS = {"--dry-run", "--check", "--version", "--abort", "--help"}
@@ -32,13 +33,21 @@ def _failed_programs(run: ScriptRun) -> list[Exit]:
     """Leave out a program that has a stand-in, whose calls say more, or that later succeeded."""
     judged = {call["argv"][0] for call in run.outcome["calls"]} - {"git", "pip", "uv"}
     last = {tuple(each["argv"]): each for each in run.outcome["exits"] or ()}
+    order = list(last.values())
+    patched = (at for at, each in enumerate(order) if each["name"] == "patch" and not each["code"])
+    # Asking whether a patch is there, and then applying it, is how a script may be run twice.
+    asked = [each for each in order[: max(patched, default=0)] if _CHECKS.match(_script(each))]
     return [
         each
-        for each in last.values()
+        for each in order
         if each["code"] not in (0, -signal.SIGPIPE, -signal.SIGTERM)
         and each["name"] not in judged
-        and not _is_question(each)
+        and not (_is_question(each) or each in asked)
     ]
+
+
+def _script(program: Exit) -> str:
+    return next((basename(each) for each in program["argv"] if each.endswith((".py", ".sh"))), "")
 
 
 def _is_question(program: Exit) -> bool:

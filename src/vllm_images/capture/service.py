@@ -42,13 +42,18 @@ _ONLY_AT_START = (".sh", ".diff", ".patch", ".md")
 Mounted = dict[str, dict[str, bytes]]  # by the place of each mount, and then by path
 
 
-def mounted_files(container: DockerCommand) -> Mounted:
+def mounted_files(container: DockerCommand, allow_partial: bool) -> Mounted:
     """Return the files that the user's own project lays into the container."""
     found = {path: {path: content} for path, content in container.inline.items()}
-    for bind in container.binds.values():
+    for bind in [*container.binds.values()]:
         source, is_patch = Path(bind.host).expanduser(), _IN_A_PACKAGE.fullmatch(bind.path)
         if is_patch and not source.exists():
-            raise container.error(f"there is no {shown(source)}, which is mounted over {bind.path}")
+            cause = f"there is no {shown(source)}, which is mounted over {bind.path}"
+            if not allow_partial:
+                raise container.error(f"{cause}; --allow-partial imports the rest")
+            container.warnings.append(f"the recipe lacks a change, as {cause}")
+            del container.binds[bind.path]
+            continue
         is_script = bind.path.endswith(".sh") and any(bind.path in e for e in container.words)
         if (is_patch or is_script or bind.is_local) and (files := _small_files(source, bind)):
             found[bind.path] = files

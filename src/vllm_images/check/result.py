@@ -30,6 +30,7 @@ from vllm_images.plan.model import Plan
 from vllm_images.runtime.patching.model import Verdict
 from vllm_images.sources import Source
 from vllm_images.sources.wheel import Wheel
+from vllm_images.verifier.chat.request import NAME as CHAT
 
 NO_FILES = Wheel([], lambda name: b"")
 
@@ -142,11 +143,15 @@ def with_accepted(problems: list[Problem], recipe: Recipe) -> list[Problem]:
     subjects = [each.subject for each in problems]
     for subject in recipe.values.accept:
         is_elsewhere = subject in recipe.inherited_accepts or _is_for_a_profile(subject, recipe)
+        is_elsewhere |= subject == CHAT  # which is a check of `verify`
         if _plain(subject) not in map(_plain, subjects) and not is_elsewhere:
             hint = suggestion(subject, subjects)
             found.append(
                 of_entry(
-                    WARNING, ("accept", subject), f"it meets no finding here{hint}", "unused-accept"
+                    WARNING,
+                    ("accept", subject),
+                    f"this `accept` entry matches no error{hint or '; remove it'}",
+                    "unused-accept",
                 )
             )
     return found

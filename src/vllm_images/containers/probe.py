@@ -11,6 +11,7 @@ from vllm_images.errors import Failure
 from vllm_images.runtime import IMAGE_DIR
 from vllm_images.runtime.serving.profiles import OPTION
 from vllm_images.verifier import HOME, probe
+from vllm_images.verifier.chat.request import NAME as CHAT
 from vllm_images.verifier.dry.request import REQUEST_FILE, TEST, Request
 from vllm_images.verifier.probe import RESULT_MARK
 
@@ -26,6 +27,7 @@ class Finding(NamedTuple):
     detail: str
     drafted: int | None = None
     accepted: int | None = None
+    warnings: list[str] | None = None
 
 
 class Untried(NamedTuple):
@@ -51,6 +53,21 @@ def probe_dry_start(
 
 def probe_image(image: LocalImage, *tests: str, profile: str | None = None) -> list[Finding]:
     return _probed(_run(image, [*_probe(profile), *tests]))
+
+
+def probe_with_chat(
+    image: LocalImage, files: dict[str, bytes], profile: str | None
+) -> tuple[list[Finding], list[Finding | Untried]]:
+    """Return the usual checks, and the outcome of each `chat` case that `files` asks for.
+
+    They share a process, as most of their time goes into importing vLLM.
+    """
+    found = _probed(_run(image, _probe(profile), files))
+    chats = (each for each in found if each.name == CHAT)
+    usual = [each for each in found if each.name != CHAT]
+    return usual, [
+        each if isinstance(each.ok, bool) else Untried(CHAT, each.detail) for each in chats
+    ]
 
 
 def _run(image: LocalImage, command: list[str], files: dict[str, bytes] | None = None) -> str:

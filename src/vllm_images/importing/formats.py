@@ -10,7 +10,7 @@ from vllm_images.errors import BadInput, shown
 Format = Literal["dockerfile", "compose", "kubernetes", "spark", "shell"]
 _KEY = r"""(?m)^(?:\{{\s*|\s*(?="))?["']?(?:{})["']? *:(?:\s|$)"""
 _READ: dict[Format, str] = {
-    "dockerfile": r"\A(\s*#.*\n|\s)*(ARG\s.*\n(\s*#.*\n|\s)*)*(FROM\s+\S|from\s+\S+[:/]\S+\s)",
+    "dockerfile": r"\A(ARG\s.*\n)*(FROM\s+\S|from\s+\S+[:/]\S+\s)",
     "compose": _KEY.format("services|include"),
     "kubernetes": _KEY.format("apiVersion"),
     "spark": _KEY.format("command|container|recipe_version|sparkrun_version"),
@@ -38,7 +38,8 @@ _WHAT_IS_READ = (
 def format_of(text: str, path: Path | None) -> Format:
     if text.startswith("#!") and "python" not in text.partition("\n")[0]:
         return "shell"
-    text = textwrap.dedent(text)
+    lines = textwrap.dedent(text).splitlines()
+    text = "".join(f"{line}\n" for line in lines if line.strip()[:1] not in ("", "#"))
     found = next((name for name, pattern in _READ.items() if re.search(pattern, text)), None)
     others = [name for name, pattern in _NOT_READ.items() if re.search(pattern, text)]
     others = [each for each in others if not found or "render it" in each]

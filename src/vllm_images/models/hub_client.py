@@ -149,6 +149,10 @@ def require_access(hub: HubSettings, key: ModelKey, commit: str, path: str, time
     _ask(hub, key, "HEAD", f"{key.name}/resolve/{commit}/{quote(path)}", timeout)
 
 
+def fetch_file(hub: HubSettings, key: ModelKey, commit: str, path: str, timeout: float) -> bytes:
+    return _ask(hub, key, "GET", f"{key.name}/resolve/{commit}/{quote(path)}", timeout).content
+
+
 def _file(entry: dict[str, Any]) -> HubFile:
     return HubFile(entry["path"], int(entry["size"]), str((entry.get("lfs") or entry)["oid"]))
 

@@ -38,6 +38,13 @@ def model_place(recipe: Recipe, server: Server, root: Path) -> ConfigPlace:
     return _place(server.model, key, recipe, server, root)
 
 
+def tokenizer_place(recipe: Recipe, server: Server, root: Path) -> ConfigPlace:
+    """vLLM takes the model's revision for a tokenizer that has none of its own."""
+    name, flags = flag_text(server.flags.get("tokenizer")) or server.model, server.flags
+    key = ModelKey(name, flag_text(flags.get("tokenizer-revision") or flags.get("revision")))
+    return _place(name, key, recipe, server, root)
+
+
 def draft_place(recipe: Recipe, server: Server, root: Path) -> ConfigPlace | None:
     """Return None where the draft has no config.json of its own."""
     if (key := draft_key(server)) is None:

@@ -99,6 +99,7 @@ def compare(
                     serve=serve,
                     timeout=timeout,
                     workload=workload,
+                    chat_profiles=False,
                     **variants[number],
                 )
             except Failure as error:

@@ -41,7 +41,8 @@ class MoveIn:
 
     def command(self, given: Given, service: str | None = None) -> Written:
         container, spark = read_container(given, service, self.how.env)
-        base, mounted = self.base or container.base, mounted_files(container)
+        base = self.base or container.base
+        mounted = mounted_files(container, self.how.allow_partial)
         if container.lacks_base and not self.base:
             raise container.error(container.lacks_base)
         if base and container.base and self.base not in (None, container.base):

@@ -2,15 +2,17 @@
 
 import dataclasses
 import socket
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 from vllm_images.catalog.accelerator import accelerator, chip_of, memory_of
+from vllm_images.catalog.recipes import Recipe
 from vllm_images.containers.image import LocalImage
 from vllm_images.containers.probe import (
     Finding,
     Untried,
     probe_dry_start,
-    probe_image,
+    probe_with_chat,
     without_driver,
 )
 from vllm_images.deploy.service import RunOptions
@@ -22,6 +24,7 @@ from vllm_images.models.config_file import needed
 from vllm_images.models.facts import Served
 from vllm_images.models.places import draft_place, model_place
 from vllm_images.plan.model import Launch
+from vllm_images.running.chat import chat_request
 from vllm_images.running.download_notice import announce_download
 from vllm_images.running.host import require_profile
 from vllm_images.running.runnable import Runnable
@@ -49,7 +52,10 @@ class Verified:
         return all(each.ok for each in self.checks)
 
     def lines(self) -> list[str]:
-        done = (f"{'ok  ' if e.ok else 'FAIL'} {e.name}: {e.detail}" for e in self.checks)
+        done = []
+        for each in self.checks:
+            done.append(f"{'ok  ' if each.ok else 'FAIL'} {each.name}: {each.detail}")
+            done += [f"warn {each.name}: {text}" for text in each.warnings or ()]
         untried = (f"--   {name}: not tried: {reason}" for name, reason in self.not_tried)
         return list(map(visible, (*done, *untried)))
 
@@ -74,9 +80,13 @@ def verify(
     serve: bool = False,
     timeout: int = LOADING_SECONDS,
     workload: Workload | None = None,
+    chat_profiles: bool = True,
     **options: Unpack[RunOptions],
 ) -> Verified:
-    """Test the image's patches, plugins, command and dry start, or serve it and measure that."""
+    """Test the image's patches, plugins, command, chat and dry start, or serve and measure it.
+
+    With `chat_profiles` and no profile chosen, `chat` is also tried for each one that changes it.
+    """
     runnable = Runnable.open(workspace, target)
     plan, reporter = runnable.launch, workspace.reporter
     if serve and plan.recipe.values.command:
@@ -113,7 +123,9 @@ def verify(
         )
         return Verified(plan.name, name, checks, not_tried, service.profile, figures, memory)
     may_read = not runnable.named or options.get("trust") is True
-    return verify_dry(workspace, plan.with_profile(service.profile), name, image, record, may_read)
+    others = list(plan.recipe.profiles.values()) if chat_profiles and not service.profile else []
+    chosen = plan.with_profile(service.profile)
+    return verify_dry(workspace, chosen, name, image, record, may_read, others)
 
 
 def verify_dry(
@@ -123,12 +135,16 @@ def verify_dry(
     image: LocalImage,
     record: Record | None,
     may_read: bool = True,
+    chat_profiles: Sequence[Recipe] = (),
 ) -> Verified:
     """Run every test that needs no accelerator. The plan may be a profile's."""
     profile, patched = plan.recipe.profile, list(record["files"] if record else ())
-    checks, skipped = without_driver(probe_image(image, profile=profile))
+    request = chat_request(workspace, plan.recipe, chat_profiles, may_read)
+    usual, found = probe_with_chat(image, request.files, profile)
+    (checks, skipped), (chats, no_chats) = without_driver(usual), request.results(found)
     tried, not_tried, memory = _dry_start(workspace, plan, image, checks, patched, may_read)
-    return Verified(plan.name, name, checks + tried, skipped + not_tried, profile, None, memory)
+    checks, not_tried = checks + tried + chats, skipped + not_tried + no_chats
+    return Verified(plan.name, name, checks, not_tried, profile, None, memory)
 
 
 def _dry_start(

@@ -17,6 +17,7 @@ from vllm_images.memory.estimate import Memory, logged
 from vllm_images.progress import Reporter
 from vllm_images.running.host import start_command
 from vllm_images.runtime.serving.secrecy import is_secret_variable
+from vllm_images.verifier.chat.request import QUESTION, TOOL
 
 # Repetitive, so that even an n-gram drafter has something to get right.
 _PROMPT = "Repeat the line.\n" + "one two three four five six seven eight nine ten\n" * 6
@@ -50,6 +51,10 @@ def try_server(
             fakes = service.flags.fakes_acceptance, service.flags.has_dummy_weights
             found = exercise(client, workload, reporter, *fakes)
             checks += found.checks
+            if service.flags.get("enable-auto-tool-choice") and not any(fakes):
+                called = call_tool(client)
+                checks += [called] if isinstance(called, Finding) else []
+                found.not_tried.extend([called] if isinstance(called, Untried) else [])
         if checks[0].ok and not server.is_healthy():
             checks.append(
                 Finding("load", False, "the server was no longer healthy after the prompts")
@@ -92,6 +97,24 @@ def exercise(
     sound = f"none of {figures.requests} is degenerate{', and each `expect` is met' * expects}"
     detail = f"{len(wrong)} of {len(replies)} are wrong; {wrong[0]}" if wrong else sound
     return ServerFindings([*checks, Finding("answers", not wrong, detail)], not_tried, figures)
+
+
+def call_tool(client: Client) -> Finding | Untried:
+    """Ask for one tool call. A model is free to answer without one, which proves nothing."""
+    name, function = "tool call", TOOL["function"]["name"]
+    body = {"messages": [QUESTION], "tools": [TOOL], "max_tokens": 1024, "temperature": 0}
+    try:
+        reply = client.send("/v1/chat/completions", [body | {"model": client.model()}]).replies[0]
+        message = reply.pick("choices", 0, "message")
+    except Failure as error:
+        return Untried(name, str(error))
+    if message.get("tool_calls"):
+        return Finding(name, True, "the server returned one as a tool call")
+    text = str(message.get("content") or "")
+    if not re.search(rf"{function}.*\bcity\b.*Lisbon", text, re.DOTALL):
+        return Untried(name, "the model answered without calling the tool")
+    cause = f"it came back as text, so --tool-call-parser may not suit this model: {text[:300]!r}"
+    return Finding(name, True, "the model wrote one", warnings=[cause])
 
 
 def _complete(client: Client, model: str, is_noise: bool) -> ServerFindings:

@@ -1,14 +1,18 @@
-"""This is the container's half of `verify`. Only it and `dry` import vLLM."""
+"""This is the container's half of `verify`. Only it, `dry` and `chat` import vLLM."""
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import importlib.metadata
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 from typing import Any
 
 from ..runtime import IMAGE_DIR
@@ -18,11 +22,14 @@ from ..runtime.serving import profiles
 from ..runtime.serving.argv import SPECULATIVE
 from ..runtime.serving.environment import which
 from ..runtime.serving.launch import plugins, read_json
+from .chat import request as chat
+from .chat.check import check_chat
 from .dry.device import with_empty_driver
 from .dry.request import REQUEST_FILE, TEST
 from .dry.start import dry_start
 
 RESULT_MARK = "vllm-images-probe: "
+_MOST_CHAT_SECONDS = 300
 _ASCEND_TOOLKIT = "/usr/local/Ascend/ascend-toolkit/latest"
 
 
@@ -32,6 +39,9 @@ def main(arguments: list[str]) -> int:
         python = serving_python(Disk(), os.environ)[1]
         env = _driverless(dict(os.environ))
         env = with_empty_driver(env) if TEST in arguments else env
+        if os.path.exists(chat.REQUEST_FILE):  # remote code is copied to a folder before it runs
+            env |= {"HF_HUB_OFFLINE": "1", "HF_MODULES_CACHE": tempfile.mkdtemp()}
+            env |= {"VLLM_USE_MODELSCOPE": "false"}
         os.execve(python, [python, "-B", sys.argv[0], *arguments], env)
     profile, arguments = profiles.split(arguments)
     image = profiles.with_profile(read_json("image.json", IMAGE_DIR), profile)
@@ -47,7 +57,26 @@ def main(arguments: list[str]) -> int:
                 {"name": name, "ok": False, "detail": f"{type(error).__name__}: {error}"}
             )
     _report(results)
+    if not arguments and os.path.exists(chat.REQUEST_FILE):
+        signal.alarm(_MOST_CHAT_SECONDS)
+        for case in json.loads(Path(chat.REQUEST_FILE).read_bytes()):
+            results.append(_chat(case))
+            _report(results)  # the last report counts, so a crash loses only the later cases
     return 0
+
+
+def _chat(case: chat.Case) -> dict[str, Any]:
+    image = profiles.with_profile(read_json("image.json", IMAGE_DIR), case["profile"])
+    untried = {"name": chat.NAME, "ok": None}
+    if chat.settings(image["model"], image["flags"]) != case["settings"]:
+        return untried | {
+            "detail": "the image has another model, template or parser than the recipe"
+        }
+    try:
+        parsed = serve_parser().parse_args(image["command"][1:])
+    except (Exception, SystemExit):
+        return untried | {"detail": "vLLM does not accept the command"}
+    return check_chat(parsed, Path(case["folder"]))
 
 
 def _driverless(env: dict[str, str]) -> dict[str, str]:
@@ -72,6 +101,7 @@ def _dry_start(image: dict[str, Any]) -> int:
     return 0
 
 
+@functools.cache
 def serve_parser() -> Any:
     """Return vLLM's own parser for `vllm serve`, on a machine that may have no accelerator."""
     _choose_platform()

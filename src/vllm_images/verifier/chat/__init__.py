@@ -1,0 +1,1 @@
+"""Check that a chat template and the parsers agree, on the image's own vLLM."""
