@@ -102,7 +102,8 @@ def with_host(
     values = passing(values, secrets, [name for name in by_name if name not in secrets])
     notes, mounts = [*container.notes, *_ray_notes(values, container)], []
     for bind in container.binds.values():
-        if "huggingface" in str(bind) and not re.search(rf'"{re.escape(bind.path)}["/\\]', served):
+        is_cache = re.search(r"huggingface(/hub)?/?(:|$)", str(bind))
+        if is_cache and not re.search(rf'"{re.escape(bind.path)}["/\\]', served):
             notes.append(f"left out the mount {bind}, as `run` mounts the model cache itself")
         else:
             mounts.append(str(bind))
