@@ -23,10 +23,10 @@ setup: $(VENV)/.ready ## make the environment; every other target does so on fir
 demo: setup ## build mi355x on a stand-in base, with no Docker and no GPU
 	@$(BIN)/python -m ci.demo
 
-image: setup ## build TARGET; also BASE, TAG, PLATFORM, REGISTRY, PUSH=1, VERIFY=1, OUTPUT, BUILDER
+image: setup ## build TARGET; also BASE, TAG, PLATFORM, REGISTRY, PUSH=1, VERIFY=1, VERBOSE=1, OUTPUT, BUILDER
 	@$(CLI) build $(target) $(call option,BASE,--base) $(call option,TAG,--tag) \
 		$(call option,PLATFORM,--platform) $(registry) $(call option,OUTPUT,--output) \
-		$(call option,BUILDER,--builder) $(strip $(call switch,PUSH,--push) $(call switch,VERIFY,--verify)) $(ARGS)
+		$(call option,BUILDER,--builder) $(strip $(call switch,PUSH,--push) $(call switch,VERIFY,--verify) $(call switch,VERBOSE,--verbose)) $(ARGS)
 
 render: setup ## write images/ from the recipes
 	@$(CLI) render $(target) $(ARGS)

@@ -54,7 +54,7 @@ def run(command: Command, allowed: Sequence[int] = (0,), **env: str) -> Run:
     start = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, env=inherited | env)
     seconds = time.perf_counter() - start
-    if done.returncode not in allowed or "a fault in vllm-images" in done.stderr:
+    if done.returncode not in allowed or "a bug in vllm-images" in done.stderr:
         sys.exit(f"{' '.join(map(str, command))} exited {done.returncode}:\n{done.stderr[-3000:]}")
     return Run(seconds, done.stdout)
 

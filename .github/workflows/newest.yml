@@ -32,7 +32,7 @@ jobs:
           - tests/vllm/test_chips.py tests/vllm/test_dry_start.py tests/vllm/test_memory.py
           - tests/vllm/test_launcher.py tests/vllm/test_oracle.py tests/vllm/test_start.py
           - tests/vllm/test_patches.py tests/vllm/test_resolving.py
-          - tests/vllm/test_serving.py
+          - tests/vllm/test_chat.py tests/vllm/test_serving.py
     steps:
       - uses: actions/checkout@v7
         with:

@@ -1,4 +1,20 @@
 # The target ascend-qwen, written by `vllm-images render`. Change its recipe, not this file.
+#
+# It starts:
+#   vllm serve Eco-Tech/Qwen3.6-27B-w8a8
+#     --additional-config '{"enable_cpu_binding":true}'
+#     --compilation-config '{"cudagraph_mode":"FULL_DECODE_ONLY"}'
+#     --no-enable-prefix-caching
+#     --gpu-memory-utilization 0.9
+#     --max-model-len 262144
+#     --max-num-batched-tokens 16384
+#     --max-num-seqs 32
+#     --quantization ascend
+#     --speculative-config '{"enforce_eager":true,"method":"qwen3_5_mtp","num_speculative_tokens":3}'
+#     --tensor-parallel-size 2
+#     --trust-remote-code
+# With --profile no-draft:
+#   - --speculative-config '{"enforce_eager":true,"method":"qwen3_5_mtp","num_speculative_tokens":3}'
 FROM quay.io/ascend/vllm-ascend:v0.23.0
 
 COPY runtime/ /opt/vllm-images/
@@ -15,7 +31,7 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json config/ /opt/vllm-images/
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM= VLLM_IMAGES_VERSION=
 ENV \
     HCCL_BUFFSIZE="512" \
     LD_LIBRARY_PATH_APPEND="/usr/local/lib" \
@@ -23,6 +39,7 @@ ENV \
     PYTORCH_NPU_ALLOC_CONF="expandable_segments:True" \
     VLLM_USE_MODELSCOPE="true" \
     _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+# These labels repeat the recipe for tools, such as `vllm-images run IMAGE`.
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.documentation="" \
@@ -48,7 +65,8 @@ LABEL \
     org.opencontainers.image.source="$VLLM_IMAGES_SOURCE" \
     org.opencontainers.image.revision="$VLLM_IMAGES_REVISION" \
     org.opencontainers.image.created="$VLLM_IMAGES_CREATED" \
-    vllm-images.vllm="$VLLM_IMAGES_VLLM"
+    vllm-images.vllm="$VLLM_IMAGES_VLLM" \
+    vllm-images.version="$VLLM_IMAGES_VERSION"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -1,4 +1,22 @@
 # The target ascend-stable, written by `vllm-images render`. Change its recipe, not this file.
+#
+# It starts:
+#   vllm serve vllm-ascend/MiniMax-M2.7-w8a8-QuaRot
+#     --additional-config '{"enable_cpu_binding":true,"enable_flashcomm1":true}'
+#     --compilation-config '{"cudagraph_mode":"FULL_DECODE_ONLY"}'
+#     --enable-auto-tool-choice
+#     --enable-expert-parallel
+#     --gpu-memory-utilization 0.85
+#     --max-num-batched-tokens 32768
+#     --max-num-seqs 32
+#     --quantization ascend
+#     --reasoning-parser minimax_m2_append_think
+#     --speculative-config '{"method":"eagle3","model":"Eco-Tech/MiniMax-M2.7-eagle-model-short","num_speculative_tokens":3}'
+#     --tensor-parallel-size 8
+#     --tool-call-parser minimax_m2
+#     --trust-remote-code
+# Its patches:
+#   minimax-m2-npu: On an NPU, MiniMax-M2's fp8 checkpoint fails validation, and graph capture lacks the AIV mode.
 FROM quay.io/ascend/vllm-ascend:v0.23.0
 
 COPY runtime/ /opt/vllm-images/
@@ -7,7 +25,6 @@ ARG BASE_USER=
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "user"]
 USER 0:0
 
-# minimax-m2-npu: On an NPU, MiniMax-M2's fp8 checkpoint fails validation, and graph capture lacks the AIV mode.
 COPY patches/ /opt/vllm-images/patches/
 # This checks every patch, and writes only if all of them fit.
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply", "minimax-m2-npu"]
@@ -17,7 +34,7 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json config/ /opt/vllm-images/
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM= VLLM_IMAGES_VERSION=
 ENV \
     HCCL_BUFFSIZE="512" \
     HCCL_INTRA_PCIE_ENABLE="1" \
@@ -31,6 +48,7 @@ ENV \
     TASK_QUEUE_ENABLE="1" \
     VLLM_USE_MODELSCOPE="true" \
     _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+# These labels repeat the recipe for tools, such as `vllm-images run IMAGE`.
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.documentation="" \
@@ -56,7 +74,8 @@ LABEL \
     org.opencontainers.image.source="$VLLM_IMAGES_SOURCE" \
     org.opencontainers.image.revision="$VLLM_IMAGES_REVISION" \
     org.opencontainers.image.created="$VLLM_IMAGES_CREATED" \
-    vllm-images.vllm="$VLLM_IMAGES_VLLM"
+    vllm-images.vllm="$VLLM_IMAGES_VLLM" \
+    vllm-images.version="$VLLM_IMAGES_VERSION"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

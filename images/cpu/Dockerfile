@@ -1,4 +1,19 @@
 # The target cpu, written by `vllm-images render`. Change its recipe, not this file.
+#
+# It starts:
+#   vllm serve HuggingFaceTB/SmolLM2-135M-Instruct
+#     --dtype float32
+#     --enforce-eager
+#     --max-model-len 512
+#     --speculative-config '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_max":3}'
+# With --profile draft-2:
+#   - --speculative-config '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_max":3}'
+#   + --speculative-config '{"method":"ngram","num_speculative_tokens":2,"prompt_lookup_max":3}'
+# With --profile draft-6:
+#   - --speculative-config '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_max":3}'
+#   + --speculative-config '{"method":"ngram","num_speculative_tokens":6,"prompt_lookup_max":3}'
+# With --profile no-draft:
+#   - --speculative-config '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_max":3}'
 FROM docker.io/vllm/vllm-openai-cpu:v0.32.0-x86_64
 
 COPY runtime/ /opt/vllm-images/
@@ -15,11 +30,12 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json config/ /opt/vllm-images/
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM= VLLM_IMAGES_VERSION=
 ENV \
     VLLM_CPU_KVCACHE_SPACE="1" \
     VLLM_CPU_OMP_THREADS_BIND="nobind" \
     _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+# These labels repeat the recipe for tools, such as `vllm-images run IMAGE`.
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.documentation="" \
@@ -45,7 +61,8 @@ LABEL \
     org.opencontainers.image.source="$VLLM_IMAGES_SOURCE" \
     org.opencontainers.image.revision="$VLLM_IMAGES_REVISION" \
     org.opencontainers.image.created="$VLLM_IMAGES_CREATED" \
-    vllm-images.vllm="$VLLM_IMAGES_VLLM"
+    vllm-images.vllm="$VLLM_IMAGES_VLLM" \
+    vllm-images.version="$VLLM_IMAGES_VERSION"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

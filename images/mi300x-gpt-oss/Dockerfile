@@ -1,4 +1,17 @@
 # The target mi300x-gpt-oss, written by `vllm-images render`. Change its recipe, not this file.
+#
+# It starts:
+#   vllm serve openai/gpt-oss-120b
+#     --attention-backend ROCM_AITER_UNIFIED_ATTN
+#     --block-size 64
+#     --compilation-config '{"pass_config":{"fuse_rope_kvcache":true},"use_inductor_graph_partition":true}'
+#     --enable-auto-tool-choice
+#     --gpu-memory-utilization 0.95
+#     --speculative-config '{"draft_tensor_parallel_size":1,"method":"eagle3","model":"nvidia/gpt-oss-120b-Eagle3-v3","num_speculative_tokens":7}'
+#     --tensor-parallel-size 1
+#     --tool-call-parser openai
+# With --profile no-draft:
+#   - --speculative-config '{"draft_tensor_parallel_size":1,"method":"eagle3","model":"nvidia/gpt-oss-120b-Eagle3-v3","num_speculative_tokens":7}'
 FROM docker.io/vllm/vllm-openai-rocm:v0.36.0
 
 COPY runtime/ /opt/vllm-images/
@@ -15,13 +28,14 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json config/ /opt/vllm-images/
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM= VLLM_IMAGES_VERSION=
 ENV \
     AMDGCN_USE_BUFFER_OPS="0" \
     HSA_NO_SCRATCH_RECLAIM="1" \
     VLLM_ROCM_QUICK_REDUCE_QUANTIZATION="INT4" \
     VLLM_ROCM_USE_AITER="1" \
     _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+# These labels repeat the recipe for tools, such as `vllm-images run IMAGE`.
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.documentation="" \
@@ -47,7 +61,8 @@ LABEL \
     org.opencontainers.image.source="$VLLM_IMAGES_SOURCE" \
     org.opencontainers.image.revision="$VLLM_IMAGES_REVISION" \
     org.opencontainers.image.created="$VLLM_IMAGES_CREATED" \
-    vllm-images.vllm="$VLLM_IMAGES_VLLM"
+    vllm-images.vllm="$VLLM_IMAGES_VLLM" \
+    vllm-images.version="$VLLM_IMAGES_VERSION"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -1,4 +1,16 @@
 # The target mi300x-qwen, written by `vllm-images render`. Change its recipe, not this file.
+#
+# It starts:
+#   vllm serve Qwen/Qwen3.5-397B-A17B
+#     --enable-auto-tool-choice
+#     --mm-encoder-tp-mode data
+#     --reasoning-parser qwen3
+#     --speculative-config '{"method":"mtp","num_speculative_tokens":3}'
+#     --tensor-parallel-size 8
+#     --tool-call-parser qwen3_coder
+#     --trust-remote-code
+# With --profile no-draft:
+#   - --speculative-config '{"method":"mtp","num_speculative_tokens":3}'
 FROM docker.io/vllm/vllm-openai-rocm:v0.36.0
 
 COPY runtime/ /opt/vllm-images/
@@ -15,9 +27,10 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json config/ /opt/vllm-images/
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM= VLLM_IMAGES_VERSION=
 ENV \
     _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+# These labels repeat the recipe for tools, such as `vllm-images run IMAGE`.
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.documentation="" \
@@ -43,7 +56,8 @@ LABEL \
     org.opencontainers.image.source="$VLLM_IMAGES_SOURCE" \
     org.opencontainers.image.revision="$VLLM_IMAGES_REVISION" \
     org.opencontainers.image.created="$VLLM_IMAGES_CREATED" \
-    vllm-images.vllm="$VLLM_IMAGES_VLLM"
+    vllm-images.vllm="$VLLM_IMAGES_VLLM" \
+    vllm-images.version="$VLLM_IMAGES_VERSION"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -1,4 +1,18 @@
 # The target mi300x, written by `vllm-images render`. Change its recipe, not this file.
+#
+# It starts:
+#   vllm serve MiniMaxAI/MiniMax-M3-MXFP8
+#     --attention-backend TRITON_ATTN
+#     --block-size 128
+#     --enable-auto-tool-choice
+#     --no-enable-prefix-caching
+#     --language-model-only
+#     --reasoning-parser minimax_m3
+#     --speculative-config '{"method":"eagle3","model":"Inferact/MiniMax-M3-EAGLE3","num_speculative_tokens":3}'
+#     --tensor-parallel-size 8
+#     --tool-call-parser minimax_m3
+# Its patches:
+#   minimax-m3-amd-eagle3: MiniMax-M3 on ROCm fails to start with "Model does not support EAGLE3 interface".
 FROM docker.io/vllm/vllm-openai-rocm:minimax-m3
 
 COPY runtime/ /opt/vllm-images/
@@ -7,7 +21,6 @@ ARG BASE_USER=
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "user"]
 USER 0:0
 
-# minimax-m3-amd-eagle3: MiniMax-M3 on ROCm fails to start with "Model does not support EAGLE3 interface".
 COPY patches/ /opt/vllm-images/patches/
 # This checks every patch, and writes only if all of them fit.
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply", "minimax-m3-amd-eagle3"]
@@ -17,11 +30,12 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json config/ /opt/vllm-images/
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM= VLLM_IMAGES_VERSION=
 ENV \
     VLLM_ENGINE_READY_TIMEOUT_S="3600" \
     VLLM_USE_BREAKABLE_CUDAGRAPH="0" \
     _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+# These labels repeat the recipe for tools, such as `vllm-images run IMAGE`.
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.documentation="" \
@@ -47,7 +61,8 @@ LABEL \
     org.opencontainers.image.source="$VLLM_IMAGES_SOURCE" \
     org.opencontainers.image.revision="$VLLM_IMAGES_REVISION" \
     org.opencontainers.image.created="$VLLM_IMAGES_CREATED" \
-    vllm-images.vllm="$VLLM_IMAGES_VLLM"
+    vllm-images.vllm="$VLLM_IMAGES_VLLM" \
+    vllm-images.version="$VLLM_IMAGES_VERSION"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

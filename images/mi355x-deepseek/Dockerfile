@@ -1,4 +1,25 @@
 # The target mi355x-deepseek, written by `vllm-images render`. Change its recipe, not this file.
+#
+# It starts:
+#   vllm serve deepseek-ai/DeepSeek-V4-Flash-0731
+#     --block-size 256
+#     --compilation-config '{"cudagraph_mode":"FULL_DECODE_ONLY","mode":3}'
+#     --distributed-executor-backend mp
+#     --enable-auto-tool-choice
+#     --enable-expert-parallel
+#     --gpu-memory-utilization 0.9
+#     --kv-cache-dtype fp8
+#     --max-num-batched-tokens 8192
+#     --max-num-seqs 512
+#     --reasoning-config '{"reasoning_end_str":"","reasoning_parser":"deepseek_v4","reasoning_start_str":""}'
+#     --reasoning-parser deepseek_v4
+#     --speculative-config '{"draft_sample_method":"probabilistic","method":"dspark","num_speculative_tokens":7}'
+#     --tensor-parallel-size 8
+#     --tokenizer-mode deepseek_v4
+#     --tool-call-parser deepseek_v4
+#     --trust-remote-code
+# With --profile no-draft:
+#   - --speculative-config '{"draft_sample_method":"probabilistic","method":"dspark","num_speculative_tokens":7}'
 FROM docker.io/vllm/vllm-openai-rocm:v0.36.0
 
 COPY runtime/ /opt/vllm-images/
@@ -15,10 +36,11 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json config/ /opt/vllm-images/
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM= VLLM_IMAGES_VERSION=
 ENV \
     VLLM_ROCM_USE_AITER="1" \
     _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+# These labels repeat the recipe for tools, such as `vllm-images run IMAGE`.
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.documentation="" \
@@ -44,7 +66,8 @@ LABEL \
     org.opencontainers.image.source="$VLLM_IMAGES_SOURCE" \
     org.opencontainers.image.revision="$VLLM_IMAGES_REVISION" \
     org.opencontainers.image.created="$VLLM_IMAGES_CREATED" \
-    vllm-images.vllm="$VLLM_IMAGES_VLLM"
+    vllm-images.vllm="$VLLM_IMAGES_VLLM" \
+    vllm-images.version="$VLLM_IMAGES_VERSION"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -1,4 +1,17 @@
 # The target mi355x-glm, written by `vllm-images render`. Change its recipe, not this file.
+#
+# It starts:
+#   vllm serve zai-org/GLM-5.2-FP8
+#     --enable-auto-tool-choice
+#     --kv-cache-dtype fp8_e4m3
+#     --linear-backend aiter
+#     --moe-backend aiter
+#     --reasoning-parser glm45
+#     --speculative-config '{"method":"mtp","num_speculative_tokens":5}'
+#     --tensor-parallel-size 8
+#     --tool-call-parser glm47
+# With --profile no-draft:
+#   - --speculative-config '{"method":"mtp","num_speculative_tokens":5}'
 FROM docker.io/vllm/vllm-openai-rocm:v0.36.0
 
 COPY runtime/ /opt/vllm-images/
@@ -15,11 +28,12 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json config/ /opt/vllm-images/
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM= VLLM_IMAGES_VERSION=
 ENV \
     VLLM_ROCM_USE_AITER="1" \
     VLLM_ROCM_USE_AITER_FUSION_SHARED_EXPERTS="1" \
     _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+# These labels repeat the recipe for tools, such as `vllm-images run IMAGE`.
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.documentation="" \
@@ -45,7 +59,8 @@ LABEL \
     org.opencontainers.image.source="$VLLM_IMAGES_SOURCE" \
     org.opencontainers.image.revision="$VLLM_IMAGES_REVISION" \
     org.opencontainers.image.created="$VLLM_IMAGES_CREATED" \
-    vllm-images.vllm="$VLLM_IMAGES_VLLM"
+    vllm-images.vllm="$VLLM_IMAGES_VLLM" \
+    vllm-images.version="$VLLM_IMAGES_VERSION"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

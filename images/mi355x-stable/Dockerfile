@@ -1,4 +1,23 @@
 # The target mi355x-stable, written by `vllm-images render`. Change its recipe, not this file.
+#
+# It starts:
+#   vllm serve amd/MiniMax-M3-MXFP4
+#     --attention-backend TRITON_ATTN
+#     --block-size 128
+#     --enable-auto-tool-choice
+#     --enable-chunked-prefill
+#     --enable-prefix-caching
+#     --gpu-memory-utilization 0.85
+#     --hf-overrides '{"text_config":{"index_topk_freq":4,"use_index_cache":true}}'
+#     --kv-cache-dtype fp8
+#     --language-model-only
+#     --max-num-batched-tokens 32768
+#     --moe-backend aiter
+#     --reasoning-parser minimax_m3
+#     --speculative-config '{"attention_backend":"TRITON_ATTN","method":"eagle3","model":"Inferact/MiniMax-M3-EAGLE3-GQA","num_speculative_tokens":3}'
+#     --tensor-parallel-size 4
+#     --tool-call-parser minimax_m3
+#     --trust-remote-code
 FROM docker.io/vllm/vllm-openai-rocm:v0.27.1
 
 COPY runtime/ /opt/vllm-images/
@@ -15,7 +34,7 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json config/ /opt/vllm-images/
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM= VLLM_IMAGES_VERSION=
 ENV \
     VLLM_ENGINE_READY_TIMEOUT_S="3600" \
     VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS="1800" \
@@ -28,6 +47,7 @@ ENV \
     VLLM_ROCM_USE_AITER_MOE="1" \
     VLLM_USE_BREAKABLE_CUDAGRAPH="0" \
     _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+# These labels repeat the recipe for tools, such as `vllm-images run IMAGE`.
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.documentation="" \
@@ -53,7 +73,8 @@ LABEL \
     org.opencontainers.image.source="$VLLM_IMAGES_SOURCE" \
     org.opencontainers.image.revision="$VLLM_IMAGES_REVISION" \
     org.opencontainers.image.created="$VLLM_IMAGES_CREATED" \
-    vllm-images.vllm="$VLLM_IMAGES_VLLM"
+    vllm-images.vllm="$VLLM_IMAGES_VLLM" \
+    vllm-images.version="$VLLM_IMAGES_VERSION"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

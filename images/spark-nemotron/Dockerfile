@@ -1,4 +1,25 @@
 # The target spark-nemotron, written by `vllm-images render`. Change its recipe, not this file.
+#
+# It starts:
+#   vllm serve nvidia/NVIDIA-Nemotron-3.5-Lightning-30B-A3B-NVFP4
+#     --enable-auto-tool-choice
+#     --enable-mamba-cache-stochastic-rounding
+#     --enable-prefix-caching
+#     --gpu-memory-utilization 0.7
+#     --kv-cache-dtype fp8
+#     --load-format fastsafetensors
+#     --mamba-backend flashinfer
+#     --mamba-cache-mode align
+#     --mamba-cache-philox-rounds 5
+#     --mamba-ssm-cache-dtype float16
+#     --max-num-batched-tokens 16384
+#     --moe-backend marlin
+#     --reasoning-parser nemotron_v3
+#     --speculative-config '{"method":"dspark","model":"nvidia/NVIDIA-Nemotron-3.5-Lightning-30B-A3B-NVFP4-DSpark","num_speculative_tokens":3}'
+#     --tensor-parallel-size 1
+#     --tool-call-parser qwen3_xml
+# With --profile no-draft:
+#   - --speculative-config '{"method":"dspark","model":"nvidia/NVIDIA-Nemotron-3.5-Lightning-30B-A3B-NVFP4-DSpark","num_speculative_tokens":3}'
 FROM docker.io/vllm/vllm-openai:v0.27.1
 
 COPY runtime/ /opt/vllm-images/
@@ -15,10 +36,11 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json config/ /opt/vllm-images/
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM= VLLM_IMAGES_VERSION=
 ENV \
     TORCH_CUDA_ARCH_LIST="12.1a" \
     _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+# These labels repeat the recipe for tools, such as `vllm-images run IMAGE`.
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.documentation="" \
@@ -44,7 +66,8 @@ LABEL \
     org.opencontainers.image.source="$VLLM_IMAGES_SOURCE" \
     org.opencontainers.image.revision="$VLLM_IMAGES_REVISION" \
     org.opencontainers.image.created="$VLLM_IMAGES_CREATED" \
-    vllm-images.vllm="$VLLM_IMAGES_VLLM"
+    vllm-images.vllm="$VLLM_IMAGES_VLLM" \
+    vllm-images.version="$VLLM_IMAGES_VERSION"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

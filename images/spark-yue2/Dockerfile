@@ -1,4 +1,10 @@
 # The target spark-yue2, written by `vllm-images render`. Change its recipe, not this file.
+#
+# It starts:
+#   yue2 generate
+#     --backend vllm
+# Its patches:
+#   yue2-ar-checkpoint: YuE2 always derives its own checkpoint, so a quantised one in YUE2_AR_CHECKPOINT cannot serve.
 FROM docker.io/vllm/vllm-openai:v0.19.0-aarch64-cu130
 
 COPY runtime/ /opt/vllm-images/
@@ -18,7 +24,6 @@ USER 0:0
 COPY install/ /opt/vllm-images/install/
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "install"]
 
-# yue2-ar-checkpoint: YuE2 always derives its own checkpoint, so a quantised one in YUE2_AR_CHECKPOINT cannot serve.
 COPY patches/ /opt/vllm-images/patches/
 # This checks every patch, and writes only if all of them fit.
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply", "yue2-ar-checkpoint"]
@@ -28,10 +33,11 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json /opt/vllm-images/image.json
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM= VLLM_IMAGES_VERSION=
 ENV \
     TORCH_CUDA_ARCH_LIST="12.1a" \
     _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+# These labels repeat the recipe for tools, such as `vllm-images run IMAGE`.
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.documentation="" \
@@ -57,6 +63,7 @@ LABEL \
     org.opencontainers.image.source="$VLLM_IMAGES_SOURCE" \
     org.opencontainers.image.revision="$VLLM_IMAGES_REVISION" \
     org.opencontainers.image.created="$VLLM_IMAGES_CREATED" \
-    vllm-images.vllm="$VLLM_IMAGES_VLLM"
+    vllm-images.vllm="$VLLM_IMAGES_VLLM" \
+    vllm-images.version="$VLLM_IMAGES_VERSION"
 HEALTHCHECK NONE
 ENTRYPOINT ["/opt/vllm-images/serve"]

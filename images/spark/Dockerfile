@@ -1,4 +1,25 @@
 # The target spark, written by `vllm-images render`. Change its recipe, not this file.
+#
+# It starts:
+#   vllm serve /models/XiaomiMiMo/MiMo-V2.6-Flash-MOPD
+#     --no-async-scheduling
+#     --compilation-config '{"cudagraph_mode":"FULL_DECODE_ONLY"}'
+#     --distributed-executor-backend mp
+#     --enable-auto-tool-choice
+#     --generation-config vllm
+#     --gpu-memory-utilization 0.85
+#     --max-model-len 300000
+#     --max-num-seqs 8
+#     --moe-backend marlin
+#     --nnodes 2
+#     --reasoning-parser mimo
+#     --served-model-name XiaomiMiMo/MiMo-V2.6-Flash-MOPD
+#     --speculative-config '{"method":"dflash","model":"/models/XiaomiMiMo/MiMo-V2.6-Flash-MOPD/dflash","num_speculative_tokens":7}'
+#     --tensor-parallel-size 2
+#     --tool-call-parser mimo
+#     --trust-remote-code
+# Its patches:
+#   eagle3-inner-model: A multimodal wrapper such as MiMo-V2 Omni is refused EAGLE3, though its language model has it.
 FROM docker.io/vllm/vllm-openai:mimo-v26-aarch64-cu130
 
 COPY runtime/ /opt/vllm-images/
@@ -7,7 +28,6 @@ ARG BASE_USER=
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "user"]
 USER 0:0
 
-# eagle3-inner-model: A multimodal wrapper such as MiMo-V2 Omni is refused EAGLE3, though its language model has it.
 COPY patches/ /opt/vllm-images/patches/
 # This checks every patch, and writes only if all of them fit.
 RUN ["python3", "-ISB", "/opt/vllm-images/patch", "apply", "eagle3-inner-model"]
@@ -17,7 +37,7 @@ USER ${BASE_USER}
 
 # Settings come last, so that changing one repeats no step above.
 COPY image.json config/ /opt/vllm-images/
-ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM=
+ARG PLAN_HASH= BASE_DIGEST= VLLM_IMAGES_SOURCE= VLLM_IMAGES_REVISION= VLLM_IMAGES_CREATED= VLLM_IMAGES_VLLM= VLLM_IMAGES_VERSION=
 ENV \
     NCCL_CUMEM_ENABLE="0" \
     NCCL_IGNORE_CPU_AFFINITY="1" \
@@ -27,6 +47,7 @@ ENV \
     VLLM_ENGINE_READY_TIMEOUT_S="3600" \
     VLLM_USE_DEEP_GEMM="0" \
     _IMAGE_ID="$PLAN_HASH/$BASE_DIGEST"
+# These labels repeat the recipe for tools, such as `vllm-images run IMAGE`.
 LABEL \
     org.opencontainers.image.authors="" \
     org.opencontainers.image.documentation="" \
@@ -52,7 +73,8 @@ LABEL \
     org.opencontainers.image.source="$VLLM_IMAGES_SOURCE" \
     org.opencontainers.image.revision="$VLLM_IMAGES_REVISION" \
     org.opencontainers.image.created="$VLLM_IMAGES_CREATED" \
-    vllm-images.vllm="$VLLM_IMAGES_VLLM"
+    vllm-images.vllm="$VLLM_IMAGES_VLLM" \
+    vllm-images.version="$VLLM_IMAGES_VERSION"
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=10s --start-period=3600s --retries=3 CMD ["/opt/vllm-images/health"]
 ENTRYPOINT ["/opt/vllm-images/serve"]

@@ -2,6 +2,7 @@
 
 from vllm_images.errors import BadInput, Failure, Unreachable
 from vllm_images.progress import Reporter, StderrReporter
+from vllm_images.version import __version__ as __version__
 
 __all__ = [
     "BadInput",
@@ -35,7 +36,6 @@ __all__ = [
     "open_project",
     "read_prompts",
 ]
-__version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -39,6 +39,8 @@ class Remark(NamedTuple):
 class Reporter:
     """This reporter is silent. A subclass's methods may be called from several threads."""
 
+    is_verbose = True  # it wants all of an engine's log, even of a build that succeeds
+
     def say(self, message: str) -> None:
         """Take a line of progress or of a build's log. By default, all else comes here too."""
 
@@ -76,6 +78,8 @@ class StderrReporter(Reporter):
     """This reporter shows live bars on a terminal, and plain lines anywhere else."""
 
     def __init__(self) -> None:
+        self.is_verbose = False
+        self._told: set[Remark] = set()
         self._lock = threading.Lock()
         self._shown: dict[str, _Shown] = {}
         self._tasks: dict[str, TaskID] = {}
@@ -84,6 +88,21 @@ class StderrReporter(Reporter):
     def say(self, message: str) -> None:
         # In one write, or the lines of two threads run together.
         print(f"{visible(message)}\n", end="", file=sys.stderr, flush=True)
+
+    def note(self, message: str) -> None:
+        self._once(Remark.note(message))
+
+    def warn(self, message: str) -> None:
+        self._once(Remark.warning(message))
+
+    def _once(self, remark: Remark) -> None:
+        if remark not in self._told:
+            self._told.add(remark)
+            self.say(str(remark))
+
+    def reset(self) -> None:
+        """Start a new run, in which a note may be said again."""
+        self.is_verbose, self._told = False, set()
 
     def finding(self, severity: str, where: Where, message: str) -> None:
         super().finding(severity, where, message)

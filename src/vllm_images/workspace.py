@@ -59,7 +59,9 @@ class Workspace:
     ) -> Workspace:
         files = ProjectFiles.find(directory)
         if atomic.recover(files.root):
-            reporter.note("an earlier command was killed as it wrote, so its changes are undone")
+            reporter.note(
+                "an earlier command was killed while writing files, so its changes were rolled back"
+            )
         return cls(files, registry, reporter)
 
     def perform(

@@ -35,7 +35,7 @@ def test_profiles_are_compared_and_one_that_fails_hides_no_other(built):
     names = [f"--profile={name}" for name in ("plain", "absent", "-")]
     done = serve(built, *names, "--max-tokens", 10, "--runs", 2, code=1)
     printed = done.stdout
-    assert "FAIL start: t needs what this machine lacks" in printed
+    assert "FAIL start: t cannot start, as this machine does not have" in printed
     plain, absent, own = (line.split() for line in printed.split("\n\n")[1].splitlines()[1:])
     assert plain[2:] == ["1.00x", "60", "-", "-", "-"]
     assert absent == ["absent", "(failed)", *["-"] * 6]

@@ -83,7 +83,8 @@ def test_pull_never_passes_off_a_stale_image(docker, project, registry, publishe
     project.cli("pull", "t", "--registry", registry)
     project.recipe(base=published_base, env={"A": "1"})
     assert (
-        "built from another plan" in project.cli("pull", "t", "--registry", registry, code=1).stderr
+        "the recipe has changed since"
+        in project.cli("pull", "t", "--registry", registry, code=1).stderr
     )
     assert "warning" in project.cli("pull", "t", "--registry", registry, "--any-plan").stderr
     project.cli("lock")

@@ -127,7 +127,7 @@ def test_a_stale_local_image_does_not_run(docker, project, small_base):
     assert "vllm-images build t" in project.cli("run", "t", code=1).stderr
     project.build("--builder", "embedded")
     project.recipe(base=small_base, env={"A": "1"})
-    assert "built from another plan" in project.cli("run", "t", code=1).stderr
+    assert "the recipe has changed since" in project.cli("run", "t", code=1).stderr
 
 
 def test_an_image_built_on_another_base_runs_with_a_warning(docker, project, small_base, tmp_path):
@@ -200,7 +200,7 @@ def test_verify_fails_an_image_that_lacks_the_recipes_patch(built, project):
     project.edit("fix", "'old'", "'new'")
     project.recipe(patches="fix")
     assert (
-        "not built with today's fix"
+        "lacks the current version of the patch fix"
         in project.cli("verify", "t", "--image", built.image, code=1).stdout
     )
 

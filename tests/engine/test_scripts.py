@@ -77,7 +77,7 @@ def test_every_failing_script_is_reported_and_no_image_is_left(docker, project, 
         "stale: drifted",
         "slow: error\n    check ran past its time limit",
         "eager: error\n    check must change nothing, and it wrote /",
-        "quiet: error\n    apply exited 0 and changed no installed package. With no check",
+        "quiet: error\n    apply exited 0 and changed no installed package. Either the base",
         "half: error\n    it left rejected hunks in vllm/b.py.rej",
         "good: needed",
     ):
@@ -120,7 +120,7 @@ def test_own_template_steps_run_and_cannot_undo_a_patch(
     assert "templates/own.j2" in project.cli("build", "t", "--builder", "embedded", code=2).stderr
     log = project.cli("build", "t", code=code).stderr
     if code:
-        assert "no longer serve as they were patched" in log
+        assert "were changed by a later step" in log
     else:
         assert docker.python(f"{project.name}:t", "import vllm.a; print(vllm.a.VALUE)") == "newnew"
 

@@ -38,7 +38,7 @@ def test_a_parents_record_is_not_believed_once_its_files_are_replaced(
     parent = project.build("--builder", "embedded")["tags"][0]
     step = f"echo \"VALUE = '{reinstalled}'  # upstream\" > {standins.system.site}/vllm/a.py"
     above = with_step(docker, project, parent, step)
-    assert "a.py is not as it was patched" in docker.run(above).stderr
+    assert "a.py has changed since it was patched" in docker.run(above).stderr
     project.recipe(base=above, patches=patches)
     assert "patch fix have been replaced" in project.cli("check").stdout
     image, built = build_both(docker, project)

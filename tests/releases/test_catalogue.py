@@ -172,7 +172,7 @@ def test_the_built_in_servers_are_followed_and_refused_only_for_what_a_release_l
     project = open_project(REPO)
     targets = [each for each in project.targets if releases == "==latest" or each not in RECENT]
     for result in project.check(*targets, against=[f"vllm{releases}"]).results:
-        assert not any("could not be followed" in each.message for each in result.problems)
+        assert not any("cannot analyse" in each.message for each in result.problems)
         # spark-nemotron is on the release that its source names, and this flag has gone since.
         for each in (each for each in result.errors if each.subject != "--mamba-cache-mode"):
             is_first = result.source.label == "vllm==0.11.0" and each.subject in ONLY_IN_THE_FIRST

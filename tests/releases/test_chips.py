@@ -66,7 +66,7 @@ def test_a_rule_of_one_chip_counts_on_it_and_only_warns_if_the_chip_is_inherited
     assert problems(project, None, "nemo", args, run={"resource": "amd.com/gpu"}) == []
     assert problems(project, "gb10", "nemo", args)[0].startswith("error")
     (problem,) = problems(project, None, "nemo", args, extends="builtin:shared/dgx-spark.yaml")
-    assert problem.startswith("warning") and "state your own in run.chip" in problem
+    assert problem.startswith("warning") and "set run.chip to your own chip" in problem
 
 
 def test_a_choice_of_kernels_is_left_to_the_dry_start(project):
@@ -92,7 +92,12 @@ FLASHCOMM = {"VLLM_ASCEND_ENABLE_FLASHCOMM1": "1"}
 @pytest.mark.parametrize(
     ("model", "args", "env", "expected"),
     [
-        ("qwen", {"quantization": "ascend", "tensor-parallel-size": 2}, FLASHCOMM, ""),
+        (
+            "qwen",
+            {"quantization": "ascend", "tensor-parallel-size": 2, "kv-cache-dtype": "auto"},
+            FLASHCOMM,
+            "",
+        ),
         ("qwen_awq", {}, {}, "error serve.model awq quantization is currently not supported"),
         ("qwen", {}, FLASHCOMM, "error VLLM_ASCEND_ENABLE_FLASHCOMM1 Flash Comm v1 is only"),
         ("qwen", {"quantization": "acsend"}, {}, "error --quantization Unknown quantization"),

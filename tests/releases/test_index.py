@@ -156,6 +156,6 @@ def test_a_wheel_on_disk_and_its_limits(project):
         ("big.whl", "limit"),
         ("./x", "does not exist"),
         ("0.35.0", "vllm=="),
-        ("recipes", "holds no vllm"),
+        ("recipes", "does not contain vllm"),
     ):
         assert message in project.cli("check", "--against", name, code=2).stderr

@@ -185,7 +185,7 @@ def test_a_source_that_refuses_even_a_stock_model_is_unchecked(project, tmp_path
     found(project, {"max-num-seqs": 8})
     result = checked(project, against=site)
     (problem,) = result.problems
-    assert result.summary == "unchecked" and "even a stock model" in problem.message
+    assert result.summary == "unchecked" and "even for a stock model" in problem.message
 
 
 @pytest.mark.parametrize(

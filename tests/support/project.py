@@ -47,7 +47,7 @@ def run(*command, code=0, env=None, cwd=REPO, stdin=""):
 
 def _checked(done, code):
     assert code is None or done.returncode == code, done.stdout + done.stderr
-    assert "a fault in vllm-images" not in done.stderr, done.stderr
+    assert "a bug in vllm-images" not in done.stderr, done.stderr
     return done
 
 

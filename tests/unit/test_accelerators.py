@@ -1,18 +1,21 @@
 """How many accelerators a service asks for, and of which kind."""
 
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from vllm_images import open_project
+from vllm_images.capture.script import Script
 from vllm_images.catalog.flag_view import Flags
 from vllm_images.catalog.recipe_schema import Run
 from vllm_images.check.flags.rules import broken_rules
 from vllm_images.deploy.service import make_service
 from vllm_images.errors import BadInput, Failure
-from vllm_images.operations.init import init
+from vllm_images.importing.from_command import Given
+from vllm_images.operations.move_in import MoveIn
 from vllm_images.progress import SILENT
 from vllm_images.running.host import require_host
 
@@ -71,13 +74,15 @@ def test_every_format_follows_the_parallel_sizes(project, options, count):
     ],
 )
 def test_a_new_recipe_asks_for_the_commands_accelerators(tmp_path, command, base, wanted):
-    init(tmp_path, command, "t", None, SILENT)
+    MoveIn(tmp_path, "t", None, Script(Path()), SILENT).command(Given.read(command))
     assert base in open_project(tmp_path).plan("t").base
     assert limits(tmp_path) == wanted
 
 
 def test_kubernetes_is_refused_if_the_accelerator_has_no_name(tmp_path):
-    init(tmp_path, "vllm serve m -tp 8", "t", "a.invalid/b", SILENT)
+    MoveIn(tmp_path, "t", "a.invalid/b", Script(Path()), SILENT).command(
+        Given.read("vllm serve m -tp 8")
+    )
     with pytest.raises(BadInput, match=r"needs 8 accelerator.*run\.resource"):
         limits(tmp_path)
 
@@ -160,7 +165,7 @@ def test_check_counts_the_replicas_on_this_node_as_run_does(flags, is_refused):
     ],
 )
 def test_a_new_recipe_names_its_chip_where_that_can_be_told(tmp_path, command, base, chip):
-    init(tmp_path, command, "t", base, SILENT)
+    MoveIn(tmp_path, "t", base, Script(Path()), SILENT).command(Given.read(command))
     assert open_project(tmp_path).plan("t").recipe.values.run.chip == chip
 
 

@@ -89,7 +89,7 @@ def test_a_mended_form_stands_only_for_the_form_that_it_was_mended_from(project,
     new = base(REWRITTEN, "2.0")
     assert opened(project).bump("t", to=new).has_conflict
     mend(project, MENDED)
-    assert "on your word" in opened(project).bump("t", to=new).as_markdown()
+    assert "as you saved it" in opened(project).bump("t", to=new).as_markdown()
     assert opened(project).bump("t", to=base(OLD), dry_run=True).ok
     extend(project, {"vllm/a.py": OLD.replace("60", "901")}, "u")
     assert opened(project).bump("u", to=new).has_conflict
@@ -122,7 +122,7 @@ def test_a_patch_grows_only_with_its_fixed_when(project, base, upstream):
     opened(project).save_patch("fix")
     project.commit()
     assert bump(dry_run=True).patches[0].outcome != "fixed"
-    assert "retired on your word" in bump(drop=["fix"]).as_markdown()
+    assert "removed by --drop" in bump(drop=["fix"]).as_markdown()
     assert project.plan().patches == [] and not (project.root / "recipes/patches/fix").exists()
 
 
@@ -374,7 +374,9 @@ class Team:
             pytest.fail(f"a mended conflict comes back:\n{bumped.as_markdown()}")
         for name, (now, _) in self.marks().items():
             if lost := before[name][1] - now:
-                assert lost <= self.given_up and "your word" in bumped.as_markdown()
+                assert lost <= self.given_up and re.search(
+                    "as you saved it|removed by --drop", bumped.as_markdown()
+                )
         self.has_bumped = True
 
     def mend(self, work):

@@ -252,7 +252,7 @@ def test_what_may_have_steered_the_script_is_said():
         source="N=$(nproc)\n# [ -e /dev/kfd ]",
         log="+ sysctl x\ns.sh: line 3: sysctl: command not found\n",
     )
-    assert noted(parts, "warning", "`rocm-smi --showfw`", "may have chosen a branch")
+    assert noted(parts, "warning", "`rocm-smi --showfw`", "may have changed a branch")
     assert noted(parts, "`nproc`") and not noted(parts, "/dev/kfd")
     assert noted(parts, "a step may be missing", "sysctl: command not found")
 

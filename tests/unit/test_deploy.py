@@ -159,8 +159,8 @@ def test_each_format_uses_or_declines_each_key_of_run(project, form):
 
 def test_a_start_that_cannot_work_as_printed_is_named(project):
     project.recipe(run={"accelerators": 4, "resource": "nvidia.com/gpu"})
-    assert "passes no accelerator" in project.cli("run", "t", "--print", "docker").stderr
-    assert "it is in no registry" in project.cli("run", "t", "--print", "k8s").stderr
+    assert "gives its container no GPU" in project.cli("run", "t", "--print", "docker").stderr
+    assert "it is not in a registry" in project.cli("run", "t", "--print", "k8s").stderr
 
 
 @pytest.mark.parametrize("form", ["docker", "compose", "k8s", "slurm"])

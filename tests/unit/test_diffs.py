@@ -50,8 +50,8 @@ def test_diffs_as_people_bring_them_apply(text):
     ("text", "message"),
     [
         (PLAIN.replace("@@ -1,3 +1,3 @@", "@@ -1,x +1,3 @@"), "fix.diff:3: broken hunk header"),
-        (PLAIN + "@ -9,1 +9,1 @@\n-x\n+y\n", "fix.diff:8: this line is in no hunk"),
-        (PLAIN + "+forgotten\n", "fix.diff:8: this line is in no hunk"),
+        (PLAIN + "@ -9,1 +9,1 @@\n-x\n+y\n", "fix.diff:8: this line is outside any hunk"),
+        (PLAIN + "+forgotten\n", "fix.diff:8: this line is outside any hunk"),
         (PLAIN.replace("-1,3 +1,3", "-1,5 +1,5"), "the hunk at line 3 does not have"),
         (PLAIN.replace(HUNK, "@@ -2,0 +3 @@\n+x\n"), "no context"),
         (of("vllm/../../etc/x.py"), "not a path inside a package"),

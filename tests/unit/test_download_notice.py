@@ -50,9 +50,11 @@ def test_a_silent_closed_or_refusing_hub_only_leaves_the_size_unknown(project, h
     project.recipe()
     hub.gated["org/model"] = "hf_x"
     assert "size not known: org/model is gated" in notice(project)
-    assert "could not be asked" in notice(project, env=[f"HF_ENDPOINT=http://{NOWHERE}"])
+    assert "could not be reached" in notice(project, env=[f"HF_ENDPOINT=http://{NOWHERE}"])
     with serving(lambda request: request.reply(200, b"<html>")) as portal:
-        assert "as a hub does" in notice(project, env=[f"HF_ENDPOINT=http://{portal.address}"])
+        assert "not the Hugging Face API's" in notice(
+            project, env=[f"HF_ENDPOINT=http://{portal.address}"]
+        )
     monkeypatch.setattr(download_notice, "ALLOWED_S", 0.05)
     released = threading.Event()
     with serving(lambda _: released.wait(60)) as silent:

@@ -38,9 +38,12 @@ def test_a_diff_counts_and_names_its_hunks_over_all_files():
     said = detail(fix(a=4, b=2, c=1, d=1), a=module(1, 7, 2, 8), b=module(9, 1), c=module(2))
     assert [line for line in said.split("\n") if line[:1].isalnum()] == [
         "4 of 8 hunks fail (a.py 2, 4; b.py 1; d.py 1), 2 are already there, 2 would apply",
-        "hunk 2 of vllm/a.py (line 16, class C2): the file lacks the anchor; nearest:",
-        "hunk 4 of vllm/a.py (line 40, class C4): the file lacks the anchor; nearest:",
-        "hunk 1 of vllm/b.py (line 4, class C1): the file lacks the anchor; nearest:",
+        "hunk 2 of vllm/a.py (line 16, class C2): the file no longer has the code that the "
+        "patch changes; nearest:",
+        "hunk 4 of vllm/a.py (line 40, class C4): the file no longer has the code that the "
+        "patch changes; nearest:",
+        "hunk 1 of vllm/b.py (line 4, class C1): the file no longer has the code that the "
+        "patch changes; nearest:",
         "vllm/d.py does not exist",
         "hunk 3 of vllm/a.py (line 28, class C3): already there",
         "hunk 1 of vllm/c.py (line 4, class C1): already there",
@@ -59,7 +62,10 @@ def test_a_diff_of_which_only_part_is_there_says_which():
 def test_every_failing_hunk_is_named_and_the_first_eight_have_hints():
     said = detail(fix(a=11), a=module(*[7] * 10, 1))
     assert said.startswith("10 of 11 hunks fail (a.py 1-10), 1 would apply\n")
-    assert (said.count("lacks the anchor"), said.count("--- expected")) == (10, 8)
+    assert (
+        said.count("no longer has the code that the patch changes"),
+        said.count("--- expected"),
+    ) == (10, 8)
 
 
 def test_a_hunk_out_of_order_is_named():
@@ -102,4 +108,7 @@ def test_a_hint_finds_a_line_that_was_reworded(expected, now):
 
 def test_no_hint_is_given_where_nothing_is_alike():
     said = detail(edits(("quux", "x")), a=module(1))
-    assert said == "change 1 of 1: vllm/a.py lacks the anchor, and has nothing like it"
+    assert (
+        said == "change 1 of 1: vllm/a.py no longer has the code that the patch changes, and has "
+        "nothing like it"
+    )

@@ -46,10 +46,10 @@ def test_a_fault_of_the_code_or_the_settings_is_one(tmp_path, source):
 @pytest.mark.parametrize(
     ("source", "path", "lacking"),
     [
-        ("weight = None\nassert getattr(weight, 'is_cuda', 0), 'no'", MODEL, "device"),
-        ("{}['sm_121']", KERNEL, "device"),
-        ("if 0:\n    import fast\nfast", MODEL, "device"),
-        ("import json.native_part", MODEL, "device"),
+        ("weight = None\nassert getattr(weight, 'is_cuda', 0), 'no'", MODEL, "GPU"),
+        ("{}['sm_121']", KERNEL, "GPU"),
+        ("if 0:\n    import fast\nfast", MODEL, "GPU"),
+        ("import json.native_part", MODEL, "GPU"),
         ("raise ValueError('no') from FileNotFoundError('t.jinja')", MODEL, "file"),
         ("raise ValueError('it has custom code')", MODEL, "remote code"),
     ],

@@ -132,11 +132,14 @@ def test_a_refusal_names_the_line_and_cause(text, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("A=$(nproc)\nB=$A\nvllm serve m -tp $B", "line 1: only a shell can work out $(nproc)"),
-        ("export A=`id`\nvllm serve m", "line 1: only a shell"),
-        ("A=(x)\nvllm serve $A", "line 1: only a shell can work out an array"),
-        ('vllm serve m "${A[@]}"', "line 1: only a shell"),
-        ("vllm serve $1", "line 1: only a shell"),
+        (
+            "A=$(nproc)\nB=$A\nvllm serve m -tp $B",
+            "line 1: this needs a shell to work out $(nproc)",
+        ),
+        ("export A=`id`\nvllm serve m", "line 1: this needs a shell"),
+        ("A=(x)\nvllm serve $A", "line 1: this needs a shell to work out an array"),
+        ('vllm serve m "${A[@]}"', "line 1: this needs a shell"),
+        ("vllm serve $1", "line 1: this needs a shell"),
         ("source env.sh\nvllm serve ${M:-m}", "what $M is after line 1"),
         ("M=a\n[ -f e ] && . e\nN=${M:-m}\nvllm serve $N", "what $M is after line 2"),
         ("if true; then source e; fi\nvllm serve ${M:?}", "what $M is after line 1"),
@@ -186,7 +189,7 @@ def test_a_spark_recipe_becomes_a_recipe_for_two_sparks(tmp_path):
     assert (run.nodes, run.accelerators, run.gpus, run.network) == (2, 1, True, "host")
     assert "mods/Fix_Beak" in plan.recipe.values.evidence.note
     assert f"patch new fix-beak --from-script up/mods/Fix_Beak/run.sh --base {BASE}`" in notes
-    assert "Ray clusters are out of scope" in notes and "no accelerator" not in notes
+    assert "Ray clusters are out of scope" in notes and "no GPU" not in notes
 
 
 def test_a_solo_spark_recipe_has_one_node():
@@ -220,8 +223,8 @@ def test_a_container_is_the_base_only_if_it_can_be_a_registrys():
             "{shares}",
             "line 18: {shares} has no value under defaults; did you mean share",
         ),
-        ("'{{", "'{", "line 19: this { is no {placeholder}"),
-        ("{share}", "$(cat share)", "line 18: only a shell"),
+        ("'{{", "'{", "line 19: this { does not start a {placeholder}"),
+        ("{share}", "$(cat share)", "line 18: this needs a shell"),
         ("FAST: true", "FAST: $OTHER", "line 12: $OTHER has no value"),
         ("share: 0.70", "share: [1]", "line 8: share must be one value"),
         ("  drafts", "\tdrafts", "line 9: a tab"),

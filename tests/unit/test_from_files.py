@@ -1,10 +1,12 @@
 """--from-command reads Compose files, Kubernetes manifests and sparkrun's recipes."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from tests.support.project import write_files
+from vllm_images.capture.dockerfile import Dockerfile
 from vllm_images.importing.from_command import Given, read_container
 
 COMPOSE = """\
@@ -130,6 +132,30 @@ def test_compose_itself_reads_the_same(docker, tmp_path):
     assert list(ours.binds) == [each["target"] for each in theirs["volumes"]]
 
 
+def test_an_override_and_a_bare_name_take_effect(project):
+    service = "image: a/vllm\n    environment: [LEN]\n    cap_add: [A]\n    command: bash -c "
+    files = {
+        "compose.yaml": f"services:\n  llm:\n    {service}'vllm serve m --seed $${{LEN:-1}}'\n",
+        "compose.override.yml": "services:\n  llm:\n    cap_add: !override [B]\n",
+        ".env": "LEN=2\n",
+    }
+    imported(project, files)
+    plan = project.plan()
+    assert (plan.command[2:], plan.recipe.values.run.cap_add) == (["m", "--seed", "2"], ["B"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ARG V=1 W=2\nFROM a/b:${V}-${W:-x}",
+        "ARG S=one\nFROM a/b:1-2 AS one\nFROM other AS two\nFROM ${S}\nARG S=two",
+        "# FROM no\nfrom --platform=linux/arm64 \\\n  a/b:1-2\nRUN <<E\nfrom a import b\nE",
+    ],
+)
+def test_a_dockerfiles_base_is_that_of_its_last_stage(text):
+    assert Dockerfile(text, Path("Dockerfile"), None).base == "a/b:1-2"
+
+
 def test_one_of_several_services_must_be_chosen(project):
     services = "".join(
         f"  {name}: {{image: a/vllm, command: org/{name}}}\n" for name in ("aa", "bb")
@@ -151,6 +177,8 @@ def test_one_of_several_services_must_be_chosen(project):
         ("{image: a/vllm, command: m, env_file: absent}", "compose.yaml:2: env_file: there is no"),
         ("{build: ./vllm, command: m}", "--from-dockerfile"),
         ("{image: a/vllm, extends: llm}", "goes in a circle"),
+        ("{image: a/vllm, command: 'm --max-model-len $LEN --seed 1'}", "-len has no value"),
+        ("{command: vllm serve m}", "names no image"),
         ("{image: a/vllm}", "names no model"),
     ],
 )

@@ -95,7 +95,7 @@ def test_a_host_that_suits_hears_nothing(host, files, target):
 )
 def test_a_host_that_cannot_be_read_is_not_refused(host, files, target):
     assert host(files, target) == (None, "")
-    assert "cannot be read" in host(files, target, profile="auto")[1]
+    assert "cannot detect" in host(files, target, profile="auto")[1]
 
 
 @pytest.mark.parametrize(

@@ -67,9 +67,7 @@ def test_init_says_what_it_could_not_carry_over(tmp_path):
     command = "export PATH=/x:$PATH\nvllm serve m --chat-template ./t.jinja"
     notes = cli("init", tmp_path, "--from-command", command, "--base", "org/image:1").stderr
     assert (
-        "left out PATH" in notes
-        and "no accelerator" in notes
-        and "--chat-template names a path" in notes
+        "left out PATH" in notes and "no GPU" in notes and "--chat-template names a path" in notes
     )
 
 
@@ -98,7 +96,7 @@ def test_init_keeps_awkward_text(tmp_path):
     [
         ("vllm serve $MODEL", "line 1: $MODEL has no value"),
         ("vllm serve m\n  --port 1", "line 2: --port starts a new command"),
-        ("vllm serve m --port $(shuf)", "only a shell"),
+        ("vllm serve m --port $(shuf)", "this needs a shell"),
         ("vllm serve 'm", "not closed"),
         ("vllm serve m --speculative-config '{a}'", "broken JSON"),
         ("ls", "no `vllm serve`"),

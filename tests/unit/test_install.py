@@ -171,7 +171,7 @@ def test_what_is_held_is_named_and_replace_lifts_it(project, stocked, packages, 
     }
     packages.files |= wheel("app", "1", requires=[f"{name}>=3"])
     project.recipe(base=(base := stocked(held)), install=["app"], **PROGRAM)
-    with pytest.raises(Failure, match=rf"{cause}. To lift that, list {name} under"):
+    with pytest.raises(Failure, match=rf"{cause}. To allow that, list {name} under"):
         lock(project)
     assert not (project.root / "vllm-images.lock").exists()
     project.recipe(base=base, install={"packages": "app", "replace": name}, **PROGRAM)

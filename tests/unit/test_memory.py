@@ -54,7 +54,7 @@ def judged(
 def test_a_model_larger_than_the_chip_is_an_error_that_says_what_would_fit(project):
     profiles = {"two": {"args": {TP: 2, "max-model-len": 8192}}, "short": {"args": {"seed": 1}}}
     _, (problem,) = judged(project, CONFIGS["llama"], LLAMA_70B, profiles=profiles)
-    assert problem.startswith("error memory it does not fit: a rank needs 131.4 GiB of weights")
+    assert problem.startswith("error memory it does not fit: each GPU needs 131.4 GiB of weights")
     assert "budget of 112.0 GiB" in problem and problem.endswith(f"`{TP}: 2`, or the profile two")
 
 
@@ -122,7 +122,9 @@ def test_where_weights_may_stay_off_the_accelerator_nothing_is_refused(project, 
 )
 def test_the_cache_of_a_new_kind_of_model_is_not_guessed(project, keys):
     found, (problem,) = judged(project, CONFIGS["qwen"] | keys, QWEN_32B, {"max-model-len": "9M"})
-    assert found.memory.kv_per_token is None and problem.startswith("unchecked memory the cache")
+    assert found.memory.kv_per_token is None and problem.startswith(
+        "unchecked memory cannot size the KV cache"
+    )
 
 
 _VISION = {"vision_config": {"hidden_size": 1280, "num_hidden_layers": 32}}
@@ -323,7 +325,7 @@ def test_sizes_come_from_the_hubs_listing_and_then_from_the_lock(project, hub, s
     open_project(project.root).lock()
     offline = {"HF_HUB_OFFLINE": "1", "VLLM_IMAGES_CACHE": str(project.root / "empty")}
     assert project.json("show", "t", env=offline)["memory"] == expected | {"budget": 90 * GIB}
-    assert "memory of a rank: weights 131.4 GiB, budget 90.0" in project.cli("show", "t").stdout
+    assert "memory per GPU: weights 131.4 GiB, budget 90.0" in project.cli("show", "t").stdout
     lock = project.root / "vllm-images.lock"
     sized = lock.read_text()
     lock.write_text(earlier := re.sub(r"  files:\n(    .*\n)+", "", sized))

@@ -158,7 +158,7 @@ def test_a_method_with_no_checkpoint_has_no_draft(project, hub, key):
         ((404, None), "", "no answer", "HTTP 404"),
         ((404, "EntryNotFound"), "", "no answer", "Mistral or GGUF"),
         (b"<html>Sign in</html>", "", "no answer", "web page"),
-        (CONFIG, f"{TOKEN}\nmore", "no answer", "could not be asked"),
+        (CONFIG, f"{TOKEN}\nmore", "no answer", "could not be reached"),
     ],
 )
 def test_only_the_hubs_own_refusal_is_a_warning(
@@ -178,7 +178,7 @@ def test_only_the_hubs_own_refusal_is_a_warning(
     [
         ({"env": {"VLLM_USE_MODELSCOPE": "True"}}, "ModelScope"),
         ({"env": {"HF_ENDPOINT": "http://127.0.0.1:1"}}, "HF_ENDPOINT"),
-        ({"serve": serve("s3://bucket/model")}, "store"),
+        ({"serve": serve("s3://bucket/model")}, "object storage"),
         ({"serve": serve("org/model-GGUF:Q4_K_M")}, "GGUF"),
         ({"serve": serve("org/model/m.gguf")}, "GGUF"),
         ({"serve": serve(config_format="mistral")}, "mistral"),

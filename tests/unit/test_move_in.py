@@ -68,6 +68,9 @@ def test_a_wrong_base_is_an_error(project, stocked, small_base):
         ({"/etc/.wh.group": Item()}, {}, "deleted these"),
         ({"/usr/local/bin/vllm": "#!/bin/sh\n"}, {}, "cannot hold /usr/local/bin/vllm"),
         ({"/opt/key.py": f"T = 'hf_{'a' * 34}'"}, {}, "holds a credential"),
+        ({"/root/.netrc": "machine a password b"}, {}, "holds a login"),
+        ({"/etc/pip.conf": "index-url = https://bob:pw@a.invalid"}, {}, "holds a password"),
+        ({"/app/.env": "MY_API_KEY=abcdefgh12"}, {}, "holds MY_API_KEY"),
         ({}, {"User": "app"}, "runs as the user app"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
@@ -123,6 +126,19 @@ def test_system_packages_become_apt(project, stocked):
     assert recipe(project)["apt"] == ["libsndfile1"] and "files" not in recipe(project)
 
 
+def test_a_secret_in_a_shells_line_is_neither_stored_nor_shown(project, stocked):
+    image = stocked(Entrypoint=["sh", "-c", "python3 /x && vllm serve m --api-key hunter2hunter2"])
+    said = moved_in(project, image, stocked(), code=1)
+    said += project.cli("inspect", image, "--base", stocked()).stdout
+    assert "holds --api-key" in said and "hunter2" not in said
+
+
+def test_hidden_files_are_kept(project, stocked):
+    layer = dict.fromkeys(["/app/.settings", "/app/m.py", "/only/.hidden"], "")
+    moved_in(project, stocked(layer, **SERVE), stocked())
+    assert project.plan().added.keys() == layer.keys()
+
+
 def test_a_script_that_cannot_be_read_stays_the_command(project, stocked):
     layer = {"/start.sh": program("#!/bin/sh\nfor a in 1; do vllm serve m$a; done\n")}
     moved_in(project, stocked(layer, Entrypoint=["/start.sh"]), stocked())
@@ -147,7 +163,10 @@ def test_a_mounted_fix_that_is_missing_is_an_error(project, small_base):
 
 
 def test_remove_keeps_the_guards(project, stocked):
-    for name, cause in (("torch", "own build must stay"), ("lib", "vllm requires lib<3")):
+    for name, cause in (
+        ("torch", "own build must not be replaced"),
+        ("lib", "vllm requires lib<3"),
+    ):
         project.recipe(base=stocked(), install={"remove": name})
         assert cause in project.cli("lock", code=1).stderr
     project.recipe(base=stocked(), install={"remove": "lib", "replace": "lib"})

@@ -9,7 +9,7 @@ from tests.fixtures.bases import package
 from tests.standins.layouts import Item
 from tests.support.project import NO_ENGINE, NOWHERE, write_files
 
-UNREAD = re.compile("cannot be read from this source|is in no cache|is not on this machine")
+UNREAD = re.compile("cannot be read from this source|has no cached|is not on this machine")
 
 
 @pytest.fixture(scope="module")

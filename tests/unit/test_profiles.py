@@ -81,7 +81,7 @@ def test_a_built_in_profile_lasts_only_while_the_model_and_its_layout_do(project
         ("{a: {env: {HF_TOKEN: x}}}", "is a secret"),
         ("{a: {env: {PYTHONPATH: /x}}}", "cannot change PYTHONPATH"),
         ("{a: {args: {port: x}}}", "not a port"),
-        ("{a: {model: null}}", "serve.model or command is required"),
+        ("{a: {model: null}}", "need serve.model"),
         ("{a: fast}", "must be a mapping"),
         ("[a]", "must be a mapping"),
     ],

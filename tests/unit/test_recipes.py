@@ -79,7 +79,7 @@ def test_a_version_is_the_text_as_typed(project):
         (HEAD + "install: [/etc/x.whl]\n", "reaches outside"),
         (HEAD + "template: ../x.j2\n", ":4: there is no templates/"),
         ("base: a/b\ncommand: [x, --api-key, hf_value]\n", ":2: --api-key is a secret"),
-        ("base: a/b\n", "serve.model or command is required"),
+        ("base: a/b\nserve: {args: {seed: 1}}\n", "need serve.model"),
         ("", "base is required"),
     ],
 )

@@ -107,7 +107,7 @@ def test_many_drifts_get_a_line_each_and_hints_beside_where_the_patch_fits(proje
     report = check(project)
     places = ("1.1 to 1.4, 1.6 to 1.9", "1.4", "1.6", "1.9")
     assert headings(report) == [f"p is drifted ({each})" for each in places]
-    assert report.notes()[0].text.startswith(f"{places[0]}: change 1 of 1: vllm/a.py lacks the")
+    assert report.notes()[0].text.startswith(f"{places[0]}: change 1 of 1: vllm/a.py no longer")
     assert "+wait = 0" in report.as_json()["results"][0]["patches"][0]["detail"]
 
 

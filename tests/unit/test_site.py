@@ -188,7 +188,7 @@ def test_only_plain_packages_are_installed_and_nothing_is_run(init, site, tmp_pa
     assert init(MODEL, "mi355x").install.values.packages == ["parser>=1.2", "b==2"]
     assert [each for each in (*others, "maybe") if each not in init.said] == []
     assert "theirs" not in init.said and not marker.exists()
-    assert "need `vllm-images lock`" in init.said
+    assert "so run `vllm-images lock`" in init.said
     tree = write_files(tmp_path / "source", {"vllm/__init__.py": ""})
     assert "entry in the lock" not in cli("-C", tmp_path / "new", "check", "--against", tree).stderr
 
@@ -198,7 +198,7 @@ def test_only_plain_packages_are_installed_and_nothing_is_run(init, site, tmp_pa
     [
         (["acme/Gecko-30C", "mi300x"], f"did you mean {MODEL}?"),
         (["gecko-30b", "mi300x"], f"did you mean {MODEL}"),
-        ([MODEL, "b200"], "calls that unsupported"),
+        ([MODEL, "b200"], "lists that as unsupported"),
         ([MODEL, "mi300"], "did you mean mi300x"),
         ([BIG, "gb10", "--draft"], "has no draft"),
         ([MODEL, "ascend-a2", "--draft"], "so no draft"),
@@ -214,8 +214,14 @@ def test_what_cannot_be_had_is_refused_with_its_cause(init, words, said):
     ("page", "said"),
     [
         ({"meta": []}, "(meta: "),
-        ({"recommended_command": {"by_hardware": {"mi300x": "/../../etc/passwd"}}}, "no path"),
-        ({"recommended_command": {"by_hardware": {"mi300x": "//elsewhere/a.json"}}}, "no path"),
+        (
+            {"recommended_command": {"by_hardware": {"mi300x": "/../../etc/passwd"}}},
+            "not a valid path",
+        ),
+        (
+            {"recommended_command": {"by_hardware": {"mi300x": "//elsewhere/a.json"}}},
+            "not a valid path",
+        ),
         ({"commands": {"mi300x": command(MODEL, argv="vllm serve")}}, "(argv: "),
         ({"commands": {"mi300x": command(MODEL, argv=["sh", "-c", "id"])}}, "not `vllm serve`"),
         ({"commands": {"mi300x": command(MODEL, "--host", "$HOST")}}, "leaves --host to a shell"),
@@ -309,7 +315,12 @@ def test_a_model_that_the_site_lacks_gets_the_smallest_size_that_fits(
     ("keys", "gigabytes", "size", "said"),
     [
         ({}, 400, 4, "4 is the largest size, and it may not fit"),
-        ({"num_kv_shared_layers": 2}, 60, 1, "1 is the least that may fit, but it cannot be told"),
+        (
+            {"num_kv_shared_layers": 2},
+            60,
+            1,
+            "1 is the smallest size that may fit, but that is not certain",
+        ),
     ],
 )
 def test_a_size_that_is_in_doubt_is_said_to_be(init, keys, gigabytes, size, said):
@@ -335,7 +346,7 @@ BLOCKS = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [1
         ({"index_topk": 2048, "index_head_dim": 128}, "VLLM_ROCM_USE_AITER"),
         ({"max_position_embeddings": 10 << 20}, "max-model-len: 1048576"),
         (EXPERTS | BLOCKS, "enable-expert-parallel: true"),
-        ({"quantization_config": {"producer": {}, "quant_algo": "NVFP4"}}, "cannot be told"),
+        ({"quantization_config": {"producer": {}, "quant_algo": "NVFP4"}}, "not certain"),
     ],
 )
 def test_a_plain_recipe_has_what_the_model_needs_to_start(init, keys, expected):

@@ -58,7 +58,7 @@ _OF_EXPERTS = {
 
 
 def seeded(seed, count):
-    """Return set-ups that mostly get past the config, to the choice of back ends and kernels."""
+    """Return set-ups that mostly get past the config, to the choice of backends and kernels."""
     chance, cases = random.Random(seed), []
     for chip in ("mi300x", "mi355x", "gb10") * (count // 3):
         model = chance.choice(sorted(CONFIGS.keys() - {"head", "moe_w4a8"}))

@@ -89,8 +89,11 @@ class BaseReader:
             if (indexed := self.indexed) and (summary := self.summary):
                 known = indexed, summary
             elif request.pin and request.pin.index and "summary" not in (indexed or {}):
-                cause = f"the lock's index of {request.name} does not cover this digest and recipe"
-                self.reporter.say(f"{cause}, so every layer is read; `vllm-images lock` fixes it")
+                cause = f"the lock has no summary of {request.name} for this digest and recipe"
+                self.reporter.say(
+                    f"{cause}, so every layer is read, which is slow; run `vllm-images lock` to "
+                    "avoid that"
+                )
             if self.relay_to:
                 image = replace(image, store=Relay(image.store, self.relay_to))
         return open_files(request.name, image, request.search, self.cache, self.reporter, known)

@@ -21,12 +21,13 @@ _OTHER_BASE = (
     "stand-in base with `make demo` in a checkout of vllm-images."
 )
 _LOAD = (
-    "No image in an engine here is known to be the locked one. Load that with `docker load`; if "
-    "it is there already, the lock is too old to tell, so run `vllm-images lock` with a network."
+    "The local engine has no image that matches the locked base. Load it with `docker load`. "
+    "If it is loaded already, an older lock cannot recognise it: run `vllm-images lock` with a "
+    "network."
 )
 _GONE = (
-    "The lock pins a digest that is gone. `vllm-images lock --update` takes what the tag is now; "
-    "`lock --mirror` keeps a copy that cannot vanish."
+    "The lock pins a digest that the registry no longer has. Run `vllm-images lock --update` "
+    "to pin the tag's current image, and add --mirror to keep your own copy of it."
 )
 
 
@@ -43,12 +44,12 @@ def resolve_base(
     With `loading`, the image will go into the engine, where a copy of the base saves time.
     """
     engine = workspace.engine if for_engine or not (request.pin or request.is_layout) else None
-    say = workspace.reporter.say
+    say = workspace.reporter.note
     name = None if request.is_layout else request.source
     held = engine.find(name) if engine and name else None
     is_exact = "@" in request.source
     if held and not is_exact and _came_from_no_registry(workspace, held, request.source):
-        say(f"using the engine's own {request.name}, which came from no registry")
+        say(f"using the local image {request.name}")
         return _in_engine(request, held, held.id)
     try:
         remote = workspace.open_image(request.source, request.platform, request.digest)
@@ -58,7 +59,7 @@ def resolve_base(
         if isinstance(error, Unreachable) and (copy := _loaded_copy(workspace, request)):
             return _in_engine(request, copy)
         if held and isinstance(error, NotFound) and not held.engine.knows_origins:
-            say(f"using the engine's own {request.name}, which its registry does not have")
+            say(f"using the local image {request.name}, which is not in its registry")
             return _in_engine(request, held, held.id, may_be_stale=True)
         if engine and for_engine and name:
             with suppress(Failure):  # the engine may have a mirror or a certificate that we lack
@@ -72,7 +73,8 @@ def resolve_base(
     local = engine.find_copy(remote, name) if engine else None
     if held and not (local or is_exact or _was_pulled(workspace, held, request.source)):
         workspace.reporter.warn(
-            f"using the engine's own {request.name}; its registry has another by that name"
+            f"using the local image {request.name}; the registry has a different image with "
+            "that name"
         )
         return _in_engine(request, held, held.id, may_be_stale=True)
     return Base(request, remote.digest, remote, local)

@@ -17,7 +17,9 @@ Choice = Literal["auto", "docker", "embedded"]
 def may_use_docker(workspace: Workspace, plan: Plan, choice: Choice) -> bool:
     """Tell whether the Docker builder can be chosen, and fail if it is needed but cannot."""
     if choice not in get_args(Choice):
-        raise BadInput(f"there is no builder {choice!r}; there are {', '.join(get_args(Choice))}")
+        raise BadInput(
+            f"there is no builder {choice!r}; choose one of {', '.join(get_args(Choice))}"
+        )
     # An `install` that the lock has no entry for may yet be resolved.
     steps = " and ".join(each.text for each in plan.needs_docker if each != UNRESOLVED)
     needs = steps and f"{plan.name} needs Docker for {steps}"

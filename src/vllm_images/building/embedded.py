@@ -59,7 +59,10 @@ class EmbeddedBuilder:
         except NeedsDocker as error:
             return f"`install` cannot be done from outside a container, as {error}"
         if plan.patches and doubts:
-            return f"only running {plan.base} can show which files serve, as {' and '.join(doubts)}"
+            return (
+                f"cannot tell which copy of vLLM is imported without running {plan.base}, as "
+                f"{' and '.join(doubts)}"
+            )
         return ""
 
     def build(self, verdicts: Sequence[Verdict]) -> tuple[Image, Record]:

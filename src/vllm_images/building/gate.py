@@ -92,7 +92,14 @@ class Gate:
         if plan.install and not broken and not self._are_wheels_guarded:
             broken = broken_by_installer(base, files.tree, plan.install.values, plan.platform)
         if broken:
-            raise Failure("\n".join([f"the steps of {plan.name} disturb the base:", *broken]))
+            raise Failure(
+                "\n".join(
+                    [
+                        f"the build steps of {plan.name} change packages that the base depends on:",
+                        *broken,
+                    ]
+                )
+            )
         self._require_resolved(files)
         self._judge(files.source(), built=True)
 
@@ -134,10 +141,15 @@ class Gate:
             errors = [problem for each in failed for problem in each.errors]
             subjects = ", ".join(dict.fromkeys(each.subject for each in errors))
             is_ours = all(each.code in OUR_RULES for each in errors)
-            verdict = "breaks a rule of ours" if is_ours else "would not start on this base"
+            verdict = (
+                "is refused by vllm-images, although vLLM would start it"
+                if is_ours
+                else "would not start on this base because of these settings"
+            )
             raise Failure(
-                f"{failed[0].plan.recipe.title} {verdict}: {subjects} (`accept` in the recipe "
-                "waives one finding, and --skip-serve-check builds anyway)"
+                f"{failed[0].plan.recipe.title} {verdict}: {subjects}\nFix them, or list one "
+                "under `accept` in the recipe with your reason. --skip-serve-check builds "
+                "despite all of them"
             )
         return result
 

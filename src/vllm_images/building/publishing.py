@@ -26,12 +26,13 @@ if TYPE_CHECKING:
     from vllm_images.containers.image import LocalImage
 
 _NO_PLACE = (
-    "Without one, give the image a place to go: PUSH=1 (--push), or OUTPUT=image.tar (--output)."
+    "To build without an engine, say where the image should go: PUSH=1 (--push), or "
+    "OUTPUT=image.tar (--output)."
 )
 _TO_VERIFY = "--verify starts the image, so build where it can run, or leave that out."
 _MAY_MOVE_BACK = (
-    "is on another image of the base's name, and the engine's may be the older. Pull it again; "
-    "or if you made it, give it a name with no registry, such as my-base:1"
+    "would be built on a local copy of the base that may be out of date. Pull the base again. "
+    "If you built it yourself, give it a name with no registry, such as my-base:1"
 )
 
 
@@ -154,7 +155,10 @@ def _has(job: Job, builder: Builder, pinned: Pinned) -> bool:
     if builder.name != "embedded" or not job.base.remote:
         return False
     if builder.base_files.summarised(pinned["files"], job.cache) != pinned:
-        raise Failure("the lock pins another; delete this base's `index` there, and lock again")
+        raise Failure(
+            "the lock names a different summary; delete this base's `index` in the lock, and "
+            "run `lock` again"
+        )
     return True
 
 

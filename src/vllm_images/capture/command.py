@@ -13,12 +13,11 @@ from vllm_images.capture.inside.protocol import HOSTNAME, RecordedServer
 from vllm_images.capture.run import ScriptRun
 from vllm_images.capture.wording import listed
 from vllm_images.errors import BadInput, Failure
-from vllm_images.importing.from_command import command_values, passing
+from vllm_images.importing.from_command import command_values, lacking_values, passing
 from vllm_images.progress import Remark
 from vllm_images.runtime.serving.argv import UsageError, flag_name, split_arguments
 from vllm_images.runtime.serving.secrecy import is_secret, is_secret_key, is_secret_variable
 
-_NUMBER = re.compile(r"port|max-.*|.*-(size|utilization)")
 _UNSET = "If a variable was empty, give it with --env NAME=VALUE."
 _BASHS_OWN = re.compile(r"_|PWD|OLDPWD|SHLVL|SHELLOPTS|BASHOPTS|PS4|BASH_.*")
 # The server or a library of its stack reads these, even where the script does too.
@@ -60,9 +59,8 @@ def unusable(run: ScriptRun, error: Exception) -> Failure:
 
 
 def _lacking_values(arguments: list[str]) -> list[str]:
-    flags = split_arguments(arguments)[1]
-    lacking = (f for f in flags if "" in f.values or (not f.values and _NUMBER.fullmatch(f.name)))
-    return [flag.spelling for flag in lacking]
+    empty = (flag.spelling for flag in split_arguments(arguments)[1] if "" in flag.values)
+    return list(dict.fromkeys([*empty, *lacking_values(arguments)]))
 
 
 def _without_secrets(
@@ -109,7 +107,7 @@ def _with_config(run: ScriptRun, server: RecordedServer, notes: list[Remark]) ->
     if off := [str(key) for key, value in config.items() if value is False]:
         notes.append(
             Remark.warning(
-                f"left out {listed(off)}, as only some releases of vLLM heed `false` in a "
+                f"left out {listed(off)}, as only some releases of vLLM honour `false` in a "
                 "--config file; set it under serve.args to turn it off"
             )
         )
@@ -171,7 +169,9 @@ class Variables:
             self.of_host.append(name)
             self.notes.append(Remark.note(f"{name} depends on the host: it is passed by name"))
         elif not value.isprintable() and not value.endswith("\r"):
-            self.notes.append(Remark.warning(f"left out {name}, which is not one plain line"))
+            self.notes.append(
+                Remark.warning(f"left out {name}, whose value is not a single line of text")
+            )
         else:
             self.kept[name] = value
 

@@ -82,7 +82,8 @@ def copy_context(tar: tarfile.TarFile, context: Path, script: Path) -> Copy:
     said = {
         "ran these as UTF-8 with Unix line ends": converted,
         "did not copy these, which cannot be read or link out of the context": left_out,
-        f"the script saw zeros in these, as each is over {_LARGEST_FILE >> 20} MB": copy.hollow,
+        "these files were replaced with zeros for the script, as each is over "
+        f"{_LARGEST_FILE >> 20} MB": copy.hollow,
     }
     copy.notes = [Remark.note(f"{what}: {listed(names)}") for what, names in said.items() if names]
     return copy

@@ -20,7 +20,8 @@ from vllm_images.progress import Reporter
 _LAST_LINES = 25
 _GAP = r"(?:[ \t]|\\\n)+"
 _FROM = re.compile(rf"(?im)^[ \t]*FROM{_GAP}(?:--\S+{_GAP})*(\S+)(?:{_GAP}AS{_GAP}(\S+))?[ \t]*$")
-_ARG = re.compile(r"""(?im)^[ \t]*ARG[ \t]+(\w+)=["']?([^\s"']*)""")
+_ARG = re.compile(r"(?im)^[ \t]*ARG[ \t]+(.*)")
+_PAIR = re.compile(r"""(\w+)=["']?([^\s"']*)""")
 
 
 @dataclass(frozen=True)
@@ -40,15 +41,11 @@ class Dockerfile:
     @property
     def base(self) -> str:
         """Return the image that its last stage is built on."""
-        line, variables = self._from, dict(self.arguments)
-        where = Where(self.path, self.text.count("\n", 0, line.start(1)) + 1)
-        for name, default in _ARG.findall(self.text[: line.start()]):
-            variables.setdefault(name, Variables(variables).expand(default, where))
-        known = Variables(variables)
-        base = known.expand(line[1], where)
-        if known.unset:
-            name = known.unset[0]
-            raise where.error(f"FROM needs {name}; give --base, or --build-arg {name}=VALUE")
+        line = self._from
+        base, unset = self._expanded(line)
+        if unset:
+            advice = f"give --base, or --build-arg {unset[0]}=VALUE"
+            raise self._where(line).error(f"FROM needs {unset[0]}; {advice}")
         return base
 
     @property
@@ -57,8 +54,19 @@ class Dockerfile:
             raise BadInput(f"{shown(self.path)} has no FROM line, so it is not a Dockerfile")
         line = stages.pop()
         for stage in reversed(stages):
-            line = stage if (stage[2] or "").lower() == line[1].lower() else line
+            line = stage if (stage[2] or "").lower() == self._expanded(line)[0].lower() else line
         return line
+
+    def _expanded(self, line: re.Match[str]) -> tuple[str, list[str]]:
+        """Return a FROM line's image, and its variables that have no value."""
+        variables, head = dict(self.arguments), _FROM.split(self.text)[0].replace("\\\n", " ")
+        for name, default in _PAIR.findall(" ".join(_ARG.findall(head))):
+            variables.setdefault(name, Variables(variables).expand(default, self._where(line)))
+        known = Variables(variables)
+        return known.expand(line[1].strip("\"'"), self._where(line)), known.unset
+
+    def _where(self, line: re.Match[str]) -> Where:
+        return Where(self.path, self.text.count("\n", 0, line.start(1)) + 1)
 
     @contextmanager
     def built(

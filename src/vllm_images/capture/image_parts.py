@@ -12,6 +12,7 @@ from vllm_images.capture.layers import Compared
 from vllm_images.capture.naming import Namer
 from vllm_images.capture.parts import Parts, shared_parts
 from vllm_images.capture.run import NOTHING_RAN, Overlaid, ScriptRun, StackFiles
+from vllm_images.capture.secrets import typed_secrets
 from vllm_images.capture.shipping import Shipment
 from vllm_images.capture.wheels import Origins, origins
 from vllm_images.capture.wording import listed
@@ -154,6 +155,11 @@ def _start(image: Compared, run: ScriptRun) -> tuple[dict[str, Any], list[Remark
     variables = Variables(run, _with_home(run, server))
     values, notes = variables.values(), variables.notes
     if found is None or found.arguments:
+        if held := typed_secrets(" ".join(words)):
+            raise Failure(
+                f"the image's command holds {listed(held.values())}, and a secret must not be in a "
+                "recipe; pass it to that image as a variable, and import it again"
+            )
         values["command"] = ["vllm", "serve", *found.arguments] if found else words
         notes.append(
             Remark.note(
@@ -186,7 +192,7 @@ def _ship_the_rest(image: Compared, shipment: Shipment) -> None:
                 top = posixpath.dirname(top)
             groups.setdefault(top, []).append(path)
     for top, paths in groups.items():
-        shipment.add(top, paths)
+        shipment.add(top, sorted(paths, key=lambda path: "/." in path[len(top) :]))
     for path, entry in shipment.entries.items():
         # A system package may have brought the file by the time that `files` is added.
         node = image.stack.node(path)

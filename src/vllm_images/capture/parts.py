@@ -98,7 +98,7 @@ def _whole(run: ScriptRun, parts: Parts, failed: list[str], allow_partial: bool)
         failed = [*failed, "this engine allows no tracing, so a failed step may have been missed"]
     said = run.secrets.masked("; ".join(" ".join(each.split())[:200] for each in failed[:5]))
     if failed and not allow_partial:
-        advice = "To keep what it did all the same, pass --allow-partial."
+        advice = "To keep its other changes anyway, pass --allow-partial."
         lines: list[Remark | str] = [*remarks.stand_in_notes(run), advice]
         raise remarks.failure(run, f"the script went on after a step failed ({said})", lines)
     notes = [

@@ -28,7 +28,7 @@ _HINTS = {
         "run` to --from-command."
     ),
     r"\b(?<!docker)(?<!podman): command not found": (
-        "If a missing program does not matter, --answer PROGRAM= stands in for it."
+        "If a missing program does not matter, --answer PROGRAM= replaces it with a stub."
     ),
     r"\$'[^']*\\r'": "A file that the script read has Windows line ends; save it with Unix ones.",
     r"No such file or directory": "Only the --context folder is copied into the container.",
@@ -66,8 +66,8 @@ def doubts(run: ScriptRun) -> list[Remark]:
     if looks := _LOOKS_AT_MACHINE.findall(re.sub(r"(?m)^\s*#.*", "", run.source)):
         notes.append(
             Remark.warning(
-                f"the script has {listed(f'`{each}`' for each in looks)}; what that gave "
-                "here, with no accelerator, may not hold on the real machine"
+                f"the script has {listed(f'`{each}`' for each in looks)}; it ran with no GPU "
+                "here, so the result may differ on the real machine"
             )
         )
     return notes
@@ -80,30 +80,30 @@ def stand_in_notes(run: ScriptRun) -> list[Remark]:
     offline = "" if run.has_network else "; --network lets it through"
     said = {
         Remark.warning(
-            "a stand-in answered {} with success and no output, which the script read. That "
-            "may have chosen a branch or a value; --answer PROGRAM=TEXT gives the real answer"
+            "{} was replaced by a stub that prints nothing, and the script read its output. "
+            "That may have changed a branch or a value; --answer PROGRAM=TEXT gives the real answer"
         ): [each for each in of("accelerator") if each["is_read"]],
-        Remark.warning("a stand-in answered {} with success, which may have chosen a branch"): [
-            each for each in of("accelerator") if not each["is_read"]
-        ],
-        Remark.note("a stand-in answered {}, and downloaded nothing"): [
+        Remark.warning(
+            "{} was replaced by a stub that always succeeds, which may have changed a branch"
+        ): [each for each in of("accelerator") if not each["is_read"]],
+        Remark.note("{} was replaced by a stub that downloads nothing"): [
             each for each in of("model") if not each["is_read"]
         ],
         Remark.warning(
-            "a stand-in answered {}, and downloaded nothing. In place of a path, the script "
+            "{} was replaced by a stub that downloads nothing. In place of a path, the script "
             "read the model's name or its --local-dir"
         ): [c for c in of("model") if c["is_read"]],
         Remark.warning(
-            "a stand-in answered {} with success and fetched nothing, so whatever comes of "
-            f"that is missing{offline}"
+            f"{{}} was replaced by a stub that downloads nothing, so the recipe lacks what it "
+            f"would fetch{offline}"
         ): of("download"),
-        Remark.warning("a stand-in told {} that nothing listens, which may have chosen a branch"): [
-            each for each in of("wait") if each["code"]
-        ],
         Remark.warning(
-            "a stand-in told {} that the service is up, which may have chosen a branch"
-        ): [each for each in of("wait") if not each["code"]],
-        Remark.note("--answer stood in for {}"): of("answer"),
+            "a stub told {} that nothing is listening, which may have changed a branch"
+        ): [each for each in of("wait") if each["code"]],
+        Remark.warning("a stub told {} that the service is up, which may have changed a branch"): [
+            each for each in of("wait") if not each["code"]
+        ],
+        Remark.note("--answer replaced {}"): of("answer"),
         Remark.warning(f"{{}} failed, so its packages are missing{offline}"): [
             each for each in of("installer") if each["code"]
         ],

@@ -13,6 +13,19 @@ _DISTINCT = 8
 _ASSIGNED = re.compile(
     r"""\b([A-Z][A-Z0-9_]*)(?:=|:[-=])["']?([^\s"'$`;&|(){}]+)(?![^\s"';&|)}])"""
 )
+_FLAGGED = re.compile(r"""(--[\w-]+)(?:=| +)["']?([^\s"'$`;&|(){}<-][^\s"'$`;&|(){}]*)""")
+_LOGINS = re.compile(
+    r".*/(\.(netrc|git-credentials|pypirc|npmrc)|\.ssh/id_\w+|\.aws/credentials"
+    r"|\.docker/config\.json|huggingface/(stored_tokens|token))"
+)
+
+
+def typed_secrets(text: str) -> dict[str, str]:
+    """Return the secrets that a script or a config spells out, each with a name for it."""
+    pairs = [*_ASSIGNED.findall(text), *_FLAGGED.findall(text)]
+    found = {v: k for k, v in pairs if len(v) >= _DISTINCT and _is_secret(k, v)}
+    logins = (each for each in re.findall(URL_PASSWORD, text) if not re.search(r"[${<]", each))
+    return found | dict.fromkeys(logins, "a password")
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,13 @@ class Secrets:
             if len(value) >= _DISTINCT and value in new and value not in old:
                 return name
         return "a credential" if holds_credential(new) and not holds_credential(old) else None
+
+    def added_to_file(self, path: str, old: str, new: str) -> str | None:
+        """Do as `added_to` does, for a file that is not a package's code."""
+        if _LOGINS.fullmatch(path):
+            return "a login"
+        typed = {} if path.endswith(".py") else typed_secrets(new)
+        return self.added_to(old, new) or next((v for k, v in typed.items() if k not in old), None)
 
     def masked(self, text: str) -> str:
         for value in sorted(self.names, key=len, reverse=True):

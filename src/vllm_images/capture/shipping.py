@@ -72,7 +72,7 @@ class Shipment:
         for place, path in wanted.items():
             content = run.content(path) or b""
             old = None if is_new else run.before.read(place)
-            if held := run.secrets.added_to(to_text(old or b""), to_text(content)):
+            if held := run.secrets.added_to_file(place, to_text(old or b""), to_text(content)):
                 self.notes.append(
                     Remark.warning(
                         f"left out {place}, which holds {held}; mount it with run.mounts"
@@ -81,6 +81,7 @@ class Shipment:
             elif content != old and (added := self._as_added(place, content)) is not None:
                 self._put(place, added, run.own_files[path]["is_program"])
                 is_whole = is_new and not any(each.startswith(f"{start}/") for each in self.entries)
+                is_whole &= "/." not in place[len(start) :]  # a folder's entry skips hidden files
                 self._list(start if is_whole else place, overwrite=old is not None)
 
     def add_each(self, paths: Iterable[str]) -> None:

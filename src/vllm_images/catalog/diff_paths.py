@@ -90,7 +90,7 @@ def why_dropped(path: str) -> str | None:
         and not _COMPILED.search(path)
         and (path == "setup.py" or not path.endswith(".py"))
     ):
-        return "it is part of no installed package"
+        return "it is not part of an installed package"
     return None
 
 

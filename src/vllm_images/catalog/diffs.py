@@ -82,7 +82,9 @@ class _Reader:
             elif re.match(r"Binary files .* differ|Only in .*: ", line):
                 raise self.where.error("this file's content is not in the diff; use `diff -ruN`")
             elif line.startswith("@@ -") or (not in_prose and line[0] in "@+- " and line.strip()):
-                raise self.where.error("this line is in no hunk; is a hunk's header above wrong?")
+                raise self.where.error(
+                    "this line is outside any hunk; check the line counts in the hunk header above"
+                )
             self.at += 1
         return files
 

@@ -1,21 +1,23 @@
 """Read and write vllm-images.lock, which pins bases, packages and models."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, Self
 
 import yaml
 from pydantic import BeforeValidator, Field, Json, model_validator
 
-from vllm_images.catalog import document
+from vllm_images.catalog import document, text
 from vllm_images.catalog.packages import WHEEL_NAME
 from vllm_images.catalog.project import ProjectFiles
 from vllm_images.catalog.validation import Strict, matching, parsed_by, validate
 from vllm_images.oci.reference import DIGEST, Reference
+from vllm_images.version import __version__
 
 FILE_NAME = "vllm-images.lock"
 FORMAT = 2  # which adds `targets`, `commits` and `files`; a lock without them is format 1
-_HEADER = "# Written by `vllm-images lock`. Commit it.\n"
+_HEADER = f"# Written by `vllm-images lock`, version {__version__}. Commit it.\n"
 _MAX_BYTES = 256 << 20  # a quantised model's config may list each of its tensors
 _LINE: dict[type, int] = {
     dict: 100,
@@ -151,7 +153,9 @@ def load_lock(project: ProjectFiles) -> Lock:
     node = document.load(path, limit=_MAX_BYTES)
     written = node.mapping.get("format")
     if written and written.value not in [str(n) for n in range(1, FORMAT + 1)]:
-        cause = f"this is format {written.plain()}, and this version reads up to {FORMAT}"
+        writer = re.match(r"#.*, version (\S+)\. ", text.read_text(path, _MAX_BYTES))
+        cause = f"this is format {written.plain()}{f', from version {writer[1]}' if writer else ''}"
+        cause += f", and version {__version__} reads up to {FORMAT}"
         raise written.where.error(f"{cause}; upgrade vllm-images")
     file = validate(_LockFile, node)
     return Lock(

@@ -155,7 +155,7 @@ class Form(Change):
         [], description="If true, earlier forms are ignored. If false, this one is."
     )
     same_as: list[Annotated[str, matching("[0-9a-f]{12}", "a form's hash")]] = Field(
-        [], description="The hashes of the forms that it was mended from, and then its own."
+        [], description="The hashes of the forms that it was derived from, and then its own."
     )
 
     @model_validator(mode="after")

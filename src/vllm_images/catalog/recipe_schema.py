@@ -41,7 +41,7 @@ PackageName = Annotated[str, matching(r"[A-Za-z0-9][\w.-]*", "a package's name, 
 Index = Annotated[Line, matching(r"https?://\S+", "an index's URL")]
 Links = Annotated[Line, matching(r"https?://\S+|[^:]+", "a page's URL or a folder's path")]
 Reason = Annotated[Prose, matching(r"(?s).*\w.*", "a reason")]
-_ACCEPT = "Errors to go ahead with: each finding's subject, and why."
+_ACCEPT = "Errors to build despite: each one's subject as `check` prints it, and your reason."
 
 _VERIFY = {"type": ["boolean", "string", "null"], "enum": [True, False, "dry", None]}
 
@@ -81,7 +81,7 @@ def memory_bytes(text: str) -> int:
 
 def _checked_memory(text: str) -> str:
     if not memory_bytes(text):
-        raise ValueError("an accelerator has some memory")
+        raise ValueError("the size must be more than zero")
     return text
 
 
@@ -108,10 +108,10 @@ class _Served(Strict):
         None, description="The model's name or path."
     )
     architecture: Annotated[str, matching(r"\w+", "a class's name")] | None = Field(
-        None, description="The model's architecture, for when its config.json cannot be had."
+        None, description="The model's architecture, for when its config.json is not available."
     )
     model_type: Annotated[str, matching(r"[\w.-]+", "a model type")] | None = Field(
-        None, description="The model's model_type, for when its config.json cannot be had."
+        None, description="The model's model_type, for when its config.json is not available."
     )
     args: dict[str, Any] = Field({}, description="Flags of `vllm serve`, as in its --config file.")
     speculative: dict[str, Any] = Field({}, description="The keys of --speculative-config.")
@@ -143,7 +143,9 @@ class Install(Strict):
 
 
 class Run(Strict):
-    chip: ChipName | None = Field(None, description="The accelerator's model, to be judged on.")
+    chip: ChipName | None = Field(
+        None, description="The GPU or NPU model that the recipe is checked for."
+    )
     memory: Annotated[str, parsed_by(_checked_memory)] | None = Field(
         None, description="One accelerator's memory, such as 32GiB, if it is not the chip's."
     )

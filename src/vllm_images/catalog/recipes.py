@@ -280,6 +280,8 @@ def _profile(recipe: Recipe, name: str, tree: Node) -> Recipe:
     if not recipe.server:
         raise tree.where.error("profiles need a recipe with serve.model")
     varied = recipe_of(recipe.name, tree, recipe.files)
+    if not varied.server:
+        raise tree.where.error("a profile cannot remove serve.model")
     had, has = recipe.values.env, varied.values.env
     for variable in (each for each in SEARCH_VARIABLES if had.get(each) != has.get(each)):
         raise tree.find("env", variable).where.error(

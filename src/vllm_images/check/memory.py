@@ -83,10 +83,10 @@ def _needs(found: Estimate) -> str:
     parts = [f"{gib(found.weights.likely)} of weights"] if found.weights else []
     if found.cache and found.length:
         size = gib(found.cache.of_request(found.length))
-        parts.append(f"{size} of cache for one request of {found.length:,} tokens")
+        parts.append(f"{size} of KV cache for one request of {found.length:,} tokens")
     has = [f"a budget of {gib(found.budget)}"] if found.budget else []
     has += [f"a cache of {gib(found.fixed_cache)}"] if found.fixed_cache else []
-    return f"a rank needs {' and '.join(parts) or 'more'}, and has {' with '.join(has)}"
+    return f"each GPU needs {' and '.join(parts) or 'more'}, and has {' with '.join(has)}"
 
 
 def _what_would_fit(

@@ -136,7 +136,7 @@ def _said(result: Result) -> Iterator[_Said]:
         yield said._replace(**_cause(each)) if each.severity == UNCHECKED else said
     yield from (_Said(1, "warning", text) for text in result.source.notes)
     if result.estimate and result.estimate.memory.line():
-        yield _Said(4, "memory of a rank", result.estimate.line())
+        yield _Said(4, "memory per GPU", result.estimate.line())
 
 
 def _cause(problem: Problem) -> dict[str, Any]:
@@ -144,7 +144,7 @@ def _cause(problem: Problem) -> dict[str, Any]:
     words = problem.message.removesuffix(ONLY_STATED).split()
     if problem.code != "model-config" or problem.about not in words:
         return {"cause": problem.message, "about": problem.subject}
-    cause = " ".join("each of these" if word == problem.about else word for word in words)
+    cause = " ".join("the model" if word == problem.about else word for word in words)
     return {"cause": cause, "about": problem.about}
 
 
@@ -154,7 +154,10 @@ def _shared_causes(said: Sequence[_Said]) -> dict[str, tuple[str, str]]:
     for each in (each for each in said if each.cause):
         by_cause.setdefault(each.cause, []).append(each)
     return {
-        cause: (UNCHECKED, f"{cause}: {', '.join(dict.fromkeys(e.about for e in alike))}")
+        cause: (
+            UNCHECKED,
+            f"{cause}. This affects {', '.join(dict.fromkeys(e.about for e in alike))}",
+        )
         for cause, alike in by_cause.items()
         if len({each.heading for each in alike}) > 1
     }

@@ -40,7 +40,7 @@ class Report:
     def notes(self) -> list[Note]:
         cautions = dict.fromkeys(each for result in self.results for each in _cautions(result))
         left = dict.fromkeys(subject for each in self.results for subject in each.left_to_verify)
-        scope = f"{_SCOPE}, which also judges {', '.join(left)}." if left else f"{_SCOPE}."
+        scope = f"{_SCOPE}, which also checks {', '.join(left)}." if left else f"{_SCOPE}."
         limit = [scope] if any(each.plan.recipe.server for each in self.results) else []
         last = (Note("note", text) for text in [*cautions, *limit * (not self.is_bare)])
         return [*Notes(self.results, self.successors, self.is_bare), *last]

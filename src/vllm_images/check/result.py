@@ -90,7 +90,11 @@ def judge_plan(plan: Plan, source: Source, context: CheckContext, built: bool = 
     reader = CachedReader(context.outliner, context.cache)
     applied, verdicts, patched = judge_patches(plan.patches, steps, source, reader)
     later = "" if built else " or ".join(each.text for each in steps)
-    unseen = "another copy may serve" if source.image.doubt else later and f"{later} may add it"
+    unseen = (
+        "the server may import another copy"
+        if source.image.doubt
+        else later and f"{later} may add it"
+    )
     problems = [
         *unexpanded(plan.env),
         *placement_problems(plan, source),
@@ -126,7 +130,14 @@ def _install_problems(plan: Plan, source: Source) -> list[Problem]:
         return []
     cause = str(failure).removeprefix(f"{plan.install.where}: ")
     if isinstance(failure, NeedsDocker | Unreachable):
-        return [Problem(UNCHECKED, "install", f"its packages cannot be seen: {cause}", "install")]
+        return [
+            Problem(
+                UNCHECKED,
+                "install",
+                f"its packages cannot be checked before a build: {cause}",
+                "install",
+            )
+        ]
     return [Problem(ERROR, "install", cause, "install")]
 
 

@@ -166,7 +166,10 @@ def server_problems(
     if chip and plan.recipe.inherits_chip and any(e.severity == ERROR for e in problems):
         anywhere = reading.problems(key, replace(set_up, chip=None), list(plan.env))
         sure = {each.subject for each in anywhere if each.severity == ERROR}
-        note = f"on {chip.name}, the chip of a built-in file; state your own in run.chip"
+        note = (
+            f"on {chip.name}, which is inherited from a built-in recipe; set run.chip to your "
+            "own chip"
+        )
         problems = [e if e.subject in sure else softened(e, WARNING, note) for e in problems]
     for problem in problems:
         more = context.newer(problem.about) if problem.code == "no-model-class" else ""

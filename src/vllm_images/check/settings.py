@@ -34,7 +34,7 @@ class SettingsChecker:
     def problems(self, set_up: SetUp, variables: Sequence[str] = ()) -> list[Problem]:
         if not self.serve_flags.readable:
             has_vllm = self.serve_flags.symbols.tree.has_package("vllm")
-            cause = "its layout is not known" if has_vllm else "it does not hold vllm"
+            cause = "its layout is not known" if has_vllm else "it does not contain vllm"
             return [
                 Problem(
                     UNCHECKED, SETTINGS, f"cannot be read from this source: {cause}", "not-followed"
@@ -51,7 +51,10 @@ class SettingsChecker:
         if has_plugin:
             problems += self.model.extensions.unread_keys(set_up.flags.get("additional-config"))
         if "config" in set_up.flags:
-            cause = "vLLM's own checks cannot be followed, as the file of --config may set anything"
+            cause = (
+                "vLLM's start-up checks were not applied, as the --config file may set "
+                "anything; move its keys under serve.args"
+            )
             return [*problems, Problem(UNCHECKED, SETTINGS, cause, "not-followed")]
         flags = {self._in_full(name): value for name, value in set_up.flags.items()}
         doubted = (each.subject for each in problems if each.severity in (ERROR, UNCHECKED))

@@ -23,7 +23,9 @@ def main() -> None:
 def run_command_line(arguments: list[str]) -> int:
     """Run one command, and return its exit code."""
     from vllm_images.cli.app import make_app
+    from vllm_images.cli.options import REPORTER
 
+    REPORTER.reset()
     try:
         make_app(arguments)(arguments, prog_name="vllm-images")
     except SystemExit as ended:
@@ -55,4 +57,7 @@ def _explain(error: Exception) -> str:
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return f"{error!r}; this is a fault in vllm-images, and --debug before the command shows where"
+    return (
+        f"{error!r}; this is a bug in vllm-images; please report it, with the output of "
+        "`vllm-images --debug ...`"
+    )

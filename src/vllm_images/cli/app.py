@@ -1,41 +1,64 @@
 """List the commands, and import only the one that was asked for."""
 
 import importlib
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
-from vllm_images import __version__
 from vllm_images.errors import BadInput
+from vllm_images.version import __version__
 
-_COMMANDS = {
-    "list": "targets.list_targets",
-    "show": "targets.show",
-    "render": "build.render",
-    "check": "checking.check",
-    "build": "build.build",
-    "verify": "verify.verify",
-    "lock": "checking.lock",
-    "bump": "bump.bump",
-    "promote": "published.promote",
-    "pull": "published.pull",
-    "inspect": "published.inspect",
-    "diff": "published.diff",
-    "download": "download.download",
-    "run": "run.run",
-    "matrix": "build.matrix",
-    "search": "init.search",
-    "init": "init.init",
-    "patch": "patches.patch",
-    "schema": "init.schema",
+# By job, in the order in which a newcomer needs them: where each is defined, and an example.
+_GROUPS = {
+    "Start a project": {
+        "init": ("init.init", "my-images --model Qwen/Qwen3-8B --chip mi300x"),
+        "search": ("init.search", "qwen --chip mi300x"),
+        "list": ("targets.list_targets", "--published --registry ghcr.io/team"),
+        "show": ("targets.show", "qwen"),
+    },
+    "Check and build": {
+        "lock": ("checking.lock", "--update qwen"),
+        "check": ("checking.check", "qwen --against vllm==latest"),
+        "build": ("build.build", "qwen --push"),
+        "verify": ("verify.verify", "qwen"),
+    },
+    "Run": {
+        "download": ("download.download", "qwen"),
+        "run": ("run.run", "qwen --wait -- --max-model-len 4096"),
+        "pull": ("published.pull", "ghcr.io/team/vllm-images:qwen --output qwen.tar"),
+    },
+    "Patch and upgrade vLLM": {
+        "patch": ("patches.patch", "new my-fix fix.diff"),
+        "bump": ("bump.bump", "qwen --to vllm/vllm-openai:v0.30.0"),
+    },
+    "Look inside images": {
+        "inspect": ("published.inspect", "someone/vllm:1 --base vllm/vllm-openai:v0.30.0"),
+        "diff": ("published.diff", "qwen ghcr.io/team/vllm-images:qwen"),
+    },
+    "CI and editors": {
+        "render": ("build.render", "--check"),
+        "matrix": ("build.matrix", "--changed-since origin/main"),
+        "promote": ("published.promote", "qwen"),
+        "schema": ("init.schema", "recipe"),
+    },
+}
+_COMMANDS = {name: each for group in _GROUPS.values() for name, each in group.items()}
+_PATCH_EXAMPLES = {
+    "new": "my-fix https://github.com/vllm-project/vllm/pull/45546",
+    "edit": "my-fix --target qwen",
+    "save": "my-fix --description 'What breaks without it.'",
+    "rebase": "my-fix --onto vllm==latest",
+    "prune": "my-fix",
 }
 
 
 def make_app(arguments: Sequence[str]) -> typer.Typer:
     app = typer.Typer(
+        cls=_Group,
         callback=_options,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -48,15 +71,35 @@ def make_app(arguments: Sequence[str]) -> typer.Typer:
         "",
     )
     for name in [asked] if asked in _COMMANDS else _COMMANDS:
-        module, _, attribute = _COMMANDS[name].partition(".")
+        module, _, attribute = _COMMANDS[name][0].partition(".")
         command = getattr(importlib.import_module(f"vllm_images.cli.{module}"), attribute)
         if isinstance(command, typer.Typer):
             for each in command.registered_commands:
-                each.cls = _Command
-            app.add_typer(command, name=name)
+                own = getattr(each.callback, "__name__", "")
+                each.cls, each.epilog = _Command, _example(f"{name} {own}", _PATCH_EXAMPLES[own])
+            app.add_typer(command, name=name, cls=_Group)
         else:
-            app.command(name, cls=_Command)(command)
+            app.command(name, cls=_Command, epilog=_example(name, _COMMANDS[name][1]))(command)
     return app
+
+
+def _example(command: str, arguments: str) -> str:
+    return f"\b\nExample: vllm-images {command} {arguments}"  # \b keeps it on one line
+
+
+class _Group(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """List the commands by job, each with its whole description and an example."""
+        patches = {name: ("", example) for name, example in _PATCH_EXAMPLES.items()}
+        for title, group in ({"Commands": patches} if ctx.parent else _GROUPS).items():
+            with formatter.section(title):
+                for name, (_, arguments) in group.items():
+                    first, *rest = textwrap.wrap(
+                        self.commands[name].help or "", formatter.width - 12
+                    )
+                    lines = [*rest, f"$ {ctx.command_path} {name} {arguments}"]
+                    formatter.write(f"  {name:<10}{first}\n")
+                    formatter.write("".join(f"{'':<12}{line}\n" for line in lines))
 
 
 class _Command(TyperCommand):
@@ -95,5 +138,5 @@ def _options(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Patched vLLM images with a baked serve command, from one YAML recipe per target."""
+    """Build patched vLLM images with a baked serve command, from one YAML recipe per target."""
     context.obj = directory

@@ -23,12 +23,16 @@ def build(
     ] = None,
     platform: Annotated[str | None, typer.Option(metavar="P", help="Another platform.")] = None,
     tag: Annotated[
-        str | None, typer.Option(metavar="REF", help="A whole reference, in place of both tags.")
+        str | None,
+        typer.Option(metavar="REF", help="A full image name, in place of the usual two tags."),
     ] = None,
     registry: Registry = None,
     push: Annotated[bool, typer.Option("--push", help="Publish the image.")] = False,
     no_move: Annotated[
-        bool, typer.Option("--no-move", help="Leave the moving tag for `promote`.")
+        bool,
+        typer.Option(
+            "--no-move", help="Push only the immutable tag; `promote` moves the other later."
+        ),
     ] = False,
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write an image archive.")
@@ -44,12 +48,16 @@ def build(
     verify: Annotated[
         bool, typer.Option("--verify", help="Run `verify` before the image is tagged or pushed.")
     ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Show the engine's whole log, even if it succeeds.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Build images: check the base, apply the patches, bake the command."""
     from vllm_images.operations.build import build
 
     project, images = project_of(context, registry), []
+    REPORTER.is_verbose = verbose
     if not targets:
         raise BadInput(f"name a target to build: {', '.join(project.targets)}")
     if len(targets) > 1 and (tag or output):
@@ -95,7 +103,7 @@ def _say_unverified(built: "Built", tag: str | None) -> None:
     command = f"vllm-images verify {built.target}" + (f" --image {tag}" if tag else "")
     say(
         f"left to verify: building the model, choosing its kernels and planning its KV cache"
-        f"{settings}. Run `{command}`, or build with --verify (VERIFY=1)"
+        f"{settings}. Run `{command}`, or build with --verify"
     )
 
 
@@ -137,7 +145,7 @@ def matrix(
     registry: Registry = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
 ) -> None:
-    """Print the CI matrix as JSON. It needs no network."""
+    """Print the CI jobs as JSON, one for each target."""
     from vllm_images.operations.matrix import matrix
 
     found = project_of(context, registry).perform(matrix, changed_since=changed_since, form=form)

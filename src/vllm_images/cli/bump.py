@@ -19,12 +19,18 @@ def bump(
         typer.Option("--from", metavar="SOURCE", help="Rebase from this, if the old base is gone."),
     ] = None,
     only: Annotated[
-        bool, typer.Option("--only", help="Leave behind the targets that share their `base` line.")
+        bool,
+        typer.Option(
+            "--only", help="Move only the named targets, and not others that share their `base`."
+        ),
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Report, and write nothing.")] = False,
     drop: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATCH", help="Retire it from these targets, on your word."),
+        typer.Option(
+            metavar="PATCH",
+            help="Remove this patch from these targets, even if the new base lacks its fix.",
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

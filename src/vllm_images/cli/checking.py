@@ -22,7 +22,7 @@ def check(
     against: Annotated[list[str] | None, typer.Option(metavar="SOURCE", help=_SOURCE_HELP)] = None,
     patches: Annotated[
         list[str] | None,
-        typer.Option("--patch", metavar="NAME", help="A patch to judge alone, with no recipe."),
+        typer.Option("--patch", metavar="NAME", help="A patch to check alone, with no recipe."),
     ] = None,
     companions: Annotated[
         list[str] | None,
@@ -32,7 +32,7 @@ def check(
     as_json: AsJson = False,
     markdown: Markdown = False,
 ) -> None:
-    """Judge patches and serve settings against a base or a release, with no build."""
+    """Check that the patches apply and vLLM accepts the settings, with no build and no GPU."""
     from vllm_images.operations.check import check
 
     project = project_of(context, registry)
@@ -65,7 +65,8 @@ def lock(
     update: Annotated[
         bool,
         typer.Option(
-            "--update", help="Take the newest of each tag, package and model, and check it."
+            "--update",
+            help="Pin the newest base image, packages and model commits, and check the result.",
         ),
     ] = False,
     mirror: Annotated[
@@ -77,7 +78,7 @@ def lock(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Pin each base, package and model in vllm-images.lock, and render images/."""
+    """Pin each base, package and model in vllm-images.lock, and write the Dockerfiles."""
     from vllm_images.operations.lock import lock
 
     locked = project_of(context).perform(

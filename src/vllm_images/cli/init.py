@@ -38,7 +38,7 @@ def search(
     recipes: Recipes = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find the models for which vLLM's own recipes have a command."""
+    """Find the models that have a serve command on vLLM's recipes site."""
     from vllm_images.operations.search import search
 
     found = project_of(context).perform(search, " ".join(words or ()), chip=chip, recipes=recipes)
@@ -102,7 +102,7 @@ def init(
     timeout: scripts.Timeout = None,
     allow_partial: scripts.AllowPartial = False,
 ) -> None:
-    """Start a project, or add a recipe to one. No file is overwritten."""
+    """Write a recipe from a model's name, a command, a Dockerfile, an image or a script."""
     root = (directory or context.obj or Path()).absolute()
     origins = [e for e in (from_command, from_dockerfile, from_image, from_script) if e is not None]
     if len(origins) > 1:
@@ -141,8 +141,11 @@ def init(
     for path in written:
         print(f"wrote {shown(path)}")
     plan = Workspace(ProjectFiles(root)).plan(target)
-    against = "" if origins and (plan.patches or not from_command) else _against(plan)
-    say(f"Next: `vllm-images show {target}`, then `vllm-images check {target}{against}`.")
+    against = "" if base or (plan.patches and origins) or from_dockerfile else _against(plan)
+    say(
+        f"Next: `vllm-images show {target}`, `vllm-images check {target}{against}`, "
+        "and `vllm-images lock`."
+    )
 
 
 def _against(plan: Plan) -> str:

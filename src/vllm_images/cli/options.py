@@ -47,10 +47,12 @@ Targets = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown.")]
 Published = Annotated[
-    bool, typer.Option("--published", help="Ask the registry, though the engine has a copy.")
+    bool,
+    typer.Option("--published", help="Read the registry's image, even if the engine has a copy."),
 ]
 Trust = Annotated[
-    bool, typer.Option("--trust", help="Grant a named image all that it asks of the host.")
+    bool,
+    typer.Option("--trust", help="Give a published image all the host access that it asks for."),
 ]
 Registry = Annotated[
     str | None, typer.Option(metavar="HOST/PREFIX", help="Where images are published.")
@@ -58,9 +60,7 @@ Registry = Annotated[
 Image = Annotated[
     str | None, typer.Option(metavar="REF", help="This image, in place of the target's.")
 ]
-Profile = Annotated[
-    str | None, typer.Option(metavar="NAME", help="One of the recipe's other ways to serve.")
-]
+Profile = Annotated[str | None, typer.Option(metavar="NAME", help="A profile of the recipe.")]
 FittingProfile = Annotated[
     str | None, typer.Option(metavar="NAME", help="A profile, or auto for one that fits here.")
 ]

@@ -137,7 +137,7 @@ def edit(
     ] = None,
     registry: Registry = None,
 ) -> None:
-    """Write a source's Python files to a git work tree, with the patch applied if it exists."""
+    """Check out vLLM's source to edit, with the patch applied if it exists."""
     from vllm_images.operations.edit_patch import edit_patch
     from vllm_images.patchwork.editing import save_command
 
@@ -165,10 +165,12 @@ def save(
     upstream: Upstream = None,
     force: Annotated[
         bool,
-        typer.Option("--force", help="Save names that do not resolve, or over a newer patch."),
+        typer.Option(
+            "--force", help="Save despite undefined names, or over a newer version of the patch."
+        ),
     ] = False,
 ) -> None:
-    """Store the edits in a work tree as the patch."""
+    """Save your edits to that source as the patch."""
     from vllm_images.operations.save_patch import save_patch
 
     saved = project_of(context).perform(
@@ -183,7 +185,7 @@ def save(
     if saved.files:
         say(f"{'saved' if saved.written else 'unchanged'}: {', '.join(saved.files)}")
         say("Next: with it in a recipe's `patches`, run `vllm-images check` and `render`.")
-        say("If this mends a conflict of `bump`, run that bump again instead.")
+        say("If this resolves a conflict from `bump`, run that bump again instead.")
 
 
 @patch.command()
@@ -203,7 +205,7 @@ def rebase(
     directory: Folder = None,
     as_json: AsJson = False,
 ) -> None:
-    """Carry a patch to a new base by a three-way merge, so that it fits both."""
+    """Rebase a patch onto a new base. The old version is kept, so it fits both."""
     from vllm_images.operations.rebase_patch import rebase_patch
 
     done = project_of(context).perform(
@@ -223,7 +225,7 @@ def rebase(
         for line in (*done.details, *(f"wrote {shown(path)}" for path in done.written)):
             print(textwrap.indent(line, "    "))
         if done.directory:
-            say(f"Next: mend it in {shown(done.directory)}, then run `{done.then}`.")
+            say(f"Next: resolve the conflict in {shown(done.directory)}, then run `{done.then}`.")
     raise typer.Exit(1 if done.outcome == "conflict" else 0)
 
 
@@ -235,7 +237,7 @@ def prune(
         list[str] | None, typer.Option(metavar="SOURCE", help="Keep the form for this too.")
     ] = None,
 ) -> None:
-    """Drop the forms of a patch that no target's base uses."""
+    """Remove the versions of a patch that no target's base needs any more."""
     from vllm_images.operations.prune_patch import prune_patch
 
     dropped = project_of(context).perform(prune_patch, name, keep=keep or ())

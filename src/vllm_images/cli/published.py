@@ -40,7 +40,7 @@ def pull(
         Path | None, typer.Option(metavar="FILE", help="Write an archive, with no engine.")
     ] = None,
 ) -> None:
-    """Fetch an image, or the published one of exactly this recipe."""
+    """Pull a target's published image, or any other, into the engine or an archive."""
     from vllm_images.operations.published import pull
 
     print(project_of(context, registry).perform(pull, target, any_plan=any_plan, output=output))
@@ -49,7 +49,7 @@ def pull(
 def promote(
     context: typer.Context, target: Target, image: Image = None, registry: Registry = None
 ) -> None:
-    """Move a target's moving tag to an image that `build --push --no-move` published."""
+    """Point a target's moving tag at a published image, to release it or to roll back."""
     from vllm_images.operations.published import promote
 
     print(project_of(context, registry).perform(promote, target, image=image))
@@ -67,7 +67,7 @@ def inspect(
     published: Published = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show how an image differs from its base. Only its last layers are read."""
+    """Show what an image changed in its base, with the diff. Nothing is pulled."""
     from vllm_images.operations.published import inspect
 
     if base is not None:

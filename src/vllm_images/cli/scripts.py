@@ -28,7 +28,9 @@ Context = Annotated[
 ]
 Answers = Annotated[
     list[str] | None,
-    typer.Option("--answer", metavar="PROGRAM=TEXT", help="Stand in for it, and print this."),
+    typer.Option(
+        "--answer", metavar="PROGRAM=TEXT", help="Replace a program with a stub that prints this."
+    ),
 ]
 Network = Annotated[
     str | None,

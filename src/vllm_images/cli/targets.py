@@ -13,7 +13,7 @@ from vllm_images.errors import BadInput, visible
 def list_targets(
     context: typer.Context,
     repository: Annotated[
-        str | None, typer.Argument(help="With --published, another than the project's.")
+        str | None, typer.Argument(help="With --published, a repository other than the project's.")
     ] = None,
     published: Annotated[
         bool, typer.Option("--published", help="List what the registry holds.")
@@ -31,7 +31,7 @@ def list_targets(
         if as_json:
             return print_json(found.as_json())
         if not (markdown or found.targets):
-            return print(f"{found.repository} holds no image of vllm-images")
+            return print(f"{found.repository} has no images built by vllm-images")
         return print(found.as_markdown()) if markdown else print_table(found.rows())
     if repository or markdown:
         raise BadInput(f"{repository or '--markdown'} goes with --published")
@@ -55,7 +55,7 @@ def show(
     published: options.Published = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show a target resolved, or an image: each value, where it came from, and the command."""
+    """Show the settings, memory estimate and serve command of a target or an image."""
     from vllm_images.operations.show import show
 
     found = project_of(context).perform(show, target, profile=profile, published=published)
@@ -72,9 +72,9 @@ def show(
     else:
         print_table([["KEY", "FROM", "VALUE"], *rows])
     notes = {
-        "memory of a rank": found.memory_line,
-        "it asks the host for": ", ".join(image.get("asks", ())),
-        "it does not record its": ", ".join(image.get("not_recorded", ())),
+        "memory per GPU": found.memory_line,
+        "host access that it asks for": ", ".join(image.get("asks", ())),
+        "not recorded in this image": ", ".join(image.get("not_recorded", ())),
     }
     for heading, text in notes.items():
         if text:

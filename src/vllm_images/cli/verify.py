@@ -61,7 +61,7 @@ def verify(
     trust: options.Trust = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Ask the built image itself: patches, plugins, its own vLLM's parser, and a dry start."""
+    """Test a built image with no GPU: its patches, command, chat parsers and a dry start."""
     from vllm_images.operations.compare import compare
     from vllm_images.operations.verify import verify
 
@@ -106,7 +106,7 @@ def _print(found: Comparison, has_served: bool) -> None:
             print(f"{_label(result)}:")
         print(*result.lines(), sep="\n")
         if line := result.memory and result.memory.line("" if has_served else "at most "):
-            print(f"     memory of a rank: {line}")
+            print(f"     memory per GPU: {line}")
     if measured := [each.figures for each in found.results if each.figures]:
         print()
         rows = map(_row, found.results, found.measured)

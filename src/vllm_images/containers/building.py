@@ -15,6 +15,7 @@ from vllm_images.containers.image import LocalImage
 from vllm_images.errors import Failure, Unreachable
 from vllm_images.oci.image import MANIFEST, Image
 from vllm_images.progress import SILENT, Reporter
+from vllm_images.runtime import IMAGE_DIR
 
 Context = Mapping[str, tuple[bytes | Path, int]]  # content and mode, by path
 _HEALTH = (
@@ -27,6 +28,14 @@ _HEALTH = (
 _CHATTER = re.compile(
     r" ?--+> |Removing intermediate|Successfully built|COMMIT|[0-9a-f]{64}$|\[Warning\]"
 )
+_OWN_STEPS = {
+    "apt": "installing system packages",
+    "install": "installing Python packages",
+    "check": "checking the patches",
+    "apply": "applying the patches",
+    "confirm": "confirming the patches",
+}
+_FINDINGS = re.compile(rf'{IMAGE_DIR}/patch", "(user|check|apply|confirm)"')
 
 
 def build_image(
@@ -76,20 +85,37 @@ def with_health_check(local: LocalImage, origin: Image) -> LocalImage:
 
 
 def _follow(events: Iterable[Event], platform: str, reporter: Reporter) -> str:
-    image, step, output = None, "", ""
+    """Show the steps that do work, and what our own say. The rest is for a failure."""
+    image, step, output, log = None, "", "", []
     for event in events:
         image = (event.get("aux") or {}).get("ID") or image
         text = re.sub(r"\x1b\[[0-9;]*m", "", event.get("stream", ""))
-        if text.startswith(("Step ", "STEP ")):
+        if is_step := text.startswith(("Step ", "STEP ")):
             step, output = text.strip(), ""
         output = (output + text)[-4000:]
-        if text.strip() and not _CHATTER.match(text):
-            reporter.say(text.rstrip("\n"))
+        if (line := text.rstrip("\n")).strip() and not _CHATTER.match(text):
+            if reporter.is_verbose or (_FINDINGS.search(step) and not is_step):
+                reporter.say(line)
+            elif is_step and (summary := _summary(step)):
+                reporter.say(summary)
+            else:
+                log.append(line)
         if message := failure_in(event):
-            raise _failure(platform, step, output, message)
+            if log:
+                reporter.say("\n".join(["The rest of the engine's log:", *log]))
+            raise _failure(platform, _summary(step) or step[:200], output, message)
     if image is None:
         raise Failure("the engine ended the build without an image")
     return str(image)
+
+
+def _summary(step: str) -> str:
+    """Return a RUN step in a few words, or nothing for a step that only copies or labels."""
+    if not (found := re.match(r"(?is)step (\d+/\d+) ?: RUN (.*)", step)):
+        return ""
+    own = re.search(rf'{IMAGE_DIR}/patch", "(\w+)"', found[2])
+    what = _OWN_STEPS.get(own[1], "") if own else f"RUN {found[2][:100]}"
+    return what and f"step {found[1]}: {what}"
 
 
 def _failure(platform: str, step: str, output: str, message: str) -> Failure:

@@ -43,7 +43,7 @@ def probe_dry_start(
     _, mark, rest = output.rpartition(RESULT_MARK)
     results = json.loads(rest.partition("\n")[0]) if mark else []
     last_line = output.strip().rpartition("\n")[2][-160:].partition(RESULT_MARK)[0]
-    cause = f"the probe crashed or ran out of time: {last_line}".removesuffix(": ")
+    cause = f"the test container crashed or timed out: {last_line}".removesuffix(": ")
     memory = [each.pop("memory", None) for each in results][-1] if results else None
     reached = [each["name"] for each in results]
     untried = [Untried(each["name"], each["detail"]) for each in results if each["ok"] is None]
@@ -102,5 +102,5 @@ def _probed(output: str) -> list[Finding]:
     _, mark, rest = output.rpartition(RESULT_MARK)
     if not mark:
         last_lines = "\n".join(output.splitlines()[-_LAST_LINES:])
-        raise Failure(f"the image's probe did not finish:\n{last_lines}")
+        raise Failure(f"the test container did not finish:\n{last_lines}")
     return [Finding(**each) for each in json.loads(rest.partition("\n")[0])]

@@ -50,7 +50,11 @@ class ServerContainer(Container):
             if (code := self.exit_code()) is not None:
                 return False, f"the server exited with code {code} after {waited:.0f} s"
             if waited > timeout:
-                return False, f"not healthy after {timeout} s; --timeout allows more"
+                return (
+                    False,
+                    f"the server is not healthy after {timeout} s; if it is still loading, pass "
+                    "a longer --timeout",
+                )
             if time.monotonic() - reported > _PROGRESS_EVERY_S:
                 reporter.say(
                     f"waiting for health, {waited:.0f} s: {self.last_lines(1).strip()[-160:]}"

@@ -73,5 +73,7 @@ def notes(service: Service) -> list[Remark]:
     if not run.accelerators or run.gpus or run.devices:
         return []
     return [
-        Remark.warning(f"{service.name} passes no accelerator; give it `run.gpus` or `run.devices`")
+        Remark.warning(
+            f"{service.name} gives its container no GPU; set `run.gpus: true` or `run.devices`"
+        )
     ]

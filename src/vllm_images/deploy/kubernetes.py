@@ -75,7 +75,7 @@ def _device_notes(service: Service) -> Iterator[Remark]:
 def _registry_notes(service: Service) -> list[Remark]:
     if service.never_pull:
         return [
-            Remark.note(f"it is in no registry, so each node must hold {service.image} already")
+            Remark.note(f"it is not in a registry, so each node must hold {service.image} already")
         ]
     # Naming one unasked would keep the service account's own pull secrets from the pod.
     if service.run.pull_secrets:
@@ -122,7 +122,8 @@ def _pod(service: Service, name: str, rank: int, cache: str) -> Manifest:
 def _volume(mount: Mount) -> Manifest:
     if mount.is_in_home:
         raise BadInput(
-            f"a Kubernetes node has no home folder for {mount.host}; name the folder on the node "
+            f"Kubernetes cannot mount a home folder, as in {mount.host}; name the folder on the "
+            "node "
             f"with --mount /HOST:{mount.path}, or a claim with --mount CLAIM:{mount.path}"
         )
     if mount.is_volume:

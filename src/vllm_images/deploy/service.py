@@ -232,7 +232,8 @@ class Service:
         if count is None and self.accelerator != CPU and (self.accelerator.kind or needed > 1):
             return [
                 Remark.warning(
-                    f"{self.name} passes no accelerator; give it `run.gpus` or `run.devices`, "
+                    f"{self.name} gives its container no GPU; set `run.gpus: true` or "
+                    "`run.devices`, "
                     "or `run.accelerators: 0` if it needs none"
                 )
             ]

@@ -53,7 +53,9 @@ def confined(service: Service, options: RunOptions, cache: CacheUse = "here") ->
     run, is_trusted = service.run, options.get("trust") is True
     usual = Run() if run.accelerators == 0 else usual_run(service.accelerator)
     if not re.fullmatch("/[^:]*", place := service.env[service.cache.variable]):
-        raise BadInput(f"{service.image} wants the model cache at {place!r}, which is no path")
+        raise BadInput(
+            f"{service.image} wants the model cache at {place!r}, which is not a valid path"
+        )
     given = [Mount.parse(each) for each in options.get("mounts") or ()]
     ours = [Mount.parse(each) for each in usual.mounts]
     # The driver's files are the host's programs, which a stranger must not replace.
@@ -123,7 +125,7 @@ def _beyond(run: Run, usual: Run) -> Iterator[str]:
 
 def listed(service: Service) -> list[str]:
     """Return the lines that name what the image asks for, or none."""
-    heading = f"{service.image} asks more of the host than is usual for its chip:"
+    heading = f"{service.image} asks for more host access than its chip normally needs:"
     return [heading, *(f"  {each}" for each in service.asks)] if service.asks else []
 
 
@@ -133,7 +135,7 @@ def require_trust(service: Service, options: RunOptions) -> None:
         raise Failure(
             "not started: you declined the host access that the image asks for"
             if callable(trust)
-            else f"{text}\nPass --trust to grant that."
+            else f"{text}\nIf you trust the image's publisher, pass --trust to allow that."
         )
 
 

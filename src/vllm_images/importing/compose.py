@@ -1,12 +1,14 @@
 """Read a service of a Compose file, as `docker compose config` would."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from vllm_images.catalog import document
 from vllm_images.catalog.document import Node
+from vllm_images.catalog.text import read_text
 from vllm_images.errors import shown
 from vllm_images.importing.docker_command import DockerCommand, choose_service
 from vllm_images.importing.interpolation import Variables, read_env_file
@@ -28,6 +30,7 @@ _OPTIONS = {
     "post_start": "post_start",
 }
 _JOINED = ("volumes", "devices", "cap_add", "group_add", "security_opt", "env_file", "configs")
+_USUAL = ("compose", "docker-compose")
 _MOST_FILES = 32  # in a chain of `include` or `extends`
 Service = dict[str, Node]
 
@@ -37,13 +40,12 @@ def read_compose(
 ) -> DockerCommand:
     """`given` holds variables, which come before this machine's and then those of .env."""
     known = {**os.environ, **given}
-    if (env_file := path.parent / ".env").is_file():
-        known = read_env_file(env_file, known) | known
-    reader = _Reader(Variables(known))
-    services = reader.services(document.parse(text, path), 0)
-    override = path.with_name(f"{path.stem}.override{path.suffix}")
-    if path.stem in ("compose", "docker-compose") and override.is_file():
-        for key, more in reader.services(document.load(override), 0).items():
+    own = read_env_file(env_file, known) if (env_file := path.parent / ".env").is_file() else {}
+    reader = _Reader(Variables(own | known), {*own, *given})
+    services = reader.services(_parse(text, path), 0)
+    overrides = (path.with_name(f"{a}.override{b}") for a in _USUAL for b in (".yaml", ".yml"))
+    if path.stem in _USUAL and (override := next(filter(Path.is_file, overrides), None)):
+        for key, more in reader.services(_load(override), 0).items():
             services[key] = _merged(services.get(key, {}), more)
         reader.command.notes.append(f"applied {shown(override)}, as Compose does")
     starts = {key: _start_text(each) for key, each in services.items()}
@@ -55,6 +57,16 @@ def read_compose(
     return reader.command
 
 
+def _parse(text: str, path: Path) -> Node:
+    """Compose's tags for a merge both do what our own does."""
+    text = re.sub(r": +!reset\b.*", ": !replace []", text)
+    return document.parse(re.sub(r": +!override\b", ": !replace", text), path)
+
+
+def _load(path: Path) -> Node:
+    return _parse(read_text(path), path)
+
+
 def _start_text(service: Service) -> str:
     keys = ("image", "build", "entrypoint", "command")
     return " ".join(str(service[key].plain()) for key in keys if key in service)
@@ -63,7 +75,9 @@ def _start_text(service: Service) -> str:
 def _merged(old: Service, new: Service) -> Service:
     merged = old | new
     for key in old.keys() & new.keys():
-        if key in _JOINED:
+        if new[key].replace:
+            merged = {k: v for k, v in merged.items() if k != key or v.value}
+        elif key in _JOINED:
             merged[key] = new[key]._replace(value=old[key].items + new[key].items, unquoted=False)
         elif old[key].mapping and new[key].mapping:
             merged[key] = new[key]._replace(value=_merged(old[key].mapping, new[key].mapping))
@@ -79,8 +93,9 @@ def _as_mapping(node: Node) -> Node:
 
 
 class _Reader:
-    def __init__(self, variables: Variables) -> None:
-        self.variables, self.command = variables, DockerCommand()
+    def __init__(self, variables: Variables, stated: set[str]) -> None:
+        """`stated` names the variables that are the project's, and not this machine's."""
+        self.variables, self.stated, self.command = variables, stated, DockerCommand()
         self.configs: dict[str, Node] = {}
 
     def services(self, root: Node, depth: int) -> dict[str, Service]:
@@ -89,7 +104,7 @@ class _Reader:
         found: dict[str, Service] = {}
         for entry in _items(root.mapping, "include"):
             for each in entry.mapping.get("path", entry).items:
-                found |= self.services(document.load(self._path(each)), depth + 1)
+                found |= self.services(_load(self._path(each)), depth + 1)
         self.configs |= root.mapping["configs"].mapping if "configs" in root.mapping else {}
         own = root.mapping["services"].mapping if "services" in root.mapping else {}
         return found | {name: self._extended(node, root, 0) for name, node in own.items()}
@@ -100,7 +115,7 @@ class _Reader:
             service["environment"] = _as_mapping(service["environment"])
         if not (link := service.pop("extends", None)):
             return service
-        root = document.load(self._path(link.mapping["file"])) if "file" in link.mapping else root
+        root = _load(self._path(link.mapping["file"])) if "file" in link.mapping else root
         name = self._text(link.mapping.get("service", link))
         if depth > _MOST_FILES or not (parent := root.find("services").mapping.get(name)):
             raise link.where.error(f"extends: there is no service {name}, or it goes in a circle")
@@ -142,6 +157,8 @@ class _Reader:
             command.lacks_base = f"its image needs {name}; give --base, or --env {name}=VALUE"
         elif image:
             command.base = image
+        else:
+            command.lacks_base = "the service names no image, so give --base"
         if "build" in service:
             advice = "`init --from-dockerfile` imports that Dockerfile"
             command.warnings.append(
@@ -162,6 +179,8 @@ class _Reader:
             service["environment"].mapping.items() if "environment" in service else ()
         ):
             before = len(self.variables.unset)
+            if node.is_null and name in self.stated:
+                node = Node(f"${{{name}}}", node.where)
             value = None if node.is_null else self._text(node)
             if value == "" and len(self.variables.unset) > before:  # it is left to each host
                 value, self.variables.unset = None, self.variables.unset[:before]

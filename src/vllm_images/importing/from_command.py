@@ -28,6 +28,7 @@ from vllm_images.runtime.serving import overrides
 from vllm_images.runtime.serving.argv import SPECULATIVE, UsageError, json_or_text, split_arguments
 from vllm_images.runtime.serving.secrecy import is_secret, is_secret_variable
 
+_NUMBER = re.compile(r"port|max-.*|.*-(size|utilization)")
 _PASTED = Path("--from-command")
 _SECRET_VARIABLES = {"hf-token": "HF_TOKEN", "api-key": "VLLM_API_KEY"}
 
@@ -80,9 +81,11 @@ def plain_start(container: DockerCommand, laid: Mapping[str, bytes]) -> Started 
 def plain_values(container: DockerCommand, start: Started) -> tuple[dict[str, Any], list[Remark]]:
     """Return the recipe's keys for a container that mounts no code, and notes on the rest."""
     try:
+        if empty := lacking_values(start.arguments):
+            raise BadInput(f"{', '.join(empty)} has no value; is a variable empty?")
         words = ["vllm", "serve", *start.arguments]
         values, said = command_values(words, container.known_env | start.env)
-    except BadInput as error:
+    except (BadInput, UsageError) as error:
         raise container.error(str(error)) from None
     values, notes = with_host(values, container)
     return values, [*notes, *map(Remark.note, [*said, *path_notes(values)])]
@@ -103,7 +106,7 @@ def with_host(
     notes, mounts = [*container.notes, *_ray_notes(values, container)], []
     for bind in container.binds.values():
         is_cache = re.search(r"huggingface(/hub)?/?(:|$)", str(bind))
-        if is_cache and not re.search(rf'"{re.escape(bind.path)}["/\\]', served):
+        if is_cache and not re.search(rf'["=]{re.escape(bind.path)}["/\\]', served):
             notes.append(f"left out the mount {bind}, as `run` mounts the model cache itself")
         else:
             mounts.append(str(bind))
@@ -122,6 +125,12 @@ def passing(values: dict[str, Any], secrets: list[str], of_host: list[str]) -> d
         usual = run.get(key, getattr(Run(), key))
         run |= {key: list(dict.fromkeys([*usual, *names]))} if names else {}
     return _filled(values | {"run": run})
+
+
+def lacking_values(arguments: list[str]) -> list[str]:
+    """Return the flags that must have a number and have none, as after an empty variable."""
+    flags = split_arguments(arguments)[1]
+    return [f.spelling for f in flags if not any(f.values) and _NUMBER.fullmatch(f.name)]
 
 
 def has_model(arguments: list[str]) -> bool:

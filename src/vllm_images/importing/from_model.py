@@ -28,7 +28,9 @@ def model_values(
     if entry and page and (command := site.command(page, chip.name)):
         values, notes = site_values(site, entry, command, chip.name, base, with_draft)
     else:
-        lack = f"the site has no command for {model}{f' on {chip.name}' if entry else ''}"
+        lack = (
+            f"vLLM's recipes site has no command for {model}{f' on {chip.name}' if entry else ''}"
+        )
         if cause := page and page.refusal(chip.name):
             raise BadInput(f"{lack}: {cause}")
         values, sized = _plain(site, entry.hf_id if entry else model, page, chip, base)
@@ -73,8 +75,10 @@ def _plain(
     if not (page or facts.config or facts.lack == "gated") and (is_missing or near):
         advice = f"did you mean {' or '.join(near)}?" if near else "`vllm-images search` lists them"
         if not is_missing:
-            advice += " If the name is right, let the hub be asked, or use --from-command"
-        raise NotFound(f"{model} is not among the site's models, and {facts.cause}; {advice}")
+            advice += (
+                " If the name is right, make the Hugging Face Hub reachable, or use --from-command"
+            )
+        raise NotFound(f"{model} is not on vLLM's recipes site, and {facts.cause}; {advice}")
     env = plain_recipe.needed_env(chip, facts.config or {})
     first = estimated({}) if facts.config else None
     if facts.config and first and first.weights:

@@ -34,9 +34,7 @@ class Variables:
                 continue
             end = _closing(text, at)
             if broken or end is None or (end > at and not operator):
-                raise where.error(
-                    f"{text[found.start() :][:40]!r} is not a variable; write $$ for $"
-                )
+                raise where.error("a ${ here is not a variable; write $$ for a plain $")
             done, at = done + self._value(braced, operator or "", text[at:end], where), end + 1
         return done + text[at:]
 
@@ -45,7 +43,9 @@ class Variables:
         is_set = bool(value) or (value is not None and ":" not in operator)
         if operator.endswith("+"):
             return self.expand(rest, where) if is_set else ""
-        if is_secret_variable(name, value or "") and (is_set or not operator.endswith("-") or rest):
+        is_count = (value or rest).isdigit() and re.search(r"(^|_)(MAX|MIN|NUM)_", name)
+        is_secret = is_secret_variable(name, value or "") and not is_count
+        if is_secret and (is_set or not operator.endswith("-") or rest):
             return SECRET
         if is_set:
             self.used.append(name)

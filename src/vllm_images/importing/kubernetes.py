@@ -12,6 +12,7 @@ from vllm_images.errors import BadInput, shown
 from vllm_images.importing.docker_command import DockerCommand, choose_service
 from vllm_images.importing.interpolation import SECRET
 
+_NOT_HERE = "the ConfigMap {} is not in this file; add it to the file"
 ConfigMaps = dict[str, dict[str, str]]
 
 
@@ -44,6 +45,7 @@ def read_kubernetes(text: str, path: Path, name: str | None) -> DockerCommand:
 
 def _command(name: str, pod: Node, container: Node, maps: ConfigMaps) -> DockerCommand:
     command = DockerCommand(_text(container, "image"), name=name, where=str(container.where))
+    command.lacks_base = "" if command.base else "the container names no image, so give --base"
     _environment(command, container, maps)
     command.arguments = [_expanded(each, command) for each in _items(container, "args")]
     if words := _items(container, "command"):
@@ -72,9 +74,7 @@ def _environment(command: DockerCommand, container: Node, maps: ConfigMaps) -> N
         if (name := _text(source, "configMapRef", "name")) in maps:
             command.env |= {_text(source, "prefix") + k: v for k, v in maps[name].items()}
         elif name:
-            raise source.where.error(
-                f"the ConfigMap {name} is not in this file; add it to the file"
-            )
+            raise source.where.error(_NOT_HERE.format(name))
         else:
             command.warnings.append("list the variables of its `secretRef` under run.secrets")
     for entry in _items(container, "env"):
@@ -82,6 +82,8 @@ def _environment(command: DockerCommand, container: Node, maps: ConfigMaps) -> N
         held = maps.get(_text(source, "configMapKeyRef", "name"), {})
         if "secretKeyRef" in source.mapping:
             command.env[name] = SECRET
+        elif (other := _text(source, "configMapKeyRef", "name")) and other not in maps:
+            raise source.where.error(_NOT_HERE.format(other))
         elif source.value:
             command.env[name] = held.get(_text(source, "configMapKeyRef", "key"))
         else:
@@ -103,7 +105,7 @@ def _mount(command: DockerCommand, mount: Node, volume: Node | None, maps: Confi
         volume = mount
     name, is_read_only = _text(volume, "configMap", "name"), _text(mount, "readOnly") == "true"
     if name and name not in maps:
-        raise volume.where.error(f"the ConfigMap {name} is not in this file; add it to the file")
+        raise volume.where.error(_NOT_HERE.format(name))
     if name:
         listed = {
             _text(e, "path"): _text(e, "key") for e in _items(_at(volume, "configMap"), "items")
@@ -120,6 +122,11 @@ def _mount(command: DockerCommand, mount: Node, volume: Node | None, maps: Confi
         command.left_out.append(f"volume {_text(volume, 'name')}")
     elif "emptyDir" not in volume.mapping:
         claim = _text(volume, "persistentVolumeClaim", "claimName") or _text(volume, "name")
+        if part and "huggingface" not in path:
+            raise mount.where.error(
+                f"run.mounts cannot hold the subPath {part} of a claim; mount the whole claim, and "
+                "add that folder to the paths in the command"
+            )
         command.mount(claim, path, is_read_only, Path())
 
 

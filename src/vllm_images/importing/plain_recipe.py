@@ -40,7 +40,7 @@ def fitting_flags(
     if sequences := estimate(flags).safe_sequences():
         flags = flags | {SEQUENCES: sequences}
     if doubt := _format_doubt(chip, model):
-        said = f"by its size alone, {said}. Whether it starts cannot be told, as {doubt}"
+        said = f"by its size alone, {said}. It is not known whether it starts, as {doubt}"
     return flags, said
 
 
@@ -53,7 +53,11 @@ def _smallest(
     for size in sizes:
         found = estimate(flags := usual_flags(chip, size) | _needed_flags(model, size))
         if found.shortfall() <= 0 and found.lacks:
-            return flags, f"{size} is the least that may fit, but it cannot be told: {found.line()}"
+            return (
+                flags,
+                f"{size} is the smallest size that may fit, but that is not certain: "
+                f"{found.line()}",
+            )
         if found.shortfall() <= 0:
             return flags, f"{size} is the smallest parallel size that fits: {found.line()}"
         is_last_here = size >= chip.per_node or size == sizes[-1]
@@ -67,7 +71,7 @@ def _smallest(
         return flags | {LENGTH: length}, f"{size} is the largest size, and {said}: {found.line()}"
     weights = gib(found.weights.likely if found.weights else 0)
     raise Failure(
-        f"it does not fit on {sizes[-1]}x {chip.name}: a rank would hold {weights} of weights, "
+        f"it does not fit on {sizes[-1]}x {chip.name}: each GPU would hold {weights} of weights, "
         f"and has {gib(found.budget or 0)}; take a quantised checkpoint"
     )
 

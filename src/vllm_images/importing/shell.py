@@ -42,7 +42,7 @@ class Word(NamedTuple):
         return BadInput(f"--from-command, line {self.line}: {cause}")
 
     def needs_shell(self, cause: str, remedy: str = "put its value in") -> BadInput:
-        return self.error(f"only a shell can {cause}; {remedy}, or {USE_SCRIPT}")
+        return self.error(f"this needs a shell to {cause}; {remedy}, or {USE_SCRIPT}")
 
     def expand(self, variables: ShellVariables) -> list[str]:
         """Return the resulting words, as an unquoted variable splits at spaces in a shell."""

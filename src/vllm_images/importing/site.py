@@ -123,7 +123,11 @@ class Page(BaseModel):
         """Say why even a plain recipe would not serve the model on this chip."""
         if self.omni:
             return "only vLLM-Omni serves it"
-        return "the site calls that unsupported" if self.status(chip) == "unsupported" else None
+        return (
+            "vLLM's recipes site lists that as unsupported"
+            if self.status(chip) == "unsupported"
+            else None
+        )
 
 
 class _Hardware(BaseModel):
@@ -186,9 +190,9 @@ class Site:
         return found.model_copy(update={"hardware_profile": command.hardware_profile})
 
     def _read(self, path: str, shape: type[_Shape]) -> _Shape:
-        changed = f"{self.shown}{path[:200]} is not as this vllm-images expects"
+        changed = f"{self.shown}{path[:200]} has a format that this vllm-images does not know"
         if not re.fullmatch(r"(/\w[\w.+-]*)+", path, re.ASCII):  # it must stay inside the site
-            raise BadInput(f"{changed}: that is no path")
+            raise BadInput(f"{changed}: that is not a valid path")
         is_web = re.match("https?://", self.location)
         try:
             return TypeAdapter(shape).validate_json((self._get if is_web else self._open)(path))

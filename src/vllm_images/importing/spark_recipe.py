@@ -72,7 +72,11 @@ class SparkRecipe:
         self.launcher = "sparkrun" if self.is_sparkrun else "spark-vllm-docker"
         if version not in ("1", "2"):
             self.notes.append(f"recipe_version {version} is read as version 2, the newest known")
-        if not (runtime := self._text("runtime") or "vllm").startswith(("vllm", "eugr-vllm")):
+        if (
+            not (runtime := self._text("runtime") or "vllm")
+            .lower()
+            .startswith(("vllm", "eugr-vllm"))
+        ):
             raise self.error("runtime", f"this recipe is for {runtime}, not vLLM")
         if "pre_exec" in self.keys:
             raise self.error(
@@ -153,7 +157,9 @@ class SparkRecipe:
             if match[0] in ("{{", "}}"):
                 return match[0][0]
             if not (name := match[1]):
-                raise line.error(f"this {match[0]} is no {{placeholder}}; double it to keep it")
+                raise line.error(
+                    f"this {match[0]} does not start a {{placeholder}}; double it to keep it"
+                )
             if name == "tensor_parallel" and self._is_set("solo_only") and not self.is_sparkrun:
                 return "1"  # whatever the default is
             if name not in defaults or defaults[name].is_null:

@@ -73,7 +73,13 @@ def apply(
     stack.read_below |= below.read_below
     if broken:
         raise Failure(
-            "\n".join([f"{request.install.where}: `install` disturbs the base:", *broken])
+            "\n".join(
+                [
+                    f"{request.install.where}: `install` changes packages that the base depends "
+                    "on:",
+                    *broken,
+                ]
+            )
         )
     _require_found(tree, [wheel for wheel, _ in wheels])
     return dataclasses.replace(base, stack=stack, tree=tree)

@@ -30,7 +30,7 @@ class Constraint(NamedTuple):
     reason: str
 
     def __str__(self) -> str:
-        return f"  {self.reason}. To lift that, list {self.name} under `install.replace`"
+        return f"  {self.reason}. To allow that, list {self.name} under `install.replace`"
 
 
 def base_constraints(

@@ -30,7 +30,9 @@ def disturbed(
     lifted = set(map(import_name, allowed))
     found = {k: v for k, v in guarded_changes(base, built, platform).items() if k not in lifted}
     for name in set(touched).intersection(PROTECTED) - lifted:
-        found.setdefault(name, "has files that a wheel changes, and the base's own build must stay")
+        found.setdefault(
+            name, "has files that a wheel changes, and the base's own build must not be replaced"
+        )
     return [
         f"  {name} {what}. To allow that, list {name} under `install.replace`"
         for name, what in sorted(found.items())
@@ -44,7 +46,7 @@ def guarded_changes(base: Installed, built: Installed, platform: str) -> dict[st
         for tree in (base, built)
     )
     changed = {name for name in before if after.get(name) != before[name]}
-    causes = dict.fromkeys(changed & set(PROTECTED), "the base's own build must stay")
+    causes = dict.fromkeys(changed & set(PROTECTED), "the base's own build must not be replaced")
     for owner, wanted in guarded_requirements(built, platform):
         name = import_name(wanted.name)
         if name in changed and fits(wanted, before[name]) and not fits(wanted, after.get(name)):

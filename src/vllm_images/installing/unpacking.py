@@ -43,7 +43,7 @@ def unpack(wheel: Fetched, scheme: Mapping[str, str], python: str) -> dict[str, 
             )
     except (*_DAMAGE, *_BAD_FORM) as error:
         cause = str(error) or "it has a bad entry point"
-        raise BadInput(f"{wheel.file} is not a sound wheel: {cause}") from None
+        raise BadInput(f"{wheel.file} is not a valid wheel: {cause}") from None
     return destination.files
 
 

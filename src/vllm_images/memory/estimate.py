@@ -48,7 +48,9 @@ class Memory:
     def line(self, bound: str = "at most ") -> str:
         parts = [f"weights {gib(self.weights)}"] if self.weights is not None else []
         parts += [f"budget {gib(self.budget)}"] if self.budget else []
-        parts += [f"cache {self.kv_per_token / 1024:,.1f} KiB a token"] if self.kv_per_token else []
+        parts += (
+            [f"KV cache {self.kv_per_token / 1024:,.1f} KiB per token"] if self.kv_per_token else []
+        )
         if self.kv_tokens is not None:
             full = f" ({self.kv_tokens / self.length:.1f} x {self.length:,})" if self.length else ""
             parts.append(f"room for {bound}{self.kv_tokens:,} tokens{full}")
@@ -174,11 +176,11 @@ def estimate(
     try:
         weights = _weights(model, served)
     except CannotTell as cause:
-        lacks.append(f"the weights are not known, as {cause}")
+        lacks.append(f"cannot size the weights: {cause}")
     try:
         cache = _cache(model, served, recipe.values.env)
     except CannotTell as cause:
-        lacks.append(f"the cache is not known, as {cause}")
+        lacks.append(f"cannot size the KV cache: {cause}")
     is_split = any(model.split(each) > 1 for each in ("tensor", "pipeline", "data"))
     overhead = ((10, 19) if chip and chip.shares_memory else (5, 8))[is_split] * GIB
     budget = int(total * share) if total else None
@@ -274,10 +276,10 @@ def _draft(model: Layout, served: Served) -> Layout | None:
     settings = model.flags.speculation
     if served.draft is None:
         if DRAFT in stages(model.flags) and not _uses_mtp(model):
-            raise CannotTell("its draft is not")
+            raise CannotTell("the draft model is unknown")
         return None
     if served.draft.config is None:
-        raise CannotTell("its draft's config.json is not")
+        raise CannotTell("the draft model's config.json is not available")
     kept = {name: model.flags[name] for name in ("dtype", "kv-cache-dtype") if name in model.flags}
     kept |= {"kv-cache-dtype": settings["kv_cache_dtype"]} if "kv_cache_dtype" in settings else {}
     size = settings.get("draft_tensor_parallel_size") or model.split("tensor")
@@ -309,9 +311,9 @@ def _weights(model: Layout, served: Served) -> Weights:
 
 def _cache(model: Layout, served: Served, env: Mapping[str, str]) -> CacheShape:
     if env.get("VLLM_MLA_DISABLE", "0") != "0" or "num-gpu-blocks-override" in model.flags:
-        raise CannotTell("the recipe changes how it is kept")
+        raise CannotTell("the recipe changes how it is stored")
     if served.model.is_quantised_apart and "kv-cache-dtype" not in model.flags:
-        raise CannotTell("another file may give its type")
+        raise CannotTell("a separate quantisation file may set its data type")
     draft = _draft(model, served)
     is_own = _uses_mtp(model) and not draft
     shape = cache_shape(model, (model.size("num_nextn_predict_layers") or 1) * is_own)

@@ -61,7 +61,7 @@ class CacheShape(NamedTuple):
 def cache_shape(model: Layout, more_layers: int = 0) -> CacheShape:
     """Return it for the stage of a pipeline that has the most. `more_layers` are those of MTP."""
     if _may_have_no_cache(model):
-        raise CannotTell("a model that reads both ways may keep none")
+        raise CannotTell("a bidirectional model may have none")
     kinds = _layer_kinds(model)
     new = [
         key
@@ -118,7 +118,7 @@ def _layer_kinds(model: Layout) -> list[str]:
     keys = ("layer_types", "layers_block_type", "hybrid_override_pattern", "hybrid_layer_pattern")
     if marks := next((config[key] for key in keys if config.get(key)), None):
         if not isinstance(marks, list | str) or any(each not in list(_KINDS) for each in marks):
-            raise CannotTell("it has layers of a new kind")
+            raise CannotTell("the model has a kind of layer that vllm-images does not know")
         return [_KINDS[each] for each in marks[: count or None]]
     numbers = range(1, model.needed("num_hidden_layers") + 1)
     match config:
@@ -152,7 +152,7 @@ def _layer_bytes(model: Layout, kind: str) -> int:
         is_packed = item == 1 and model.size("index_topk") and model.accelerator == "cuda"
         if is_packed and model.flags.get("kv-cache-dtype") != "fp8_ds_mla":
             if not model.capability or "attention-backend" in model.flags:
-                raise CannotTell("its back end decides how FP8 is packed")
+                raise CannotTell("its backend decides how FP8 is packed")
             is_packed = model.capability != 10
         plain = (latent + model.size("qk_rope_head_dim")) * item
         return _PACKED_LATENT if is_packed else plain
@@ -186,9 +186,9 @@ def _compressed_bytes(model: Layout) -> int:
     """Beside its window, a layer keeps an entry for every few tokens. At four, it has an index."""
     ratios = model.config["compress_ratios"]
     if not isinstance(ratios, list) or not all(each in (0, 1, 4, 128) for each in ratios):
-        raise CannotTell("its compressed attention is of a new kind")
+        raise CannotTell("vllm-images does not know its kind of compressed attention")
     if _cache_item_bytes(model) != 1 or "attention-config" in model.flags:
-        raise CannotTell("its back end decides how compressed entries are packed")
+        raise CannotTell("its backend decides how compressed entries are packed")
     ratios = ratios[: model.size("num_hidden_layers")]
     entries = sum(1 / each for each in ratios if each > 1)
     in_fp4 = ratios.count(4) * model.size("index_head_dim") * 17 // 32
@@ -205,7 +205,7 @@ def _index_bytes(model: Layout) -> int:
             return 0
         case {"sparse_index_dim": int(size), "sparse_attention_freq": list(marks)}:
             return sum(map(bool, marks)) * size * item
-    raise CannotTell("its sparse attention is of a new kind")
+    raise CannotTell("vllm-images does not know its kind of sparse attention")
 
 
 def _cache_item_bytes(model: Layout) -> int:

@@ -115,7 +115,7 @@ class ServerView:
         name = checkpoint.key.name
         kind = locate_model(name, self.env, self.mounts).kind
         if kind == "store":
-            return Elsewhere("it is in a store that only vLLM reads")
+            return Elsewhere("it is in object storage, which vllm-images does not read")
         if kind == "path":
             return self._at_path(checkpoint)
         if kind == "redirected":
@@ -146,8 +146,8 @@ class ServerView:
     def _at_path(self, checkpoint: RequiredCheckpoint) -> Elsewhere:
         path, model = PurePosixPath(checkpoint.name), PurePosixPath(self.server.model)
         if (folder := self._on_host(str(path))) is None:
-            return Elsewhere("it is in no folder that is mounted from this machine")
-        cause = f"{folder} does not hold all of it"
+            return Elsewhere("it is not in a folder that is mounted from this machine")
+        cause = f"{folder} does not have all of it"
         top = model if path.is_relative_to(model) else path  # a bundled draft comes with its model
         served = self.server.flags.get("served-model-name") if top == model else None
         # A served name may be any word, so it counts only where the path bears it out.
@@ -174,7 +174,7 @@ def code_repositories(auto_map: object) -> list[str]:
 
 
 def _out_of_reach(inside: str) -> Elsewhere:
-    cause = f"vLLM keeps it in {inside}, which is no folder that is mounted from this machine"
+    cause = f"vLLM keeps it in {inside}, which is not mounted from this machine"
     return Elsewhere(cause)
 
 

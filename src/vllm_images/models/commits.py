@@ -14,7 +14,7 @@ from vllm_images.models.location import locate_model
 from vllm_images.models.places import draft_key, flag_text
 from vllm_images.progress import Reporter
 
-_NOT_PINNED = "so the image serves whatever that holds when it starts"
+_NOT_PINNED = "so the image is not pinned to a commit, and serves the newest one when it starts"
 
 
 def relocked_commits(

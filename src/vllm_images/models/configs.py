@@ -172,7 +172,9 @@ class ModelConfigs:
             return no_answer(f"{shown(place.folder)} {state}")
         # The usual hub may lack the model, and this machine's token is not for the other one.
         if place.endpoint and place.endpoint.rstrip("/") != self.hub.settings.endpoint:
-            cause = "comes from the recipe's HF_ENDPOINT; set the same one here to ask it"
+            cause = (
+                "comes from the recipe's HF_ENDPOINT; export the same HF_ENDPOINT here to read it"
+            )
             return no_answer(f"{place.key.name} {cause}")
         return None
 

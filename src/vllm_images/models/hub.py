@@ -42,7 +42,7 @@ class Hub:
     ) -> dict[ModelKey, Answer]:
         """Return what the hub says now. With a reporter to tell, wait for it and try again."""
         if self.settings.is_offline:
-            offline = "is in no cache, and HF_HUB_OFFLINE is set"
+            offline = "has no cached config.json, and HF_HUB_OFFLINE is set"
             return {key: no_answer(f"{key.name} {offline}") for key in keys}
         recalled = (self._recall(key)[0] for key in keys)
         final = {
@@ -107,7 +107,7 @@ class Hub:
         return answers
 
     def _late(self, name: str) -> str:
-        return f"{self.settings.host} gave no answer in time for {name}"
+        return f"{self.settings.host} timed out for {name}"
 
     def _recall(self, key: ModelKey) -> tuple[Answer, bool]:
         """Return the last answer, and whether it still holds."""

@@ -69,7 +69,7 @@ def _fetch_info(hub: HubSettings, key: ModelKey, timeout: float) -> Any:
 
 
 def _not_a_hub(hub: HubSettings, key: ModelKey) -> Unreachable:
-    return Unreachable(f"{hub.host} did not answer as a hub does for {key.name}")
+    return Unreachable(f"{hub.host} sent a reply that is not the Hugging Face API's for {key.name}")
 
 
 def fetch_model(
@@ -169,7 +169,7 @@ def _ask(
             is_own = not session.should_strip_auth(url, response.url)
     except (OSError, ValueError) as error:  # only the kind, as its text may quote the token
         kind = type(error).__name__
-        raise Unreachable(f"{hub.host} could not be asked for {key.name} ({kind})") from None
+        raise Unreachable(f"{hub.host} could not be reached for {key.name} ({kind})") from None
     if response.ok:
         return response
     _, lack, cause, *_ = _refusal(hub, key, response, is_own)
@@ -196,7 +196,7 @@ def _fetch_config(hub: HubSettings, key: ModelKey, timeout: float, name: str) ->
                 )
             content = read_limited(response, MAX_BYTES)
     except (OSError, ValueError) as error:  # only the kind, as its text may quote the token
-        return no_answer(f"{hub.host} could not be asked for {key.name} ({type(error).__name__})")
+        return no_answer(f"{hub.host} could not be reached for {key.name} ({type(error).__name__})")
     if content.lstrip().startswith(b"<"):  # a proxy's or a portal's
         return no_answer(f"{hub.host} answered with a web page for {key.name}")
     return parse(content, f"{key.name}/{file}")

@@ -15,9 +15,9 @@ _NOT_CHECKPOINTS = ("ngram", "[ngram]", "ngram_gpu", "suffix", "extract_hidden_s
 # With no `model`, vLLM looks for these in the target's subfolder of the method's name.
 BUNDLED = ("eagle", "eagle3", "dflash", "dspark", "medusa", "mlp_speculator", "draft_model")
 _UNREADABLE = {
-    "store": "{} is in a store that only vLLM reads",
+    "store": "{} is in object storage, which vllm-images does not read",
     "gguf": "{} is a GGUF model, which has no config.json",
-    "modelscope": "{} comes from ModelScope, which is not asked",
+    "modelscope": "{} comes from ModelScope, which vllm-images does not read",
     "redirected": "VLLM_MODEL_REDIRECT_PATH may redirect {}",
 }
 

@@ -27,7 +27,7 @@ from vllm_images.progress import Reporter
 
 _AT_ONCE = 8
 _ABANDONED_AFTER_S = 600
-_AGAIN = "run this again to go on; the finished files are kept"
+_AGAIN = "run this again to resume; the finished files are kept"
 
 
 def fetch(hub: HubSettings, plan: DownloadPlan, reporter: Reporter) -> None:

@@ -51,7 +51,7 @@ class Endpoint:
             cause = f"cannot reach {host}: {root_cause(error)}"
             if isinstance(innermost(error), ssl.SSLCertVerificationError):
                 raise Unreachable(
-                    f"{cause}; put a private authority's certificate in "
+                    f"{cause}; if it uses a private CA, put that certificate in "
                     f"/etc/docker/certs.d/{self.registry}/ca.crt, or name it in SSL_CERT_FILE"
                 ) from None
             raise TransientError(cause) from None

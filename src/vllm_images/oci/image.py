@@ -37,7 +37,9 @@ class Blob(NamedTuple):
     def parse(cls, descriptor: Mapping[str, Any]) -> Blob:
         # A digest becomes part of a URL or a path.
         if not re.fullmatch(DIGEST, descriptor["digest"]):
-            raise BadInput(f"a manifest names {descriptor['digest']!r}, which is no SHA-256 digest")
+            raise BadInput(
+                f"a manifest names {descriptor['digest']!r}, which is not a SHA-256 digest"
+            )
         return cls(descriptor.get("mediaType", ""), descriptor["digest"], int(descriptor["size"]))
 
     def descriptor(self) -> dict[str, Any]:

@@ -77,7 +77,9 @@ class Transport:
             target = urljoin(url, location)
             scheme, host, port = _origin(target)
         except ValueError:
-            raise Refused(f"{self.registry} sent a Location that is no address") from None
+            raise Refused(
+                f"{self.registry} sent a Location header that is not a valid URL"
+            ) from None
         # Behind a proxy that ends TLS, a registry may name itself with http://.
         secure = _origin(self.connect())
         if scheme == "http" and ("https", host, 443 if port == 80 else port) == secure:

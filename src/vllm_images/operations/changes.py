@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from vllm_images.bases.resolving import resolve_base
 from vllm_images.capture.layers import Compared, compare
 from vllm_images.capture.run import package_path
+from vllm_images.capture.secrets import typed_secrets
 from vllm_images.capture.wheels import earlier_version
 from vllm_images.catalog.lock import pin_of
 from vllm_images.oci.image import parse_env
@@ -99,4 +100,6 @@ def _settings(settings: Any) -> dict[str, Any]:
         flag, equals, _ = word.partition("=")
         if flag.startswith("--") and is_secret(flag):
             words[at : at + 2 - bool(equals)] = [f"{flag}=***"] if equals else [flag, "***"]
+    for value in typed_secrets(" ".join(words)):  # inside a shell's line
+        words = [word.replace(value, "***") for word in words]
     return {"command": words} | {name: settings.get(k) or None for k, name in _SETTINGS.items()}

@@ -28,7 +28,7 @@ def check(
     With `patches`, judge just those, each on the earlier ones' work, and no recipe.
     """
     if patches and targets:
-        raise BadInput("--patch judges patches with no recipe, so name either targets or patches")
+        raise BadInput("--patch checks patches with no recipe, so name either targets or patches")
     if patches and not against:
         raise BadInput("a patch has no base of its own, so add one such as --against 'vllm>=0.24'")
     plans = [_plan_of(workspace, patches)] if patches else workspace.plans(targets)

@@ -160,8 +160,8 @@ def _on_disk(checkpoint: RequiredCheckpoint, source: OnHub | Elsewhere) -> Check
         return Checkpoint(*known, "present", str(folder), reason=reason if is_newer else None)
     if isinstance(source, OnHub):
         raise Unreachable(
-            f"{shown(source.cache)} does not hold all of {checkpoint.name}, "
-            "and HF_HUB_OFFLINE is set"
+            f"{shown(source.cache)} does not have all of {checkpoint.name}, and HF_HUB_OFFLINE "
+            "is set; unset it, or copy the model's folder there from another cache"
         )
     if source.folder and (damage := damaged_shard(source.folder, checkpoint)):
         raise Failure(f"{shown(source.folder)} holds {damage}")

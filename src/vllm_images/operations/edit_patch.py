@@ -41,7 +41,9 @@ def edit_patch(
     if absent := [each for each in wanted if not patch_base.tree.has_package(each)]:
         raise NotFound(f"{patch_base.source.label} does not hold {', '.join(absent)}")
     if patch_base.source.image.doubt:
-        workspace.reporter.warn(f"these files may not serve, as {patch_base.source.image.doubt}")
+        workspace.reporter.warn(
+            f"the server may import another copy of these files, as {patch_base.source.image.doubt}"
+        )
     verdict = _applied(workspace, stored.spec, patch_base) if stored else None
     form = forms_of(stored.spec)[verdict.form] if stored and verdict else None
     lay_out(

@@ -167,13 +167,15 @@ def _write(
         fragments = " or ".join(each.fragment for each in ACCELERATORS.values() if each.fragment)
         notes.append(
             Remark.note(
-                "the recipe passes no accelerator; add `run: {gpus: true, resource: "
+                "the recipe gives its container no GPU; add `run: {gpus: true, resource: "
                 f"{CUDA.resource}}}`, or extend {fragments}"
             )
         )
     elif not re.search(r"(?m)^  chip:", new.recipe):
         notes.append(
-            Remark.note(f"to be judged on your chip, set run.chip to one of {', '.join(CHIPS)}")
+            Remark.note(
+                f"to check the recipe for your chip, set run.chip to one of {', '.join(CHIPS)}"
+            )
         )
     if b"git+" not in missing.get(root / "ci/requirements.txt", b"git+"):
         notes.append(

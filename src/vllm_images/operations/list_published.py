@@ -49,7 +49,7 @@ class Published:
 
     def rows(self) -> list[list[str]]:
         rows: list[list[str | None]] = [
-            ["TARGET", "TAG", "MODEL", "CHIP", "VLLM", "DATE", "OTHER TAGS"]
+            ["TARGET", "TAG", "MODEL", "CHIP", "VLLM", "DATE", "EARLIER IMAGES"]
         ]
         for name, (first, *others) in self.targets.items():
             earlier = [each.tags[0] for each in others[:_EARLIER_SHOWN]]

@@ -24,7 +24,7 @@ def matrix(
 ) -> dict[str, Any]:
     """Return the JSON of a GitHub Actions matrix or of a bake file. It needs no network."""
     if form not in ("github", "bake"):
-        raise BadInput(f"there is no form {form!r}; there are github, bake")
+        raise BadInput(f"there is no format {form!r}; choose one of github, bake")
     plans = workspace.plans()
     if changed_since is not None:
         plans = _changed(workspace, plans, changed_since)

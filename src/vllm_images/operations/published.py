@@ -86,6 +86,7 @@ class Inspection(NamedTuple):
     chip: str | None
     evidence: dict[str, Any] | None
     env: dict[str, str]  # that the recipe set
+    built_by: str | None  # the version of vllm-images
 
 
 def inspect(workspace: Workspace, image: str, *, published: bool = False) -> Inspection:
@@ -106,7 +107,7 @@ def inspect(workspace: Workspace, image: str, *, published: bool = False) -> Ins
                 f"it was not built from {target} as it is now; `vllm-images pull "
                 f"{target}` fetches the published one"
             )
-    record, recorded = named.record, named.recorded
+    recorded, record = named.recorded, named.record
     plan, has_evidence = recorded.launch, bool(label(EVIDENCE_LABEL))
     return Inspection(
         image,
@@ -123,4 +124,5 @@ def inspect(workspace: Workspace, image: str, *, published: bool = False) -> Ins
         chip=plan.recipe.values.run.chip,
         evidence=dict(plan.recipe.values.evidence) if has_evidence else None,
         env=plan.env,
+        built_by=label(keys.VERSION_LABEL) or None,
     )

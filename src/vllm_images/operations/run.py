@@ -79,12 +79,13 @@ def deployment(
 ) -> str:
     """Return a command, a Compose file, manifests or a batch script, with secrets by name."""
     if form not in FORMATS:
-        raise BadInput(f"there is no form {form!r}; there are {', '.join(FORMATS)}")
+        raise BadInput(f"there is no format {form!r}; choose one of {', '.join(FORMATS)}")
     if form == "slurm" and rank is not None:
         raise BadInput("Slurm gives each node its rank; leave out --rank")
     if as_layout(target).startswith(LAYOUT_PREFIX):
         raise BadInput(
-            f"no format can name a layout or an archive; `vllm-images pull {target}` loads it"
+            "--print needs an image name, not a layout or an archive; `vllm-images pull "
+            f"{target}` loads it"
         )
     cache: CacheUse = "node" if form == "k8s" else "here"
     runnable = Runnable.open(workspace, target, cache, pulls=form not in ("docker", "compose"))

@@ -61,7 +61,9 @@ def search(
     if faults:
         workspace.reporter.warn(f"{len(faults)} model(s) are left out; {faults[0]}")
     if not found:
-        workspace.reporter.say(f"The site has no such command. {_advice(site, entries, chips)}")
+        workspace.reporter.say(
+            f"vLLM's recipes site has no such command. {_advice(site, entries, chips)}"
+        )
     return sorted(found, key=lambda each: each.model.lower())
 
 

@@ -114,7 +114,11 @@ def verify(
     if missing := ", ".join(
         each["name"] for each in plan.patches if patch_digest(each) not in held
     ):
-        stale = Finding("recipe", False, f"the image was not built with today's {missing}")
+        stale = Finding(
+            "recipe",
+            False,
+            f"the image is out of date: it lacks the current version of the patch {missing}",
+        )
         return Verified(plan.name, name, [stale], profile=service.profile)
     if serve:
         announce_download(service, engine, reporter)

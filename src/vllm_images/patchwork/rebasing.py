@@ -60,7 +60,7 @@ def rebase(
             raise
         if len(forms) == 1 and not stated:
             return _settled(verdict, new)
-        doubt = f"only --from can show whether all that it did is still there, as {error.cause}"
+        doubt = f"cannot confirm that all of its changes survive without --from, as {error.cause}"
         return MergeAttempt("unchanged", [doubt], is_proven=False)
     before = ancestor.verdict
     assert before
@@ -90,11 +90,12 @@ def rebase(
         if not carried.conflicts:
             return MergeAttempt("unchanged")
     elif verdict.state == "needed":  # in another form, which may lack a later edit of this one
+        own = f"{title(forms, verdict.form)} applies there, and not the one used so far; review it"
         if carried.changes == verdict.changes:
-            return MergeAttempt("unchanged")
+            return MergeAttempt("unchanged", [own] if carried.conflicts else [])
         rest = merge(Overlay(new.tree, verdict.changes))
         if (notes := _excuses(stored, before.form, new, carried, rest)) is not None:
-            return MergeAttempt("unchanged", notes)
+            return MergeAttempt("unchanged", notes or [own])
         lack = f"{title(forms, verdict.form)} lacks a part of {title(forms, before.form)}"
         both = (verdict.changes | rest.changes).items()
         changes = {path: content for path, content in both if content != new.tree.read(path)}
@@ -148,8 +149,8 @@ def _excuses(
         return None
     places = dict.fromkeys([*(each.path for each in rest.conflicts), *rest.undisputed])
     return [
-        f"on your word, {title(forms, now)} takes the place of {title(forms, was)}, whose own "
-        f"lines in {', '.join(places)} are dropped"
+        f"as you saved it, {title(forms, now)} replaces {title(forms, was)}, whose own lines in "
+        f"{', '.join(places)} are dropped"
     ]
 
 
@@ -233,7 +234,7 @@ def _telling_apart(old: PatchBase, new: PatchBase, paths: list[str]) -> Conditio
     for each in candidates():
         if holds(each, new.tree) and holds(each, old.tree) is False:
             return each
-    raise Failure(f"nothing tells {new.source.label} from {old.source.label}")
+    raise Failure(f"no condition distinguishes {new.source.label} from {old.source.label}")
 
 
 def _lines(content: bytes | None) -> set[str]:

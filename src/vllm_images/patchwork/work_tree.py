@@ -59,7 +59,7 @@ class WorkTree:
             self._original: dict[str, str] = state["original"]
             self.saved: dict[str, str | None] = state["saved"]
         except (OSError, ValueError, KeyError, TypeError):
-            raise BadInput(f"{shown(folder)} is no folder that `patch edit` wrote") from None
+            raise BadInput(f"{shown(folder)} is not a folder that `patch edit` wrote") from None
 
     @cached_property
     def differences(self) -> dict[str, str | None]:
@@ -97,11 +97,17 @@ class WorkTree:
                 for file in (Path(folder, name) for name in (*subfolders, *names)):
                     path = file.relative_to(self.folder).as_posix()
                     if _HIDDEN.fullmatch(file.name):
-                        found[path] = "a patch holds no hidden file; add it with a recipe's `files`"
+                        found[path] = (
+                            "a patch cannot contain a hidden file; add it with a recipe's `files`"
+                        )
                     elif file.is_symlink() and not file.is_file():
-                        found[path] = "a patch holds no link; copy what it leads to"
+                        found[path] = (
+                            "a patch cannot contain a link; copy the file that it points to"
+                        )
                     elif _is_program(file) and not _is_program(self.folder / _STATE):
-                        found[f"the executable bit of {path}"] = "a patch sets no mode"
+                        found[f"the executable bit of {path}"] = (
+                            "a patch cannot change a file's mode"
+                        )
                 subfolders[:] = [name for name in subfolders if not is_litter(name)]
         return found
 

@@ -1,15 +1,22 @@
 """Render a Dockerfile from Jinja templates, with users' text kept as text."""
 
 import difflib
+import itertools
 import json
 import re
+import shlex
 import traceback
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from vllm_images.catalog.recipes import Recipe
 from vllm_images.errors import Where
+from vllm_images.runtime.patching.model import Patch
+
+_WIDEST_COMMENT = 400
 
 
 def quote(text: str) -> str:
@@ -39,6 +46,33 @@ def added_steps(own: list[str], usual: list[str]) -> list[str]:
             added += [f"{place}: without {step}" for step in usual[at:end]]
             added += [f"{place}: {step}" for step in own[slice(*own_span)]]
     return added
+
+
+def summary(recipe: Recipe, patches: Sequence[Patch]) -> Iterator[str]:
+    """Yield the lines that open a Dockerfile for its reviewer: what it starts, and its patches."""
+    yield "It starts:" if not recipe.awaits_model else "It takes its model at the start:"
+    yield from (f"  {line}" for line in _command_lines(recipe.process.argv))
+    own = set(_command_lines(recipe.process.argv))
+    for name, profile in recipe.profiles.items():
+        lines = list(_command_lines(profile.process.argv))
+        yield f"With --profile {name}:"
+        yield from (f"  - {each.strip()}" for each in sorted(own.difference(lines)))
+        yield from (f"  + {each.strip()}" for each in lines if each not in own)
+    if patches:
+        yield "Its patches:"
+        yield from (_one_line(f"  {each['name']}: {each['description']}") for each in patches)
+
+
+def _command_lines(argv: Sequence[str]) -> Iterator[str]:
+    starts = [at for at, word in enumerate(argv) if at == 0 or word.startswith("--")]
+    for at, end in itertools.pairwise([*starts, len(argv)]):
+        yield _one_line("  " * bool(at) + shlex.join(argv[at:end]))
+
+
+def _one_line(text: str) -> str:
+    """A user's text must not end the comment that it is in."""
+    plain = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return plain if len(plain) <= _WIDEST_COMMENT else f"{plain[:_WIDEST_COMMENT]}..."
 
 
 class Renderer:

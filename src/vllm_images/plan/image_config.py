@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from vllm_images.errors import BadInput
 from vllm_images.oci.image import parse_env
 from vllm_images.runtime import IMAGE_DIR, LOADING_SECONDS
 from vllm_images.runtime.locating.interpreter import DEFAULT_PATH, SEARCH_VARIABLES
 from vllm_images.runtime.serving.caches import IMAGE_ID
 from vllm_images.runtime.serving.profiles import BAKED
+from vllm_images.version import __version__
 
 PLAN_LABEL = "vllm-images.plan"
 RECIPE_LABEL = "vllm-images.recipe"
@@ -21,7 +23,8 @@ SOURCE_LABEL = "org.opencontainers.image.source"
 REVISION_LABEL = "org.opencontainers.image.revision"
 CREATED_LABEL = "org.opencontainers.image.created"
 VLLM_LABEL = "vllm-images.vllm"
-_STAMP_LABELS = (SOURCE_LABEL, REVISION_LABEL, CREATED_LABEL, VLLM_LABEL)
+VERSION_LABEL = "vllm-images.version"
+_STAMP_LABELS = (SOURCE_LABEL, REVISION_LABEL, CREATED_LABEL, VLLM_LABEL, VERSION_LABEL)
 # The base's values would be taken for ours. A Dockerfile can empty a label, but not remove it.
 _DISOWNED = {
     f"org.opencontainers.image.{name}": ""
@@ -52,9 +55,21 @@ class Stamp(NamedTuple):
     revision: str = ""
     created: str = ""  # the commit's date, so that building it again gives the same image
     vllm: str = ""  # its version, which follows from the base's digest and the packages
+    version: str = __version__  # of vllm-images
 
     def arguments(self) -> dict[str, str]:
         return {f"VLLM_IMAGES_{name.upper()}": value for name, value in self._asdict().items()}
+
+
+def newer_release(name: str, labels: Mapping[str, str]) -> BadInput:
+    """Return the error for an image whose files have a newer format."""
+    builder = (
+        f"vllm-images {labels[VERSION_LABEL]}" if labels.get(VERSION_LABEL) else "a newer release"
+    )
+    return BadInput(
+        f"{name} was built by {builder}, in a format that {__version__} cannot read; "
+        "upgrade vllm-images"
+    )
 
 
 def stamped(labels: Mapping[str, str]) -> dict[str, str | None]:

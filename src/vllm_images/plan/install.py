@@ -136,6 +136,8 @@ def _lack(
         if not is_pinned(package):
             where = recipe.origin.find("install", "packages", index).where
             if not is_own_base:
-                advice = "the lock serves only the recipe's own base and platform"
+                advice = (
+                    "the lock covers only the recipe's own base and platform, so pin it with =="
+                )
             return f"{where}: {package!r} is not pinned, so it needs an entry in the lock; {advice}"
     return ""

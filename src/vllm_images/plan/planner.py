@@ -14,7 +14,7 @@ from vllm_images.catalog.toolchain import BUILTIN_TEMPLATE, Toolchain
 from vllm_images.plan import identity, image_config, model
 from vllm_images.plan.about import FindMemory, about_labels
 from vllm_images.plan.config_files import config_files
-from vllm_images.plan.dockerfile import Renderer, added_steps, instructions
+from vllm_images.plan.dockerfile import Renderer, added_steps, instructions, summary
 from vllm_images.plan.image_config import PROFILES_LABEL, RECIPE_LABEL, ImageConfig
 from vllm_images.plan.install import (
     DockerStep,
@@ -217,6 +217,7 @@ def _template_values(recipe: Recipe, base: str, specs: Sequence[Patch]) -> dict[
         "apt": recipe.values.apt,
         "files": sorted(recipe.values.files),
         "patches": specs,
+        "summary": list(summary(recipe, specs)),
         "has_config_files": False,  # as the recipe's hash must see the steps without them
         "patch_names": [spec["name"] for spec in specs],
     }

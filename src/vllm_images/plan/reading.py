@@ -76,7 +76,7 @@ def read_image(name: str, labels: Mapping[str, str], platform: str, image_json: 
         return parsed(f"its label {key}", labels[key], kind) if labels.get(key) else None
 
     if parsed("its image.json", image_json, dict[str, Any]).get("format") != FORMAT:
-        raise BadInput(f"{name} was built by a newer vllm-images; upgrade to use it")
+        raise image_config.newer_release(name, labels)
     baked = parsed("its image.json", image_json, _Description)
     order = labels.get(image_config.PROFILES_LABEL, "").split(",")
     baked.profiles = {k: baked.profiles[k] for k in order if k in baked.profiles} | baked.profiles

@@ -39,7 +39,10 @@ def require_host(service: Service, rank: int | None, engine: Engine) -> None:
     folders = (each.expanded().host for each in service.mounts if not each.is_volume)
     missing += [f"{each}, to mount" for each in folders if not os.path.exists(each)]
     if missing:
-        raise Failure(f"{service.name} needs what this machine lacks: {'; '.join(missing)}")
+        raise Failure(
+            f"{service.name} cannot start, as this machine does not have: {'; '.join(missing)}. "
+            "Check the driver and the mounts. A recipe that needs no GPU sets `run.accelerators: 0`"
+        )
     for mount in service.cache_mounts:  # or the engine would make these, as root's
         os.makedirs(mount.host, exist_ok=True)
     if len(service.cache_mounts) > 1 or service.read_only_models:
@@ -101,7 +104,8 @@ def _require_inputs(service: Service, image: LocalImage) -> None:
     ]
     if missing:
         raise Failure(
-            f"{service.name} reads what is neither in its image nor mounted: {'; '.join(missing)}. "
+            f"{service.name} needs files that are neither in its image nor mounted: "
+            f"{'; '.join(missing)}. "
             "Add it to `run.mounts`, or pass --mount /HOST:/PATH"
         )
 

@@ -38,7 +38,9 @@ def image_to_run(workspace: Workspace, plan: Plan, named: str | None) -> tuple[s
             workspace.require_published(named)
             image = engine.pull(Reference.parse(named), None, reporter)
         if not accept(workspace, plan, image):
-            reporter.warn(f"{named} was built from another plan than {plan.name} is now")
+            reporter.warn(
+                f"{named} is out of date: the recipe {plan.name} has changed since it was built"
+            )
         _warn_of_target(workspace, plan, named, image)
         return named, image
     state = f"there is no image of {plan.name} here"
@@ -46,7 +48,7 @@ def image_to_run(workspace: Workspace, plan: Plan, named: str | None) -> tuple[s
         if found := engine.find(tag):
             if accept(workspace, plan, found):
                 return tag, found
-            state = f"{tag} was built from another plan"
+            state = f"{tag} is out of date: the recipe has changed since it was built"
     if workspace.registry:
         return pull_published(workspace, plan)
     raise Failure(
@@ -92,7 +94,7 @@ def find_published(
     if remote is None:
         raise Failure(f"{tag} is not published. {advice} {_other_image(moving)}")
     if not accept(workspace, plan, remote):
-        stale = f"{tag} was built from another plan than this recipe's"
+        stale = f"{tag} is out of date: the recipe has changed since it was built"
         if not any_plan:
             raise Failure(f"{stale}. {advice} {_other_image(tag)}")
         workspace.reporter.warn(stale)

@@ -74,7 +74,7 @@ class NamedImage:
             )
         if self.entrypoint != ENTRYPOINT:
             self.workspace.reporter.warn(
-                f"{self.name} starts `{shlex.join(self.entrypoint)}`, not our launcher"
+                f"{self.name} starts `{shlex.join(self.entrypoint)}`, not the vllm-images launcher"
             )
         if unknown := self.recorded.unknown:
             self.workspace.reporter.warn(

@@ -112,7 +112,7 @@ class Runnable:
         plain, say = self.service(options | {"profile": None}), self.workspace.reporter.say
         if plain.accelerator.device and self._devices.get(plain.accelerator.kind) is None:
             self.workspace.reporter.note(
-                "this machine's accelerators cannot be read, so no profile is taken"
+                "cannot detect this machine's GPUs, so no profile is chosen"
             )
             return plain
         best = next(iter(self._fitting(options)), plain)
@@ -127,7 +127,7 @@ class Runnable:
         advice = f"It would fit with {' or '.join(names)}; `--profile auto` takes the first."
         advice = advice if names else "No profile fits." if self.launch.recipe.profiles else ""
         if not wrong.is_sure:
-            advice += f" To try it all the same, first run `vllm-images pull {service.typed}`."
+            advice += f" To try it anyway, first run `vllm-images pull {service.typed}`."
         return Failure(f"{service.typed} {wrong.cause}. {advice.strip()}".strip())
 
 

@@ -86,7 +86,7 @@ def exercise(
         if is_noise and not expects:
             cause = "synthetic rejection sampling" if is_synthetic else "--load-format dummy"
             return ServerFindings(
-                checks, [*not_tried, Untried("answers", f"{cause} spoils them")], figures
+                checks, [*not_tried, Untried("answers", f"{cause} makes them meaningless")], figures
             )
         wrong = list(faults(workload, replies))
     except NothingAsked as error:

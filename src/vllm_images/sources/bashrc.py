@@ -41,7 +41,8 @@ def hints(settings: Settings, env: Mapping[str, str], scripts: Sequence[str]) ->
         if path not in scripts and (lost := [each for each in things if each not in taken]):
             more = f"; {MORE_LIBRARIES} adds to that path" if "LD_LIBRARY_PATH" in lost else ""
             found.append(
-                f"the base's {path} sets up {', '.join(lost)}, but only a shell reads it; put what "
+                f"the base's {path} sets up {', '.join(lost)}, but only an interactive shell "
+                "reads it; put what "
                 f"the server needs under `env` or `serve.source`{more}"
             )
     return found

@@ -39,7 +39,9 @@ def vetted(
         cause = f"{unsure[0]} may change the import path unreadably, and there is {others}"
         remedy = _choices(site, copies)
         if search.sets_a_path:
-            warnings.append(f"{cause}; confirm that the recipe's env chooses the one that serves")
+            warnings.append(
+                f"{cause}; confirm that the recipe's env selects the copy that you mean to patch"
+            )
         elif entry and start.is_sure and not _may_lead_to(copies, stack, settings, entry):
             warnings.append(f"{cause}, which none of its scripts names; to be sure, {remedy}")
         else:
@@ -115,7 +117,8 @@ def _require_same_copies(
                 wanted = changed or {"PYTHONPATH": dirname(served)}
                 remedy = json.dumps({k: v.replace(UNKNOWN, "...") for k, v in wanted.items()})
                 raise LocateError(
-                    f"its ENTRYPOINT serves {served}, and our launcher would serve {ours}. "
+                    f"its ENTRYPOINT serves {served}, and the vllm-images launcher would serve "
+                    f"{ours}. "
                     f"Give the recipe `env: {remedy}`"
                 )
 
@@ -142,6 +145,7 @@ def dropped(site: Site, search: Search) -> list[str]:
     if not does or any(fnmatch.filter(scripts, pattern) for pattern in search.scripts):
         return []
     return [
-        f"our launcher replaces the base's ENTRYPOINT, which {' and '.join(does)}; put what is "
+        f"the vllm-images launcher replaces the base's ENTRYPOINT, which {' and '.join(does)}; "
+        "put what is "
         "needed under `env`, or in a script under `serve.source`"
     ]

@@ -94,7 +94,10 @@ class Summaries:
         manifest = canonical_json({"schemaVersion": 2, "mediaType": MANIFEST, **parts})
         repository = self._repository(pinned, push=True)
         push(Image(manifest, config, repository, {layer.digest: packed}), repository.reference)
-        self.reporter.say(f"published {repository.reference}, which spares reading the base again")
+        self.reporter.say(
+            f"published {repository.reference}, a summary of the base that makes later builds "
+            "faster"
+        )
 
     def _fetch(self, pinned: Pinned) -> bool:
         import zstandard

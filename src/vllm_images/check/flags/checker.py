@@ -45,7 +45,7 @@ class Checker:
                 yield Problem(
                     UNCHECKED,
                     name,
-                    "this source's list of variables could not be read",
+                    "cannot find the list of environment variables in this vLLM's source",
                     "not-followed",
                 )
             elif name in known or self.plugins.quoting(name):
@@ -54,7 +54,7 @@ class Checker:
                 yield Problem(
                     UNCHECKED,
                     name,
-                    f"this source lacks {NPU.plugin}, which would read it",
+                    f"this vLLM lacks {NPU.plugin}, which would read it",
                     "variable",
                 )
             else:
@@ -104,7 +104,7 @@ class Checker:
                 yield Problem(
                     UNCHECKED,
                     subject,
-                    "this source's parser names could not be read",
+                    "cannot find the parser names in this vLLM's source",
                     "not-followed",
                 )
             elif PARSER_PLUGIN_FLAGS[name] in flags:
@@ -117,7 +117,7 @@ class Checker:
             yield Problem(
                 UNCHECKED,
                 subject,
-                "this source's speculative keys could not be read",
+                "cannot find the keys of --speculative-config in this vLLM's source",
                 "not-followed",
             )
         elif not isinstance(value, bool):

@@ -85,7 +85,11 @@ def _graphs(flags: Flags) -> Iterator[Problem]:
             if 0 < largest < (needed := sequences * (tokens + 1)):
                 cause = f"{sequences} sequences with {tokens} draft tokens need a size of {needed}"
                 yield Problem(
-                    WARNING, subject, f"{cause}; a step above {largest} has no graph", "graph-size"
+                    WARNING,
+                    subject,
+                    f"{cause}; a batch larger than {largest} runs without a CUDA graph, which "
+                    "is slower",
+                    "graph-size",
                 )
 
 
@@ -110,7 +114,9 @@ def _speculation(flags: Flags, has_draft: bool) -> Iterator[Problem]:
             f"must be a whole number, 1 or more, not {tokens}",
         )
     if flags.fakes_acceptance:
-        cause = "drafts are accepted at a set rate and never verified, so the answers are wrong"
+        cause = (
+            "draft tokens are accepted at a fixed rate and never verified, so the answers are wrong"
+        )
         yield problem(
             "synthetic-acceptance",
             "rejection_sample_method",

@@ -1,4 +1,4 @@
-"""Follow vLLM's choice of attention back end, as far as the flags and config.json decide it.
+"""Follow vLLM's choice of attention backend, as far as the flags and config.json decide it.
 
 The model's constructor is not followed. Its source only shows whether it leaves the choice to
 vLLM's selector, and all else that a layer would tell the selector is unknown.
@@ -16,7 +16,7 @@ from vllm_images.check.model.world import VllmWorld
 from vllm_images.check.problems import ERROR, UNCHECKED, Problem
 from vllm_images.runtime.patching.tree import to_text
 
-_FOR_VERIFY = "only the dry start of `verify` can tell whether it suits the model and chip"
+_FOR_VERIFY = "whether it suits the model and chip is checked by `vllm-images verify`, not here"
 _SELECTOR = "vllm.v1.attention.selector"
 _BACKENDS = "vllm.v1.attention.backends.registry"
 _OF_THE_SELECTOR = ("attention-backend", "attention-config", "kv-cache-dtype", "block-size")
@@ -70,7 +70,7 @@ def follow_choice(world: VllmWorld, set_up: SetUp) -> bool:
 
 
 def unfit_block_size(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
-    """Ask the back end that is named after the architecture, as a model's own is."""
+    """Ask the backend that is named after the architecture, as a model's own is."""
     machine, size = world.begin(set_up), set_up.flags.get("block-size")
     if type(size) is not int or set_up.accelerator not in CUDA_ALIKE:
         return
@@ -81,14 +81,14 @@ def unfit_block_size(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
     if isinstance(backend, Class):
         sizes = machine.call(machine.attribute(backend, "get_supported_kernel_block_sizes"), [])
         if machine.call(machine.attribute(backend, "supports_block_size"), [size]) is False:
-            cause = f"{name}, the model's own attention back end, has only the sizes {sizes}"
+            cause = f"{name}, the model's own attention backend, has only the sizes {sizes}"
             yield Problem(
                 ERROR, "--block-size", f"{cause} ({backend.frame.module.path})", "attention-backend"
             )
 
 
 def foreign_backend(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
-    """Find a chosen back end that cannot be imported without another vendor's kernels."""
+    """Find a chosen backend that cannot be imported without another vendor's kernels."""
     name = str(set_up.flags.get("attention-backend", "")).upper()
     if not name or set_up.accelerator not in CUDA_ALIKE or "--attention-backend" in set_up.doubted:
         return

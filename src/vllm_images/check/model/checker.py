@@ -27,7 +27,7 @@ from vllm_images.check.python.symbols import ClassSymbol, Symbols
 from vllm_images.runtime.patching.tree import Changes, Overlay
 
 _TRANSFORMERS_MODELS = "transformers/models/auto/modeling_auto.py"
-_NOT_FOLLOWED = "this vLLM's own checks could not be followed"
+_NOT_FOLLOWED = "vllm-images cannot analyse this vLLM's start-up checks"
 _LONGEST = 400  # some list every architecture that vLLM has
 
 
@@ -127,8 +127,8 @@ class ModelChecker:
         if start.refusal is None:
             return _NOT_FOLLOWED
         return (
-            f"{_NOT_FOLLOWED}: as read here, they refuse even a stock model with no flags, "
-            f"which is a fault of vllm-images: {message(start.refusal)}"
+            f"{_NOT_FOLLOWED}: the analysis fails even for a stock model with no flags, which "
+            f"is a bug in vllm-images: {message(start.refusal)}"
         )
 
     def _patch_behind(self, set_up: SetUp, extended: bool) -> str | None:

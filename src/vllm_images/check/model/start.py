@@ -39,7 +39,7 @@ class FollowedStart:
     lost_in: str = ""  # the function in which a part of the config became unknown
     unregistered: tuple[str, ...] = ()  # the architectures that vLLM asked Transformers for
     facts: Mapping[str, object] = field(default_factory=dict)  # of the config, where known
-    has_backend: bool = False  # the choice of attention back end was followed too
+    has_backend: bool = False  # the choice of attention backend was followed too
 
     @property
     def passes(self) -> bool:

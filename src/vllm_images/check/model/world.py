@@ -294,7 +294,7 @@ class VllmWorld:
         return cls.own("has_device_capability") if isinstance(cls, Class) else UNKNOWN
 
     def _has_aiter(self) -> object:
-        """Count its back ends among the candidates. If even so none fits, none fits without."""
+        """Count its backends among the candidates. If even so none fits, none fits without."""
         return self._is_in("_get_backend_priorities") or UNKNOWN
 
     def _json_files(self) -> object:

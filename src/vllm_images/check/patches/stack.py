@@ -80,7 +80,10 @@ def judge_patches(
     verdicts = []
     for verdict in _with_findings(patches, steps, applied, tree, reader):
         if image.doubt and not (verdict.failed and image.is_only_copy):
-            reason = f"only running the image can show which files serve, as {image.doubt}"
+            reason = (
+                "cannot tell which copy of vLLM is imported without running the image, as "
+                f"{image.doubt}"
+            )
             verdict = Verdict(verdict.name, "unchecked", reason)
         verdicts.append(_under_a_volume(verdict, source) or verdict)
     return Judged(applied, verdicts, patched)

@@ -12,7 +12,7 @@ _OUTCOMES = {
     "fixed": "the new base has the fix",
     "conflict": "**conflict**",
     "unchecked": "unchecked",
-    "dropped": "**retired on your word**",
+    "dropped": "**removed by --drop**",
 }
 _SHOWN_DEFAULTS = 12
 
@@ -108,11 +108,16 @@ class Bumped:
         return "\n\n".join([*parts, *_folded(f"{len(files)} files", "\n".join(files))])
 
     def _headline(self) -> str:
+        if self.has_conflict and not any(each.directory for each in self.patches):
+            return "**A patch is in conflict.** Run `bump` without --dry-run to get the files."
         if self.has_conflict:
-            return "**A patch is in conflict, so nothing was changed.** Mend it, and bump again."
+            return (
+                "**A patch is in conflict, so nothing was changed.** Resolve the conflict, and "
+                "run `bump` again."
+            )
         done = "" if self.written else "This was a dry run, so nothing was changed. "
         if not self.ok:
-            return f"{done}**vLLM would refuse the settings below; mend them before merging.**"
+            return f"{done}**vLLM would refuse the settings below; fix them before merging.**"
         return f"{done}Nothing was built or run: before merging, use `verify --serve` on hardware."
 
     def _bases(self) -> Iterator[str]:
@@ -143,7 +148,9 @@ class Bumped:
         header = ["setting", "from", "to", "targets"]
         rows = [[*map(as_text, (e.name, e.old, e.new)), _names(e.targets)] for e in self.defaults]
         if rows:
-            yield "These targets do not set them. Those nearest the recipe come first."
+            yield (
+                "These targets do not set them. The ones most related to their settings come first."
+            )
             yield table(header, rows[:_SHOWN_DEFAULTS])
         rest = rows[_SHOWN_DEFAULTS:]
         yield from _folded(f"{len(rest)} further defaults", table(header, rest))
@@ -156,7 +163,7 @@ class Bumped:
         same = [each for each in self.patches if each.outcome == "unchanged" and not each.details]
         items = [item(each.name, text) for each in self.patches for text in each.details]
         items += [
-            item(each.name, f"mend it in {each.directory}, then run: {each.then}")
+            item(each.name, f"resolve the conflict in {each.directory}, then run: {each.then}")
             for each in self.patches
             if each.directory
         ]

@@ -32,7 +32,9 @@ def dependence(one: Effect, other: Effect) -> str | None:
         if any(each.kind == "frame" for each in [*change.before, *change.after]):
             return "one side changed the block or the call that the other's change is in"
         if _jumps(change.before) != _jumps(change.after):
-            return "one side added or removed a way out next to the other's change"
+            return (
+                "one side added or removed a return, break or continue next to the other's change"
+            )
     first, second = _effects(one), _effects(other)
     for writer, user in ((first, second), (second, first)):
         for name in sorted(writer.written):

@@ -103,7 +103,7 @@ def _settle_import(
 
 def _lose(block: Block, old: Unit, patched: Unit) -> None:
     if old.text != patched.text:
-        reason = f"upstream no longer has {old.name} here, and no one place where it went was found"
+        reason = f"upstream no longer has {old.name} here, and it is not clear where it moved"
         held = Unit("definition", clash(old.text, "", patched.text, reason), patched.gap)
         block.old.remove(old)
         block.patched[block.patched.index(patched)] = held

@@ -73,7 +73,10 @@ def survey(
                 f"cannot tell which Python {command} runs; {name} is also in {others}"
             )
         if others and not name.startswith(PLUGIN_PREFIX):
-            warnings.append(f"another copy of {name} does not serve and is not patched: {others}")
+            warnings.append(
+                f"the base has another copy of {name}, which the server does not import and "
+                f"which is not patched: {others}"
+            )
     existing = [site for site in paths.sites if filesystem.is_dir(site)]
     install_dir = filesystem.realpath((existing or paths.sites)[0])
     versions = {name: version for name, version in versions.items() if name in (*roots, "torch")}

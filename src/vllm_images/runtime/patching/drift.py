@@ -25,7 +25,10 @@ class Unproven(Drift):
     """The source has what the part would make, but perhaps not as the fix or not in its place."""
 
     def __init__(self, path: str, doubt: str) -> None:
-        super().__init__(path, f"lacks the anchor. It has the result, but {doubt}")
+        super().__init__(
+            path,
+            f"no longer has the code that the patch changes. It has the patched code, but {doubt}",
+        )
         self.is_unproven = True
 
 

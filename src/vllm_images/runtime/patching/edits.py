@@ -57,11 +57,15 @@ def span_to_replace(
         return anchors[0]
     if anchors:
         first_line = old.strip().partition("\n")[0]
-        raise Drift(path, f"has the anchor {len(anchors)} times, not once: {first_line}")
+        raise Drift(path, f"has the text to replace {len(anchors)} times, not once: {first_line}")
     if evidence.looks_fixed(split_lines(text), split_lines(old), split_lines(new)):
         fault = "has the added lines among others"
         raise Drift(path, fault, lambda: nearest_source(path, text, new), looks_fixed=True)
-    raise Drift(path, "lacks the anchor", lambda: nearest_source(path, text, old))
+    raise Drift(
+        path,
+        "no longer has the code that the patch changes",
+        lambda: nearest_source(path, text, old),
+    )
 
 
 def read_text(path: str, tree: Tree) -> str:

@@ -34,7 +34,7 @@ def open_deletion(old: Lines, new: Lines, tied: tuple[bool, bool] = (False, Fals
 def commonplace(*texts: str) -> str | None:
     """Say so if a text, such as `return None` or a bracket, has no word that ties it to a place."""
     is_common = any(all(map(keyword.iskeyword, _WORD.findall(text))) for text in texts)
-    return "the edit has too few words to show its place" if is_common else None
+    return "the edit is too short to locate with certainty" if is_common else None
 
 
 def run_on(find: str, replace: str, before: str, after: str) -> str | None:

@@ -39,7 +39,7 @@ def choose(patch: Patch, tree: Tree, judge: Callable[[Patch], Verdict]) -> Verdi
             if "when" in form:
                 break
     if not verdicts:
-        return Verdict(name, "blocked", "the `when` of no form holds")
+        return Verdict(name, "blocked", "no form of the patch has a `when` that matches")
     fitting = [each for each in verdicts if not each.failed]
     if not fitting:
         # The newest form is most like what comes next, unless it is not meant for this base.

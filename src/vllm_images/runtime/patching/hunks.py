@@ -198,7 +198,7 @@ def _require_fit(
 
 def _require_own_anchor(path: str, hunk: Hunk, span: Span, lines: list[str]) -> None:
     """Refuse an anchor that may be a twin of the hunk's own place."""
-    section, found = hunk.get("section", ""), f"has the anchor at line {span[0] + 1}"
+    section, found = hunk.get("section", ""), f"has the code to change at line {span[0] + 1}"
     likes = evidence.likes(lines, hunk["old"], span)
     if not evidence.is_in_section(lines, section, span[0]):
         if any(evidence.is_in_section(lines, section, start) for start in likes):

@@ -53,7 +53,7 @@ def install(folder: str, python: str, env: dict[str, str]) -> str | None:
     complaint = import_name(re.split(r"(?m)^(?=ERROR|\s*×)", output, maxsplit=1)[-1])
     for file, line in inherited:
         if _named(line) and re.search(rf"\b{_named(line)}\b", complaint):
-            remedy = f"to lift it, name {_named(line)} under install.replace"
+            remedy = f"to allow that, list {_named(line)} under install.replace"
             return (
                 f"the packages could not be installed: the base's {file} holds `{line}`; {remedy}"
             )

@@ -41,7 +41,7 @@ class Installed:
         for path, content in changes.items():
             place = self.place(path)
             if place is None:
-                raise LocateError(f"{path} is in no installed package")
+                raise LocateError(f"{path} is not in an installed package")
             writes[place if content is None else self.filesystem.realpath(place)] = content
             if place.endswith(".py"):
                 self._require_importable(place, changed)

@@ -112,7 +112,7 @@ def judge_conditions(patch: Patch, tree: Tree, record: Record | None = None) -> 
     if not conditions.all_hold(required, tree):
         unknown_yet = Verdict(name, "unchecked", conditions.cannot_tell(required, tree))
     elif absent := [each["package"] for each in touched if not tree.has_package(each["package"])]:
-        unknown_yet = Verdict(name, "unchecked", f"this source does not hold {', '.join(absent)}")
+        unknown_yet = Verdict(name, "unchecked", f"this source does not have {', '.join(absent)}")
     else:
         return None
     # Whatever the unknown turns out to be, a failure in what can be seen stays one.

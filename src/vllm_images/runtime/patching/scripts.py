@@ -18,8 +18,8 @@ _LARGEST_DIFFED = 2 << 20
 _TRACEBACK = "Traceback (most recent call last):"
 _BINARY = b"\0"
 _CANNOT_TELL = (
-    "With no check, nothing tells whether the base has the fix or the script no longer fits it; "
-    "`fixed_when` can say"
+    "Either the base has the fix already, or the script no longer fits it. Add a `fixed_when` "
+    "to tell those apart"
 )
 
 Snapshot = dict[str, tuple[tuple[int, int, int], bytes]]

@@ -100,7 +100,7 @@ def confirm(patches: list[Patch]) -> None:
     tree = Installed(Disk(), survey_container(packages_needed(patches) | packages_in(record)))
     lost = [path for path, sha in record["files"].items() if content_hash(tree.read(path)) != sha]
     if lost:
-        raise StepFailed(f"these files no longer serve as they were patched: {', '.join(lost)}")
+        raise StepFailed(f"these patched files were changed by a later step: {', '.join(lost)}")
     if lost := lost_additions(record, Disk()):
         raise StepFailed(f"these files are no longer as `files` added them: {', '.join(lost)}")
     places = {name: place for name, place in module_places(record).items() if "." in name}

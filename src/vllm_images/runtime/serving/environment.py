@@ -92,7 +92,9 @@ def replaced(record: Mapping[str, Any]) -> list[str]:
         if package in record["roots"]:
             expected[f"{record['roots'][package]}/{rest}"] = sha
     found = [
-        f"{path} is not as it was patched" for path, sha in expected.items() if _sha256(path) != sha
+        f"{path} has changed since it was patched"
+        for path, sha in expected.items()
+        if _sha256(path) != sha
     ]
     command_hash = record.get("command_hash")
     if record["files"] and command_hash and _sha256(record["command"]) != command_hash:

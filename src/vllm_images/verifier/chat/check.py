@@ -64,7 +64,7 @@ class Check:
             parsers = (self.own, self.own._replace(reasoning=None))
             if works := self._readers(sample, parsers):
                 self._streamed(sample, works[0], "plain answer")
-            else:
+            elif not self.own.reasoning:  # which may rightly expect reasoning first
                 self.warnings.append(self._account(sample, self.own, "a plain answer"))
 
     def _reasoning(self) -> bool:
@@ -88,6 +88,7 @@ class Check:
 
     def _one_call(self) -> bool:
         samples = [*self._samples(1, False, None), *self._samples(1, True, None)]
+        samples = [each for each in samples if each.turn.is_exact] or samples
         readers = [(each, self._tool_readers(each)) for each in samples]
         if read := next(((each, works[0]) for each, works in readers if works), None):
             self._streamed(*read, "tool call")
@@ -155,6 +156,7 @@ class Check:
         """Return the first form of the turn that the template writes whole, or none."""
         cause = "the template does not write it after its prompt"
         wanted = [*(each["city"] for each in _ARGUMENTS[:calls]), _FUNCTION if calls else _ANSWER]
+        near: list[Sample] = []
         for messages in _forms(calls, has_reasoning):
             try:
                 turn = self.server.turn(messages, has_tools=bool(calls))
@@ -163,7 +165,12 @@ class Check:
                 continue
             is_whole = turn and all(str(each) in turn.text for each in wanted)
             if turn and is_whole and has_reasoning == (_THOUGHT in turn.text):
-                return [Sample(turn, has_reasoning, calls)]
+                if turn.is_exact:
+                    return [Sample(turn, has_reasoning, calls)]
+                # Where reasoning starts depends on the prompt's end, but a call's form does not.
+                near = near or ([Sample(turn, False, calls)] if calls and not has_reasoning else [])
+        if near:
+            return near
         self.skipped += [f"{name}, as {cause}"] if name else []
         return []
 

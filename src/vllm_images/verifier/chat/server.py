@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import inspect
 import json
+import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from importlib import import_module
@@ -33,6 +35,7 @@ class Turn(NamedTuple):
     stop: list[int]  # the token that ends it, if the template writes one
     prompt: list[int]
     has_tools: bool
+    is_exact: bool  # if not, the real prompt ends otherwise, as with an empty thought
 
 
 class Reading(NamedTuple):
@@ -92,15 +95,19 @@ class Server:
         self.stops = {self.tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])}
 
     def turn(self, messages: list[dict[str, Any]], has_tools: bool) -> Turn | None:
-        """Return the first of these messages, if the template writes it after its own prompt."""
+        """Return what the template writes for the first of these messages, after the question."""
         prompt = self._render([QUESTION], has_tools, add_generation_prompt=True)
         whole = self._render([QUESTION, *messages], has_tools, add_generation_prompt=False)
-        if not whole.startswith(prompt):
-            return None
+        if not (is_exact := whole.startswith(prompt)):
+            # Cut where both have finished a marker or a line, so that no marker is split.
+            shared = re.match(r"(?s).*[>\n]", os.path.commonprefix([prompt, whole]))  # noqa: RUF071
+            if not (shared and QUESTION["content"] in shared[0]):
+                return None
+            prompt = shared[0]
         ids = self._encode(whole[len(prompt) :])
         end = next((at for at, each in enumerate(ids) if each in self.stops), len(ids))
         text = self.tokenizer.decode(ids[:end], skip_special_tokens=False)
-        return Turn(text, ids[:end], ids[end : end + 1], self._encode(prompt), has_tools)
+        return Turn(text, ids[:end], ids[end : end + 1], self._encode(prompt), has_tools, is_exact)
 
     def read(self, turn: Turn, parsers: Parsers, is_streamed: bool = False) -> Reading:
         """A parser that is not there, or lacks a package, raises NotTried."""
@@ -132,7 +139,7 @@ class Server:
         parser = self._parser(parsers, request, turn)
         # A parser may have asked to see the special tokens, which are otherwise left out.
         decode = functools.partial(
-            self.tokenizer.decode, skip_special_tokens=request.skip_special_tokens
+            self.tokenizer.decode, skip_special_tokens=request.skip_special_tokens is not False
         )
         if is_streamed:
             return _joined(_deltas(parser, request, turn, decode))

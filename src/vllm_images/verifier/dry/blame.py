@@ -15,7 +15,7 @@ from .imports import UNLOADABLE
 from .request import Request
 
 _MAX_DETAIL = 600
-DEVICE = "it needs its device"
+DEVICE = "it needs a real GPU or NPU"
 HOST = "it needs a file, the network or more memory"
 OTHER_FILES = "it needs a tokenizer or the model's other files"
 # What was lacking, by the words of an error or of the statement that raised it.
@@ -73,17 +73,17 @@ def _excuse(error: BaseException, request: Request, is_early: bool) -> str:
     is_absent = isinstance(error, ModuleNotFoundError) and _is_absent(error.name or "")
     if _is_deliberate(error, frames, is_early) or is_absent:
         if is_of_chip and not request["names_chip"]:
-            return "that may depend on the chip, which only run.chip can tell"
+            return "that may depend on the chip, so set run.chip"
         others = (name for name, cause in UNLOADABLE.items() if cause is not error)
         missed = (each for each in others if _may_mean(error, each, is_of_chip))
-        return next((f"{each} loads only with its device" for each in missed), "")
+        return next((f"{each} loads only with a real GPU or NPU" for each in missed), "")
     if isinstance(error, ImportError | NameError):
         may_exist = _may_exist(error, frames[-1].filename)
-        return "it needs a library that may load only with its device" if may_exist else ""
+        return "it needs a library that may load only with a real GPU or NPU" if may_exist else ""
     if is_of_chip or not is_early:
         return DEVICE
     is_ours = frames[-1].filename.startswith(os.path.dirname(__file__))
-    return "it needs a dry start that knows this release of vLLM" if is_ours else ""
+    return "the dry start does not support this release of vLLM yet" if is_ours else ""
 
 
 def _frames(error: BaseException) -> list[traceback.FrameSummary]:

@@ -91,7 +91,7 @@ def _torch(chip: Chip, count: int) -> None:
         _answer(module, {name: each for name, each in answers.items() if hasattr(module, name)})
 
     def start_driver() -> None:
-        raise NotTried("it needs its device")
+        raise NotTried("it needs a real GPU or NPU")
 
     vars(torch.cuda)["_lazy_init"] = start_driver
 
@@ -122,7 +122,7 @@ class _AmdSmi(ModuleType):
             raise AttributeError(name)
 
         def unanswered(*_: object) -> None:
-            raise NotTried(f"it needs its device, for {name}")
+            raise NotTried(f"it needs a real GPU or NPU, for {name}")
 
         return unanswered
 

@@ -25,7 +25,7 @@ class Listener(Protocol):
         """Return the bytes in which to plan the cache of these layers."""
 
     def planned(self) -> None:
-        """The cache has been planned, and the back ends are about to take it."""
+        """The cache has been planned, and the backends are about to take it."""
 
 
 def start_engine(config: Any, listener: Listener) -> None:

@@ -55,7 +55,7 @@ def prepare(request: Request, make_parser: Callable[[], Any]) -> Any:
     os.environ.update(VLLM_NO_USAGE_STATS="1", GLOO_SOCKET_IFNAME="lo")
     kind = ACCELERATORS.get(request["accelerator"] or "", UNKNOWN)
     if kind.plugin or entry_points(group="vllm.platform_plugins"):
-        raise NotTried("its platform comes from a plugin, which needs its device")
+        raise NotTried("its platform comes from a plugin, which needs a real GPU or NPU")
     imports.watch()
     if chip := _chip(request):
         device.pose_as(chip, request["devices"], Path(tempfile.mkdtemp()))
@@ -67,7 +67,7 @@ def prepare(request: Request, make_parser: Callable[[], Any]) -> Any:
     registry.logger.exception = _raise_again
     platform = import_module("vllm.platforms").current_platform
     if chip and not getattr(platform, f"is_{chip.kind}")():
-        raise NotTried(f"its vLLM does not take itself for {chip.kind}")
+        raise NotTried(f"the image's vLLM does not detect the platform {chip.kind}")
     parser = make_parser()
     import_module("vllm.v1.worker.gpu_worker")  # once for all the starts
     if platform.is_cpu():
@@ -124,8 +124,8 @@ def _controlled(found: Attempt, control: Attempt) -> Attempt:
     is_planned = found.stage == CACHE and CACHE in control.passed and not control.is_refused
     if control.error and not (is_planned or found.is_in_a_patch):
         found.excuse = (
-            "even a stock model with no flags fails in this dry start, which is no fault of the "
-            f"recipe: {control.error}"
+            "even a stock model with no flags fails in this dry start, so the recipe is not "
+            f"the cause: {control.error}"
         )
     return found
 

@@ -1,0 +1,3 @@
+"""This is the one place that has the version."""
+
+__version__ = "0.3.0"
