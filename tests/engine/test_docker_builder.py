@@ -111,7 +111,7 @@ def test_a_changed_flag_repeats_no_patch_step(docker, project, small_base):
 def test_a_dropped_flag_fails_before_the_build_unless_waived(docker, builder, project, day_zero):
     project.recipe(base=day_zero, serve={"model": "m", "args": {"disable-log-requests": True}})
     log = project.cli("build", "t", "--builder", builder, code=1).stderr
-    assert "did you mean --enable-log-requests?" in log and "Step 1" not in log
+    assert "did you mean --enable-log-requests?" in log and "applying the patches" not in log
     assert "waived" in project.cli("build", "t", "--builder", builder, "--skip-serve-check").stderr
 
 

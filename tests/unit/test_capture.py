@@ -228,10 +228,11 @@ def test_packages_are_pinned_by_where_they_came_from():
     assert parts.values["install"] == {
         "packages": ["triton==2", f"g @ git+https://h/g@{'a' * 40}", "w @ https://h/w.whl"],
         "deps": False,
+        "remove": ["gone"],
         "replace": ["triton"],
         "index": "https://h/simple",
     }
-    assert noted(parts, "left out d 2", "/src/d") and noted(parts, "uninstalls gone")
+    assert noted(parts, "left out d 2", "/src/d")
 
 
 def test_an_edit_after_installing_is_against_the_installed_file():
