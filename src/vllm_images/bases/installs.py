@@ -1,4 +1,4 @@
-"""Bring a plan's `install` to the lock, and to the sources that the plan is judged against."""
+"""Bring a plan's `install` to the lock, and to the sources that the plan is checked against."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ def _on(workspace: Workspace, request: BaseRequest) -> Installation:
 def _installation(
     workspace: Workspace, reader: BaseReader, image: Image | LocalImage, files: ImageFiles
 ) -> Installation:
-    """Resolve at most once in a command, so that what `bump` has judged is what it locks."""
+    """Resolve at most once in a command, so that what `bump` has checked is what it locks."""
     assert reader.base.request.install
     key = (reader.base.digest, reader.base.request.install.key)
     installation = reader.installation(files, image, workspace.resolved.get(key))

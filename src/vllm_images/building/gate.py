@@ -34,7 +34,7 @@ class Gate:
     builder: Builder
     context: CheckContext
     waived: bool  # errors in the serve settings are only said
-    left_to_verify: list[str] = dataclasses.field(default_factory=list)  # subjects, once judged
+    left_to_verify: list[str] = dataclasses.field(default_factory=list)  # subjects, once checked
 
     def base(self) -> Sequence[Verdict]:
         """Return each patch's verdict on the base."""
@@ -45,7 +45,7 @@ class Gate:
         return result.verdicts
 
     def result(self, image: Image | LocalImage) -> None:
-        """Judge again after a recipe's own steps, as only now can what they did be read."""
+        """Check again after a recipe's own steps, as only now can what they did be read."""
         if isinstance(image, Image):
             return
         try:

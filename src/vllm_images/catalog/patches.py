@@ -1,4 +1,4 @@
-"""Read a patch's folder into the value that is judged and applied."""
+"""Read a patch's folder into the value that is checked and applied."""
 
 import os
 from dataclasses import dataclass, field

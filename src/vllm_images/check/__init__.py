@@ -1,1 +1,1 @@
-"""Judge a plan's patches and serve settings against a source, without running any of it."""
+"""Check a plan's patches and serve settings against a source, without running any of it."""

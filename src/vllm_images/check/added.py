@@ -1,4 +1,4 @@
-"""Judge a recipe's `files`: where they go, and those that the serve command loads."""
+"""Check a recipe's `files`: where they go, and those that the serve command loads."""
 
 import ast
 import sys

@@ -1,4 +1,4 @@
-"""Keep a judgement in the cache, for as long as every file that it read stays the same."""
+"""Keep a check's result in the cache, for as long as every file that it read stays the same."""
 
 import json
 from collections.abc import Callable

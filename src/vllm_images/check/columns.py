@@ -1,4 +1,4 @@
-"""Judge plans against each of several sources. A second process takes half of many releases."""
+"""Check plans against each of several sources. A second process takes half of many releases."""
 
 import functools
 import multiprocessing
@@ -62,7 +62,7 @@ def _judged(
     packages = {name for plan in plans for name in plan.request.search.packages}
 
     def fetched(name: str | None) -> Opener:
-        """While one release is judged, get the files that the next will be asked for."""
+        """While one release is checked, get the files that the next will be asked for."""
         opener = sources.opener(name) if name else sources.base
         if name and sources.is_release(name):
             with suppress(Failure):  # it is met again, if the cache cannot answer

@@ -1,4 +1,4 @@
-"""Gather what every judgement of one command draws on."""
+"""Gather what all the checks of one command draw on."""
 
 import bisect
 import functools

@@ -1,4 +1,4 @@
-"""Judge one plan against one source."""
+"""Check one plan against one source."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -85,7 +85,7 @@ class Result:
 
 
 def judge_plan(plan: Plan, source: Source, context: CheckContext, built: bool = False) -> Result:
-    """Judge the plan. With `built`, the source is its own image, with every step done."""
+    """Check the plan. With `built`, the source is its own image, with every step done."""
     steps = steps_left(plan.needs_docker, plan.request, source, built)
     reader = CachedReader(context.outliner, context.cache)
     applied, verdicts, patched = judge_patches(plan.patches, steps, source, reader)

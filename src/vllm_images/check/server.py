@@ -51,7 +51,7 @@ _Patches = Sequence[tuple[str, Changes]]  # each with its files as they were bef
 
 @dataclass(frozen=True)
 class CheckContext:
-    """These serve the judgements of one command."""
+    """These serve the checks of one command."""
 
     outliner: Outliner = make_outline
     cache: Cache | None = None

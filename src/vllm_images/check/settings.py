@@ -1,4 +1,4 @@
-"""Judge a server's flags, variables and model against one vLLM."""
+"""Check a server's flags, variables and model against one vLLM."""
 
 import dataclasses
 import functools

@@ -84,7 +84,7 @@ Needs = dict[str, list[Requirement]]  # by the distribution that has them
 def _installed(base: ImageFiles, platform: str) -> tuple[dict[str, Distribution], Needs]:
     """Return what the base has, and those of its requirements that it does not break itself.
 
-    A base that lacks one, as a ROCm build may, is meant to, and nothing is fetched to mend it.
+    A base that lacks one, as a ROCm build may, is meant to, and nothing is fetched to fix it.
     """
     found, where = inventory.installed(base.tree), markers(base.tree.site, platform)
     base.stack.prefetch(each.metadata_path for each in found.values())

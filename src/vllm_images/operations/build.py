@@ -35,7 +35,7 @@ class Built:
     base_digest: str
     patches: list[RecordedPatch]
     verified: list[Verified] = field(default_factory=list)  # the recipe, and each of its profiles
-    left_to_verify: list[str] = field(default_factory=list)  # settings that only that can judge
+    left_to_verify: list[str] = field(default_factory=list)  # settings that only that can check
 
 
 def build(
@@ -53,7 +53,7 @@ def build(
     skip_serve_check: bool = False,
     verify: bool = False,
 ) -> Built:
-    """Resolve the base, judge the recipe on it, build the image, and publish it."""
+    """Resolve the base, check the recipe on it, build the image, and publish it."""
     plan, tag = workspace.plan(target, base, platform), tag and _whole_tag(tag)
     plan.require_locked()
     output = Path(output) if output else None

@@ -1,4 +1,4 @@
-"""Judge recipes against their bases or other sources, with no build."""
+"""Check recipes against their bases or other sources, with no build."""
 
 import itertools
 from collections.abc import Sequence
@@ -23,9 +23,9 @@ def check(
     companions: Sequence[str] = (),
     patches: Sequence[str] = (),
 ) -> Report:
-    """Judge the named targets, or all, against each source, or else against their own bases.
+    """Check the named targets, or all, against each source, or else against their own bases.
 
-    With `patches`, judge just those, each on the earlier ones' work, and no recipe.
+    With `patches`, check just those, each on the earlier ones' work, and no recipe.
     """
     if patches and targets:
         raise BadInput("--patch checks patches with no recipe, so name either targets or patches")

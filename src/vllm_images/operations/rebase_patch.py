@@ -28,7 +28,7 @@ class Rebased:
     notes: list[str]
     conflicts: list[Conflict]
     written: list[Path]
-    directory: Path | None = None  # where a conflict waits to be mended
+    directory: Path | None = None  # where a conflict waits to be resolved
     then: str | None = None  # the command that finishes it
 
     @property

@@ -45,7 +45,7 @@ def sync(
 def differences(
     images: Path, plans: Sequence[Plan], orphans: Sequence[Path] = (), with_copies: bool = False
 ) -> tuple[list[Difference], Pending, dict[Path, int]]:
-    """Return the notable differences, and the contents and modes that would mend them all.
+    """Return the notable differences, and the contents and modes that would fix them all.
 
     Copies that git ignores may be missing, and `with_copies` notes those that are stale.
     """

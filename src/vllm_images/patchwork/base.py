@@ -51,7 +51,7 @@ class PatchStack:
 
 
 def patch_base_of(workspace: Workspace, stack: PatchStack, name: str, source: Source) -> PatchBase:
-    """Judge the patches as `check` does."""
+    """Check the patches as `check` does."""
     reader = CachedReader(cached_outliner(workspace.cache), workspace.cache)
     steps = steps_left(stack.needs_docker, stack.request, source)
     verdicts = judge_patches(stack.patches, steps, source, reader).verdicts

@@ -1,4 +1,4 @@
-"""Write a patch's base into a work tree, for editing or for mending a conflict."""
+"""Write a patch's base into a work tree, for editing or for resolving a conflict."""
 
 import fnmatch
 import os

@@ -34,7 +34,7 @@ class MergeAttempt:
     notes: list[str] = field(default_factory=list)
     conflicts: list[Conflict] = field(default_factory=list)
     pending: Pending = field(default_factory=lambda: NOTHING)  # if it was carried
-    merged: Changes | None = None  # what to mend by hand, if an edit can settle the conflict
+    merged: Changes | None = None  # what to resolve by hand, if an edit can settle the conflict
     form_keys: dict[str, Any] = field(default_factory=dict)
     carries: str | None = None  # the digest of the form that `merged` comes from
     is_proven: bool = True  # or the old base could not be read to hold it to the rule

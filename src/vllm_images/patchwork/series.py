@@ -17,7 +17,7 @@ def reverse(parts: Sequence[DiffPart]) -> list[DiffPart]:
 
 
 def squash(parts: Sequence[DiffPart]) -> list[DiffPart]:
-    """Return one part for each file, as a patch is judged by its whole result."""
+    """Return one part for each file, as a patch is checked by its whole result."""
     chains: list[list[DiffPart]] = []
     by_path: dict[str, list[DiffPart]] = {}
     for part in parts:

@@ -1,4 +1,4 @@
-"""Keep a source's files in a git work tree, in which a patch is edited or a conflict mended.
+"""Keep a source's files in a git work tree, in which a patch is edited or a conflict resolved.
 
 Git is there for the user. What has changed is found by hashes, whatever they commit or ignore.
 """
@@ -81,7 +81,7 @@ class WorkTree:
         return sorted({path for path, _ in self.differences.items() ^ self.saved.items()})
 
     def takes_upstreams_side(self, before: Tree) -> bool:
-        """Tell whether a conflict was laid out here, and mended so that no change is left."""
+        """Tell whether a conflict was laid out here, and resolved so that no change is left."""
         if not (self.origin.carries and self.saved):
             return False
         return all(

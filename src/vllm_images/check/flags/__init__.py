@@ -1,1 +1,1 @@
-"""Judge a recipe's flags and variables against what one vLLM accepts."""
+"""Check a recipe's flags and variables against what one vLLM accepts."""

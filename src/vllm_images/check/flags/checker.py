@@ -28,7 +28,7 @@ class Checker:
     plugins: Extensions
     unseen: str = ""  # why the source may change in ways that could not be read
     forbids_other_keys: Callable[[ClassSymbol], bool] = lambda cls: True
-    followed: Collection[str] = ()  # the subjects whose choices vLLM's own code will judge
+    followed: Collection[str] = ()  # the subjects whose choices vLLM's own code will check
 
     def flags(self, flags: Mapping[str, object]) -> Iterator[Problem]:
         for name, value in flags.items():

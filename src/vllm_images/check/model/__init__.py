@@ -1,1 +1,1 @@
-"""Judge whether vLLM will start a model with a recipe's settings."""
+"""Check whether vLLM will start a model with a recipe's settings."""

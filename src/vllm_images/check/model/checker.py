@@ -1,4 +1,4 @@
-"""Judge a set-up against one vLLM's own rules and model classes."""
+"""Check a set-up against one vLLM's own rules and model classes."""
 
 import functools
 import re
@@ -59,7 +59,7 @@ class ModelChecker:
         return options is None or not options["validates"] or options["extra"] == "forbid"
 
     def _with_plugins(self, set_up: SetUp) -> list[Problem]:
-        """Judge vLLM alone, and again with its plugins' changes if it finds an error."""
+        """Check vLLM alone, and again with its plugins' changes if it finds an error."""
         problems = self._problems(set_up, False)
         if not (_errors(problems) and self.extensions.names):
             return problems

@@ -138,7 +138,7 @@ class VllmWorld:
             machine.call(machine.find(entry.module, entry.function), [])
         for cls, name, original in before:
             new = [each for each in candidates(cls.find(name)) if each is not original]
-            if len(new) == 1:  # where it may not be replaced, vLLM alone has been judged already
+            if len(new) == 1:  # where it may not be replaced, vLLM alone has been checked already
                 machine.paths.write(cls.names, name, new[0])
 
     def _patched_class(self, key: str) -> Class | None:

@@ -35,7 +35,7 @@ class Missing(NamedTuple):
 
 class Resolver:
     def __init__(self, tree: Tree, outliner: Outliner, handled: Collection[str] = ()) -> None:
-        """`handled` has the names and modules that the code being judged takes care of itself."""
+        """`handled` has the names and modules that the code being checked takes care of itself."""
         self.tree = tree
         self.modules = Modules(tree, outliner)
         self.handled = handled

@@ -1,4 +1,4 @@
-"""Judge an installed plugin package, such as vllm-ascend, against the vLLM beside it."""
+"""Check an installed plugin package, such as vllm-ascend, against the vLLM beside it."""
 
 import functools
 from collections.abc import Iterable, Iterator

@@ -149,7 +149,7 @@ def _rebased(
 
 
 def _is_given_up(workspace: Workspace, name: str, carries: str, patch_base: PatchBase) -> bool:
-    """Tell whether this very conflict has been mended by leaving the new base as it is."""
+    """Tell whether this very conflict has been resolved by leaving the new base as it is."""
     with suppress(BadInput):  # there is no work tree, or it still has markers
         work = WorkTree(folder_for(workspace, name, None))
         is_this = (work.origin.carries, work.origin.source) == (carries, patch_base.source.address)

@@ -25,7 +25,7 @@ class _Effects(NamedTuple):
 
 
 def dependence(one: Effect, other: Effect) -> str | None:
-    """Return why two neighbouring changes cannot be merged unseen, or None if they can."""
+    """Return why two neighbouring changes cannot be merged without review, or None if they can."""
     if not all(any(map(_is_code, [*each.before, *each.after])) for each in (one, other)):
         return None
     for change in (one, other):

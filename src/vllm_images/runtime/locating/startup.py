@@ -1,4 +1,4 @@
-"""Judge the code that Python runs before any import: .pth lines and the customize modules."""
+"""Check the code that Python runs before any import: .pth lines and the customize modules."""
 
 import re
 from collections.abc import Iterable

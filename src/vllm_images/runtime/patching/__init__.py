@@ -1,1 +1,1 @@
-"""Judge patches against installed packages, and apply them in a build step."""
+"""Check patches against installed packages, and apply them in a build step."""

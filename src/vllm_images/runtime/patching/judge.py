@@ -1,6 +1,6 @@
-"""Judge a patch against a tree, which gives a state and new contents. Nothing is written.
+"""Check a patch against a tree, which gives a state and new contents. Nothing is written.
 
-The Docker build step, `check` and the embedded builder all judge with this module.
+The Docker build step, `check` and the embedded builder all check with this module.
 """
 
 import copy
@@ -56,7 +56,7 @@ _OTHER_KEYS |= {"partial"}
 def judge_stack(
     patches: Sequence[Patch], tree: Tree, record: Record | None = None
 ) -> tuple[list[Verdict], Overlay]:
-    """Judge each patch on the earlier ones' work, and also return the tree with all of it."""
+    """Check each patch on the earlier ones' work, and also return the tree with all of it."""
     patched = Overlay(tree)
     verdicts: list[Verdict] = []
     unrun_script = None

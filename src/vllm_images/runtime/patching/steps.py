@@ -64,7 +64,7 @@ def main(arguments: list[str]) -> int:
 
 
 def check(patches: list[Patch]) -> None:
-    """Judge without writing. `apply` does the same first, so the built-in template omits this."""
+    """Check without writing. `apply` does the same first, so the built-in template omits this."""
     tree, earlier = _locate(patches)
     verdicts, _ = judge_stack(patches, tree, earlier)
     if _has_script(patches) and any(verdict.failed for verdict in verdicts):
@@ -128,7 +128,7 @@ def _add_files(tree: Installed, earlier: Record | None) -> dict[str, Addition]:
 
 
 def _apply_in_turn(patches: list[Patch], tree: Installed, record: Record | None) -> list[Verdict]:
-    """A script sees only the disk, so each patch is written before the next is judged."""
+    """A script sees only the disk, so each patch is written before the next is checked."""
     verdicts = []
     for patch in patches:
         if "script" in patch:

@@ -1,4 +1,4 @@
-"""Judge version ranges such as ">=0.24,<0.31" in an image that may not have `packaging`."""
+"""Check version ranges such as ">=0.24,<0.31" in an image that may not have `packaging`."""
 
 import re
 from typing import NamedTuple

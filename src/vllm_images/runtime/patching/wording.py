@@ -12,7 +12,7 @@ MAY_HAVE_LANDED = (
     "Every line that the whole patch adds is there, so the fix may have landed in another form. "
     "If you find that it has, say so with `fixed_when`."
 )
-_HINTS = 8  # for each patch; one with more failures needs writing anew, not mending
+_HINTS = 8  # for each patch; one with more failures needs writing anew, not resolving
 _NEAREST = "; nearest:"
 _PARTICULAR = re.compile(r"[-+ @]|hunk \d+ of ")  # starts a hint's line, or a hunk's
 

@@ -10,7 +10,7 @@ TEST = "dry-start"
 REQUEST_FILE = "/vllm-images-dry-start.json"
 STAGES = CONFIG, MODEL, DRAFT, EAGLE3, CACHE = "config", "model", "draft", "eagle3", "cache"
 WITH_HIDDEN_STATES = ("eagle3", "dflash", "dspark", "dfly", "extract_hidden_states")
-# Every vLLM starts this small, common model, so both judges test themselves with it.
+# Every vLLM starts this small, common model, so it is the control of `check` and the dry start.
 STOCK: dict[str, Any] = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",

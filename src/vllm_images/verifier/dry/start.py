@@ -1,4 +1,4 @@
-"""Judge a set-up by starting it. A refusal counts only if a stock model gets further."""
+"""Check a set-up by starting it. A refusal counts only if a stock model gets further."""
 
 import os
 import re
