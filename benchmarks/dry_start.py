@@ -1,4 +1,4 @@
-"""A dry start of a large model, against building the same vLLM's parser."""
+"""A dry start of a large model, against building the same vLLM's parser, and the chat check."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import Goals, medians, run
-from tests.standins import environments
+from benchmarks.measure import TOOL, Goals, medians, run
+from tests.standins import environments, packages, wheels
 from vllm_images.accelerators import CHIPS
 from vllm_images.verifier.dry.device import with_empty_driver
 from vllm_images.verifier.dry.request import STOCK, named_models
@@ -22,6 +22,14 @@ from vllm_images.verifier import probe
 outcomes = probe.dry_start(*json.loads(sys.argv[1]), probe.serve_parser)
 peak = 2 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
 print("\\n" + json.dumps([peak, [each.ok for each in outcomes]]))
+"""
+_CHAT = """
+import pathlib, sys, time
+from vllm_images.verifier import probe
+parsed = probe.serve_parser().parse_args(["serve", "org/model", *sys.argv[2:]])
+start = time.perf_counter()
+found = probe.check_chat(parsed, pathlib.Path(sys.argv[1]))
+print("\\n", found["ok"], time.perf_counter() - start)
 """
 _SHAPE = {"hidden_size": 4096, "num_attention_heads": 64, "num_key_value_heads": 4, "head_dim": 128}
 _DRAFT = STOCK | _SHAPE | {"num_hidden_layers": 1, "max_position_embeddings": 262144}
@@ -49,6 +57,23 @@ def _asked(flags: dict[str, Any]) -> str:
     )
 
 
+def _chat_seconds(python: Path, env: dict[str, str]) -> float:
+    """The probe has imported vLLM for the command check by then, so only the rest counts."""
+    cache = wheels.CACHE / "huggingface"
+    run([*TOOL, "download", "cpu", "--model-cache", cache], HF_HUB_OFFLINE="0")
+    model = next(cache.glob("**/*SmolLM2*/snapshots/*"))
+    template = packages.sdist("vllm", "0.36.0") / "examples/tool_chat_template_hermes.jinja"
+    flags = [
+        "--enable-auto-tool-choice",
+        "--tool-call-parser=hermes",
+        f"--chat-template={template}",
+    ]
+    *_, is_ok, seconds = run([python, "-c", _CHAT, model, *flags], (0,), **env).output.split()
+    if is_ok != "True":
+        sys.exit("the chat check did not pass")
+    return float(seconds)
+
+
 def main() -> bool:
     goals, python = Goals(), environments.official("latest")
     env = with_empty_driver({"PYTHONPATH": str(Path(__file__).parent.parent / "src")})
@@ -63,6 +88,10 @@ def main() -> bool:
         detail = f"{seconds:.1f} s against {parser:.1f} s"
         goals.at_most(f"dry start, {name} / vLLM's parser", seconds / parser, 3, detail)
         goals.at_most(f"dry start, {name}, peak GB", peak / 1e6, 4)
+    chat, rest = _chat_seconds(python, env), parser + times[0]
+    goals.at_most(
+        "chat / the rest of verify", chat / rest, 0.25, f"{chat:.1f} s against {rest:.1f} s"
+    )
     return goals.missed
 
 

@@ -8,7 +8,6 @@ import functools
 import json
 import random
 import re
-import time
 from pathlib import Path
 
 import pytest
@@ -132,19 +131,12 @@ ToolParserManager.register_module("mine", module=ToolParserManager.get_tool_pars
         profiles=profiles,
     )
     built = project.build("--builder", "docker")
-
-    def timed(*arguments, code=0):
-        start = time.monotonic()
-        return project.json("verify", "t", *arguments, code=code), time.monotonic() - start
-
     try:
-        found, _ = timed(code=1)
-        _, with_chat = timed("--profile", "short")
+        found = project.json("verify", "t", code=1)
         (models["Qwen-Qwen3-0.6B"] / "tokenizer.json").rename(tmp_path / "tokenizer.json")
-        lacking, without = timed("--profile", "short")
+        lacking = project.json("verify", "t", "--profile", "short")
     finally:
         docker("rmi", "--force", *built["tags"])
-    print(f"verify took {with_chat:.1f} s with `chat`, and {without:.1f} s without")
     own, *others = (each for each in found["checks"] if each["name"] == "chat")
     waived, wrong = sorted(others, key=lambda each: each["detail"])
     assert own["ok"] and "reasoning, tool call, two tool calls" in own["detail"]
