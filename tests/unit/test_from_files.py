@@ -231,7 +231,7 @@ def test_a_shell_as_the_entrypoint_is_read(project):
         ("a.yaml", "run: |\n  vllm serve m\n", "a SkyPilot task"),
         ("a.yaml", "steps:\n  - vllm serve m\n", "a YAML file of another kind"),
         ("a.service", "[Service]\nExecStart=vllm serve m\n", "a systemd unit"),
-        ("a.yaml", SPARKRUN.replace("vllm", "sglang"), "is for sglang, not vLLM"),
+        ("a.yaml", SPARKRUN.replace("vllm", "sglang"), "starts sglang"),
     ],
 )
 def test_another_format_is_refused_by_name(project, name, text, kind):

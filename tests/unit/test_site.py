@@ -133,7 +133,7 @@ def test_the_recipe_has_the_sites_command_and_its_other_ways(init):
     assert "single_node_tep is left out: it needs the image" in init.said
     assert plan.follows == "latest" and "`vllm-images lock`" in init.said
     evidence = plan.recipe.values.evidence
-    assert MODEL in evidence.source and "calls this model verified on mi300x" in evidence.note
+    assert MODEL in evidence.source and "lists this model as verified on mi300x" in evidence.note
     assert not evidence.ran_on_hardware and len(init.text.splitlines()) < 70
 
 
@@ -162,7 +162,7 @@ def test_a_pinned_base_is_not_followed_and_an_unverified_chip_is_said_to_be(init
 def test_what_each_node_sets_is_not_baked(init, tmp_path):
     plan = init(BIG, "gb10", "--base", f"{NOWHERE}/base:1")
     assert flags(plan) == {"tensor-parallel-size": 2, "nnodes": 2} and "$" not in str(plan.env)
-    assert not plan.recipe.profiles and "one node does not hold the 200 GB" in init.said
+    assert not plan.recipe.profiles and "needs 200 GB, which is more than one node has" in init.said
     command = (
         open_project(tmp_path / "new").deployment("t", "docker", rank=1, master="head").split()
     )
@@ -224,9 +224,9 @@ def test_what_cannot_be_had_is_refused_with_its_cause(init, words, said):
         ),
         ({"commands": {"mi300x": command(MODEL, argv="vllm serve")}}, "(argv: "),
         ({"commands": {"mi300x": command(MODEL, argv=["sh", "-c", "id"])}}, "not `vllm serve`"),
-        ({"commands": {"mi300x": command(MODEL, "--host", "$HOST")}}, "leaves --host to a shell"),
+        ({"commands": {"mi300x": command(MODEL, "--host", "$HOST")}}, "sets --host to $HOST"),
         ({"commands": {"mi300x": command(MODEL, env={"A": "1\nRUN id"})}}, "control character"),
-        ({"commands": {"mi300x": command(MODEL, env={"A": "/x:$A"})}}, "leaves A to a shell"),
+        ({"commands": {"mi300x": command(MODEL, env={"A": "/x:$A"})}}, "sets the variable A to"),
         ({"commands": {"mi300x": command(MODEL, image="oci:/etc")}}, "not an image"),
     ],
 )

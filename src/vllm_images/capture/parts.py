@@ -102,7 +102,9 @@ def _whole(run: ScriptRun, parts: Parts, failed: list[str], allow_partial: bool)
         lines: list[Remark | str] = [*remarks.stand_in_notes(run), advice]
         raise remarks.failure(run, f"the script went on after a step failed ({said})", lines)
     notes = [
-        Remark.warning(f"a step failed, so this is only a part of the script's change: {said}")
+        Remark.warning(
+            f"a step of the script failed, so the imported patch may be incomplete: {said}"
+        )
     ]
     return replace(parts, partial=said, notes=parts.notes + notes) if failed else parts
 

@@ -113,8 +113,8 @@ class Shipment:
                 "the server needs under `files`"
             ): [p for p in rest if not self.is_temporary(p)],
             Remark.warning(
-                f"{run.subject} made these links, which a recipe cannot hold; a template's "
-                "step can make them"
+                f"{run.subject} made these links, which `files` cannot hold; add `RUN ln -s` in "
+                "a Dockerfile template under templates/"
             ): links,
             Remark.warning(f"{run.subject} deleted these, which a recipe cannot do"): [
                 p for p in deleted if not (p.startswith(context) or _TEMPORARY.fullmatch(p))

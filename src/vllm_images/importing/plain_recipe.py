@@ -98,7 +98,7 @@ def _format_doubt(chip: Chip, model: Layout) -> str:
 
 def flags_by_total(chip: Chip, gigabytes: float) -> tuple[Flags, str]:
     """Go by the site's own figure for the model, where its files cannot be seen."""
-    said = f"the site's figure of {gigabytes:g} GB"
+    said = f"the recipes site's figure of {gigabytes:g} GB"
     for size in _sizes(chip):
         if gigabytes <= size * chip.gib:
             return usual_flags(

@@ -74,19 +74,26 @@ def serving_values(command: SiteCommand, chip: str, mode: Words | None = None) -
     mode = mode or Words()
     if command.argv[:2] != ["vllm", "serve"]:
         raise BadInput(
-            f"the site's command is not `vllm serve`, but {shlex.join(command.argv[:3])}"
+            "the command on vLLM's recipes site is not `vllm serve`, but "
+            f"{shlex.join(command.argv[:3])}"
         )
     env = command.env | mode.env
     by_host = [name for name, value in env.items() if _PLACEHOLDER.fullmatch(value)]
     baked = {name: value for name, value in env.items() if name not in by_host}
     for name in (name for name, value in baked.items() if _PLACEHOLDER.search(value)):
-        raise BadInput(f"the site's command leaves {name} to a shell, as {baked[name]}")
+        raise BadInput(
+            f"vLLM's recipes site sets the variable {name} to {baked[name]}, which needs a "
+            "shell; copy its command, put a value in, and give it to --from-command"
+        )
     values, _ = command_values([*command.argv, *(mode.args or ())], baked)
     serve = values["serve"]
     serve["args"] = {k: v for k, v in serve.get("args", {}).items() if k not in _OF_EACH_NODE}
     for name, value in serve["args"].items():
         if isinstance(value, str) and _PLACEHOLDER.match(value):
-            raise BadInput(f"the site's command leaves --{name} to a shell, as {value}")
+            raise BadInput(
+                f"vLLM's recipes site sets --{name} to {value}, which needs a shell; copy its "
+                "command, put a value in, and give it to --from-command"
+            )
         # The site names these as they lie in the CUDA image's working folder.
         if (kind := ACCELERATORS[CHIPS[chip].kind]) != CUDA and (
             found := _EXAMPLE.match(str(value))
@@ -103,7 +110,9 @@ def site_values(
     page, notes = site.page(entry), list[str]()
     offered, plain = drafts(page, command, chip), serving_values(command, chip)
     if with_draft and not (offered.default or "speculative" in plain["serve"]):
-        raise BadInput(f"the site has no draft for {entry.hf_id} on {chip}; leave out --draft")
+        raise BadInput(
+            f"vLLM's recipes site has no draft model for {entry.hf_id} on {chip}; leave out --draft"
+        )
     baked = offered.default if with_draft else None
     own = serving_values(command, chip, offered.modes.get(baked or ""))
     ways = {name: serving_values(command, chip, mode) for name, mode in offered.modes.items()}
@@ -118,7 +127,9 @@ def site_values(
                 continue
             ways[_profile_name(strategy.removeprefix("single_node_"))] = way
         except BadInput as error:
-            notes.append(f"the site's {strategy} is left out: {error}")
+            notes.append(
+                f"no profile was made for the layout {strategy} on vLLM's recipes site: {error}"
+            )
     is_the_sites = not base
     # As a reference, since a layout would be a folder of this machine.
     base = base or str(Reference.parse(command.docker_image.removeprefix("docker pull ")))
@@ -148,7 +159,7 @@ def _require_possible(page: Page, usual: SiteCommand, other: SiteCommand, way: V
         raise BadInput(f"it takes {count} accelerators, and a node has {chip.per_node}")
     needed = page.variant(usual.variant).vram_minimum_gb or 0
     if "--nnodes" in usual.argv and needed > count * chip.gib:
-        raise BadInput(f"one node does not hold the {needed:g} GB that the site gives the model")
+        raise BadInput(f"the model needs {needed:g} GB, which is more than one node has")
 
 
 def _profile(own: Values, way: Values) -> Values:
@@ -182,8 +193,9 @@ def _packages(page: Page, command: SiteCommand) -> tuple[list[str], list[str]]:
         if not (extra.optional or is_for_a_client) and (plain := _requirements(extra)):
             packages += plain
         else:
+            how = "lists as optional" if extra.optional else "also asks for"
             said = " ".join(f"`{extra.command}`, which is not in the recipe. {extra.note}".split())
-            notes.append(f"the site {'offers' if extra.optional else 'also asks for'} {said}")
+            notes.append(f"vLLM's recipes site {how} {said}")
     return list(dict.fromkeys(packages)), notes
 
 
@@ -215,10 +227,13 @@ def _moving_tag(base: str) -> str | None:
 
 def _evidence(entry: Entry, page: Page, chip: str) -> Values:
     if page.status(chip) == "verified":
-        note = f"The site calls this model verified on {chip}, but not with which draft or layout."
+        note = (
+            f"vLLM's recipes site lists this model as verified on {chip}, but not with which "
+            "draft or layout."
+        )
     else:
         others = [each for each in CHIPS if page.status(each) == "verified"]
-        note = f"The site has not verified this model on {chip}"
+        note = f"vLLM's recipes site has not verified this model on {chip}"
         note += f", only on {', '.join(others)}." if others else "."
     if version := page.model.min_vllm_version:
         note += f" It asks for vLLM {version} or later."
@@ -230,7 +245,7 @@ def _notes(
 ) -> Iterator[str]:
     base, serve = values["base"], values["serve"]
     if serve["model"].lower() != entry.hf_id.lower():
-        yield f"for {entry.hf_id}, the site's command serves {serve['model']}"
+        yield f"for {entry.hf_id}, vLLM's recipes site serves {serve['model']}"
     if values["ci"]:
         yield f"{base} is a moving tag: run `vllm-images lock` to pin it, and `bump` to follow it"
     if is_the_sites and not base.startswith(_MAKERS):
@@ -238,7 +253,7 @@ def _notes(
     if names := values["run"].get("host_env"):
         yield f"on each node, export {', '.join(names)} for its network"
     if said := page.hardware_notes.get(hardware_name(chip), {}).get("body"):
-        yield f"the site says: {' '.join(str(said).split())}"
+        yield f"vLLM's recipes site says: {' '.join(str(said).split())}"
     for name, value in serve["args"].items():
         if re.fullmatch(r"\w[\w/.-]*\.(py|jinja)", str(value)):
             yield f"--{name} names the file {value}; if the base lacks it, add it under `files`"

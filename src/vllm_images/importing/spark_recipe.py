@@ -77,7 +77,11 @@ class SparkRecipe:
             .lower()
             .startswith(("vllm", "eugr-vllm"))
         ):
-            raise self.error("runtime", f"this recipe is for {runtime}, not vLLM")
+            raise self.error(
+                "runtime",
+                f"this sparkrun recipe starts {runtime}, and only those that start vLLM can be "
+                "imported",
+            )
         if "pre_exec" in self.keys:
             raise self.error(
                 "pre_exec",

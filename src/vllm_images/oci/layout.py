@@ -20,7 +20,9 @@ class Layout:
 
     def chunks(self, blob: Blob, offset: int = 0) -> Iterator[bytes]:
         if not self.path(blob.digest).is_file():
-            raise Failure(f"the layout {self.folder} lacks blob {blob.digest}")
+            raise Failure(
+                f"the layout {self.folder} lacks blob {blob.digest}; copy or export the image again"
+            )
         with self.path(blob.digest).open("rb") as file:
             file.seek(offset)
             yield from iter(lambda: file.read(CHUNK), b"")

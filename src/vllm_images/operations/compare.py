@@ -80,7 +80,10 @@ def compare(
     if any(name not in (each.profile, AUTO) for each, name in zip(services, profiles, strict=True)):
         raise BadInput("a --profile after -- would replace each of those to compare; leave it out")
     if serve and any(each.nodes > 1 for each in services):
-        raise BadInput("the other nodes must restart with each profile, so verify one at a time")
+        raise BadInput(
+            "profiles cannot be compared on several nodes, as every node must restart for "
+            "each; run `verify --serve` once for each --profile"
+        )
     workspace.require_engine()
     tried: list[list[Verified]] = [[] for _ in variants]
 

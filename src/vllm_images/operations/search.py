@@ -45,7 +45,9 @@ def search(
     if word and not entries:
         near = site.near(word, 0.4)
         advice = f"; did you mean {' or '.join(near)}?" if near else ""
-        raise NotFound(f"no model of {site.shown} has {word} in its name{advice}")
+        raise NotFound(
+            f"no model on the recipes site ({site.shown}) has {word} in its name{advice}"
+        )
 
     def matches(entry: Entry) -> list[Match]:
         try:
@@ -71,7 +73,10 @@ def _advice(site: Site, entries: list[Entry], chips: list[str]) -> str:
     causes = [site.page(each).refusal(chip) for each in entries for chip in chips]
     if causes and all(causes):
         return f"`init --model` writes no recipe either: {causes[0]}."
-    return "`init --model` still writes a plain recipe, unless the site calls it unsupported."
+    return (
+        "`init --model` still writes a plain recipe, unless the recipes site lists it as "
+        "unsupported."
+    )
 
 
 def _match(site: Site, entry: Entry, page: Page, chip: str) -> Match | None:

@@ -143,7 +143,9 @@ class WorkTree:
             # Seven equals signs are also an underline in a docstring.
             divides = path in self.origin.conflicted and line.rstrip() == "=" * 7
             if (divides or _MARKER.match(line)) and line not in usual:
-                raise Where(self.folder / path, number).error("a conflict marker is left here")
+                raise Where(self.folder / path, number).error(
+                    "a conflict marker is left here; resolve the conflict, and save again"
+                )
 
 
 def require_free(folder: Path) -> WorkTree | None:
