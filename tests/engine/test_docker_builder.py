@@ -223,7 +223,7 @@ def test_auto_leaves_to_docker_a_base_that_only_a_container_understands(
     }
     project.edit("fix", "'old'", "'new'")
     for base, cause in (
-        (standins.base(package("/checkout") | hook), "only running"),
+        (standins.base(package("/checkout") | hook), "without running"),
         (standins.base(package(site), OnBuild=[f"ENV A={project.name}"]), "ONBUILD"),
     ):
         project.recipe(base=base, patches="fix")

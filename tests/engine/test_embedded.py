@@ -124,7 +124,7 @@ def test_a_cold_runner_with_a_lock_reads_the_base_once(
         assert digest_of_tag(f"{registry}/{project.name}:1") == unlocked["digest"]
         project.edit("torch", "x", "y", file="torch/__init__.py")
         project.recipe(base=f"{proxy.address}/{project.name}/base:1", patches=["torch"])
-        assert "does not cover" in project.cli("check", env=cold, code=1).stderr
+        assert "has no summary" in project.cli("check", env=cold, code=1).stderr
 
 
 def test_parallel_cold_runs_share_a_tiny_cache_and_give_one_digest(project, standins, tmp_path):

@@ -288,7 +288,7 @@ def test_a_later_page_of_tags_that_fails_is_an_error(project):
 def test_a_dry_start_hands_an_image_no_file_of_the_host(push, stranger, tmp_path, monkeypatch):
     private = write_files(tmp_path / "private", {"config.json": '{"auths": {}}'})
     image, handed = push(serve={"model": str(private)}), []
-    monkeypatch.setattr(verify, "probe_image", lambda *_, **__: [Finding("command", True, "")])
+    monkeypatch.setattr(verify, "probe_with_chat", lambda *_: ([Finding("command", True, "")], []))
     monkeypatch.setattr(verify, "probe_dry_start", lambda *e: handed.append(e[1]) or ([], [], None))
     assert "--trust" in stranger.verify(image).not_tried[0].reason and not handed
     stranger.verify(image, trust=True)

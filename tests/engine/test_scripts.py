@@ -98,7 +98,7 @@ def test_install_replaces_torch_only_when_asked(
     project.recipe(
         base=base, install={"packages": ["torch-2-py3-none-any.whl"], "replace": replace}
     )
-    log = project.cli("build", "t", "--builder", "docker", code=code).stderr
+    log = project.cli("build", "t", "--builder", "docker", "--verbose", code=code).stderr
     assert (
         "the base's torch 1+rocm must stay" if code else "Successfully installed torch-2"
     ) in log

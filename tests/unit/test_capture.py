@@ -260,7 +260,7 @@ def test_what_may_have_steered_the_script_is_said():
 
 def test_a_variable_that_was_never_given_is_pointed_at():
     parts = parts_of("m", "--tensor-parallel-size", "--dtype=", "--enforce-eager")
-    assert noted(parts, "no value to --tensor-parallel-size, --dtype.", "--env")
+    assert noted(parts, "no value to --dtype, --tensor-parallel-size.", "--env")
     with pytest.raises(Failure, match=r"(?s)names no model.*--env"):
         parts_of("--port", "1")
 

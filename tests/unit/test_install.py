@@ -78,7 +78,7 @@ def build(project, **options):
 def test_the_lock_has_what_pip_would_add_and_no_address(project, base, packages):
     project.recipe(base=base, install=["lib>1", "kept", "vllm"], **PROGRAM)
     assert lock(project, said := Said()) == {"dep": "1", "lib": "2"}  # vLLM requires lib<3
-    assert "warning: the base's user requires lib<2, not 2" in said.text
+    assert "warning: the base's package user requires lib<2, and `install` brings 2" in said.text
     text = (project.root / "vllm-images.lock").read_text()
     assert packages.address not in text
     assert [list(each) for each in yaml.safe_load(text)["installs"]["t"]["packages"]] == [

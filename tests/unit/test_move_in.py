@@ -177,6 +177,23 @@ def test_remove_keeps_the_guards(project, stocked):
 
 
 @pytest.mark.parametrize(
+    "values",
+    [{"apt": "libsndfile1"}, {"install": {"remove": "kept"}}, {"install": "./p"}, {"serve": None}],
+    ids=["apt", "remove", "folder", "no model"],
+)
+def test_each_new_key_goes_through_lock_check_and_bump(project, stocked, values):
+    project.write("recipes/p/pyproject.toml", "")
+    project.edit("fix", "old", "new")
+    project.recipe(base=stocked(), patches="fix", **values)
+    project.cli("lock")
+    project.cli("bump", "t", "--to", newer := stocked({"/newer": ""}))
+    (result,) = project.json("check", "t")["results"]
+    assert project.plan().pin and newer.endswith(project.plan().base.rpartition("/")[2])
+    assert result["patches"][0]["state"] == "needed"
+    project.cli("render", "--check")
+
+
+@pytest.mark.parametrize(
     ("values", "message"),
     [
         ({"apt": "--allow-unauthenticated"}, "a system package"),

@@ -314,12 +314,12 @@ def test_a_model_that_the_site_lacks_gets_the_smallest_size_that_fits(
 @pytest.mark.parametrize(
     ("keys", "gigabytes", "size", "said"),
     [
-        ({}, 400, 4, "4 is the largest size, and it may not fit"),
+        ({}, 400, 4, "4 is the largest tensor-parallel-size available, and it may not fit"),
         (
             {"num_kv_shared_layers": 2},
             60,
             1,
-            "1 is the smallest size that may fit, but that is not certain",
+            "1 is the smallest tensor-parallel-size that may fit, but that is not certain",
         ),
     ],
 )
@@ -346,7 +346,7 @@ BLOCKS = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [1
         ({"index_topk": 2048, "index_head_dim": 128}, "VLLM_ROCM_USE_AITER"),
         ({"max_position_embeddings": 10 << 20}, "max-model-len: 1048576"),
         (EXPERTS | BLOCKS, "enable-expert-parallel: true"),
-        ({"quantization_config": {"producer": {}, "quant_algo": "NVFP4"}}, "not certain"),
+        ({"quantization_config": {"producer": {}, "quant_algo": "NVFP4"}}, "whether it starts"),
     ],
 )
 def test_a_plain_recipe_has_what_the_model_needs_to_start(init, keys, expected):

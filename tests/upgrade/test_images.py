@@ -129,7 +129,7 @@ def test_a_later_image_with_own_steps_counts_only_while_those_are_the_same(
     assert NOTE in project.cli("pull", "t").stderr
     assert NOTE in project.cli("verify", "t", code=1).stderr
     project.write("templates/own.j2", EXTENDING.replace("/own", "/other"))
-    assert "another plan" in project.cli("pull", "t", code=1).stderr
+    assert "is out of date" in project.cli("pull", "t", code=1).stderr
 
 
 def test_a_later_release_will_take_todays_image(

@@ -97,6 +97,7 @@ def test_the_recipes_that_it_shipped_keep_their_hashes(later_release):
 def test_every_json_key_and_attribute_remains(later_release, project, small_base, hub):
     write_all_parts(project, small_base, "127.0.0.1:1")
     later_release.cli(project, "lock", env=NO_ENGINE)
+    its_lock = (project.root / "vllm-images.lock").read_bytes()
     for command in (
         ["lock"],
         ["list"],
@@ -112,6 +113,7 @@ def test_every_json_key_and_attribute_remains(later_release, project, small_base
     ):
         then = json.loads(later_release.cli(project, *command, "--json", env=NO_ENGINE).stdout)
         assert shape(then) - shape(project.json(*command, env=NO_ENGINE)) == set(), command
+        project.write("vllm-images.lock", its_lock)  # as it cannot read today's
     for kind in ("recipe", "patch", "settings"):
         then = json.loads(later_release.cli(project, "schema", kind).stdout)
         assert shape(then) - shape(json.loads(project.cli("schema", kind).stdout)) == set()
@@ -125,7 +127,9 @@ def test_every_format_of_run_prints_what_it_did(later_release, project):
     project.recipe(extends="builtin:shared/rocm.yaml", serve=SERVE, run={"accelerators": 2})
     for form in ("docker", "compose", "k8s", "slurm", "apptainer"):
         command = ["run", "t", "--print", form, "--model-cache", "/models", "--", "-tp", "4"]
-        assert later_release.cli(project, *command).stdout == project.cli(*command).stdout
+        # The changelog has this one change: Apptainer's --rocm hides the image's libraries.
+        then = later_release.cli(project, *command).stdout.replace("  --rocm \\\n", "")
+        assert then == project.cli(*command).stdout
 
 
 def test_its_lock_summary_and_image_serve_unchanged(
@@ -145,7 +149,7 @@ def test_its_lock_summary_and_image_serve_unchanged(
     project.cli("lock")
     sized = (project.root / "vllm-images.lock").read_text()
     gained = r'"_vllm_images":\{.*?\},?|"fingerprint":"\w+",|"sha256":"\w+"|"?format"?: ?\d'
-    gained += r"|  files:\n(    .*\n)+"
+    gained += r"|, version [\d.]+(?=\. )|  files:\n(    .*\n)+"
     assert "weight_bytes" in sized and re.sub(gained, "", sized) == re.sub(gained, "", lock)
     assert "upgrade vllm-images" in later_release.cli(project, "check", code=2).stderr
 

@@ -142,9 +142,9 @@ class Gate:
             subjects = ", ".join(dict.fromkeys(each.subject for each in errors))
             is_ours = all(each.code in OUR_RULES for each in errors)
             verdict = (
-                "is refused by vllm-images, although vLLM would start it"
+                "is refused by vllm-images for the reasons above, although vLLM would start it"
                 if is_ours
-                else "would not start on this base because of these settings"
+                else "would not start on this base, for the reasons above"
             )
             raise Failure(
                 f"{failed[0].plan.recipe.title} {verdict}: {subjects}\nFix them, or list one "

@@ -63,8 +63,10 @@ def origins(image: Compared, releases: Releases) -> Origins:
             continue
         found.installed.append(package)
     if packed:
-        cause = "the package index does not have them as the image does"
-        found.notes.append(Remark.note(f"stored {listed(packed)} as wheels, as {cause}"))
+        cause = "the package index has no wheel with the same files"
+        found.notes.append(
+            Remark.note(f"repacked {listed(packed)} from the image into recipes/files/, as {cause}")
+        )
     return found
 
 

@@ -87,5 +87,8 @@ def _plain(
         flags, how = plain_recipe.flags_by_total(chip, total)
     else:
         cause = first.lacks[0] if first else facts.cause
-        flags, how = plain_recipe.usual_flags(chip), f"its size is not known ({cause}), so check it"
+        flags, how = (
+            plain_recipe.usual_flags(chip),
+            f"the model's size is not known ({cause}), so set tensor-parallel-size yourself",
+        )
     return values(flags), how

@@ -55,7 +55,8 @@ def _smallest(
         if found.shortfall() <= 0 and found.lacks:
             return (
                 flags,
-                f"{size} is the smallest size that may fit, but that is not certain: "
+                f"{size} is the smallest tensor-parallel-size that may fit, but that is not "
+                "certain: "
                 f"{found.line()}",
             )
         if found.shortfall() <= 0:
@@ -68,7 +69,9 @@ def _smallest(
     if (length := bare.safe_length() or 0) >= _SHORTEST:
         length = min(length, found.length or length, _LONGEST_IF_TIGHT)
         said = f"it may not fit, as activations and buffers may take {gib(found.overhead)} more"
-        return flags | {LENGTH: length}, f"{size} is the largest size, and {said}: {found.line()}"
+        return flags | {
+            LENGTH: length
+        }, f"{size} is the largest tensor-parallel-size available, and {said}: {found.line()}"
     weights = gib(found.weights.likely if found.weights else 0)
     raise Failure(
         f"it does not fit on {sizes[-1]}x {chip.name}: each GPU would hold {weights} of weights, "

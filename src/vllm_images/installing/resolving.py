@@ -193,4 +193,7 @@ def _left_broken(
         for wanted in needs[owner]:
             version = new.get(import_name(wanted.name))
             if version and applies(wanted, where) and not fits(wanted, version):
-                yield f"the base's {owner} requires {wanted.name}{wanted.specifier}, not {version}"
+                yield (
+                    f"the base's package {owner} requires {wanted.name}{wanted.specifier}, and "
+                    f"`install` brings {version}; that matters only if the server uses {owner}"
+                )

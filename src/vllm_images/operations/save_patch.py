@@ -55,7 +55,8 @@ def save_patch(
     before = patch_base.tree
     if stored and work.takes_upstreams_side(before):
         workspace.reporter.note(
-            f"you took upstream's side of all of {name}, so a bump to that base retires it"
+            f"you took upstream's side of every conflict in the patch {name}, so a bump to that "
+            "base retires it"
         )
         return Saved(stored.manifest.parent, [], [])
     changes, left_out = _edits(workspace, work, before)
