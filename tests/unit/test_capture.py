@@ -144,7 +144,9 @@ def test_a_link_that_is_not_shipped_as_a_copy_is_named():
     wrote = {"/lib/x.so": "x", "/opt/t": "t"}
     parts = mod_parts(ran(wrote=wrote, context={"t": "t"}, links=links, linked=list(links)), "t")
     assert list(parts.values["files"]) == ["/opt/t"]
-    assert len(parts.notes) == 1 and parts.notes[0].text.endswith("make them: /lib/x.so, /site/pkg")
+    assert len(parts.notes) == 1 and parts.notes[0].text.endswith(
+        "templates/: /lib/x.so, /site/pkg"
+    )
 
 
 def test_an_edit_that_matched_nothing_is_named():

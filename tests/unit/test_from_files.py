@@ -86,6 +86,13 @@ defaults:
 """
 
 
+@pytest.fixture(autouse=True)
+def no_variables(monkeypatch):
+    """Compose reads the environment, in which `make` sets some of these names."""
+    for name in ("TAG", "MODEL", "A", "B", "M", "LEN", "OF_HOST"):
+        monkeypatch.delenv(name, raising=False)
+
+
 def imported(project, files, *more, code=0):
     write_files(project.root / "theirs", files)
     path = f"theirs/{next(iter(files))}"

@@ -62,7 +62,7 @@ def test_a_bad_file_is_refused_by_its_line(tmp_path, text, message):
         (["cpu", "--serve", "--profile=-", "--profile=draft-9"], "no profile 'draft-9'"),
         (["cpu", "--serve", "--concurrency=7"], "needs as many prompts"),
         (["cpu", "--max-tokens=7"], "add --serve"),
-        (["spark", "--serve", "--profile=-", "--profile=-"], "one at a time"),
+        (["spark", "--serve", "--profile=-", "--profile=-"], "once for each --profile"),
     ],
 )
 def test_bad_options_are_refused_before_an_engine_is_needed(arguments, message):

@@ -130,7 +130,7 @@ def test_the_recipe_has_the_sites_command_and_its_other_ways(init):
     assert [(e.chip, e.accelerators, e.devices[0]) for e in runs] == [
         ("mi300x", count, "/dev/kfd") for count in (2, 8)
     ]
-    assert "single_node_tep is left out: it needs the image" in init.said
+    assert "single_node_tep on vLLM's recipes site: it needs the image" in init.said
     assert plan.follows == "latest" and "`vllm-images lock`" in init.said
     evidence = plan.recipe.values.evidence
     assert MODEL in evidence.source and "lists this model as verified on mi300x" in evidence.note
@@ -369,7 +369,7 @@ def test_with_no_hub_the_sites_figure_gives_the_size(init):
 
 def test_a_size_that_cannot_be_known_is_said_to_be(init):
     init("someone/else-entirely", "h100")
-    assert "its size is not known" in init.said
+    assert "the model's size is not known" in init.said
 
 
 @pytest.mark.parametrize(

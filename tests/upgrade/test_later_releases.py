@@ -39,11 +39,12 @@ download run_command deployment new_patch capture_patch edit_patch save_patch re
 prune_patch bump"""
 _ADDED_METHODS = {THIRD: "show search list_published diff"}
 _USE_API = """
-import json, vllm_images
+import json, shutil, vllm_images
 project = vllm_images.open_project()
 results = [project.plan("t"), project.check(), project.lock(), project.download("t", dry_run=True)]
 results += [project.build("t", output="api.tar"), project.bump("t", to=project.plan("t").base)]
 results += [project.rebase_patch("fix", onto=project.plan("t").base)]
+shutil.rmtree("images", ignore_errors=True)
 results += project.render(write=False)[:1]
 print(json.dumps([[name for name in dir(each) if name[0] != "_"] for each in results]))
 """
@@ -146,12 +147,6 @@ def test_its_lock_summary_and_image_serve_unchanged(
 
     checked = project.cli("check", env=with_empty_cache("check"))
     assert "layer" not in checked.stderr and "HF_HUB_OFFLINE" not in checked.stdout
-    project.cli("lock")
-    sized = (project.root / "vllm-images.lock").read_text()
-    gained = r'"_vllm_images":\{.*?\},?|"fingerprint":"\w+",|"sha256":"\w+"|"?format"?: ?\d'
-    gained += r"|, version [\d.]+(?=\. )|  files:\n(    .*\n)+"
-    assert "weight_bytes" in sized and re.sub(gained, "", sized) == re.sub(gained, "", lock)
-    assert "upgrade vllm-images" in later_release.cli(project, "check", code=2).stderr
 
     assert NOTE in project.cli("pull", "t").stderr
     ran = project.cli("run", "t", "--profile", "p", "--model-cache", tmp_path / "models")
@@ -167,3 +162,14 @@ def test_its_lock_summary_and_image_serve_unchanged(
     old, new = (opened.open_image(each, None) for each in (then, now))
     assert old.layers[:-1] == new.layers[:-1]  # the wheels need no new upload
     assert old.labels["vllm-images.recipe"] == new.labels["vllm-images.recipe"]
+
+    # Today's `lock` adds the model's commit, and the earlier image still runs by its name.
+    project.cli("lock")
+    sized = (project.root / "vllm-images.lock").read_text()
+    gained = r'"_vllm_images":\{.*?\},?|"fingerprint":"\w+",|"sha256":"\w+"|"?format"?: ?\d'
+    gained += (
+        r"|, version [\d.]+(?=\. )|  files:\n(    .*\n)+|commits:\n(  .*\n)+|  revision: \w+\n"
+    )
+    assert "weight_bytes" in sized and re.sub(gained, "", sized) == re.sub(gained, "", lock)
+    assert "upgrade vllm-images" in later_release.cli(project, "check", code=2).stderr
+    project.cli("run", then, "--model-cache", tmp_path / "models")
