@@ -60,7 +60,8 @@ class Workspace:
         files = ProjectFiles.find(directory)
         if atomic.recover(files.root):
             reporter.note(
-                "an earlier command was killed while writing files, so its changes were rolled back"
+                "an earlier command was killed while writing files, so its changes were rolled "
+                "back; run that command again if you still need it"
             )
         return cls(files, registry, reporter)
 
@@ -213,7 +214,9 @@ class Workspace:
         if self.is_local_name(name):
             cause = "" if self.engine else f" ({self.engine_or_absence})"
             shown = name.removeprefix(f"{DOCKER_HUB}/").removeprefix("library/")
-            raise Failure(f"{shown} is not built here{cause}, and no registry is set for it")
+            raise Failure(
+                f"{shown} is not in the local engine{cause}, and no registry is set to pull it from"
+            )
 
     def open_image(self, name: str, platform: str | None, digest: str | None = None) -> Image:
         """Open an image in a registry, a layout or an archive."""

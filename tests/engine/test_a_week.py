@@ -196,7 +196,7 @@ def test_a_week(docker, registry, wheel, day_zero, standins, project, tmp_path):
     report = do(
         "check", "mi355x", "--against", "vllm==0.24.0", "--against", "vllm==0.30.0", code=1
     ).stdout
-    assert "can be retired (https://x.example/pull/1)" in report
+    assert "remove the patch from the recipe (https://x.example/pull/1)" in report
     assert "error: --calculate-kv-scales (mi355x on 0.30.0)" in report
 
     # Retire both, and see CI rebuild only what changed.

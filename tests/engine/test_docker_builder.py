@@ -85,7 +85,10 @@ def test_a_foreign_platform_with_no_emulation(docker, project, standins):
         platform=FOREIGN,
     )
     assert "no emulation" in project.cli("build", "t", "--builder", "docker", code=3).stderr
-    assert f"embedded builder: the engine cannot run {FOREIGN}" in project.cli("build", "t").stderr
+    assert (
+        f"embedded builder: the Docker engine cannot run {FOREIGN}"
+        in project.cli("build", "t").stderr
+    )
 
 
 def test_a_platform_that_the_base_lacks_is_refused(
@@ -198,7 +201,7 @@ def test_the_projects_local_name_is_never_sent_anywhere(docker, project, name):
             "HF_HOME": str(project.root)
         }
         for command in commands:
-            assert "is not built here" in project.cli(*command, env=env, code=1).stderr
+            assert "is not in the local engine" in project.cli(*command, env=env, code=1).stderr
         project.cli("build", "t", "--push", "--tag", f"{name}:x", env=env, code=2)
         assert proxy.seen == []
         project.cli("inspect", "another:x", env=env, code=3)
@@ -223,7 +226,7 @@ def test_auto_leaves_to_docker_a_base_that_only_a_container_understands(
     }
     project.edit("fix", "'old'", "'new'")
     for base, cause in (
-        (standins.base(package("/checkout") | hook), "without running"),
+        (standins.base(package("/checkout") | hook), "must be run to find out"),
         (standins.base(package(site), OnBuild=[f"ENV A={project.name}"]), "ONBUILD"),
     ):
         project.recipe(base=base, patches="fix")

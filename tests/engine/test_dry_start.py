@@ -90,10 +90,10 @@ def test_verify_gates_a_build_before_any_tag(
     done = project.cli(*build, "--verify", "--json")
     assert json.loads(done.stdout)["images"][0]["verified"][0]["ok"] and digest_of_tag(name)
     assert "`verify` could not try config, model, cache" in done.stderr
-    assert "left to verify" in project.cli(*build).stderr.splitlines()[-1]
+    assert "the build did not test" in project.cli(*build).stderr.splitlines()[-1]
 
 
 def test_verify_needs_an_engine_before_anything_is_built(project, small_base):
     project.recipe(base=small_base)
     done = project.cli("build", "t", "--verify", "--output", "o.tar", code=3, env=NO_ENGINE)
-    assert "--verify starts the image" in done.stderr and "building" not in done.stderr
+    assert "--verify has to start the image" in done.stderr and "building" not in done.stderr

@@ -57,4 +57,4 @@ def test_the_dockerfile_alone_refuses_an_unasked_overwrite(docker, project, stan
     project.cli("render")
     build = ["build", "--network", "none", "--force-rm", project.root / "images/t"]
     done = docker(*build, code=1, env=docker.no_hub | {"DOCKER_BUILDKIT": "0"})
-    assert "files: /srv/old is in the base" in done.stdout + done.stderr
+    assert "files: /srv/old exists in the base" in done.stdout + done.stderr

@@ -53,6 +53,6 @@ def test_an_unlocked_install_never_undoes_the_bases_own_choice(
     build = ["build", "t", "--builder", "docker", "--network", "host"]
     log = project.cli(*build, code=int(is_left_to_pip)).stderr
     if is_left_to_pip:
-        assert "the base has nccl 2 on purpose" in log and docker.tags(project.name) == []
+        assert "the base chose nccl 2 over" in log and docker.tags(project.name) == []
     else:
         assert docker.python(f"{project.name}:t", "import nccl; print(nccl.VERSION)") == "2"

@@ -208,7 +208,7 @@ def test_download_takes_nothing_from_an_images_own_hub_unasked(
     monkeypatch.setenv("HF_ENDPOINT", f"http://{NOWHERE}")
     with pytest.raises(Failure, match=r"files from 127\.0\.0\.1"):
         stranger.download(image)
-    with pytest.raises(BadInput, match="cannot be a revision"):
+    with pytest.raises(BadInput, match="is not a valid revision"):
         stranger.download(image, arguments=["--revision", str(victim)], trust=True)
     assert not hub.cache.exists() and stranger.download(image, trust=True).ok
 
@@ -221,7 +221,7 @@ def test_a_token_that_is_kept_among_the_models_must_be_granted(
     assert "token" not in stranger.deployment(image := push(), "docker").replace(str(tmp_path), "")
     monkeypatch.setenv("HF_HUB_CACHE", str(home))
     assert "token" not in stranger.deployment(image, "docker").replace(str(tmp_path), "")
-    assert "#   the hub's saved token" in stranger.deployment(image, "docker", trust=True)
+    assert "#   your saved Hugging Face token" in stranger.deployment(image, "docker", trust=True)
 
 
 def test_an_exported_key_is_asked_about_and_never_left_out(docker, push, stranger, monkeypatch):
@@ -341,7 +341,7 @@ def test_an_images_text_stays_text(standins, registry, project, stranger):
     }
     image = made_by_hand(standins, registry, project, labels, command=["\x1b]0;x\x07"])
     assert AWKWARD in shlex.split(stranger.deployment(image, "docker"), comments=True)
-    assert "ignores privileged: true" in "".join(stranger.reporter.said)
+    assert "you upgrade: privileged: true" in "".join(stranger.reporter.said)
     assert "\x1b" not in cli("show", image).stdout
     row = stranger.list_published(image).as_markdown().splitlines()[-1]
     assert r"\\x1b\[2J\|\<b> ::error::" in row
@@ -427,7 +427,7 @@ def test_the_registry_can_be_asked_past_a_stale_copy(project, push, stranger, re
 
 def test_another_targets_image_gets_a_warning(push, stranger):
     stranger.deployment("spark", "docker", image=push())
-    assert "is an image of t, but gets the devices" in "".join(stranger.reporter.said)
+    assert "for the target t, but is started with the devices" in "".join(stranger.reporter.said)
 
 
 def test_a_plain_image_and_a_misspelt_recipe_are_named_as_such(published_base, stranger):

@@ -22,7 +22,7 @@ def test_make_builds_on_the_rocm_image_and_refuses_a_wrong_back_end(
     for builder in ("docker", "embedded"):
         given = [f"BASE={base}", f"PLATFORM={PLATFORM}", f"BUILDER={builder}"]
         done = run("make", "image", "TARGET=mi355x-glm", *given, f"TAG={name}:{builder}")
-        assert "--moe-backend, --linear-backend. Run `vllm-images verify" in done.stderr
+        assert "--moe-backend, --linear-backend. To test that with no GPU, run" in done.stderr
         started = docker.started(f"{name}:{builder}")
         assert started["argv"][:3] == ["vllm", "serve", "zai-org/GLM-5.2-FP8"]
         assert started["env"]["ROCM_PATH"].endswith("_rocm_sdk_devel")

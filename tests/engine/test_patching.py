@@ -108,7 +108,7 @@ def test_every_kind_stacks_and_a_second_build_on_the_result_changes_nothing(
     assert docker.python(image, code).split() == ["newer", "False", "registered"]
     fix(image, patches=patches)
     done = project.cli("build", "t")
-    assert "applied 0 of 4 patches" in done.stderr and "retired" not in done.stderr
+    assert "applied 0 of 4 patches" in done.stderr and "remove the patch" not in done.stderr
     assert len(project.json("inspect", f"{project.name}:t")["patches"]) == 4
 
 

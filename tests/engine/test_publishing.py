@@ -153,7 +153,9 @@ def test_arm64_builds_from_a_multi_platform_base_with_no_engine(project, registr
     assert built["patches"] == [{"name": "eagle3-inner-model", "state": "needed"}]
     assert json.loads(run("crane", "config", built["tags"][1]).stdout)["architecture"] == "arm64"
     assert "PASS" in run("crane", "validate", "--remote", built["tags"][0]).stdout
-    assert "reading linux/amd64" in project.cli("check", "--against", names["amd64"]).stderr
+    assert (
+        "its linux/amd64 image is read" in project.cli("check", "--against", names["amd64"]).stderr
+    )
     refusal = project.cli("build", "t", "--platform", "linux/s390x", code=2).stderr
     assert "it offers linux/amd64, linux/arm64" in refusal
 

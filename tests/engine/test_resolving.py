@@ -14,8 +14,8 @@ def test_a_docker_build_refuses_an_edit_at_once_and_a_script_afterwards(
     script(project, "script", SCRIPT.replace("NEW))", "NEW) + 'NEW = nowhere')"))
     project.recipe(base=small_base, patches=["uses", "script"])
     said = project.cli("build", "t", *options, code=1).stderr
-    assert "script is error" in said and "vllm/a.py:2: the name nowhere is not defined" in said
-    assert "uses is error" not in said  # the script has supplied its name
+    assert "script has an error" in said and "vllm/a.py:2: the name nowhere is not defined" in said
+    assert "uses has an error" not in said  # the script has supplied its name
     assert docker.tags(project.name) == []
 
 

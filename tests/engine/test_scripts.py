@@ -70,14 +70,14 @@ def test_every_failing_script_is_reported_and_no_image_is_left(docker, project, 
     project.recipe(base=small_base, patches=names)
     log = project.cli("build", "t", code=1).stderr
     for expected in (
-        "idle: error\n    after apply, check says `needed`",
-        "crash: error\n    check crashed with exit code 1",
-        "liar: error\n    apply exited 0 and changed no installed package",
-        "odd: error\n    check crashed with exit code 9",
+        "idle: error\n    the script applied the patch, but its own check then says `needed`",
+        "crash: error\n    the script's check crashed with exit code 1",
+        "liar: error\n    the script succeeded, but changed no installed package",
+        "odd: error\n    the script's check crashed with exit code 9",
         "stale: drifted",
         "slow: error\n    check ran past its time limit",
-        "eager: error\n    check must change nothing, and it wrote /",
-        "quiet: error\n    apply exited 0 and changed no installed package. Either the base",
+        "eager: error\n    the script's check must change nothing, but it wrote /",
+        "quiet: error\n    the script succeeded, but changed no installed package. Either the base",
         "half: error\n    it left rejected hunks in vllm/b.py.rej",
         "good: needed",
     ):

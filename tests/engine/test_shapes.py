@@ -213,7 +213,9 @@ def make_base(standins, names):
 
 def imported(docker, image):
     done = docker.run(image)
-    assert not re.search("was imported from|not as it was|was replaced", done.stderr)
+    assert not re.search(
+        "was imported from|has changed since it was patched|was replaced", done.stderr
+    )
     return json.loads(done.stdout)
 
 

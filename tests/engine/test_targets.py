@@ -64,12 +64,15 @@ def test_make_image_patches_the_day_zero_base_and_bakes_the_command(docker, day_
 
 def test_on_a_fixed_base_it_says_that_the_patch_can_be_retired(docker, standins):
     _, done = make_image(standins.release("0.24.0"))
-    assert "can be retired (https://github.com/vllm-project/vllm/pull/45546)" in done.stderr
+    assert (
+        "remove the patch from the recipe (https://github.com/vllm-project/vllm/pull/45546)"
+        in done.stderr
+    )
 
 
 def test_a_half_patched_base_fails_as_drifted_and_leaves_no_tag(docker, standins):
     tag, done = make_image(standins.day_zero(undo=[3, 4]), code=2)
-    assert "minimax-m3-amd-eagle3 is drifted" in done.stderr and "Error 1" in done.stderr
+    assert "minimax-m3-amd-eagle3 has drifted" in done.stderr and "Error 1" in done.stderr
     assert docker.tags(tag) == []
 
 

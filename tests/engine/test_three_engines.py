@@ -189,7 +189,9 @@ def test_a_drifted_patch_and_a_refused_push_are_explained(engine, project, fix, 
     project.edit("stale", "'older'", "'new'")
     project.recipe(base=small_base, patches="stale")
     log = project.cli("build", "t", "--builder", "docker", code=1).stderr
-    assert re.search(r"(?i)error: the build failed at step \d+/\d+.*: stale is drifted", log)
+    assert re.search(
+        r"(?i)error: the build failed at step \d+/\d+.*: the patch stale has drifted", log
+    )
     fix(small_base)
     log = project.cli(
         "build", "t", "--builder", "docker", "--push", "--tag", f"{NOWHERE}/x:1", code=3

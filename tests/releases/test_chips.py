@@ -47,7 +47,7 @@ def problems(project, chip, model, args=None, against=None, **recipe):
     [
         ("mi300x", "oss", {"attention-backend": "ROCM_ATTN"}, "sinks not supported"),
         ("mi355x", "ds", {"attention-backend": "TRITON_ATTN"}, "MLA not supported"),
-        ("mi300x", "m3", {"block-size": 16}, "has only the sizes [128]"),
+        ("mi300x", "m3", {"block-size": 16}, "supports only the block sizes [128]"),
         ("gb10", "qwen", {"attention-backend": "FLASH_ATTN", "kv-cache-dtype": "fp8"}, "FP8 KV"),
         ("mi300x", "qwen", {"attention-backend": "FLASHINFER"}, "only for cuda"),
         ("gb10", "ds", {"attention-backend": "FLASHINFER_MLA"}, "compute capability"),
@@ -156,7 +156,9 @@ def base(standins):
 def test_another_vendors_build_is_the_wrong_image(project, base):
     cuda = base(**{"torch-2.13.0+cu130.dist-info/METADATA": ""})
     (problem,) = problems(project, "mi300x", "qwen", base=cuda)
-    assert problem.startswith("error base this is the wrong image for rocm: its torch is 2.13.0+cu")
+    assert problem.startswith(
+        "error base the base is the wrong image for rocm: its torch is 2.13.0+cu"
+    )
     assert problems(project, "h100", "qwen", base=cuda) == []
     assert "it lacks vllm-ascend" in problems(project, "ascend-a2", "qwen", base=cuda)[0]
     project.cli("lock")

@@ -152,7 +152,7 @@ def test_a_wheel_on_disk_and_its_limits(project):
         project.json("check", "--against", "a.whl")["results"][0]["patches"][0]["state"] == "needed"
     )
     for name, message in (
-        ("no.whl", "not a wheel"),
+        ("no.whl", "not a valid wheel"),
         ("big.whl", "limit"),
         ("./x", "does not exist"),
         ("0.35.0", "vllm=="),

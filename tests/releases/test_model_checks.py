@@ -264,7 +264,7 @@ def test_a_rule_comes_from_the_release_at_hand(project):
     mtp = {"method": "mtp", "num_speculative_tokens": 1}
     setup = project, {"pipeline-parallel-size": 2}, mtp, "deepseek"
     (problem,) = found(*setup, "0.24.0")
-    assert problem.startswith("error") and "draft: Pipeline parallelism is not" in problem
+    assert problem.startswith("error") and "draft model: Pipeline parallelism is not" in problem
     assert found(*setup, "0.30.0") == []
 
 

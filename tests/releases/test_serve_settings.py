@@ -33,7 +33,7 @@ def problems(project, args=None, speculative=None, folder=None, **recipe):
             "error --max-model-length no such flag; did you mean --max-model-len?",
         ),
         ({"tp": 2}, "did you mean -tp, which is --tensor-parallel-size?"),
-        ({"max-model": 1}, "warning --max-model works only as an abbreviation"),
+        ({"max-model": 1}, "warning --max-model this vLLM accepts it only as an abbreviation"),
         ({"disable-log-stats": False}, "there is no --no-disable-log-stats; use `null`"),
         ({"enforce-eager": "yes"}, "error --enforce-eager takes no value"),
         ({"max-model-len": True}, "needs a value"),
@@ -52,7 +52,7 @@ def problems(project, args=None, speculative=None, folder=None, **recipe):
         ),
         (
             {"tensor-parallel-size": 4, "data-parallel-size": 4},
-            "needs 16 accelerators, and `run` gives 8",
+            "needs 16 accelerators, but `run` gives 8",
         ),
         ({"enable-auto-tool-choice": True}, "needs --tool-call-parser"),
     ],
@@ -149,7 +149,7 @@ CLASS = "class Mine(ToolParser):\n    pass\n"
         (f"{HEAD}{CLASS}ToolParserManager.register_module(['a', 'mine'], module=Mine)\n", None),
         (
             f"{HEAD}@ToolParserManager.register_module('mien')\n{CLASS}",
-            "error .* mien, and not mine",
+            "error .* mien, but not mine",
         ),
         (f"{HEAD}{CLASS}ToolParserManager.register_module('mine')\n", "unchecked"),
         (f"{HEAD}N = 'mine'\n@ToolParserManager.register_module(N)\n{CLASS}", "unchecked"),

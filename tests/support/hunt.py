@@ -116,7 +116,7 @@ def hunt(cases):
                     verdict = state(patch, lines)
                     counts[name, form][verdict.state] += 1
                     is_wrong = verdict.state == "present" and not is_fixed
-                    is_wrong |= "may have landed" in verdict.detail and "fixed twin" in name
+                    is_wrong |= "may have the fix" in verdict.detail and "fixed twin" in name
                     if verdict.state == "needed" and text:
                         if by_git == "not asked yet":
                             by_git = git_apply(text, lines, Path(scratch))

@@ -135,7 +135,7 @@ def test_fixed_when_retires_a_patch_whose_fix_landed_in_another_file(project, ba
 
 def test_drop_leaves_the_patch_to_the_targets_that_stay(project, base):
     second(project, base(OLD))
-    with pytest.raises(BadInput, match="lists fox; did you mean fix"):
+    with pytest.raises(BadInput, match="has the patch fox; did you mean fix"):
         opened(project).bump("t", to=base(NEARBY), drop=["fox"])
     (patch,) = project.json("bump", "t", "--to", base(NEARBY), "--drop", "fix")["patches"]
     assert (patch["outcome"], patch["listed_by"]) == ("dropped", ["u"])
@@ -148,7 +148,7 @@ def test_taking_upstreams_side_of_every_conflict_retires_the_patch(project, base
     assert opened(project).bump("t", to=new).has_conflict
     (project.root / ".work/fix/vllm/a.py").write_text(MENDED)
     if saves:
-        assert "a bump to that base retires it" in project.cli("patch", "save", "fix").stderr
+        assert "`bump --drop fix`" in project.cli("patch", "save", "fix").stderr
     assert opened(project).bump("t", to=new).patches[0].outcome == "dropped"
     assert project.plan().patches == []
 

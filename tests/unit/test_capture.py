@@ -76,7 +76,7 @@ def test_only_the_scripts_own_variables_and_those_meant_for_the_server_are_kept(
     parts = parts_of("m", env=env, given=given, source="export PORT\necho $TP $VLLM_X")
     kept = {"PATH": "/usr/bin:/x", "A": "", "PORT": "1", "VLLM_X": "1", "UNSEEN": "1"}
     assert (parts.values["env"], parts.values["run"]) == (kept, {"host_env": ["https_proxy"]})
-    assert noted(parts, "left out TP,") and noted(parts, "left out LINES_OF")
+    assert noted(parts, "left TP out") and noted(parts, "left the variable LINES_OF out")
 
 
 def test_named_files_are_shipped_and_their_paths_made_absolute():
@@ -105,10 +105,10 @@ def test_named_files_are_shipped_and_their_paths_made_absolute():
         "/etc/tuned/a": {"from": "files/t/etc/tuned/a", "overwrite": True}
     }
     assert "files/t/workspace/lora/.env" not in parts.contents
-    assert noted(parts, "left out of a folder", "`files`: /workspace/lora/.env")
+    assert noted(parts, "left these out of a folder", "`files`: /workspace/lora/.env")
     assert parts.programs == {"files/t/opt/run.sh"}
     assert noted(parts, "temporary", "/tmp/s.log") and noted(parts, "warning", "/etc/other")
-    assert noted(parts, "will not have", "/models")
+    assert noted(parts, "will not be in the image", "/models")
 
 
 def test_a_folder_over_the_limit_is_left_to_a_mount():
@@ -169,7 +169,7 @@ def exited(code, *argv):
 @pytest.mark.parametrize("line", ["sed -i x a.py", "python3 fix.py"])
 def test_an_edit_that_failed_is_named(line):
     run = ran("m", wrote={"/site/vllm/a.py.rej": "@@"}, exits=[exited(1, *line.split())])
-    with pytest.raises(Failure, match="went on after a step failed"):
+    with pytest.raises(Failure, match="failed, and the script continued"):
         launch_parts(run, lambda _: "t")
     parts = launch_parts(run, lambda _: "t", allow_partial=True)
     assert noted(parts, "warning", line) and noted(parts, "warning", "rejected in vllm/a.py")
@@ -241,7 +241,7 @@ def test_an_edit_after_installing_is_against_the_installed_file():
     place = "/site/vllm/a.py"
     run = ran("m", base={place: "base"}, edited=[place])
     run.after[place] = "edited"
-    with pytest.raises(Failure, match="after installing it"):
+    with pytest.raises(Failure, match="and then changed it"):
         launch_parts(run, lambda _: "t")
     run.after[AS_INSTALLED + place] = "installed"
     edits = launch_parts(run, lambda _: "t").edits
@@ -257,7 +257,7 @@ def test_what_may_have_steered_the_script_is_said():
     )
     assert noted(parts, "warning", "`rocm-smi --showfw`", "may have changed a branch")
     assert noted(parts, "`nproc`") and not noted(parts, "/dev/kfd")
-    assert noted(parts, "a step may be missing", "sysctl: command not found")
+    assert noted(parts, "may lack a step", "sysctl: command not found")
 
 
 def test_a_variable_that_was_never_given_is_pointed_at():
@@ -300,7 +300,7 @@ def test_bad_options_are_refused_before_anything_runs(project):
     script = write_files(project.root, {"a/s.sh": "", "b/x": ""}) / "a/s.sh"
     for make, cause in (
         (lambda: Script(script, env={"A B": ""}), "not a variable's name"),
-        (lambda: Script(script, answers={"../x": ""}), "cannot answer"),
+        (lambda: Script(script, answers={"../x": ""}), "not a program that it can replace"),
         (lambda: Script(script, timeout=0), "at least 1"),
         (lambda: Script(script, context=project.root / "b").locate(False), "must be a folder"),
         (lambda: Script(project.root / "b").locate(False), "there is no file"),
@@ -309,7 +309,7 @@ def test_bad_options_are_refused_before_anything_runs(project):
             make()
     for words, cause in (
         (["init", "--from-script", script], "needs --base"),
-        (["init", "--env", "A=1"], "go with --from-script"),
+        (["init", "--env", "A=1"], "work only with --from-script"),
         (["patch", "new", "p"], "give either diffs"),
     ):
         assert cause in project.cli(*words, code=2, env=NO_ENGINE).stderr
@@ -318,7 +318,7 @@ def test_bad_options_are_refused_before_anything_runs(project):
 def test_a_script_patch_has_both_check_and_exit_or_neither(project):
     project.patch("p", {"s.sh": ""}, script={"path": "s.sh", "check": ["--check"]})
     project.recipe(patches="p")
-    with pytest.raises(BadInput, match="check and exit go together"):
+    with pytest.raises(BadInput, match="both `check` and `exit`"):
         project.plan()
 
 
@@ -340,7 +340,7 @@ CHECKED = call("patcher", "git", "apply", "--check", "x.diff", code=1)
     ],
 )
 def test_a_mod_that_went_on_after_a_failure_is_kept_only_on_request(failure):
-    with pytest.raises(Failure, match=r"(?s)went on after a step failed.*--allow-partial"):
+    with pytest.raises(Failure, match=r"(?s)failed, and the script continued.*--allow-partial"):
         mod_parts(ran(**EDITED, **failure), "m")
     assert mod_parts(ran(**EDITED, **failure), "m", allow_partial=True).partial
 

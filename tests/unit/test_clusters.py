@@ -138,5 +138,9 @@ def test_what_cannot_be_carried_or_known_is_said(project):
         serve={"model": "m", "args": {"tensor-parallel-size": 2}}, run={"network": "none"}
     )
     open_project(project.root, reporter=(notes := Notes())).deployment("t", "slurm")
-    for words in ("gives its container no GPU", "network, not none", "enroot import -o ./t.sqsh"):
+    for words in (
+        "gives its container no GPU",
+        "not the Docker network none",
+        "enroot import -o ./t.sqsh",
+    ):
         assert words in notes.text

@@ -65,7 +65,7 @@ def test_an_earlier_lock_gains_its_commits_and_a_hub_that_fails_takes_none(
     project.write("vllm-images.lock", "format: 1\nmodels:\n- {name: org/model, config: '{}'}\n")
     assert "--revision" not in project.plan().command
     hub.gated["org/model"] = "token"
-    assert "stays as it is locked" in project.cli("lock").stderr
+    assert "keeps the commit that it has" in project.cli("lock").stderr
     assert "commits" not in locked(project) and locked(project)["models"]
     hub.gated.clear()
     project.cli("lock")
@@ -95,7 +95,7 @@ def test_a_tokenizer_and_remote_code_in_other_repositories_are_pinned(project, h
     [
         ({"serve": {"model": "org/model", "args": {"revision": "v2"}}}, "has the revision v2"),
         ({"serve": {"model": "org/model", "args": {"hf-config-path": "org/draft"}}}, "beside"),
-        ({"serve": {"model": "org/speculator"}}, "in its target"),
+        ({"serve": {"model": "org/speculator"}}, "in the target model's repository"),
         ({"serve": {"model": "/models/own"}}, ""),
         ({"env": {"VLLM_USE_MODELSCOPE": "true"}}, ""),
     ],
@@ -112,7 +112,7 @@ def test_what_cannot_be_pinned_is_served_as_written(project, hub, small_base, va
 def test_lock_keeps_its_result_where_a_users_file_stops_the_rendering(project, hub, small_base):
     project.recipe(base=small_base)
     project.write("images/t/Dockerfile", "FROM mine\n")
-    assert "the lock is written, but images/ is not" in project.cli("lock").stderr
+    assert "the lock was written, but images/ could not be updated" in project.cli("lock").stderr
     assert (project.root / "images/t/Dockerfile").read_text() == "FROM mine\n"
 
 

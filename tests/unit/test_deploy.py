@@ -110,7 +110,7 @@ def test_secrets_go_by_name_only():
         text = cli("run", "ascend", "--print", form, env={"HF_TOKEN": "s3cret"}).stdout
         assert "HF_TOKEN" in text and "s3cret" not in text
     for secret in (["--", "--api-key", "s3cret"], ["--env", "HF_TOKEN=s3cret"]):
-        assert "by name" in cli("run", "cpu", "--print", "docker", *secret, code=2).stderr
+        assert "only its name" in cli("run", "cpu", "--print", "docker", *secret, code=2).stderr
 
 
 def test_ascend_gets_every_device_and_its_own_model_cache():
@@ -160,7 +160,7 @@ def test_each_format_uses_or_declines_each_key_of_run(project, form):
 def test_a_start_that_cannot_work_as_printed_is_named(project):
     project.recipe(run={"accelerators": 4, "resource": "nvidia.com/gpu"})
     assert "gives its container no GPU" in project.cli("run", "t", "--print", "docker").stderr
-    assert "it is not in a registry" in project.cli("run", "t", "--print", "k8s").stderr
+    assert "which is in no registry" in project.cli("run", "t", "--print", "k8s").stderr
 
 
 @pytest.mark.parametrize("form", ["docker", "compose", "k8s", "slurm"])
@@ -170,7 +170,9 @@ def test_a_name_tells_two_profiles_apart(form):
         for each in ("draft-2", "draft-6")
     ]
     assert re.search("my[.-]draft-2", texts[0]) and re.search("my[.-]draft-6", texts[1])
-    assert "--name takes" in cli("run", "cpu", "--print", form, "--name", "a\nb", code=2).stderr
+    assert (
+        "not a valid --name" in cli("run", "cpu", "--print", form, "--name", "a\nb", code=2).stderr
+    )
 
 
 def test_a_container_in_the_background_keeps_its_log():
@@ -191,4 +193,4 @@ def test_kubernetes_gets_rdma_as_a_resource_or_a_note_that_it_lacks_it(project):
     done = cli("run", "spark", "--print", "k8s", "--rdma-resource", "rdma/hca")
     assert done.stdout.count("rdma/hca: 1") == 2 and "infiniband" not in done.stderr
     project.recipe(run={"devices": ["/dev/fuse"], "accelerators": 0})
-    assert "cannot pass /dev/fuse" in project.cli("run", "t", "--print", "k8s").stderr
+    assert "cannot pass the device /dev/fuse" in project.cli("run", "t", "--print", "k8s").stderr

@@ -56,8 +56,8 @@ def test_diffs_as_people_bring_them_apply(text):
         (PLAIN.replace(HUNK, "@@ -2,0 +3 @@\n+x\n"), "no context"),
         (of("vllm/../../etc/x.py"), "not a path inside a package"),
         (of("csrc/attention.cu"), "needs a source build"),
-        (of("tests/test_a.py"), "changes no installed file"),
-        ("<html>", "fix.diff:1: no diff here"),
+        (of("tests/test_a.py"), "changes no file of an installed package"),
+        ("<html>", "fix.diff:1: this is not a diff"),
     ],
 )
 def test_a_broken_diff_is_an_error_with_its_line(text, message):
@@ -71,7 +71,7 @@ def test_no_fuzz():
 
 def test_a_fix_that_landed_among_changed_lines_is_drifted_with_a_hint():
     verdict = judge(diff(PLAIN), MemoryTree({"vllm/a.py": "a = 9\nb = 3\nc = 4\n"}))
-    assert verdict.state == "drifted" and "may have landed" in verdict.detail
+    assert verdict.state == "drifted" and "may have the fix" in verdict.detail
 
 
 def test_patch_new_does_not_guess_a_packages_name(project):

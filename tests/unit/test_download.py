@@ -164,7 +164,7 @@ def test_a_recipes_own_hub_gets_no_token(project, hub, monkeypatch):
     [
         ({"model": "org/none"}, "org/none is missing"),
         ({"model": "org/model", "args": {"revision": "v9"}}, "has no revision v9"),
-        ({"model": "org/model", "args": {"revision": "../../x"}}, "cannot be a revision"),
+        ({"model": "org/model", "args": {"revision": "../../x"}}, "is not a valid revision"),
         ({"model": "org/model", "speculative": {"subfolder": "d"}}, "org/model/d has no safet"),
     ],
 )
@@ -182,7 +182,7 @@ def test_room_is_needed_only_for_what_is_missing(project, hub, monkeypatch):
     usage = shutil.disk_usage(hub.cache)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=99))
     for dry_run in (True, False):
-        with pytest.raises(Failure, match=r"0.1 kB is still to be fetched.* --model-cache"):
+        with pytest.raises(Failure, match=r"needs 0.1 kB more.* --model-cache"):
             download(project, dry_run=dry_run)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=100))
     hub.fetched.clear()

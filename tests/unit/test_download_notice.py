@@ -60,7 +60,7 @@ def test_a_silent_closed_or_refusing_hub_only_leaves_the_size_unknown(project, h
     with serving(lambda _: released.wait(60)) as silent:
         said = notice(project, env=[f"HF_ENDPOINT=http://{silent.address}"])
         released.set()
-    assert "size not known: the hub gave no answer in time" in said
+    assert "size not known: the Hugging Face Hub did not answer in time" in said
 
 
 def test_an_offline_server_and_modelscope_get_their_own_words(project, hub, tmp_path):

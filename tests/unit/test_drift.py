@@ -110,5 +110,5 @@ def test_no_hint_is_given_where_nothing_is_alike():
     said = detail(edits(("quux", "x")), a=module(1))
     assert (
         said == "change 1 of 1: vllm/a.py no longer has the code that the patch changes, and has "
-        "nothing like it"
+        "no similar code"
     )

@@ -54,19 +54,19 @@ def test_each_source_is_relative_to_the_file_that_names_it(project):
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"/x": "../../outside"}, "reaches outside"),
-        ({"/x": "linked"}, "reaches outside"),
-        ({"/x": "circle"}, "goes in a circle"),
+        ({"/x": "../../outside"}, "leads outside"),
+        ({"/x": "linked"}, "leads outside"),
+        ({"/x": "circle"}, "forms a loop"),
         ({"/x": "absent"}, "is not a file or folder"),
         ({"/x": "empty"}, "has no files"),
-        ({"a": "/x"}, "is not absolute"),
+        ({"a": "/x"}, "is not an absolute path"),
         ({"/opt/../x": "a"}, "has `..`"),
-        ({"/.wh.usr": "a"}, "would delete a file"),
-        ({"/usr/lib/python3/dist-packages/vllm/x.py": "a"}, "is a patch"),
+        ({"/.wh.usr": "a"}, "marks a deleted file"),
+        ({"/usr/lib/python3/dist-packages/vllm/x.py": "a"}, "use a patch"),
         ({"/opt/vllm-images/serve": "a"}, "holds the launcher"),
         ({"/dev/shm/a": "a"}, "provided by the engine"),
         ({"/x/a": "a", "/x/": "a"}, "is also written by"),
-        ({"/x": "a", "/x/b": "a"}, "makes /x a file"),
+        ({"/x": "a", "/x/b": "a"}, "/x must be a folder"),
         ({"/x": {"from": "a", "overwite": True}}, "did you mean overwrite"),
         ({"/x": "large", "/y": "large"}, "limit of 64 MB"),
     ],
@@ -123,7 +123,7 @@ def base(standins):
         ("/etc/other", "overwrite: true"),
         ("/etc/other/a", "/etc/other is a file"),
         ("/usr/local", "is a folder"),
-        ("/packages/vllm/new.py", "is a patch"),
+        ("/packages/vllm/new.py", "use a patch"),
         ("/packages/six.py", "inside the installed package six"),
         ("/packages/nvidia/new.py", "inside the installed package nvidia"),
         ("/work/kit/new.py", "inside the installed package kit"),
@@ -151,7 +151,7 @@ def test_a_file_under_a_mount_gets_a_warning(project, base):
     project.write("recipes/a", "x")
     project.recipe(base=base, files={"/models/a": "a", "/models-b": "a"}, run={"mounts": "/models"})
     (result,) = open_project(project.root).check().results
-    assert [each[:2] for each in result.problems if "hides" in each.message] == [
+    assert [each[:2] for each in result.problems if each.code == "mount"] == [
         ("warning", "files /models/a")
     ]
 

@@ -134,10 +134,10 @@ def test_a_refusal_names_the_line_and_cause(text, message):
     [
         (
             "A=$(nproc)\nB=$A\nvllm serve m -tp $B",
-            "line 1: this needs a shell to work out $(nproc)",
+            "line 1: this needs a shell to expand $(nproc)",
         ),
         ("export A=`id`\nvllm serve m", "line 1: this needs a shell"),
-        ("A=(x)\nvllm serve $A", "line 1: this needs a shell to work out an array"),
+        ("A=(x)\nvllm serve $A", "line 1: this needs a shell to expand an array"),
         ('vllm serve m "${A[@]}"', "line 1: this needs a shell"),
         ("vllm serve $1", "line 1: this needs a shell"),
         ("source env.sh\nvllm serve ${M:-m}", "what $M is after line 1"),
@@ -169,7 +169,7 @@ def test_home_in_a_mount_stays_a_tilde(option):
     "text", ["vllm serve m --distributed-executor-backend ray", "ray start --head\nvllm serve m"]
 )
 def test_ray_gets_a_note(text):
-    assert "Ray clusters are out of scope" in recipe_values(text)[1][-1]
+    assert "starts no Ray cluster" in recipe_values(text)[1][-1]
 
 
 def test_a_spark_recipe_becomes_a_recipe_for_two_sparks(tmp_path):
@@ -189,7 +189,7 @@ def test_a_spark_recipe_becomes_a_recipe_for_two_sparks(tmp_path):
     assert (run.nodes, run.accelerators, run.gpus, run.network) == (2, 1, True, "host")
     assert "mods/Fix_Beak" in plan.recipe.values.evidence.note
     assert f"patch new fix-beak --from-script up/mods/Fix_Beak/run.sh --base {BASE}`" in notes
-    assert "Ray clusters are out of scope" in notes and "no GPU" not in notes
+    assert "starts no Ray cluster" in notes and "no GPU" not in notes
 
 
 def test_a_solo_spark_recipe_has_one_node():
@@ -209,10 +209,10 @@ def test_a_spark_recipe_reads_the_same_however_it_was_saved(tmp_path):
 
 def test_a_container_is_the_base_only_if_it_can_be_a_registrys():
     assert "line 3: container: heron-node is an image that" in refusal(SPARK)
-    assert "--base is needed" in refusal(SPARK.replace("heron-node", "a/b\nbuild_args: [--x]"))
+    assert "so pass --base" in refusal(SPARK.replace("heron-node", "a/b\nbuild_args: [--x]"))
     values, notes = recipe_values(SPARK.replace("heron-node", "birds/node:1"))
     assert values["base"] == "birds/node:1"
-    assert any("taken to be docker.io/birds/node:1" in note for note in notes)
+    assert any("container is docker.io/birds/node:1" in note for note in notes)
 
 
 @pytest.mark.parametrize(
@@ -228,7 +228,7 @@ def test_a_container_is_the_base_only_if_it_can_be_a_registrys():
         ("FAST: true", "FAST: $OTHER", "line 12: $OTHER has no value"),
         ("share: 0.70", "share: [1]", "line 8: share must be one value"),
         ("  drafts", "\tdrafts", "line 9: a tab"),
-        ("vllm serve", "uvicorn", "line 14: command: there is no `vllm serve`"),
+        ("vllm serve", "uvicorn", "line 14: command: the input has no `vllm serve`"),
         ("command:", "commands:", "command: a spark-vllm-docker recipe needs this key"),
         ("name: Heron", "solo_only: maybe", "line 2: solo_only: must be true or false"),
     ],

@@ -177,13 +177,16 @@ def test_one_of_several_services_must_be_chosen(project):
 @pytest.mark.parametrize(
     ("service", "message"),
     [
-        ("{image: 'a/vllm:${TAG}', command: m}", "its image needs TAG; give --base"),
+        ("{image: 'a/vllm:${TAG}', command: m}", "uses the variable TAG, which is not set"),
         ("{image: a/vllm, command: '${M:?name it}'}", "compose.yaml:2: M is not set (name it)"),
         ("{image: a/vllm, command: '${M'}", "is not a variable; write $$"),
-        ("{image: a/vllm, command: 'm --header ${MY_TOKEN}'}", "a flag holds a secret"),
-        ("{image: a/vllm, command: m, env_file: absent}", "compose.yaml:2: env_file: there is no"),
+        (
+            "{image: a/vllm, command: 'm --header ${MY_TOKEN}'}",
+            "a flag contains the value of a secret",
+        ),
+        ("{image: a/vllm, command: m, env_file: absent}", "compose.yaml:2: the service's env_file"),
         ("{build: ./vllm, command: m}", "--from-dockerfile"),
-        ("{image: a/vllm, extends: llm}", "goes in a circle"),
+        ("{image: a/vllm, extends: llm}", "in a loop"),
         ("{image: a/vllm, command: 'm --max-model-len $LEN --seed 1'}", "-len has no value"),
         ("{command: vllm serve m}", "names no image"),
         ("{image: a/vllm}", "names no model"),

@@ -152,7 +152,7 @@ def test_rootless_podman_keeps_the_users_groups_and_is_not_remote(monkeypatch):
     assert command.startswith("podman --remote=false run") and command.count("--group-add") == 1
     assert "--group-add keep-groups" in command
     assert "--group-add video" in podman_command("mi300x", monkeypatch)
-    with pytest.raises(Failure, match="on its own machine"):
+    with pytest.raises(Failure, match="on the engine's own machine"):
         podman_command("mi300x", monkeypatch, is_rootless=True, is_local=False)
 
 

@@ -67,7 +67,7 @@ def test_init_says_what_it_could_not_carry_over(tmp_path):
     command = "export PATH=/x:$PATH\nvllm serve m --chat-template ./t.jinja"
     notes = cli("init", tmp_path, "--from-command", command, "--base", "org/image:1").stderr
     assert (
-        "left out PATH" in notes and "no GPU" in notes and "--chat-template names a path" in notes
+        "left PATH out" in notes and "no GPU" in notes and "--chat-template names a path" in notes
     )
 
 

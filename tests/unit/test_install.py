@@ -149,9 +149,9 @@ def test_a_range_needs_the_lock_and_a_stale_entry_is_refused(project, base, stoc
     with pytest.raises(BadInput, match="only the recipe's own base"):
         build(project, base=stocked())
     project.recipe(base=base, install=["dep==1"], **PROGRAM)
-    refused("has the packages of t for another `install`")
+    refused("has the packages of t only for another `install`")
     project.recipe(base=stocked({"/new": ""}), install=["dep>=1"], **PROGRAM)
-    refused("has the packages of t for another base")
+    refused("has the packages of t only for another base")
 
 
 @pytest.mark.parametrize(
@@ -340,10 +340,10 @@ def test_a_file_that_differs_from_the_lock_stops_the_build(project, base, packag
     lock(project)
     empty_cache()
     packages.files |= wheel("dep", "1", {"dep/__init__.py": "changed"})
-    with pytest.raises(Failure, match=r"dep-1-py3-none-any.whl has the hash .*lock says"):
+    with pytest.raises(Failure, match=r"dep-1-py3-none-any.whl has the hash .*lock expects"):
         build(project)
     packages.files.clear()
-    with pytest.raises(Failure, match=r"has the locked dep-1-py3-none-any.whl"):
+    with pytest.raises(Failure, match=r"the locked dep-1-py3-none-any.whl"):
         build(project)
     assert not (project.root / "out.tar").exists()
 
@@ -354,7 +354,7 @@ def test_a_file_that_differs_from_the_lock_stops_the_build(project, base, packag
         ({"vllm/a.py": "VALUE = 'fork'\n"}, "vllm has files that a wheel changes"),
         ({"torch/extra.py": ""}, "list torch under `install.replace`"),
         ({"odd/../../../x": ""}, "reaches outside"),
-        ({"odd/.wh.x": ""}, "would delete a file"),
+        ({"odd/.wh.x": ""}, "marks a deleted file"),
         ({"lib": ""}, "where the base has a folder"),
     ],
 )
@@ -438,7 +438,7 @@ def test_a_pin_that_the_base_overrides_on_purpose_stays(project, stocked, standi
     project.recipe(base=(base := stocked(torch | installed(site, "nccl", "2"))), install="lib==2")
     assert lock(project) == {"dep": "1", "lib": "2"}
     project.recipe(base=base, install="app==1")
-    with pytest.raises(Failure, match="the base has nccl 2 on purpose"):
+    with pytest.raises(Failure, match="the base chose nccl 2 over"):
         lock(project)
 
 

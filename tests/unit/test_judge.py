@@ -94,7 +94,7 @@ def test_a_fix_in_other_words_is_present_and_can_be_retired():
     )
     verdict = judge(patch, MemoryTree({"vllm/a.py": "one = 5 * 2\n"}))
     assert verdict.state == "present"
-    assert "retired (https://x.example/1)" in report([patch], [verdict])
+    assert "from the recipe (https://x.example/1)" in report([patch], [verdict])
 
 
 def test_fixed_when_comes_before_requires_and_requires_before_the_change():
@@ -264,7 +264,7 @@ def test_the_hint_that_a_fix_has_landed_weighs_the_whole_patch(kind):
     both = one.replace("two = 2\n", "more = 0\ntwo = 20\n")
     for text, hinted in ((one, False), (one.replace("two = 2", "two = 3"), False), (both, True)):
         verdict = judge(patch, MemoryTree({"vllm/a.py": text}))
-        assert (verdict.state, "may have landed" in verdict.detail) == ("drifted", hinted)
+        assert (verdict.state, "may have the fix" in verdict.detail) == ("drifted", hinted)
 
 
 def test_a_known_failure_outranks_what_a_source_cannot_tell():

@@ -26,8 +26,8 @@ def test_labels_are_text_that_merges_and_changes_the_image(project):
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        ({"vllm-images.plan": "x"}, "writes this label itself"),
-        ({"org.opencontainers.image.base.digest": "x"}, "writes this label itself"),
+        ({"vllm-images.plan": "x"}, "label is reserved"),
+        ({"org.opencontainers.image.base.digest": "x"}, "label is reserved"),
         ({"org.opencontainers.image.source": "x"}, "vllm-images.yaml"),
         ({"a b": "x"}, "not a label's key"),
         ({"a": "x\nRUN true"}, "one plain line"),

@@ -97,7 +97,7 @@ def test_unset(launch):
     assert speculative(launch("--unset", "--speculative-config.method")) == {
         "num_speculative_tokens": 3
     }
-    assert "is not set" in launch("--unset", "speculative-confg", code=2).stderr
+    assert "has no such flag or key" in launch("--unset", "speculative-confg", code=2).stderr
 
 
 def test_a_config_file_beats_the_baked_flags_and_loses_to_explicit_ones(launch, tmp_path):

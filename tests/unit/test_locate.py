@@ -47,7 +47,7 @@ def test_an_opaque_wrapper_with_two_copies_is_refused(tmp_path, two_venvs):
     with pytest.raises(LocateError, match="cannot tell which Python"):
         survey(Disk(), two_venvs, ["vllm"])
     alone = two_venvs | {"PATH": f"{tmp_path}/second/bin"}
-    assert "hides which Python" in survey(Disk(), alone, ["vllm"]).warnings[0]
+    assert "which Python it runs" in survey(Disk(), alone, ["vllm"]).warnings[0]
 
 
 def test_pythonpath_and_pth_files_rank_as_in_python(tmp_path, two_venvs):

@@ -40,10 +40,10 @@ def test_every_form_of_a_file_gives_the_same_prompts(tmp_path, content):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (" \n", "p: there is no prompt"),
+        (" \n", "p has no prompts"),
         (LINES + '\n{"messages": [', "p:3: what starts here is not JSON"),
         ("{“messages”: []}", "p:1: what starts here is not JSON"),
-        ("My prompts\n" + LINES, "p:2: this is JSON"),
+        ("My prompts\n" + LINES, "p:2: this line is JSON"),
         (LINES + '\n\n{"text": "a"}', "p:4: expected a list"),
         ('[\n{"messages": [{"role": "user"}]}\n]', "p:2: message 1 needs"),
         (LINES.replace("user", "User"), "p:1: message 1 has the role 'User'"),
@@ -125,7 +125,7 @@ def test_a_refused_prompt_is_named_and_left_out():
     ("fault", "name", "reason"),
     [
         ({"each_counts": 2}, "acceptance", "another client"),
-        ({"is_synthetic": True}, "acceptance", "fakes it"),
+        ({"is_synthetic": True}, "acceptance", "fakes the acceptance rate"),
         ({"refuse": ("messages", 400, b"provide a chat template")}, "figures", "no chat template"),
     ],
 )

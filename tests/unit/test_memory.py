@@ -54,7 +54,9 @@ def judged(
 def test_a_model_larger_than_the_chip_is_an_error_that_says_what_would_fit(project):
     profiles = {"two": {"args": {TP: 2, "max-model-len": 8192}}, "short": {"args": {"seed": 1}}}
     _, (problem,) = judged(project, CONFIGS["llama"], LLAMA_70B, profiles=profiles)
-    assert problem.startswith("error memory it does not fit: each GPU needs 131.4 GiB of weights")
+    assert problem.startswith(
+        "error memory the model does not fit: each GPU needs 131.4 GiB of weights"
+    )
     assert "budget of 112.0 GiB" in problem and problem.endswith(f"`{TP}: 2`, or the profile two")
 
 
@@ -91,7 +93,7 @@ def test_what_is_reported_to_start_is_no_error(project, config, run, args, gib):
 def test_too_large_a_share_of_a_sparks_memory_is_a_warning(project):
     args = {"gpu-memory-utilization": 0.93}
     (problem,) = judged(project, CONFIGS["qwen"], QWEN_32B, args)[1]
-    assert problem.startswith("warning --gpu-memory-utilization 0.93 leaves the host 8.5 GiB")
+    assert problem.startswith("warning --gpu-memory-utilization 0.93 leaves the host only 8.5 GiB")
     assert judged(project, CONFIGS["qwen"], QWEN_32B, args, {"chip": "h200"})[1] == []
     (problem,) = judged(project, CONFIGS["qwen"], QWEN_32B, share=True)[1]
     assert problem.startswith("warning --gpu-memory-utilization this vLLM's default of 0.92")
@@ -108,7 +110,9 @@ def test_too_large_a_share_of_a_sparks_memory_is_a_warning(project):
 )
 def test_where_weights_may_stay_off_the_accelerator_nothing_is_refused(project, keys, args):
     (problem,) = judged(project, CONFIGS["llama"] | keys, LLAMA_70B, args)[1]
-    assert problem.startswith("unchecked memory it may not fit") and "fewer weights" in problem
+    assert (
+        problem.startswith("unchecked memory the model may not fit") and "fewer weights" in problem
+    )
 
 
 @pytest.mark.parametrize(
@@ -143,7 +147,7 @@ _VISION = {"vision_config": {"hidden_size": 1280, "num_hidden_layers": 32}}
 def test_what_misses_by_more_than_a_doubt_is_an_error(project, keys, args, size):
     config = CONFIGS["llama"] | keys | {"num_hidden_layers": 80 * size}
     (problem,) = judged(project, config, LLAMA_70B * size, args)[1]
-    assert problem.startswith("error memory it does not fit")
+    assert problem.startswith("error memory the model does not fit")
 
 
 def test_encoders_that_are_off_take_no_memory(project):
@@ -386,7 +390,7 @@ def test_lock_waits_for_a_busy_hub_and_names_what_it_lacks(
     open_project(project.root, reporter=(heard := hubs.Listener())).lock()
     is_sized = "weight_bytes: 200" in (project.root / "vllm-images.lock").read_text()
     assert is_sized == (failures == 2) and "HTTP 429 for org/model; retrying" in str(heard.said)
-    assert ("no size is recorded for it" in str(heard.said)) != is_sized
+    assert ("The lock has no size for that model" in str(heard.said)) != is_sized
 
 
 def test_the_quantisation_in_another_file_joins_the_config(project, hub, small_base, tmp_path):

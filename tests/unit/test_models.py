@@ -317,7 +317,7 @@ def test_only_an_update_changes_a_recorded_config_and_silence_never_drops_it(pro
     for fault in [(503, None), (401, "GatedRepo")]:
         hub.files[MAIN] = fault
         written, said = lock(project, "--update")
-        assert written == second and "its recorded config is kept" in said
+        assert written == second and "the lock keeps the config.json" in said
 
 
 def test_a_folder_outranks_the_lock_which_serves_where_it_is_absent(project, base, tmp_path):

@@ -69,4 +69,4 @@ def test_a_model_is_looked_for_under_home_but_not_in_a_volume(project, monkeypat
     monkeypatch.setenv("HOME", "/home/a")
     found = place("/models/m")
     assert (str(found.folder), found.key.name) == ("/home/a/my models/m", "~/my models/m")
-    assert "in the volume My_data" in place("/data/m").unreadable
+    assert "in the Docker volume My_data" in place("/data/m").unreadable

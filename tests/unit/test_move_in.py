@@ -67,10 +67,10 @@ def test_a_wrong_base_is_an_error(project, stocked, small_base):
         ({"/opt/link": Item(link="/etc")}, {}, "made these links"),
         ({"/etc/.wh.group": Item()}, {}, "deleted these"),
         ({"/usr/local/bin/vllm": "#!/bin/sh\n"}, {}, "cannot hold /usr/local/bin/vllm"),
-        ({"/opt/key.py": f"T = 'hf_{'a' * 34}'"}, {}, "holds a credential"),
-        ({"/root/.netrc": "machine a password b"}, {}, "holds a login"),
-        ({"/etc/pip.conf": "index-url = https://bob:pw@a.invalid"}, {}, "holds a password"),
-        ({"/app/.env": "MY_API_KEY=abcdefgh12"}, {}, "holds MY_API_KEY"),
+        ({"/opt/key.py": f"T = 'hf_{'a' * 34}'"}, {}, "contains a credential"),
+        ({"/root/.netrc": "machine a password b"}, {}, "contains a login"),
+        ({"/etc/pip.conf": "index-url = https://bob:pw@a.invalid"}, {}, "contains a password"),
+        ({"/app/.env": "MY_API_KEY=abcdefgh12"}, {}, "contains MY_API_KEY"),
         ({}, {"User": "app"}, "runs as the user app"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
@@ -159,7 +159,7 @@ def test_a_file_mounted_over_vllm_becomes_a_patch(project, small_base, source):
 def test_a_mounted_fix_that_is_missing_is_an_error(project, small_base):
     command = "docker run -v ./a.py:/x/site-packages/vllm/a.py org/vllm:1 org/m"
     said = project.cli("init", "--from-command", command, "--base", small_base, code=2).stderr
-    assert "there is no a.py, which is mounted over" in said
+    assert "a.py does not exist, but the service mounts it over" in said
 
 
 def test_remove_keeps_the_guards(project, stocked):
@@ -198,7 +198,7 @@ def test_each_new_key_goes_through_lock_check_and_bump(project, stocked, values)
     [
         ({"apt": "--allow-unauthenticated"}, "a system package"),
         ({"apt": "a; rm -r /"}, "a system package"),
-        ({"install": {"remove": "a==1"}}, "with no version"),
+        ({"install": {"remove": "a==1"}}, "leave out the version"),
         ({"install": {"remove": "a_b", "packages": "A-b==1"}}, "under both"),
         ({"install": "./absent"}, "not a folder with a pyproject.toml"),
         ({"serve": {"args": {"seed": 1}}}, "need serve.model"),
@@ -222,7 +222,8 @@ def test_the_python_part_of_a_diff_is_taken_only_on_request(project):
     project.write("x.diff", hunks.format("csrc/k.cu") + hunks.format("vllm/a.py"))
     assert "--python-only" in project.cli("patch", "new", "x", "x.diff", code=2).stderr
     assert (
-        "left out csrc/k.cu" in project.cli("patch", "new", "x", "x.diff", "--python-only").stderr
+        "left the changes to csrc/k.cu out"
+        in project.cli("patch", "new", "x", "x.diff", "--python-only").stderr
     )
     assert "csrc/k.cu" in (project.root / "recipes/patches/x/patch.yaml").read_text()
     assert "csrc" not in (project.root / "recipes/patches/x/fix.diff").read_text()

@@ -53,7 +53,7 @@ def test_an_edit_is_what_git_diff_shows_and_saving_keeps_all_else(project, old, 
     for number in (1, 2):
         append(work / "vllm/a.py", f"MORE_{number} = 1\n")
         said = project.cli("patch", "save", "fix", "--dir", work).stderr
-        assert ("became a diff" in said) == (number == 1)
+        assert ("is now a diff" in said) == (number == 1)
         assert result(project, old) == (work / "vllm/a.py").read_text()
     assert (project.root / "recipes/patches/fix/patch.yaml").read_text() == (
         MANIFEST.partition("edits:")[0]
@@ -96,7 +96,7 @@ def test_unsaved_edits_and_other_peoples_folders_are_never_overwritten(project, 
         edit(project, old)
     with pytest.raises(Failure, match="is not empty"):
         edit(project, old, directory=tmp_path / "newer")
-    with pytest.raises(Failure, match="holds the patch fix, not other"):
+    with pytest.raises(Failure, match="of the patch fix, not of other"):
         save(project, "other", directory=work)
     assert (work / "vllm/mine.py").exists()
 
@@ -133,7 +133,7 @@ def test_a_patch_or_a_source_that_changed_meanwhile_is_noticed(project, old, tmp
     project.edit("fix", "wait = 60", "wait = 900")
     append(edit(project, old) / "vllm/a.py", "MINE = 1\n")
     project.edit("fix", "wait = 60", "wait = 901")
-    with pytest.raises(Failure, match="has changed since the work tree"):
+    with pytest.raises(Failure, match="has changed since this work tree"):
         save(project)
     save(project, force=True)
     assert result(project, old) == fixed(OLD) + "MINE = 1\n"

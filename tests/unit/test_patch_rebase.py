@@ -101,7 +101,7 @@ def test_an_import_that_moved_gets_a_form_for_that_base_alone(project, tmp_path,
 def test_a_rebase_starts_where_the_patch_applies_and_guesses_nothing(project, old, tmp_path):
     write_fix(project, old)
     newer, newest = (sources.folder(tmp_path, n, t) for n, t in (("n", NEARBY), ("m", REWRITTEN)))
-    with pytest.raises(Failure, match=r"starts where the patch applies.* is drifted"):
+    with pytest.raises(Failure, match=r"to which the patch applies.* is drifted"):
         rebase(project, newer, newest)
     project.edit("fix", "a", "b", file="absent/a.py")
     with pytest.raises(Failure, match="unchecked"):
@@ -114,7 +114,7 @@ def test_pruning_leaves_the_forms_in_use_and_a_plain_patch_at_last(project, stan
     folder = write_fix(project, bases[0]).folder
     for start, onto in itertools.pairwise(bases):
         assert rebase(project, start, onto).outcome == "carried"
-    with pytest.raises(Failure, match="no target lists fix"):
+    with pytest.raises(Failure, match="no target uses the patch fix"):
         open_project(project.root).prune_patch("fix")
     project.recipe(base=bases[2], patches=["fix"])
     assert open_project(project.root).prune_patch("fix", keep=[bases[1]]) == ["form 1"]
@@ -169,7 +169,7 @@ def test_a_mended_conflict_notices_that_the_patch_changed_meanwhile(
     work, mended = tmp_path / "work", REWRITTEN.replace("* 2", "* 900")
     (rebase(project, old, new, directory=work).directory / "vllm/a.py").write_text(mended)
     write_fix(project, old if meanwhile == "edited" else new, lambda text: text + "MORE = 1\n")
-    with pytest.raises(Failure, match="has changed since the work tree"):
+    with pytest.raises(Failure, match="has changed since this work tree"):
         open_project(project.root).save_patch("fix", directory=work)
     open_project(project.root).save_patch("fix", directory=work, force=True)
     assert result(project, new) == mended

@@ -123,5 +123,5 @@ def test_a_file_that_the_image_has_in_another_place_is_an_error(project, standin
     project.recipe(base=standins.base(files, WorkingDir="/app"), serve=serve)
     for _ in ("as it is", "under a lock"):
         said = project.cli("check", code=1).stdout
-        assert "error: --chat-template" in said and "as /app/vllm/examples/chat.jinja" in said
+        assert "error: --chat-template" in said and "but /app/vllm/examples/chat.jinja is" in said
         project.cli("lock")

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from types import SimpleNamespace
 
 import pytest
 import typer.main
@@ -9,6 +10,7 @@ import typer.main
 from tests.support.hub import Listener
 from tests.support.project import cli
 from vllm_images import __version__
+from vllm_images.cli import run_command_line
 from vllm_images.cli.app import make_app
 from vllm_images.containers.building import _follow
 from vllm_images.errors import Failure
@@ -81,3 +83,11 @@ def test_a_newer_lock_names_the_version_that_wrote_it(project, small_base):
     newer = re.sub(r"format: \d", "format: 99", lock.read_text().replace(__version__, "9.1", 1))
     lock.write_text(newer)
     assert "format 99, from version 9.1" in project.cli("show", "t", code=2).stderr
+
+
+def test_an_error_is_one_write_so_that_no_threads_progress_lands_inside_it(project, monkeypatch):
+    writes = []
+    monkeypatch.setattr("sys.stderr", SimpleNamespace(write=writes.append, flush=lambda: None))
+    assert run_command_line(["-C", str(project.root), "show", "absent"]) == 2
+    (said,) = filter(None, writes)
+    assert said.startswith("error: unknown target") and said.endswith("\n")

@@ -80,7 +80,7 @@ def test_a_pin_changes_the_dockerfile_and_the_tag_but_not_the_plans_hash(project
 @pytest.mark.parametrize(
     ("template", "message"),
     [
-        ("FROM {{ base }}\n", "must keep this built-in step"),
+        ("FROM {{ base }}\n", "leaves out a built-in step"),
         ("\n{{ nothing }}", "own.j2:2: 'nothing' is undefined"),
         ("\n\n{% if %}", "own.j2:3: "),
         ("{{ base.__class__.__mro__ }}", "unsafe"),

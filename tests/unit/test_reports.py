@@ -53,7 +53,7 @@ def test_a_patch_alone_shows_which_releases_need_it(project, releases):
     assert printed.startswith(
         "   1.1      1.2 to 1.4  1.5 to 1.6\np  drifted  needed      present\n"
     )
-    assert "\np is present (1.5 to 1.6)\n" in printed
+    assert "\npatch p: present (1.5 to 1.6)\n" in printed
     report = check(project, "vllm>=1.2")
     assert report.ok and "| patch | 1.2 to 1.4 | 1.5 to 1.6 |" in report.as_markdown()
     results = report.as_json()["results"]
@@ -85,7 +85,7 @@ def test_a_range_claims_no_release_that_was_not_checked(project, releases, again
     releases += [HAS] * 5
     report = check(project, *against)
     assert report.tables()[0][0][1:] == columns
-    assert headings(report) == [f"p is present ({', '.join(columns)})"]
+    assert headings(report) == [f"patch p: present ({', '.join(columns)})"]
 
 
 def test_folders_never_fold_even_with_a_releases_name(project, releases, monkeypatch):
@@ -98,7 +98,10 @@ def test_folders_never_fold_even_with_a_releases_name(project, releases, monkeyp
 def test_notes_that_differ_only_by_a_line_are_one(project, releases):
     releases += ["\n" * n + "wait = 6\n" for n in range(4)]
     (heading, text), _ = check(project).notes()
-    assert heading == "p is drifted (1.1 to 1.4; as worded for 1.4)" and "a.py:4\n" in text
+    assert (
+        heading == "patch p: drifted (1.1 to 1.4; this is the message from 1.4)"
+        and "a.py:4\n" in text
+    )
 
 
 def test_many_drifts_get_a_line_each_and_hints_beside_where_the_patch_fits(project, releases):
@@ -106,7 +109,7 @@ def test_many_drifts_get_a_line_each_and_hints_beside_where_the_patch_fits(proje
     releases[4] = NEEDS
     report = check(project)
     places = ("1.1 to 1.4, 1.6 to 1.9", "1.4", "1.6", "1.9")
-    assert headings(report) == [f"p is drifted ({each})" for each in places]
+    assert headings(report) == [f"patch p: drifted ({each})" for each in places]
     assert report.notes()[0].text.startswith(f"{places[0]}: change 1 of 1: vllm/a.py no longer")
     assert "+wait = 0" in report.as_json()["results"][0]["patches"][0]["detail"]
 
@@ -116,7 +119,7 @@ def test_a_note_names_each_target_with_only_its_own_releases(project, releases):
     project.edit("q", NEEDS, HAS + "more = 1\n")
     project.recipe("t", serve=None, command=["true"], patches=["p"])
     project.recipe("u", serve=None, command=["true"], patches=["q", "p"])
-    assert "p is present (t on 1.1; u on 1.1 to 1.2)" in headings(check(project, patches=()))
+    assert "patch p: present (t on 1.1; u on 1.1 to 1.2)" in headings(check(project, patches=()))
 
 
 def test_targets_that_change_at_different_releases_get_a_table_each(project, releases):

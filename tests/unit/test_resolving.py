@@ -159,7 +159,7 @@ def test_install_may_supply_a_module_but_not_an_undefined_name(project):
     project.edit("slips", "B = 1", "B = onee", file="vllm/b.py")
     project.recipe(patches=["imports", "slips"], install=["extra==1"])
     (imports, slips) = patches(project, 1)
-    assert imports[0] == "unchecked" and "may depend on `install`" in imports[1]
+    assert imports[0] == "unchecked" and "may be fixed by `install`" in imports[1]
     assert slips == ("error", "vllm/b.py:1: the name onee is not defined")
 
 

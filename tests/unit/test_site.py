@@ -130,7 +130,7 @@ def test_the_recipe_has_the_sites_command_and_its_other_ways(init):
     assert [(e.chip, e.accelerators, e.devices[0]) for e in runs] == [
         ("mi300x", count, "/dev/kfd") for count in (2, 8)
     ]
-    assert "single_node_tep on vLLM's recipes site: it needs the image" in init.said
+    assert "single_node_tep, but no profile was made for it: it needs the image" in init.said
     assert plan.follows == "latest" and "`vllm-images lock`" in init.said
     evidence = plan.recipe.values.evidence
     assert MODEL in evidence.source and "lists this model as verified on mi300x" in evidence.note
@@ -198,12 +198,12 @@ def test_only_plain_packages_are_installed_and_nothing_is_run(init, site, tmp_pa
     [
         (["acme/Gecko-30C", "mi300x"], f"did you mean {MODEL}?"),
         (["gecko-30b", "mi300x"], f"did you mean {MODEL}"),
-        ([MODEL, "b200"], "lists that as unsupported"),
+        ([MODEL, "b200"], "as unsupported on that chip"),
         ([MODEL, "mi300"], "did you mean mi300x"),
         ([BIG, "gb10", "--draft"], "has no draft"),
-        ([MODEL, "ascend-a2", "--draft"], "so no draft"),
+        ([MODEL, "ascend-a2", "--draft"], "no draft model to add"),
         (["acme/Painter", "mi300x"], "only vLLM-Omni"),
-        ([MODEL, "mi300x", "--from-command", "vllm serve a/b"], "go together"),
+        ([MODEL, "mi300x", "--from-command", "vllm serve a/b"], "must be given together"),
     ],
 )
 def test_what_cannot_be_had_is_refused_with_its_cause(init, words, said):
@@ -216,11 +216,11 @@ def test_what_cannot_be_had_is_refused_with_its_cause(init, words, said):
         ({"meta": []}, "(meta: "),
         (
             {"recommended_command": {"by_hardware": {"mi300x": "/../../etc/passwd"}}},
-            "not a valid path",
+            "not a path inside it",
         ),
         (
             {"recommended_command": {"by_hardware": {"mi300x": "//elsewhere/a.json"}}},
-            "not a valid path",
+            "not a path inside it",
         ),
         ({"commands": {"mi300x": command(MODEL, argv="vllm serve")}}, "(argv: "),
         ({"commands": {"mi300x": command(MODEL, argv=["sh", "-c", "id"])}}, "not `vllm serve`"),
@@ -249,7 +249,7 @@ def test_the_site_is_cached_and_an_old_copy_stands_in_for_it(site, init, monkeyp
         is_down, later = True, time.time() + client.KEPT_S + 1
         monkeypatch.setattr(time, "time", lambda: later)
         stale = cli(*search)
-        assert stale.stdout == first and stale.stderr.count("its copy of") == 1
+        assert stale.stdout == first and stale.stderr.count("the copy that was cached") == 1
         assert "with no JSON" in cli("search", "whale", *search[2:], code=3).stderr
     assert "cannot reach" in init(MODEL, "mi300x", "--recipes", f"http://me:pw@{NOWHERE}", code=3)
     assert "pw" not in cli("search", "--recipes", f"http://me:pw@{NOWHERE}", code=3).stderr
@@ -272,7 +272,7 @@ def test_an_answer_that_is_not_whole_fails_at_once_and_is_not_cached(site, monke
         with monkeypatch.context() as hurried:
             hurried.setattr(client, "DEADLINE_S", 0.5 if fault == "drips" else 30)
             said = cli(*search, code=3).stderr
-        assert ("no whole answer" if fault == "drips" else "only a part") in said
+        assert ("did not answer fully" if fault == "drips" else "only a part") in said
         fault = None
         assert MODEL in cli(*search).stdout
 
@@ -308,18 +308,18 @@ def test_a_model_that_the_site_lacks_gets_the_smallest_size_that_fits(
         assert "does not fit on 8x ascend-a2" in found
     else:
         assert {k: v for k, v in flags(found).items() if "memory" not in k} == expected
-        assert "only a plain recipe" in init.said and found.recipe.values.run.chip == chip
+        assert "nobody has run it" in init.said and found.recipe.values.run.chip == chip
 
 
 @pytest.mark.parametrize(
     ("keys", "gigabytes", "size", "said"),
     [
-        ({}, 400, 4, "4 is the largest tensor-parallel-size available, and it may not fit"),
+        ({}, 400, 4, "size 4, the largest available, and the model may still not fit"),
         (
             {"num_kv_shared_layers": 2},
             60,
             1,
-            "1 is the smallest tensor-parallel-size that may fit, but that is not certain",
+            "tensor-parallel-size 1, the smallest at which the model may fit",
         ),
     ],
 )
@@ -346,7 +346,7 @@ BLOCKS = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [1
         ({"index_topk": 2048, "index_head_dim": 128}, "VLLM_ROCM_USE_AITER"),
         ({"max_position_embeddings": 10 << 20}, "max-model-len: 1048576"),
         (EXPERTS | BLOCKS, "enable-expert-parallel: true"),
-        ({"quantization_config": {"producer": {}, "quant_algo": "NVFP4"}}, "whether it starts"),
+        ({"quantization_config": {"producer": {}, "quant_algo": "NVFP4"}}, "whether vLLM starts"),
     ],
 )
 def test_a_plain_recipe_has_what_the_model_needs_to_start(init, keys, expected):

@@ -18,7 +18,7 @@ SERVE = {
     "args": {"tensor-parallel-size": 2, "enable-prefix-caching": True},
     "speculative": {"method": "ngram", "num_speculative_tokens": 3},
 }
-NOTE = "another release of vllm-images built this image from the same recipe and base"
+NOTE = "this image was built from the same recipe and base by another release of vllm-images"
 EXTENDING = """\
 {% extends "Dockerfile.j2" %}
 {% block before_patches %}
@@ -92,7 +92,7 @@ def test_pull_and_run_take_a_later_image_with_a_note_until_the_recipe_changes(
     project.edit("fix", "'old'", "'newer'")  # which no label shows
     for command in (["pull", "t"], ["run", "t", "--model-cache", tmp_path]):
         assert NOTE not in project.cli(*command, code=1).stderr
-    assert "not built from t as it is now" in project.cli("inspect", "t").stderr
+    assert "does not match the recipe t" in project.cli("inspect", "t").stderr
 
 
 def test_a_later_image_is_found_after_the_moving_tag_has_gone_on(

@@ -58,7 +58,7 @@ def errors_in(checker, folder, case):
     draft = case["flags"].get("speculative-config", {}).get("model")
     served = Served(facts(case["model"]), draft and facts(draft))
     problems = checker.problems(SetUp(case["model"], case["flags"], served))
-    assert not any(re.search("not be followed($|:)", each.message) for each in problems), case
+    assert not any(re.search("start-up checks($|:)", each.message) for each in problems), case
     # vLLM finds these only when it loads the model, which the other test is about.
     errors = (each for each in problems if each.severity == "error")
     return [each for each in errors if case["refusal"] or not each.message.endswith("lacks it")]

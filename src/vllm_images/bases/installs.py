@@ -75,7 +75,10 @@ def _resolve(workspace: Workspace, plan: Plan) -> Resolution | None:
     except NeedsDocker as error:
         if not plan.install.suits_pip:
             raise plan.install.unresolvable(str(error)) from None
-        cause = f"`install` is not locked and needs Docker, as {error}"
+        cause = (
+            f"the lock does not pin the packages under `install`, as {error}. The build still "
+            "works, but needs a Docker engine to install them"
+        )
         workspace.reporter.warn(f"{plan.install.where}: {cause}")
         return None
     try:

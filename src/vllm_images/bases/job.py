@@ -89,7 +89,9 @@ class BaseReader:
             if (indexed := self.indexed) and (summary := self.summary):
                 known = indexed, summary
             elif request.pin and request.pin.index and "summary" not in (indexed or {}):
-                cause = f"the lock has no summary of {request.name} for this digest and recipe"
+                cause = (
+                    f"the lock has no summary of the base {request.name} for this digest and recipe"
+                )
                 self.reporter.say(
                     f"{cause}, so every layer is read, which is slow; run `vllm-images lock` to "
                     "avoid that"

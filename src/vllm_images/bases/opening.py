@@ -47,7 +47,10 @@ class Sources:
             project, (listed, *more) = self._selected(typed)
             exact = [each for each in (listed, *more) if typed.endswith(f"=={each['version']}")]
             if more and not exact:
-                raise BadInput(f"one release is needed here, and {typed} matches several")
+                raise BadInput(
+                    f"one release is needed here, and {typed} matches several; name one, as in "
+                    "vllm==0.35.0"
+                )
             return self._once(functools.partial(self.releases.open, project, [*exact, listed][0]))
         if os.path.exists(path) and not (path / "oci-layout").is_file():
             read, address = open_directory if path.is_dir() else open_wheel, str(path.resolve())
@@ -58,8 +61,7 @@ class Sources:
             raise NotFound(f"{typed} does not exist")
         elif re.fullmatch(r"v?[0-9][\w.]*|vllm([-_]ascend)?", typed):
             raise BadInput(
-                "for a release, write it as vllm==0.35.0, 'vllm>=0.30' or vllm==latest, not "
-                f"{typed}"
+                f"to name a release, write vllm==0.35.0, 'vllm>=0.30' or vllm==latest, not {typed}"
             )
         return lambda request: self.base(self._moved(request, typed), any_platform=True)
 
@@ -81,7 +83,8 @@ class Sources:
                 raise
             other = error.offered[0]
             workspace.reporter.note(
-                f"{request.name} has no image for {request.platform}; reading {other}"
+                f"the base {request.name} has no image for {request.platform}, so its {other} "
+                "image is read instead"
             )
             return self.base(dataclasses.replace(request, platform=other))
         source = installed_source(workspace, base)

@@ -59,7 +59,10 @@ def resolve_base(
         if isinstance(error, Unreachable) and (copy := _loaded_copy(workspace, request)):
             return _in_engine(request, copy)
         if held and isinstance(error, NotFound) and not held.engine.knows_origins:
-            say(f"using the local image {request.name}, which is not in its registry")
+            say(
+                f"using the local image {request.name} as the base, since its registry does not "
+                "have it"
+            )
             return _in_engine(request, held, held.id, may_be_stale=True)
         if engine and for_engine and name:
             with suppress(Failure):  # the engine may have a mirror or a certificate that we lack

@@ -59,7 +59,7 @@ def choose_builder(
     reason = ""
     if choice == "auto":
         cannot = (
-            f"the engine cannot run {plan.platform}"
+            f"the Docker engine cannot run {plan.platform} images"
             if workspace.engine
             else workspace.engine_or_absence
         )

@@ -48,7 +48,9 @@ class DockerBuilder:
         except NeedsDocker as error:
             if not install.suits_pip:
                 raise install.unresolvable(str(error)) from None
-            self.job.reporter.note(f"the base's own installer resolves `install`, as {error}")
+            self.job.reporter.note(
+                f"pip or uv in the base resolves `install` during the build, as {error}"
+            )
             return None
         return installation
 

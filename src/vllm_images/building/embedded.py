@@ -57,10 +57,10 @@ class EmbeddedBuilder:
         try:
             doubts = self._patch_base.tree.site.doubts if plan.patches or plan.install else []
         except NeedsDocker as error:
-            return f"`install` cannot be done from outside a container, as {error}"
+            return f"the embedded builder cannot install the packages under `install`, as {error}"
         if plan.patches and doubts:
             return (
-                f"cannot tell which copy of vLLM is imported without running {plan.base}, as "
+                f"the base {plan.base} must be run to find out which copy of vLLM it imports, as "
                 f"{' and '.join(doubts)}"
             )
         return ""

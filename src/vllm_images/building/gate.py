@@ -142,14 +142,14 @@ class Gate:
             subjects = ", ".join(dict.fromkeys(each.subject for each in errors))
             is_ours = all(each.code in OUR_RULES for each in errors)
             verdict = (
-                "is refused by vllm-images for the reasons above, although vLLM would start it"
+                "was not built. vLLM would start it, but vllm-images refuses what is listed above"
                 if is_ours
                 else "would not start on this base, for the reasons above"
             )
             raise Failure(
-                f"{failed[0].plan.recipe.title} {verdict}: {subjects}\nFix them, or list one "
-                "under `accept` in the recipe with your reason. --skip-serve-check builds "
-                "despite all of them"
+                f"the target {failed[0].plan.recipe.title} {verdict}: {subjects}\nFix each one, "
+                "or list it under `accept` in the recipe with your reason. --skip-serve-check "
+                "ignores all of them"
             )
         return result
 

@@ -29,7 +29,9 @@ _NO_PLACE = (
     "To build without an engine, say where the image should go: PUSH=1 (--push), or "
     "OUTPUT=image.tar (--output)."
 )
-_TO_VERIFY = "--verify starts the image, so build where it can run, or leave that out."
+_TO_VERIFY = (
+    "--verify has to start the image, so build on a machine that can run it, or leave out --verify."
+)
 _MAY_MOVE_BACK = (
     "would be built on a local copy of the base that may be out of date. Pull the base again. "
     "If you built it yourself, give it a name with no registry, such as my-base:1"
@@ -167,4 +169,7 @@ def _only_warning(job: Job) -> Iterator[None]:
     try:
         yield
     except Failure as error:
-        job.reporter.warn(f"the summary of {job.plan.base} is not published: {error}")
+        job.reporter.warn(
+            f"could not publish the summary of the base {job.plan.base}, so later builds may be "
+            f"slower: {error}"
+        )

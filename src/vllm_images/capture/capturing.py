@@ -97,7 +97,9 @@ def stored_files(
     folders = {"files": parts.contents, "patches": parts.edits.changes}
     for folder in (recipes / kind / parts.name for kind, used in folders.items() if used):
         if folder.exists():
-            raise BadInput(f"{shown(folder)} exists; remove it first, or choose another name")
+            raise BadInput(
+                f"{shown(folder)} exists already; remove it first, or choose another name"
+            )
     files: dict[Path, bytes | None] = {recipes / p: new for p, new in parts.contents.items()}
     if changes := parts.edits.changes:
         values = {"description": description or usual_description(changes), "upstream": upstream}

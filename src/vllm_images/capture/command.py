@@ -18,7 +18,7 @@ from vllm_images.progress import Remark
 from vllm_images.runtime.serving.argv import UsageError, flag_name, split_arguments
 from vllm_images.runtime.serving.secrecy import is_secret, is_secret_key, is_secret_variable
 
-_UNSET = "If a variable was empty, give it with --env NAME=VALUE."
+_UNSET = "If the script needs a variable, give it with --env NAME=VALUE."
 _BASHS_OWN = re.compile(r"_|PWD|OLDPWD|SHLVL|SHELLOPTS|BASHOPTS|PS4|BASH_.*")
 # The server or a library of its stack reads these, even where the script does too.
 _FOR_THE_SERVER = re.compile(
@@ -40,13 +40,19 @@ def server_values(run: ScriptRun, server: RecordedServer) -> tuple[dict[str, Any
     if empty := _lacking_values(arguments):
         notes.append(Remark.warning(f"the script gives no value to {listed(empty)}. {_UNSET}"))
     if held := run.secrets.held_by(values["serve"]["model"]):
-        raise Failure(f"the model's name holds {held}, and a secret must not be in an image")
+        raise Failure(
+            f"the model's name contains {held}, and a secret must not be in an image; take it "
+            "out of the name"
+        )
     for key in values["serve"].keys() - {"model"}:
         values["serve"][key] = _without_secrets(run, values["serve"][key], [], notes)
     values = passing(values, variables.secrets, variables.of_host)
     if any(HOSTNAME in each for each in arguments):
         notes.append(
-            Remark.warning(f"a flag holds {HOSTNAME}, the name of the throwaway container")
+            Remark.warning(
+                f"a flag contains {HOSTNAME}, the host name of the temporary container in which "
+                "the script ran"
+            )
         )
     return values, [*variables.notes, *(Remark.note(each) for each in said), *notes]
 
@@ -140,7 +146,8 @@ class Variables:
         if parameters:
             self.notes.append(
                 Remark.note(
-                    f"left out {listed(parameters)}, which --env gave and the script only reads"
+                    f"left {listed(parameters)} out of the recipe's `env`: you passed that with "
+                    "--env, and the script only reads it"
                 )
             )
         if unset := [name for name in start if name not in {*server["env"], *run.given}]:
@@ -159,18 +166,36 @@ class Variables:
 
     def _take(self, name: str, value: str, run: ScriptRun) -> None:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            self.notes.append(Remark.warning(f"left out {name!r}, which is not a variable's name"))
+            self.notes.append(
+                Remark.warning(
+                    f"left {name!r} out of the recipe's `env`, as it is not a valid name for a "
+                    "variable"
+                )
+            )
         elif is_secret(name):
             self.kept[name] = value  # the recipe's values will hold only its name
-        elif held := run.secrets.held_by(value):
+        elif run.secrets.held_by(value):
             self.secrets.append(name)
-            self.notes.append(Remark.note(f"{name} holds {held}: it is passed by name, not stored"))
+            self.notes.append(
+                Remark.note(
+                    f"{name} contains a secret, so the recipe does not store its value; "
+                    "export it where you start the image"
+                )
+            )
         elif HOSTNAME in value or _FOR_THE_HOST.fullmatch(name):
             self.of_host.append(name)
-            self.notes.append(Remark.note(f"{name} depends on the host: it is passed by name"))
+            self.notes.append(
+                Remark.note(
+                    f"{name} depends on the host, so the recipe does not store its value; export "
+                    "it where you start the image"
+                )
+            )
         elif not value.isprintable() and not value.endswith("\r"):
             self.notes.append(
-                Remark.warning(f"left out {name}, whose value is not a single line of text")
+                Remark.warning(
+                    f"left the variable {name} out of the recipe, as its value is not a single "
+                    "line of text"
+                )
             )
         else:
             self.kept[name] = value

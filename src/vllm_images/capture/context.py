@@ -80,8 +80,9 @@ def copy_context(tar: tarfile.TarFile, context: Path, script: Path) -> Copy:
         for name in ("HEAD", "objects/.keep", "refs/.keep"):
             add_file(tar, f"{CONTEXT}/.git/{name}", b"ref: refs/heads/main\n")
     said = {
-        "ran these as UTF-8 with Unix line ends": converted,
-        "did not copy these, which cannot be read or link out of the context": left_out,
+        "converted these files to UTF-8 with Unix line ends before the script ran": converted,
+        "the script ran without these files, which cannot be read or link outside the --context "
+        "folder": left_out,
         "these files were replaced with zeros for the script, as each is over "
         f"{_LARGEST_FILE >> 20} MB": copy.hollow,
     }

@@ -63,7 +63,10 @@ def image_parts(
             + "".join(f"  {each}\n" for each in lost)
             + "Use that image as a recipe's `base`, or pass --allow-partial to import the rest"
         )
-    notes += [Remark.warning(f"the recipe lacks a change: {each}") for each in lost]
+    notes += [
+        Remark.warning(f"the imported recipe lacks a change that the image has: {each}")
+        for each in lost
+    ]
     if lost:
         parts.values["evidence"] = {"note": f"Unlike {image.name}, it lacks: {'; '.join(lost)}"}
     return replace(parts, notes=notes)
@@ -170,7 +173,12 @@ def _start(image: Compared, run: ScriptRun) -> tuple[dict[str, Any], list[Remark
         if folder != (image.base_settings.get("WorkingDir") or "/"):
             values["command"] = ["env", "-C", folder, *values["command"]]
     else:
-        notes.append(Remark.note("the image names no model, so give one when you start it"))
+        notes.append(
+            Remark.note(
+                "the imported image names no model, so give one when you start it, as in "
+                "`vllm-images run TARGET -- MODEL`"
+            )
+        )
     return values, notes, folder
 
 

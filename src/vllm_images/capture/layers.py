@@ -218,6 +218,6 @@ def _require_built_on(
     label = image.labels.get(BASE_NAME_LABEL)
     raise BadInput(
         f"{name} is not built on {base_name}: it has {same} of that base's {len(base.diff_ids)} "
-        f"layers.{f' Its label names {label} as its base.' if label else ''} Give the image in its "
-        "Dockerfile's FROM, and if that tag has moved since, the digest that it had then"
+        f"layers.{f' Its label names {label} as its base.' if label else ''} Pass --base with the "
+        "image in its Dockerfile's FROM line. If that tag has moved since, use its old digest"
     )

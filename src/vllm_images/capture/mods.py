@@ -31,7 +31,7 @@ def with_mods(
         if found:
             base_image(workspace, workspace.image_name(base))
     except Failure as error:
-        done.notes.append(Remark.warning(f"no mod is captured: {error.cause}"))
+        done.notes.append(Remark.warning(f"the recipe's mods were not imported: {error.cause}"))
         found = []
     earlier: dict[str, bytes] = {}
     for mod in found:

@@ -59,8 +59,9 @@ def package_edits(run: ScriptRun) -> Edits:
             old = run.after.read(AS_INSTALLED + place) if is_installed else run.before.read(place)
             if is_installed and old is None:
                 raise Failure(
-                    f"{run.subject} changed {path} after installing it, and how is not known; "
-                    "it is known for pip and `uv pip`, in a file of up to 16 MB"
+                    f"{run.subject} installed {path} and then changed it, and that change cannot "
+                    "be recovered. It can be for a file of up to 16 MB that pip or `uv pip` "
+                    "installed"
                 )
             if (new := run.content(place)) != old:
                 _require_storable(run, path, old, new)
@@ -70,13 +71,16 @@ def package_edits(run: ScriptRun) -> Edits:
                 same.append(path)
     if left_out:
         edits.notes.append(
-            Remark.note(f"left out of the patch, as they never run: {listed(left_out)}")
+            Remark.note(
+                "left these changed files out of the patch, as the server never runs them: "
+                f"{listed(left_out)}"
+            )
         )
     if same:  # `sed -i` and str.replace succeed when they match nothing
         edits.notes.append(
             Remark.warning(
-                f"{run.subject} rewrote {listed(same)} with no change, so an edit may have "
-                "matched nothing on this base"
+                f"{run.subject} rewrote {listed(same)} with no change, so one of its edits may "
+                "have matched nothing on this base; check whether that edit is still needed"
             )
         )
     if unheld:
@@ -94,7 +98,8 @@ def _require_storable(run: ScriptRun, path: str, old: bytes | None, new: bytes |
         raise Failure(f"{run.subject} wrote {path}, which is over a patch's limit of 16 MB a file")
     if held := run.secrets.added_to(to_text(old or b""), to_text(new or b"")):
         raise Failure(
-            f"{run.subject} wrote {held} into {path}, and a secret must not be in an image"
+            f"{run.subject} wrote {held} into {path}, and a secret must not be in an image; run "
+            "it without that secret"
         )
 
 

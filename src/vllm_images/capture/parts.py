@@ -54,19 +54,23 @@ def launch_parts(
     if missing := [path for path in namer.missing if not is_mounted(glob.escape(path), mounts)]:
         notes.append(
             Remark.warning(
-                f"the image will not have {listed(missing)}, which the command "
-                "names; mount any that the server reads with run.mounts, or give a "
-                "model's name in place of the folder that it is downloaded to"
+                f"the serve command names {listed(missing)}, which will not be in the image. If "
+                "the server reads it, mount it with run.mounts. If it is a downloaded model, "
+                "put the model's name in the recipe instead"
             )
         )
     if trouble := troubles(run):
         lines = "".join(f"\n    {line[:200]}" for line in trouble[:5])
         notes.append(
-            Remark.warning(f"the script went on after these, so a step may be missing:{lines}")
+            Remark.warning(
+                f"the script continued after these failures, so the import may lack a step:{lines}"
+            )
         )
     if others:
         notes.append(
-            Remark.warning(f"the script starts {1 + len(others)} servers; this is the first")
+            Remark.warning(
+                f"the script starts {1 + len(others)} servers, and only the first was imported"
+            )
         )
     return _whole(
         run, shared_parts(run, name, values, shipment, notes), failed_edits(run), allow_partial
@@ -75,7 +79,10 @@ def launch_parts(
 
 def mod_parts(run: ScriptRun, name: str, allow_partial: bool = False) -> Parts:
     if run.outcome["servers"]:
-        raise BadInput("the script starts a server; `vllm-images init --from-script` takes those")
+        raise BadInput(
+            "the script starts a server, which a patch cannot do; import it with `vllm-images "
+            "init --from-script`"
+        )
     if run.outcome["code"] != 0:
         raise remarks.failure(run, remarks.ending(run))
     shipment, notes = Shipment(run, f"files/{name}"), []
@@ -88,19 +95,29 @@ def mod_parts(run: ScriptRun, name: str, allow_partial: bool = False) -> Parts:
         )
     parts = shared_parts(run, name, {}, shipment, notes)
     if not (parts.values or parts.edits.changes):
-        raise remarks.failure(run, "the script changed nothing that an image can keep", parts.notes)
+        raise remarks.failure(
+            run,
+            "the script changed nothing that an image can keep",
+            parts.notes,
+        )
     return _whole(run, parts, failed_steps(run), allow_partial)
 
 
 def _whole(run: ScriptRun, parts: Parts, failed: list[str], allow_partial: bool) -> Parts:
     """A capture is kept only if the script did all that it set out to do."""
     if run.outcome["exits"] is None:
-        failed = [*failed, "this engine allows no tracing, so a failed step may have been missed"]
+        failed = [
+            *failed,
+            "this engine does not allow ptrace, so a failed step of the script may have gone "
+            "unnoticed",
+        ]
     said = run.secrets.masked("; ".join(" ".join(each.split())[:200] for each in failed[:5]))
     if failed and not allow_partial:
         advice = "To keep its other changes anyway, pass --allow-partial."
         lines: list[Remark | str] = [*remarks.stand_in_notes(run), advice]
-        raise remarks.failure(run, f"the script went on after a step failed ({said})", lines)
+        raise remarks.failure(
+            run, f"a step of the script failed, and the script continued ({said})", lines
+        )
     notes = [
         Remark.warning(
             f"a step of the script failed, so the imported patch may be incomplete: {said}"
@@ -118,8 +135,8 @@ def shared_parts(
     if edits.changes and (at_start := list(filter(runs_at_start, shipment.entries))):
         notes.append(
             Remark.note(
-                f"Python runs {listed(at_start)} at start, so with the patch this needs the "
-                "Docker builder, and `check` can be less sure"
+                f"Python runs {listed(at_start)} every time it starts, so a recipe with this "
+                "patch needs the Docker builder, and `check` may miss what that file changes"
             )
         )
     return Parts(

@@ -21,11 +21,12 @@ _LOOKS_AT_MACHINE = re.compile(
 )
 _HINTS = {
     r"unbound variable|parameter (null or )?not set|(?i:not set|is required|must be set)": (
-        "The script has none of this machine's variables; give it one with --env NAME=VALUE."
+        "The script does not inherit this machine's environment variables; pass each one that "
+        "it needs with --env NAME=VALUE."
     ),
     r"\b(docker|podman): command not found": (
-        "This script starts a container. Give the one that runs inside it, or give its `docker "
-        "run` to --from-command."
+        "This script starts a container. Import the script that runs inside that container, or "
+        "pass its `docker run` command to --from-command."
     ),
     r"\b(?<!docker)(?<!podman): command not found": (
         "If a missing program does not matter, --answer PROGRAM= replaces it with a stub."
@@ -43,7 +44,9 @@ def failure(run: ScriptRun, what: str, notes: Sequence[Remark | str] = ()) -> Fa
     end = "\n".join(lines)
     hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, end)]
     if not run.has_network and re.search(_OFFLINE, log):
-        hints.append("It had no network; --network NAME, such as host or bridge, gives it one.")
+        hints.append(
+            "It ran with no network; to allow one, pass --network host or --network bridge."
+        )
     said = "Its last lines:" if lines else "It printed nothing."
     parts = [
         f"{what}, so nothing was written. {said}",
@@ -66,8 +69,9 @@ def doubts(run: ScriptRun) -> list[Remark]:
     if looks := _LOOKS_AT_MACHINE.findall(re.sub(r"(?m)^\s*#.*", "", run.source)):
         notes.append(
             Remark.warning(
-                f"the script has {listed(f'`{each}`' for each in looks)}; it ran with no GPU "
-                "here, so the result may differ on the real machine"
+                f"the script uses {listed(f'`{each}`' for each in looks)}, which may give "
+                "another result on the real machine; it ran here with no GPU, so check the "
+                "imported values"
             )
         )
     return notes
@@ -77,7 +81,7 @@ def stand_in_notes(run: ScriptRun) -> list[Remark]:
     def of(role: Role) -> list[Call]:
         return [each for each in run.outcome["calls"] if each["role"] == role]
 
-    offline = "" if run.has_network else "; --network lets it through"
+    offline = "" if run.has_network else "; pass --network host to give it a network"
     said = {
         Remark.warning(
             "{} was replaced by a stub that prints nothing, and the script read its output. "
@@ -103,7 +107,7 @@ def stand_in_notes(run: ScriptRun) -> list[Remark]:
         Remark.warning("a stub told {} that the service is up, which may have changed a branch"): [
             each for each in of("wait") if not each["code"]
         ],
-        Remark.note("--answer replaced {}"): of("answer"),
+        Remark.note("{} was replaced by a stub, as --answer asked"): of("answer"),
         Remark.warning(f"{{}} failed, so its packages are missing{offline}"): [
             each for each in of("installer") if each["code"]
         ],

@@ -29,7 +29,10 @@ class Script:
                 raise BadInput(f"--env takes NAME=VALUE, and {name!r} is not a variable's name")
         for name in self.answers:
             if not re.fullmatch(r"\w[\w.+-]*", name) or re.fullmatch(r"vllm|bash|python.*", name):
-                raise BadInput(f"--answer takes PROGRAM=TEXT, and cannot answer for {name!r}")
+                raise BadInput(
+                    f"--answer takes PROGRAM=TEXT, and {name!r} is not a program that it can "
+                    "replace"
+                )
         if self.timeout < 1:
             raise BadInput("--timeout must be at least 1 second")
 
@@ -45,7 +48,7 @@ class Script:
         checkout = next((each for each in script.parents if (each / ".git").exists()), None)
         context = (self.context or checkout or script.parent).resolve()
         if not script.is_relative_to(context) or not context.is_dir():
-            raise BadInput(f"--context must be a folder that holds {shown(script)}")
+            raise BadInput(f"--context must be a folder that contains {shown(script)}")
         here = Path(os.getcwd())
         folder = script.parent if is_mod else here if here.is_relative_to(context) else context
         return context, script.relative_to(context), folder.relative_to(context)

@@ -48,10 +48,10 @@ def mounted_files(container: DockerCommand, allow_partial: bool) -> Mounted:
     for bind in [*container.binds.values()]:
         source, is_patch = Path(bind.host).expanduser(), _IN_A_PACKAGE.fullmatch(bind.path)
         if is_patch and not source.exists():
-            cause = f"there is no {shown(source)}, which is mounted over {bind.path}"
+            cause = f"{shown(source)} does not exist, but the service mounts it over {bind.path}"
             if not allow_partial:
                 raise container.error(f"{cause}; --allow-partial imports the rest")
-            container.warnings.append(f"the recipe lacks a change, as {cause}")
+            container.warnings.append(f"the imported recipe is incomplete, as {cause}")
             del container.binds[bind.path]
             continue
         is_script = bind.path.endswith(".sh") and any(bind.path in e for e in container.words)

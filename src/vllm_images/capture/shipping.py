@@ -75,7 +75,8 @@ class Shipment:
             if held := run.secrets.added_to_file(place, to_text(old or b""), to_text(content)):
                 self.notes.append(
                     Remark.warning(
-                        f"left out {place}, which holds {held}; mount it with run.mounts"
+                        f"left {place} out of the image, as it contains {held}; mount it with "
+                        "run.mounts"
                     )
                 )
             elif content != old and (added := self._as_added(place, content)) is not None:
@@ -101,11 +102,13 @@ class Shipment:
         skipped = (p for p in run.outcome["copied"] if p.startswith(folders) and "/.git/" not in p)
         said = {
             Remark.note(
-                "left out of a folder that the command names; add any that the server needs "
-                "under `files`"
+                "left these out of a folder that the command names; add any that the server "
+                "needs under `files`"
             ): [path for path in skipped if path not in self._settled],
-            Remark.note("the image will have these as UTF-8 with plain line ends"): self._converted,
-            Remark.note("left out as logs or temporary files"): [
+            Remark.note(
+                "converted these files to UTF-8 with Unix line ends for the image"
+            ): self._converted,
+            Remark.note("left these out of the image, as they look like logs or temporary files"): [
                 re.sub(r"(?<=/\.cache/).*", "...", p) for p in rest if self.is_temporary(p)
             ],
             Remark.warning(

@@ -103,7 +103,10 @@ def _published(
     except NotFound:
         return None
     except Unreachable as error:
-        raise Unreachable(f"cannot compare {package['name']} with the index: {error}") from None
+        raise Unreachable(
+            f"cannot tell whether the image's {package['name']} is the one on the package index: "
+            f"{error}"
+        ) from None
     site = dirname(image.added[name].info)
     paths = (p for p in image.records[name] if p.endswith(".py") or p in image.edited)
     read = {path: tree.read(relpath(path, site)) for path in paths if path.startswith(f"{site}/")}

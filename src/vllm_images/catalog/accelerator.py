@@ -36,7 +36,7 @@ def foreign_setting(recipe: Recipe) -> tuple[str, str] | None:
     for key, kinds in asked.items():
         for each in (each for each in kinds if each.kind not in ("", own)):
             cause = f"`run.{key}` asks for {each.kind} devices, but {run.chip} is a {own} chip"
-            return f"run.{key}", f"{cause}; take that out, or change `run.chip`"
+            return f"run.{key}", f"{cause}; remove that setting, or change `run.chip`"
     return None
 
 

@@ -66,7 +66,10 @@ def select(diffs: list[FileDiff], root: str | None = None, python_only: bool = F
             selection.text += diff.text
     if not selection.parts:
         dropped = "".join(f"\n  {note}" for note in selection.notes)
-        raise diffs[0].where.error(f"the diff changes no installed file{dropped}")
+        raise diffs[0].where.error(
+            "the diff changes no file of an installed package, so there is nothing to "
+            f"patch{dropped}"
+        )
     return selection
 
 

@@ -48,7 +48,7 @@ def parse_diff(text: str, path: Path) -> list[FileDiff]:
     files = reader.files()
     if not files:
         raise Where(path, 1).error(
-            "no diff here: expected `--- old` and `+++ new` lines, then hunks"
+            "this is not a diff: expected `--- old` and `+++ new` lines, then hunks"
         )
     return files
 
@@ -80,7 +80,10 @@ class _Reader:
             if line.rstrip() == "--" or re.match(r"(From|commit) [0-9a-f]{40}\b", line):
                 in_prose = True
             elif re.match(r"Binary files .* differ|Only in .*: ", line):
-                raise self.where.error("this file's content is not in the diff; use `diff -ruN`")
+                raise self.where.error(
+                    "the diff names this file but lacks its content; make the diff again with "
+                    "`diff -ruN`"
+                )
             elif line.startswith("@@ -") or (not in_prose and line[0] in "@+- " and line.strip()):
                 raise self.where.error(
                     "this line is outside any hunk; check the line counts in the hunk header above"
@@ -144,7 +147,8 @@ class _Reader:
             sides = _SIDES.get(line[:1], ())
             if not sides or any(len(hunk[side]) == sizes[side] for side in sides):
                 cause = (
-                    f"the hunk at line {opened.line} does not have the lines that its header counts"
+                    f"the hunk at line {opened.line} does not have as many lines as its @@ "
+                    "header says; make the diff again"
                 )
                 raise self.where.error(cause)
             unended = self.peek(1).startswith("\\")
@@ -153,12 +157,15 @@ class _Reader:
             marks += line[0]
             self.at += 2 if unended else 1
         if hunk["old"] == hunk["new"]:
-            raise opened.error("this hunk changes nothing")
+            raise opened.error("this hunk changes nothing; remove it")
         if above and hunk["old_at"] < above["old_at"] + len(above["old"]):
-            raise opened.error("this hunk overlaps the one above it")
+            raise opened.error("this hunk overlaps the one above it; make the diff again")
         whole = not (hunk["old"] and hunk["new"])
         if whole and (hunk["old_at"] or hunk["new_at"]):
-            raise opened.error("this hunk has no context lines, so its place cannot be checked")
+            raise opened.error(
+                "this hunk has no context lines, so its position cannot be checked; make the "
+                "diff again with `diff -u`"
+            )
         hunk["first"] = whole or (marks[0] != " " and hunk["old_at"] == 0)
         hunk["last"] = whole or (marks[-1] != " " and " " in marks)
         if section := header.string[header.end() :].strip():

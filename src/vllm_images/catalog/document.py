@@ -72,7 +72,9 @@ def parse(text: str, path: Path) -> Node:
     """Return the one mapping that a text holds. Errors name the path."""
     documents = parse_all(text, path)
     if len(documents) > 1:
-        raise documents[1].where.error("a second YAML document starts here; a file holds one")
+        raise documents[1].where.error(
+            "a second YAML document starts here, and the file may have only one; remove the `---`"
+        )
     root = documents[0] if documents else Node({}, Where(path, 1))
     if not isinstance(root.value, dict):
         raise root.where.error("expected a mapping, with `key: value` on each line")
@@ -113,5 +115,7 @@ def _mapping(children: list[Node]) -> dict[str, Node]:
 
 def add_key(mapping: dict[str, Node], key: str, node: Node) -> None:
     if key in mapping:
-        raise node.where.error(f"{key} is set twice: here and at line {mapping[key].where.line}")
+        raise node.where.error(
+            f"{key} is set twice: here and at line {mapping[key].where.line}; keep one of them"
+        )
     mapping[key] = node

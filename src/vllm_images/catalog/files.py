@@ -39,17 +39,28 @@ def load_files(recipe: Recipe, project: ProjectFiles) -> dict[str, AddedFile]:
             if cause := why_refused(path):
                 raise where.error(f"files: {path!r} {cause}")
             if path in found:
-                raise where.error(f"files: {path} is also written by {found[path].where}")
+                raise where.error(
+                    f"files: {path} is also written by {found[path].where}; keep one of the two "
+                    "entries"
+                )
             if len(found) == MAX_FILES:
-                raise where.error(f"files: there are more than the limit of {MAX_FILES}")
+                raise where.error(
+                    f"files: there are more than the limit of {MAX_FILES} files; mount large "
+                    "folders with run.mounts"
+                )
             content = as_added(text.read_bytes(source, MAX_BYTES, project.pending), source, path)
             if (room := room - len(content)) < 0:
-                raise where.error(f"files: they pass the limit of {MAX_BYTES >> 20} MB in all")
+                raise where.error(
+                    f"files: their total size is over the limit of {MAX_BYTES >> 20} MB; mount "
+                    "large files with run.mounts"
+                )
             is_program = os.path.exists(source) and source.stat().st_mode & 0o100
             found[path] = AddedFile(content, 0o755 if is_program else 0o644, entry.overwrite, where)
     for path, file in found.items():
         for folder in found.keys() & map(str, PurePosixPath(path).parents):
-            raise file.where.error(f"files: {found[folder].where} makes {folder} a file")
+            raise file.where.error(
+                f"files: {folder} must be a folder here, but {found[folder].where} makes it a file"
+            )
     return dict(sorted(found.items()))
 
 
@@ -83,7 +94,9 @@ def _pairs(
 ) -> Iterator[tuple[str, Path]]:
     """Yield each path in the image, with the file that goes there."""
     if not typed.startswith("/"):
-        raise where.error(f"files: {typed} is not absolute; write /PATH/IN/IMAGE: its source")
+        raise where.error(
+            f"files: {typed} is not an absolute path; write each entry as `/path/in/image: source`"
+        )
     root, named = project.root_of(where.file), where.file.parent / name.replace("\\", "/")
     source, destination = text.inside(root, named, where), PurePosixPath("/" + typed.lstrip("/"))
     if text.is_file(source, project.pending):
@@ -101,7 +114,7 @@ def _pairs(
 def _listed(folder: Path, above: list[Path], root: Path, where: Where) -> Iterator[Path]:
     """Yield a folder's files but the hidden ones, so that a stray .env reaches no layer."""
     if (real := text.inside(root, folder, where)) in above:
-        raise where.error(f"files: the link {shown(folder)} goes in a circle")
+        raise where.error(f"files: the link {shown(folder)} forms a loop")
     for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
         if name.startswith(".") or name.endswith("~") or name in _UNWANTED:
             continue
@@ -120,7 +133,11 @@ def why_refused(path: str) -> str:
         return "has `..` or a character that cannot be printed"
     if any(len(part.encode()) > 200 for part in parts) or len(path.encode()) > 1000:
         return "is longer than the limit of 200 bytes for a name, or 1000 in all"
-    return "would delete a file, by a layer's rules" if "/.wh." in path else forbidden(path)
+    return (
+        "has a name that starts with .wh., which marks a deleted file in an image layer"
+        if "/.wh." in path
+        else forbidden(path)
+    )
 
 
 def as_added(content: bytes, source: Path, path: str) -> bytes:

@@ -77,7 +77,9 @@ def _args(args: Node) -> Node:
             name, node = name[3:], node._replace(value=json.dumps(not _BOOLEANS[str(node.value)]))
         node = _unpasted(node, is_json=not keys and name.endswith(JSON_FLAG_ENDINGS))
         if len(keys) > MAX_DEPTH:
-            raise node.where.error(f"nested deeper than the limit of {MAX_DEPTH}")
+            raise node.where.error(
+                f"this value is nested deeper than the limit of {MAX_DEPTH} levels"
+            )
         for key in reversed(keys):
             node = Node({key: node}, node.where)
         (_combine if keys else add_key)(flags, name, node)
@@ -115,7 +117,7 @@ def _unpasted(node: Node, is_json: bool) -> Node:
         mapping: dict[str, Any] = {}
         for key, value in items:
             if key in mapping:
-                raise node.where.error(f"{key} is set twice in this JSON")
+                raise node.where.error(f"{key} is set twice in this JSON; keep one of them")
             mapping[key] = value
         return mapping
 
@@ -128,13 +130,15 @@ def _unpasted(node: Node, is_json: bool) -> Node:
         near = node.value[max(error.pos - 15, 0) : error.pos + 15].strip()
         raise node.where.error(f"broken JSON: {error.msg}, near {near!r}{hint}") from None
     except RecursionError:
-        raise node.where.error(f"nested deeper than the limit of {MAX_DEPTH}") from None
+        raise node.where.error(
+            f"this value is nested deeper than the limit of {MAX_DEPTH} levels"
+        ) from None
     return from_json(parsed, node.where)._replace(replace=node.replace)
 
 
 def from_json(value: Any, where: Where, depth: int = 0) -> Node:
     if depth > MAX_DEPTH:
-        raise where.error(f"nested deeper than the limit of {MAX_DEPTH}")
+        raise where.error(f"this value is nested deeper than the limit of {MAX_DEPTH} levels")
     if isinstance(value, Node):
         return value
     if isinstance(value, dict):
@@ -160,7 +164,10 @@ def _typed(node: Node) -> Any:
     if isinstance(node.value, list):
         return [_typed(child) for child in node.value]
     if re.search("[\0\ud800-\udfff]", node.value):
-        raise node.where.error("a NUL or half a surrogate pair cannot be part of an argument")
+        raise node.where.error(
+            "this value has a NUL or an invalid Unicode character, which a command line cannot "
+            "hold; remove it"
+        )
     if node.is_null:
         return None
     if node.unquoted and _NUMBER.fullmatch(node.value) and math.isfinite(float(node.value)):

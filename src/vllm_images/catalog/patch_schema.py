@@ -77,7 +77,7 @@ class Edit(Strict):
         if not self.replace.strip():
             raise ValueError("to delete text, keep a neighbouring line in both find and replace")
         if self.find == self.replace:
-            raise ValueError("find and replace are the same")
+            raise ValueError("find and replace are the same, so this edit changes nothing")
         return self
 
 
@@ -113,13 +113,13 @@ class Script(Strict):
     @model_validator(mode="after")
     def _target_is_given(self) -> Self:
         if not self.target and any("{target}" in each for each in self.check + self.apply):
-            raise ValueError("{target} is used, but no target is given")
+            raise ValueError("the arguments use {target}, but the script has no `target` key")
         return self
 
     @model_validator(mode="after")
     def _check_has_codes(self) -> Self:
         if len({"check", "exit"} & self.model_fields_set) == 1:
-            raise ValueError("check and exit go together; a script that only applies has neither")
+            raise ValueError("a script needs both `check` and `exit`, or neither")
         return self
 
 
@@ -145,7 +145,10 @@ class Change(Strict):
         if len(self.kinds) > 1:
             raise ValueError(f"a patch has one kind of change, not {' and '.join(self.kinds)}")
         if self.root and not self.diff:
-            raise ValueError("root is for a diff; other paths start with the package's name")
+            raise ValueError(
+                "`root` applies only to a diff; remove it, and start each path with the "
+                "package's name"
+            )
         return self
 
 
@@ -178,7 +181,7 @@ class PatchFile(Change):
     @model_validator(mode="after")
     def _does_something(self) -> Self:
         if self.forms and (self.plugin or self.script):
-            raise ValueError("a plugin or a script has no other forms")
+            raise ValueError("a plugin or a script patch cannot have `forms`")
         if not (self.kinds or self.forms or self.requires or self.fixed_when):
             raise ValueError(f"a patch needs one of {', '.join(KINDS)}, or conditions to assert")
         return self

@@ -33,7 +33,9 @@ def load_patch(manifest: Path, root: Path, pending: Pending = NOTHING) -> Loaded
     folder, node = manifest.parent, document.load(manifest, pending)
     parsed = validate(PatchFile, node)
     notes = (
-        [f"it is only a part of the original change: {parsed.partial}"] if parsed.partial else []
+        [f"the patch is only a part of the original change: {parsed.partial}"]
+        if parsed.partial
+        else []
     )
 
     def named(name: str, *key: str | int) -> Path:

@@ -63,7 +63,8 @@ class ProjectFiles:
         """Return a path to write to."""
         if not self.writable:
             raise BadInput(
-                f"no project here to hold {path}; run `vllm-images init`, or pass -C DIR"
+                f"this command writes {path}, which needs a project, and there is none here; run "
+                "`vllm-images init`, or pass -C DIR"
             )
         return self.root / path
 
@@ -90,10 +91,14 @@ class ProjectFiles:
             path, name = self.root / "recipes" / entry, stem.lower()
             if not re.fullmatch(NAME, name) or len(name) > 100:
                 raise BadInput(
-                    f"{shown(path)}: a target's name is an image tag: up to 100 {NAME_RULE}"
+                    f"{shown(path)}: rename this file. A target's name becomes an image tag, so "
+                    f"it must be up to 100 {NAME_RULE}"
                 )
             if name in found:
-                raise BadInput(f"{shown(found[name])} and {shown(path)} are both the target {name}")
+                raise BadInput(
+                    f"{shown(found[name])} and {shown(path)} both define the target {name}; "
+                    "rename or remove one"
+                )
             found[name] = path
         return dict(sorted(found.items()))
 

@@ -37,7 +37,9 @@ DebianPackage = Annotated[
         "a system package: NAME or NAME=VERSION",
     ),
 ]
-PackageName = Annotated[str, matching(r"[A-Za-z0-9][\w.-]*", "a package's name, with no version")]
+PackageName = Annotated[
+    str, matching(r"[A-Za-z0-9][\w.-]*", "a package's bare name; leave out the version")
+]
 Index = Annotated[Line, matching(r"https?://\S+", "an index's URL")]
 Links = Annotated[Line, matching(r"https?://\S+|[^:]+", "a page's URL or a folder's path")]
 Reason = Annotated[Prose, matching(r"(?s).*\w.*", "a reason")]
@@ -61,7 +63,7 @@ def is_own_label(key: str) -> bool:
 def _free_label(key: str) -> str:
     if is_own_label(key):
         advice = _OWN_LABELS.get(key, "choose another prefix")
-        raise ValueError(f"vllm-images writes this label itself; {advice}")
+        raise ValueError(f"this label is reserved, as vllm-images writes it itself; {advice}")
     return key
 
 

@@ -155,7 +155,7 @@ class Catalog:
             return self._patches[name]
         error = where.error if where else BadInput
         if not re.fullmatch(NAME, name):
-            raise error(f"{name!r} is not a patch's name: {NAME_RULE}")
+            raise error(f"{name!r} is not a valid name for a patch; use {NAME_RULE}")
         for root in self.project.roots:
             folder = root / "recipes/patches" / name
             if manifest := yaml_file(folder / "patch", self.project.pending):
@@ -197,10 +197,15 @@ class Catalog:
         for parent, where in parents:
             if parent in chain:
                 circle = " -> ".join(map(shown, [*chain, parent]))
-                raise where.error(f"extends goes in a circle: {circle}")
+                raise where.error(
+                    f"these files extend each other in a loop: {circle}; remove one `extends`"
+                )
             if len(chain) > MAX_EXTENDS_DEPTH or len(layers) >= MAX_EXTENDED_FILES:
                 limits = f"{MAX_EXTENDS_DEPTH} levels or {MAX_EXTENDED_FILES} files"
-                raise where.error(f"extends is over the limit of {limits}")
+                raise where.error(
+                    f"the chain of `extends` is over the limit of {limits}; merge some of those "
+                    "files"
+                )
             self._collect(parent, chain, layers)
         layers.append(node)
 
@@ -254,7 +259,9 @@ def recipe_of(name: str, merged: Node, files: Sequence[Path]) -> Recipe:
     _refuse_secrets(values, merged)
     for subject in (e for e in values.accept if e in values.patches or e.startswith("files ")):
         what = "a patch's state" if subject in values.patches else "a file's place"
-        raise merged.find("accept", subject).where.error(f"accept: {what} cannot be accepted")
+        raise merged.find("accept", subject).where.error(
+            f"accept: an error in {what} cannot be accepted; fix it instead"
+        )
     _refuse_both(values, merged)
     flags = typed_flags(merged.mapping["serve"]) if "serve" in merged.mapping else {}
     port = flags.get("port", 1)
@@ -272,20 +279,23 @@ def _refuse_both(values: RecipeFile, merged: Node) -> None:
     for index, name in enumerate(values.install.remove):
         if import_name(name) in added:
             raise merged.find("install", "remove", index).where.error(
-                f"install has {name} under both packages and remove; keep one of them"
+                f"{name} is listed under both install.packages and install.remove; keep one of them"
             )
 
 
 def _profile(recipe: Recipe, name: str, tree: Node) -> Recipe:
     if not recipe.server:
-        raise tree.where.error("profiles need a recipe with serve.model")
+        raise tree.where.error(
+            "a recipe with `profiles` needs serve.model; set it, or remove the profiles"
+        )
     varied = recipe_of(recipe.name, tree, recipe.files)
     if not varied.server:
         raise tree.where.error("a profile cannot remove serve.model")
     had, has = recipe.values.env, varied.values.env
     for variable in (each for each in SEARCH_VARIABLES if had.get(each) != has.get(each)):
         raise tree.find("env", variable).where.error(
-            f"a profile cannot change {variable}, which decides whether the patched vLLM runs"
+            f"a profile cannot change {variable}, which decides whether the patched vLLM runs; "
+            "set it in the recipe's own `env`"
         )
     unset, inherited = frozenset(had.keys() - has.keys()), frozenset(recipe.values.accept)
     return replace(varied, profile=name, unset=unset, inherited_accepts=inherited)

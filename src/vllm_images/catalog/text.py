@@ -62,5 +62,7 @@ def inside(root: Path, path: Path, where: Where) -> Path:
     """Return the path with its links resolved, and require it to lie under `root`."""
     resolved = Path(os.path.realpath(path)) if "\0" not in str(path) else Path("/")
     if not resolved.is_relative_to(root):
-        raise where.error(f"{shown(path)} reaches outside {shown(root)}")
+        raise where.error(
+            f"{shown(path)} leads outside {shown(root)}; copy what it names into that folder"
+        )
     return resolved

@@ -87,7 +87,7 @@ class Span:
 def documents(text: str, path: Path) -> list[Span]:
     """Errors name the path."""
     if marker := re.search(r"(?m)^<{7} ", text):
-        advice = _LOCK_ADVICE if path.suffix == ".lock" else "settle that first"
+        advice = _LOCK_ADVICE if path.suffix == ".lock" else "resolve it first"
         where = Where(path, text.count("\n", 0, marker.start()) + 1)
         raise where.error(f"git has left a merge conflict here; {advice}")
     try:
@@ -112,7 +112,10 @@ class _Reader:
         span = Span(event.start_mark.index, event.end_mark.index, event)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                raise self.error(span, f"*{event.anchor} has no finished &{event.anchor} above it")
+                raise self.error(
+                    span,
+                    f"the alias *{event.anchor} needs a complete &{event.anchor} anchor above it",
+                )
             span.anchored, values, size, height = self.anchors[event.anchor]
             self.spend(span, values, size, depth + height)
             return span
@@ -136,10 +139,16 @@ class _Reader:
         self.size += size
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise self.error(span, f"nested deeper than the limit of {MAX_DEPTH}")
+            raise self.error(
+                span, f"the YAML is nested deeper than the limit of {MAX_DEPTH} levels; simplify it"
+            )
         if self.values > MAX_VALUES or self.size > self.most:
             limits = f"{MAX_VALUES} values or {self.most >> 20} MB"
-            raise self.error(span, f"over the limit of {limits}, counting each alias in full")
+            raise self.error(
+                span,
+                f"the file is over the limit of {limits} once its YAML aliases are expanded; use "
+                "fewer aliases",
+            )
 
     def require_typed(self, span: Span, text: str) -> None:
         """Refuse what a web page leaves in pasted text, before it shows as a later syntax error."""
@@ -147,7 +156,7 @@ class _Reader:
             raise self.error(span, f"{text} starts with a curly quote; type a straight one")
         if odd := re.search(rf"(?:^|:)({_INVISIBLE.pattern})|({_INVISIBLE.pattern})$", text):
             space = f"a no-break or invisible space (U+{ord(odd[1] or odd[2]):04X})"
-            raise self.error(span, f"{space} is here; type a plain one")
+            raise self.error(span, f"this line has {space}; replace it with an ordinary space")
 
     def error(self, span: Span, cause: str) -> BadInput:
         return Where(self.path, span.line).error(cause)
@@ -163,7 +172,7 @@ def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> BadInput:
     here = "\n".join(lines[opened.line : mark.line + 1][-3:])
     cause = str(getattr(error, "problem", error))
     if "nesting depth" in cause:  # libyaml looks ahead, and may get there first
-        cause = f"nested deeper than the limit of {MAX_DEPTH}"
+        cause = f"the YAML is nested deeper than the limit of {MAX_DEPTH} levels; simplify it"
     elif re.search(r"(?m)^ *\t", here):
         cause = "a tab indents this line; YAML needs spaces"
     elif re.search("[“”‘’]", here):

@@ -61,7 +61,10 @@ def with_loaded_files(
                 Problem(severity, f"--{plugin_flag}", f"{path}:{each}", _PLUGIN) for each in faults
             ]
         elif is_needed and name not in (known := registered(plugin.content, _MANAGERS[flag])).names:
-            cause = f"{path} registers {', '.join(known.names)}, and not {name}"
+            cause = (
+                f"{path} registers {', '.join(known.names)}, but not {name}; use a name that it "
+                "registers"
+            )
             found += [Problem(severity, subject, cause, _PLUGIN)] if known.is_whole else open_ones
     return found
 

@@ -6,7 +6,7 @@ from vllm_images.catalog.flag_view import Flags
 from vllm_images.check.problems import DRAFT, ERROR, MODEL, UNCHECKED, WARNING, Problem
 from vllm_images.models.facts import Served
 
-ONLY_STATED = "; only what the recipe states of it is checked"
+ONLY_STATED = "; only serve.architecture and serve.model_type were used to check it"
 
 
 def unanswered(served: Served, flags: Flags) -> Iterator[Problem]:
@@ -31,7 +31,10 @@ def unanswered(served: Served, flags: Flags) -> Iterator[Problem]:
             cause = f"{facts.name} has no quant_model_description.json, which ModelSlim writes"
             yield Problem(ERROR, "--quantization", f"{cause}; remove the flag", "model-files")
         if facts.is_speculator and subject == MODEL:
-            cause = f"{facts.name} is a draft that names its target, which is not read"
+            cause = (
+                f"{facts.name} is a draft model that names its own target model, which `check` "
+                "does not read"
+            )
             yield Problem(UNCHECKED, subject, cause, "model-config", about=facts.name)
         for contradiction in facts.contradictions:
             yield Problem(WARNING, subject, contradiction, "model-config", about=facts.name)

@@ -73,7 +73,10 @@ def _judged(
         results = {}
         for plan, source in _opened(opener, plans, opened):
             if plan is plans[0] and not any(map(source.tree.has_package, packages)):
-                raise BadInput(f"{source.label} does not contain vllm, so nothing could be checked")
+                raise BadInput(
+                    f"{source.label} does not contain vllm, so nothing could be checked; name a "
+                    "vLLM image, release or wheel"
+                )
             results[plan.name] = [
                 judge_plan(variant, source, context).without_files() for variant in plan.variants
             ]

@@ -37,10 +37,10 @@ def wrong_build(plan: Plan, source: Source, unseen: str) -> Iterator[Problem]:
         return
     for cause in list(_other_builds(wanted, source))[:1]:
         problem = Problem(
-            ERROR, BASE, f"this is the wrong image for {wanted.kind}: {cause}", "wrong-image"
+            ERROR, BASE, f"the base is the wrong image for {wanted.kind}: {cause}", "wrong-image"
         )
         if accelerator(plan.recipe, "") != wanted:
-            problem = softened(problem, WARNING, "but only the base's name says what it is for")
+            problem = softened(problem, WARNING, "but this is only a guess from the base's name")
         yield softened(problem, UNCHECKED, f"but {unseen}") if unseen else problem
 
 
@@ -123,6 +123,6 @@ def misspelt_variables(plan: Plan, source: Source, tree: Tree) -> Iterator[Probl
             yield Problem(
                 WARNING,
                 name,
-                f"the base's aiter does not name it; did you mean {near}?",
+                f"the base's AITER does not use this variable; did you mean {near}?",
                 "variable",
             )

@@ -29,11 +29,14 @@ def memory_problems(
     # With no flag, a share of 1 is a cache that grows into what is free.
     if chip and share > _SAFE_BESIDE_THE_HOST and (share < 1 or flags.get(SHARE) == 1):
         said = flags.get(SHARE, f"this vLLM's default of {share}")
-        left = f"{said} leaves the host {gib(chip.memory * (1 - share))} of their shared memory"
+        left = (
+            f"{said} leaves the host only {gib(chip.memory * (1 - share))} of the memory that it "
+            "shares with the GPU"
+        )
         yield Problem(
             WARNING,
             f"--{SHARE}",
-            f"{left}, and vLLM stops if less is free; 0.85 is usual",
+            f"{left}, and vLLM does not start if the host uses more; 0.85 is usual",
             "memory",
         )
     if found is None or not (found.budget or found.fixed_cache):
@@ -55,7 +58,7 @@ def memory_problems(
         yield Problem(
             UNCHECKED,
             MEMORY,
-            f"it may not fit: {_needs(found)}; {found.doubts[0]}",
+            f"the model may not fit: {_needs(found)}; {found.doubts[0]}",
             "memory",
             MODEL_KEY,
         )
@@ -66,14 +69,18 @@ def memory_problems(
     )
     if is_sure and not (recipe.inherits_chip and not recipe.values.run.memory):
         yield Problem(
-            ERROR, MEMORY, f"it does not fit: {_needs(found)}{advice}", "memory", MODEL_KEY
+            ERROR,
+            MEMORY,
+            f"the model does not fit: {_needs(found)}{advice}",
+            "memory",
+            MODEL_KEY,
         )
     else:
         more = f"activations and buffers may take {gib(found.overhead)} more"
         yield Problem(
             WARNING,
             MEMORY,
-            f"it may not fit: {_needs(found)}, and {more}{advice}",
+            f"the model may not fit: {_needs(found)}, and {more}{advice}",
             "memory",
             MODEL_KEY,
         )

@@ -30,7 +30,10 @@ def mount_problems(plan: Plan, source: Source, patched: Collection[str]) -> Iter
     for mount in mounted(plan):
         for path in [each for each in plan.added if is_mounted(glob.escape(each), [mount])][:1]:
             yield of_entry(
-                WARNING, ("files", path), f"`run` mounts {mount}, which hides it", "mount"
+                WARNING,
+                ("files", path),
+                f"`run` mounts {mount} over it, so the server would not see it",
+                "mount",
             )
         if problem := _hiding(normpath(mount), plan, source, patched):
             yield problem
@@ -41,7 +44,10 @@ def _hiding(mount: str, plan: Plan, source: Source, patched: Collection[str]) ->
     real = place.path if (place := image.locate(glob.escape(mount))) else mount
     if _covers(real, f"{IMAGE_DIR}/serve") or _covers(IMAGE_DIR, real):
         return Problem(
-            ERROR, _MOUNTS, f"{mount} hides the launcher's files in {IMAGE_DIR}", "mount"
+            ERROR,
+            _MOUNTS,
+            f"the mount {mount} hides the launcher's files in {IMAGE_DIR}; mount it elsewhere",
+            "mount",
         )
     for path in sorted(patched):
         if (at := image.place_of(path)) and _covers(real, at):
@@ -56,7 +62,10 @@ def _hiding(mount: str, plan: Plan, source: Source, patched: Collection[str]) ->
     if inside or any(_covers(real, each) or _covers(each, real) for each in image.roots):
         hidden = [each for each in patched if inside and _covers(inside[1], f"/{each}")]
         what = f"may hide the patched {hidden[0]}" if hidden else "hides installed code"
-        cause = f"{mount} {what}, so the checked files are not those that run; make it a patch"
+        cause = (
+            f"{mount} {what}, so the server runs files that were not checked; replace the mount "
+            "with a patch"
+        )
         return Problem(WARNING, _MOUNTS, cause, "mount")
     searched = plan.env.get("PYTHONPATH", "").split(":") if patched else []
     if any(each and _covers(mount, normpath(each)) for each in searched):

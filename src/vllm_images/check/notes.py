@@ -73,7 +73,7 @@ class Notes:
     def _note(self, heading: str, finding: _Finding) -> Note:
         last = max(finding, key=self._position)
         varies = any(each.text != last.text for each in finding)
-        worded = f"; as worded for {title([last.source])}" if varies else ""
+        worded = f"; this is the message from {title([last.source])}" if varies else ""
         return Note(f"{heading} ({self._places(finding)}{worded})", last.text)
 
     def _overview(self, heading: str, findings: Sequence[_Finding]) -> Note:
@@ -85,7 +85,9 @@ class Notes:
             f"{self._sources(each.source for each in found)}: {text}"
             for text, found in gists.items()
         ]
-        more = "The details of some follow. For those of another, check that release alone."
+        more = (
+            "Details follow for some of these releases. To see another's, check that release alone."
+        )
         return Note(f"{heading} ({self._places(mentions)})", "\n".join([*lines, more]))
 
     def _most_telling(self, findings: Sequence[_Finding]) -> list[_Finding]:
@@ -126,7 +128,7 @@ def _said(result: Result) -> Iterator[_Said]:
             weight = 0 if verdict.failed else 2 if verdict.state == UNCHECKED else 3
             yield _Said(
                 weight,
-                f"{verdict.name} is {verdict.state}",
+                f"patch {verdict.name}: {verdict.state}",
                 text,
                 is_drift=verdict.state == "drifted",
             )

@@ -27,7 +27,7 @@ def path_problems(plan: Plan, source: Source, patched: Overlay, unseen: str) -> 
         if place is None:
             unknown.setdefault(each.subject, []).append(str(each))
         elif place.elsewhere and not is_mounted(place.path, mounts):
-            message = f"{each} is not in the image, which has it as {place.elsewhere}; write that"
+            message = f"{each} is not in the image, but {place.elsewhere} is; use that path"
             yield Problem(UNCHECKED if unseen else ERROR, each.subject, message, "missing-path")
         elif not place.exists and not is_mounted(place.path, mounts):
             is_glob = glob.has_magic(str(each))
@@ -39,7 +39,10 @@ def path_problems(plan: Plan, source: Source, patched: Overlay, unseen: str) -> 
             message = f"{lack} under `run.mounts` ({unseen or 'it must be mounted at start'})"
             yield Problem(UNCHECKED if unseen else WARNING, each.subject, message, "missing-path")
     for subject, paths in unknown.items():
-        message = f"cannot look for {', '.join(paths)}, as this source is not an image"
+        message = (
+            f"cannot look for {', '.join(paths)}, as only an image has such files; check against "
+            "the image"
+        )
         yield Problem(UNCHECKED, subject, message, "missing-path")
 
 

@@ -14,8 +14,8 @@ from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.patching.record import explain
 
 _CUDA_BUILD = (
-    "A release's wheel is the CUDA build. The image of the same number for another accelerator "
-    "may differ from it: confirm with --against IMAGE."
+    "A release's wheel is the CUDA build, and the same release for another accelerator may "
+    "differ. Confirm with --against IMAGE."
 )
 _SCOPE = (
     "`check` covers patches, flags, vLLM's config rules and memory. Building the model and "
@@ -94,8 +94,8 @@ def _cautions(result: Result) -> Iterator[str]:
     plugin = accelerator(plan.recipe, plan.base).plugin
     if plugin and not is_base and import_name(plugin) not in source.plugins:
         yield (
-            f"This recipe also needs its plugin's source: add --with {plugin}==VERSION, with the "
-            "version that the base has."
+            f"The vLLM plugin {plugin} is needed to check this recipe: add --with "
+            f"{plugin}==VERSION, with the version that the base has."
         )
     if source.is_release and "/vllm/vllm-openai:" not in plan.base:
         yield _CUDA_BUILD

@@ -91,7 +91,7 @@ def judge_plan(plan: Plan, source: Source, context: CheckContext, built: bool = 
     applied, verdicts, patched = judge_patches(plan.patches, steps, source, reader)
     later = "" if built else " or ".join(each.text for each in steps)
     unseen = (
-        "the server may import another copy"
+        "the server may import another copy of vLLM"
         if source.image.doubt
         else later and f"{later} may add it"
     )
@@ -134,7 +134,7 @@ def _install_problems(plan: Plan, source: Source) -> list[Problem]:
             Problem(
                 UNCHECKED,
                 "install",
-                f"its packages cannot be checked before a build: {cause}",
+                f"the packages under `install` cannot be checked before a build: {cause}",
                 "install",
             )
         ]

@@ -120,7 +120,10 @@ def server_problems(
 ) -> Iterator[Problem]:
     if server.flags.get("omni") is True:
         yield Problem(
-            UNCHECKED, SETTINGS, "with --omni, vLLM hands them to vllm-omni", "not-followed"
+            UNCHECKED,
+            SETTINGS,
+            "with --omni, vllm-omni reads the flags, and `check` does not cover it",
+            "not-followed",
         )
         return
     values, served = plan.recipe.values, context.served.get(plan.recipe.title)

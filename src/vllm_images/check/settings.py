@@ -34,7 +34,11 @@ class SettingsChecker:
     def problems(self, set_up: SetUp, variables: Sequence[str] = ()) -> list[Problem]:
         if not self.serve_flags.readable:
             has_vllm = self.serve_flags.symbols.tree.has_package("vllm")
-            cause = "its layout is not known" if has_vllm else "it does not contain vllm"
+            cause = (
+                "vllm-images does not recognise its source layout"
+                if has_vllm
+                else "it does not contain vllm"
+            )
             return [
                 Problem(
                     UNCHECKED, SETTINGS, f"cannot be read from this source: {cause}", "not-followed"
@@ -52,8 +56,8 @@ class SettingsChecker:
             problems += self.model.extensions.unread_keys(set_up.flags.get("additional-config"))
         if "config" in set_up.flags:
             cause = (
-                "vLLM's start-up checks were not applied, as the --config file may set "
-                "anything; move its keys under serve.args"
+                "vLLM's start-up checks were not applied, as `check` does not read the --config "
+                "file; move its keys under serve.args"
             )
             return [*problems, Problem(UNCHECKED, SETTINGS, cause, "not-followed")]
         flags = {self._in_full(name): value for name, value in set_up.flags.items()}

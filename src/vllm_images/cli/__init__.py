@@ -8,7 +8,7 @@ import signal
 import sys
 from contextlib import suppress
 
-from vllm_images.errors import Failure, visible
+from vllm_images.errors import Failure
 
 
 def main() -> None:
@@ -37,7 +37,7 @@ def run_command_line(arguments: list[str]) -> int:
         if "--debug" in arguments:
             raise
         with suppress(OSError):
-            print(f"error: {visible(_explain(error))}", file=sys.stderr)
+            REPORTER.say(f"error: {_explain(error)}")
         return error.exit_code if isinstance(error, Failure) else 1
     return 0
 

@@ -61,7 +61,7 @@ def build(
     if not targets:
         raise BadInput(f"name a target to build: {', '.join(project.targets)}")
     if len(targets) > 1 and (tag or output):
-        raise BadInput("--tag and --output take one target")
+        raise BadInput("--tag and --output apply to one image, so name only one target")
     for plan in project.plans(targets):
         built = project.perform(
             build,
@@ -97,13 +97,19 @@ def build(
 def _say_unverified(built: "Built", tag: str | None) -> None:
     if built.verified:
         if names := dict.fromkeys(name for each in built.verified for name, _ in each.not_tried):
-            REPORTER.warn(f"`verify` could not try {', '.join(names)}; see why above")
+            REPORTER.warn(
+                f"`verify` could not try {', '.join(names)}, so that is untested; the reasons "
+                "are above"
+            )
         return
-    settings = f", and with them {', '.join(built.left_to_verify)}" if built.left_to_verify else ""
+    settings = (
+        f", nor did it test {', '.join(built.left_to_verify)}" if built.left_to_verify else ""
+    )
     command = f"vllm-images verify {built.target}" + (f" --image {tag}" if tag else "")
     say(
-        f"left to verify: building the model, choosing its kernels and planning its KV cache"
-        f"{settings}. Run `{command}`, or build with --verify"
+        "the build did not test that vLLM can construct this model, choose its kernels and plan "
+        f"its KV cache{settings}. To test that with no GPU, run `{command}`, or build with "
+        "--verify"
     )
 
 

@@ -106,14 +106,16 @@ def init(
     root = (directory or context.obj or Path()).absolute()
     origins = [e for e in (from_command, from_dockerfile, from_image, from_script) if e is not None]
     if len(origins) > 1:
-        raise BadInput("give one of --from-command, --from-dockerfile, --from-image, --from-script")
+        raise BadInput(
+            "give only one of --from-command, --from-dockerfile, --from-image and --from-script"
+        )
     if service is not None and from_command is None:
-        raise BadInput("--service goes with --from-command")
+        raise BadInput("--service works only with --from-command")
     options = (arguments, variables, folder, answers, network, timeout, allow_partial)
     how = scripts.script_of(from_script or (Path() if origins else None), *options)
     if model is not None or chip or draft:
         if not (model and chip) or origins:
-            raise BadInput("--model and --chip go together, in place of a command or a script")
+            raise BadInput("--model and --chip must be given together, and without a --from option")
         target, written = init_from_model(root, model, chip, name, base, REPORTER, draft, recipes)
     elif how is None:
         target, written = init_project(root, name, base, REPORTER)

@@ -241,6 +241,10 @@ def prune(
     from vllm_images.operations.prune_patch import prune_patch
 
     dropped = project_of(context).perform(prune_patch, name, keep=keep or ())
-    print(*[f"dropped {each}" for each in dropped] or ["every form is in use"], sep="\n")
+    print(
+        *[f"dropped {each}" for each in dropped]
+        or ["every form of the patch is in use, so nothing was removed"],
+        sep="\n",
+    )
     if dropped:
         say("Next: run `vllm-images render`.")

@@ -58,7 +58,9 @@ def run(
     given |= {"pull_secrets": pull_secrets, "trust": options.consent(trust)}
     given |= {"rdma_resource": rdma_resource}
     if form and wait:
-        raise BadInput("--print starts nothing; leave out --wait")
+        raise BadInput(
+            "--print does not start the server, so it cannot wait for it; leave out --wait"
+        )
     if form:
         text = project.perform(
             deployment, target, form, rank=rank, name=name, detach=detach, **given

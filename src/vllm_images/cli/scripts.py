@@ -65,8 +65,8 @@ def script_of(
             [arguments, variables, context, answers, network, timeout is not None, allow_partial]
         ):
             raise BadInput(
-                "--arg, --env, --context, --answer, --network, --timeout and --allow-partial go "
-                "with --from-script, or another of the --from options"
+                "--arg, --env, --context, --answer, --network, --timeout and --allow-partial "
+                "work only with --from-script, or another of the --from options"
             )
         return None
     env = variables_of(variables, "--env")
@@ -80,6 +80,9 @@ def variables_of(typed: list[str] | None, option: str) -> dict[str, str]:
     found = {}
     for name, equals, value in (each.partition("=") for each in typed or ()):
         if not equals and name not in os.environ:
-            raise BadInput(f"{option} {name} has no value, and {name} is not set here")
+            raise BadInput(
+                f"{option} {name} has no value, and {name} is not set in your environment; write "
+                f"{name}=VALUE"
+            )
         found[name] = value if equals else os.environ[name]
     return found

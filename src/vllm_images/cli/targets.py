@@ -34,7 +34,7 @@ def list_targets(
             return print(f"{found.repository} has no images built by vllm-images")
         return print(found.as_markdown()) if markdown else print_table(found.rows())
     if repository or markdown:
-        raise BadInput(f"{repository or '--markdown'} goes with --published")
+        raise BadInput(f"{repository or '--markdown'} works only with --published")
     targets = [project.catalog.recipe(name).summary() for name in project.targets]
     if as_json:
         return print_json({"targets": targets})

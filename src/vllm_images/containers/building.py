@@ -64,7 +64,7 @@ def build_image(
     finally:
         vars(engine.api).pop("_set_auth_headers", None)
     if built is None:
-        raise Failure("the engine lost the image that it built")
+        raise Failure("the engine no longer has the image that it just built; build again")
     return built
 
 

@@ -45,7 +45,9 @@ class Engine:
             kind = NotFound if doing and error.status_code == 404 else Unreachable
             raise kind(f"the engine {refused}: {error.explanation}") from None
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-            raise Unreachable(f"lost the engine: {root_cause(error)}") from None
+            raise Unreachable(
+                f"the connection to the Docker engine was lost: {root_cause(error)}"
+            ) from None
 
     @property
     def is_local(self) -> bool:
@@ -187,7 +189,7 @@ class Engine:
                 loaded.discard()
             raise Failure(f"the engine could not load the image: {failures[0]}")
         if loaded is None:
-            raise Failure("the engine does not hold the image that it was given")
+            raise Failure("the image was loaded into the engine, but the engine does not list it")
         return loaded
 
     @cached_property

@@ -26,7 +26,7 @@ def notes(service: Service) -> list[Remark]:
         file = cluster.image_file(service, ".sif")
         found.append(
             Remark.note(
-                f"with no registry, the command starts {file}; make that with "
+                f"no registry is set, so the command starts the file {file}; create it with "
                 f"`apptainer build {file} docker-daemon:{service.image}`"
             )
         )

@@ -112,14 +112,24 @@ def launcher(service: Service, arguments: list[str]) -> list[list[str]]:
 def notes(service: Service) -> list[Remark]:
     """Say where the result differs from what Docker would do with the recipe."""
     found = [
-        Remark.note(f"the volume {each.host} is the folder {VOLUMES}/{each.host}")
+        Remark.note(
+            f"the Docker volume {each.host} becomes the folder {VOLUMES}/{each.host} on the node"
+        )
         for each in service.mounts
         if each.is_volume
     ]
     if service.network not in (None, "host"):
-        found.append(Remark.warning(f"it will use the node's own network, not {service.network}"))
+        found.append(
+            Remark.warning(
+                "the container will use the node's own network, not the Docker network "
+                f"{service.network}"
+            )
+        )
     if unknown := sorted(service.run.ulimits.keys() - _LIMITS):
         found.append(
-            Remark.warning(f"these limits are left as the node has them: {', '.join(unknown)}")
+            Remark.warning(
+                "these ulimits cannot be set there, so the node's own values apply: "
+                f"{', '.join(unknown)}"
+            )
         )
     return found

@@ -64,7 +64,10 @@ def _device_notes(service: Service) -> Iterator[Remark]:
     own = service.accelerator.device
     for device in (e for e in run.devices if e not in usual and not (own and e.startswith(own))):
         if not device.startswith("/dev/infiniband"):
-            yield Remark.warning(f"Kubernetes cannot pass {device} by its path, so it is left out")
+            yield Remark.warning(
+                f"Kubernetes cannot pass the device {device} by its path, so the manifest leaves "
+                "it out"
+            )
         elif not run.rdma_resource:
             yield Remark.note(
                 f"the pods get no {device}, so the nodes will talk over TCP; name your cluster's "
@@ -75,12 +78,20 @@ def _device_notes(service: Service) -> Iterator[Remark]:
 def _registry_notes(service: Service) -> list[Remark]:
     if service.never_pull:
         return [
-            Remark.note(f"it is not in a registry, so each node must hold {service.image} already")
+            Remark.note(
+                f"the manifest names {service.image}, which is in no registry; load it on each "
+                "node, or set `registry` and publish it"
+            )
         ]
     # Naming one unasked would keep the service account's own pull secrets from the pod.
     if service.run.pull_secrets:
         return []
-    return [Remark.note("if the registry is private, name its login's Secret with --pull-secret")]
+    return [
+        Remark.note(
+            "if the registry is private, pass --pull-secret with the Kubernetes Secret that holds "
+            "its login"
+        )
+    ]
 
 
 def _object(version: str, kind: str, name: str, spec: Manifest) -> Manifest:
@@ -167,7 +178,8 @@ def _resource(service: Service) -> str:
         return resource
     raise BadInput(
         f"{service.name} needs {service.run.accelerators} accelerator(s), and Kubernetes needs "
-        "their name: set run.resource, such as nvidia.com/gpu, or `run.accelerators: 0` for none"
+        "their resource name: set run.resource, such as nvidia.com/gpu, or `run.accelerators: "
+        "0` for none"
     )
 
 

@@ -99,7 +99,10 @@ class Service:
 
     def ranks(self, chosen: int | None) -> Sequence[int]:
         if chosen is not None and chosen >= self.nodes:
-            raise BadInput(f"--rank counts from 0, and {self.name} has {self.nodes} node(s)")
+            raise BadInput(
+                f"--rank is out of range: it counts from 0, and {self.name} has {self.nodes} "
+                "node(s)"
+            )
         return range(self.nodes) if chosen is None else [chosen]
 
     @property
@@ -227,7 +230,10 @@ class Service:
         count, needed = self.run.accelerators, self.flags.ranks_per_node(self.nodes) or 1
         if count and "config" in self.flags:
             return [
-                Remark.warning(f"the count of {count} accelerator(s) ignores the --config file")
+                Remark.warning(
+                    f"{count} accelerator(s) are assumed, as parallel sizes in the --config file "
+                    "are not read; set run.accelerators if the server needs more"
+                )
             ]
         if count is None and self.accelerator != CPU and (self.accelerator.kind or needed > 1):
             return [

@@ -32,7 +32,10 @@ exec "$@" --node-rank "$SLURM_PROCID" --headless
 
 def script(service: Service) -> str:
     if service.nodes > 1 and _HOST_IP in service.env:
-        raise BadInput(f"every node would get the same {_HOST_IP}; leave it out")
+        raise BadInput(
+            f"each node needs its own {_HOST_IP}, but this script would give them all the same; "
+            "leave that variable out"
+        )
     binds = cluster.binds(service, "pyxis", _UNSAFE)
     # The submitting shell has one address at most, and vLLM finds each node's own.
     own = [_HOST_IP] if service.nodes > 1 else []
@@ -67,15 +70,15 @@ def notes(service: Service) -> list[Remark]:
         file = cluster.image_file(service, ".sqsh")
         found.append(
             Remark.note(
-                f"with no registry, the job starts {file}; make that with "
-                f"`enroot import -o {file} dockerd://{service.image}`"
+                f"no registry is set, so the job starts the file {file}; create it with `enroot "
+                f"import -o {file} dockerd://{service.image}`"
             )
         )
     if service.run.accelerators and not service.accelerator.is_cuda_alike:
         found.append(
             Remark.note(
-                f"the script asks for {_asked(service)[-1]}, but each site names its own "
-                "accelerators; `sinfo -o %G` lists yours"
+                f"the script asks Slurm for {_asked(service)[-1]}, but each cluster has its own "
+                "names for GPUs; compare that with `sinfo -o %G`"
             )
         )
     return found

@@ -109,7 +109,7 @@ def _exposed_token(service: Service) -> Iterator[str]:
     token = token_file().resolve()
     for each in service.cache_mounts:
         if os.path.exists(token) and token.is_relative_to(os.path.realpath(each.host)):
-            yield f"the hub's saved token, which lies in {each.host!r}"
+            yield f"your saved Hugging Face token, which is in {each.host!r}"
 
 
 def _beyond(run: Run, usual: Run) -> Iterator[str]:
@@ -143,4 +143,7 @@ def withheld(service: Service) -> Iterator[Remark]:
     """Name the usual secrets that are set here, and that the image does not get."""
     for name in Run().secrets if service.is_confined else ():
         if os.environ.get(name) and name not in (*service.passed, *service.env):
-            yield Remark.warning(f"{name} is set here, but the image gets it only with `-e {name}`")
+            yield Remark.warning(
+                f"{name} is set in your shell, but is not passed to a published image; add `-e "
+                f"{name}` to pass it"
+            )

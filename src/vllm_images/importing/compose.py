@@ -53,7 +53,9 @@ def read_compose(
     reader.read(chosen, services[chosen])
     used = [k for k in dict.fromkeys(reader.variables.used) if k in os.environ and k not in given]
     if used := [each for each in used if each not in ("HOME", "PWD")]:
-        reader.command.notes.append(f"took {', '.join(used)} from this machine's environment")
+        reader.command.notes.append(
+            f"took the value of {', '.join(used)} from this machine's environment, as Compose does"
+        )
     return reader.command
 
 
@@ -100,7 +102,7 @@ class _Reader:
 
     def services(self, root: Node, depth: int) -> dict[str, Service]:
         if depth > _MOST_FILES:
-            raise root.where.error("`include` goes in a circle")
+            raise root.where.error("the files under `include` include each other in a loop")
         found: dict[str, Service] = {}
         for entry in _items(root.mapping, "include"):
             for each in entry.mapping.get("path", entry).items:
@@ -118,7 +120,9 @@ class _Reader:
         root = _load(self._path(link.mapping["file"])) if "file" in link.mapping else root
         name = self._text(link.mapping.get("service", link))
         if depth > _MOST_FILES or not (parent := root.find("services").mapping.get(name)):
-            raise link.where.error(f"extends: there is no service {name}, or it goes in a circle")
+            raise link.where.error(
+                f"extends: there is no service {name}, or the services extend each other in a loop"
+            )
         return _merged(self._extended(parent, root, depth + 1), service)
 
     def read(self, name: str, service: Service) -> None:
@@ -145,8 +149,8 @@ class _Reader:
             self._config(config)
         if unset := list(dict.fromkeys(self.variables.unset)):
             command.warnings.append(
-                f"{', '.join(unset)} has no value, so it is empty, as in Compose; "
-                "--env NAME=VALUE gives it one"
+                f"the variable {', '.join(unset)} is not set, so it was imported as empty, as "
+                "Compose would; pass --env NAME=VALUE to give it a value"
             )
 
     def _image(self, service: Service) -> None:
@@ -154,7 +158,10 @@ class _Reader:
         image = self._text(service["image"]) if "image" in service else ""
         if self.variables.unset:
             name, self.variables.unset = self.variables.unset[0], []
-            command.lacks_base = f"its image needs {name}; give --base, or --env {name}=VALUE"
+            command.lacks_base = (
+                f"the service's image name uses the variable {name}, which is not set; pass "
+                f"--base, or --env {name}=VALUE"
+            )
         elif image:
             command.base = image
         else:
@@ -162,10 +169,13 @@ class _Reader:
         if "build" in service:
             advice = "`init --from-dockerfile` imports that Dockerfile"
             command.warnings.append(
-                f"the service builds its image, and the recipe does not; {advice}"
+                "the service builds its image from a Dockerfile, whose steps the recipe lacks; "
+                f"{advice}"
             )
             if not image:
-                command.lacks_base = f"the service builds its image, so give --base; {advice}"
+                command.lacks_base = (
+                    f"the service builds its own image, so name its base with --base; {advice}"
+                )
 
     def _environment(self, service: Service) -> None:
         env, known = self.command.env, self.variables.values
@@ -174,7 +184,10 @@ class _Reader:
             if path.is_file():
                 env |= read_env_file(path, known)
             elif entry.find("required").value != "false":
-                raise entry.where.error(f"env_file: there is no {shown(path)}")
+                raise entry.where.error(
+                    f"the service's env_file {shown(path)} does not exist; create it, or remove "
+                    "that entry"
+                )
         for name, node in (
             service["environment"].mapping.items() if "environment" in service else ()
         ):

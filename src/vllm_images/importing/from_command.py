@@ -59,13 +59,13 @@ def read_container(
     if given.format == "kubernetes":
         return read_kubernetes(text, path, service), None
     if service is not None:
-        raise BadInput("--service chooses from a Compose file or a Kubernetes manifest")
+        raise BadInput("--service works only with a Compose file or a Kubernetes manifest")
     spark = SparkRecipe(given.text, given.path) if given.format == "spark" else None
     script = PastedScript(path.parent)
     for command in spark.commands() if spark else commands(given.text):
         script.read(command)
     if (found := script.found) is None:
-        cause = "there is no `vllm serve` or `docker run` in it"
+        cause = "the input has no `vllm serve` or `docker run` command"
         cause += f"; if another script or a function starts vLLM, {USE_SCRIPT}"
         raise spark.error("command", cause) if spark else BadInput(f"--from-command: {cause}")
     found.where, found.notes = f"--from-command, line {script.start.line}", script.notes
@@ -97,7 +97,10 @@ def with_host(
     """Add the container's base and what it needs of its host."""
     served = json.dumps(values["serve"])
     if SECRET in served:
-        raise container.error("a flag holds a secret variable's value, which must not be baked")
+        raise container.error(
+            "a flag contains the value of a secret variable, which must not be baked into an "
+            "image; take that flag out"
+        )
     env = values.get("env", {})
     by_name = [name for name, value in container.env.items() if value is None]
     secrets = [*filter(is_secret, by_name), *(name for name in env if SECRET in env[name])]
@@ -111,8 +114,14 @@ def with_host(
         else:
             mounts.append(str(bind))
     if any(bind.is_local and str(bind) in mounts for bind in container.binds.values()):
-        notes.append("run.mounts names folders of this machine; change them for another host")
-    notes += [f"left out Docker's {option}" for option in dict.fromkeys(container.left_out)]
+        notes.append(
+            "run.mounts in the new recipe names folders of this machine; change them before you "
+            "run it on another host"
+        )
+    notes += [
+        f"left out Docker's {option}, as a recipe has no key for it"
+        for option in dict.fromkeys(container.left_out)
+    ]
     run = _filled(container.run | {"mounts": mounts}) | values.get("run", {})
     said = [*map(Remark.warning, container.warnings), *map(Remark.note, notes)]
     return _filled({"base": container.base, **values, "run": run}), said
@@ -158,7 +167,8 @@ def command_values(argv: list[str], env: dict[str, str]) -> tuple[dict[str, Any]
         "run": secrets and {"secrets": [*dict.fromkeys([*_SECRET_VARIABLES.values(), *secrets])]},
     }
     return _filled(values), [
-        f"{name} is a secret: it is passed by name at run time, not stored"
+        f"{name} is a secret, so the recipe does not store its value; export it where you start "
+        "the image"
         for name in dict.fromkeys(secrets)
     ]
 
@@ -167,7 +177,8 @@ def path_notes(values: dict[str, Any]) -> list[str]:
     """Return a note for each flag that names a path, unless the recipe mounts something."""
     serve, mounts = values["serve"], values.get("run", {}).get("mounts")
     return [
-        f"--{name} names a path, which must exist in the container: see run.mounts"
+        f"--{name} names a path, which must exist in the container; add it under `files` or "
+        "run.mounts"
         for name, value in {"model": serve["model"], **serve.get("args", {})}.items()
         if str(value).startswith(("./", "../", "~/", "/")) and not mounts
     ]
@@ -178,8 +189,8 @@ def _ray_notes(values: dict[str, Any], container: DockerCommand) -> list[str]:
     if not Flags(args).uses_ray and not container.uses_ray:
         return []
     return [
-        "the command uses Ray, but Ray clusters are out of scope, and `run` starts none; for "
-        "several nodes, set run.nodes and leave out the flag that chooses Ray"
+        "the command uses Ray, but `vllm-images run` starts no Ray cluster. For several nodes, "
+        "set run.nodes and remove the flag that chooses Ray"
     ]
 
 
@@ -191,7 +202,7 @@ def _model_and_flags(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     if "config" in served.flags:
         raise BadInput("leave out --config, then paste its keys under serve.args")
     if not served.model:
-        raise BadInput("the command names no model")
+        raise BadInput("the command names no model; add one after `vllm serve`")
     return served.model, served.flags
 
 

@@ -35,10 +35,8 @@ def model_values(
             raise BadInput(f"{lack}: {cause}")
         values, sized = _plain(site, entry.hf_id if entry else model, page, chip, base)
         if with_draft:
-            raise BadInput(f"{lack}, and so no draft; leave out --draft")
-        plain = (
-            "This is only a plain recipe, with no parser, draft or tuning, and nobody has run it"
-        )
+            raise BadInput(f"{lack}, so there is no draft model to add; leave out --draft")
+        plain = "The recipe has no parser, draft model or tuning, and nobody has run it"
         values["evidence"] = {"note": f"{plain}."}
         notes = [f"{lack}. {plain}", sized, *path_notes(values)]
     fragment = chip.fragment or ACCELERATORS[chip.kind].fragment

@@ -49,7 +49,7 @@ def guess(values: dict[str, Any], base: str | None) -> tuple[Accelerator, list[s
     found = first_known([by_devices, *by_resource, named_by(base or ""), by_gpus])
     if not found.kind and len(signs) == 1:
         ((found, word),) = signs.items()
-        return found, [f"going by {word}, the recipe is for {found.kind}"]
+        return found, [f"the recipe was set up for {found.kind}, because of {word}"]
     if others := [word for each, word in signs.items() if each != found]:
         mixed = "they belong to different accelerators"
         cause = f"the recipe is for {found.kind}" if found.kind else mixed

@@ -65,7 +65,10 @@ def _command(name: str, pod: Node, container: Node, maps: ConfigMaps) -> DockerC
     for mount in _items(container, "volumeMounts"):
         _mount(command, mount, volumes.get(_text(mount, "name")), maps)
     if _items(pod, "initContainers") or _at(container, "lifecycle", "postStart").value:
-        command.warnings.append("the recipe lacks what the pod's init containers or hooks do")
+        command.warnings.append(
+            "the pod's init containers and lifecycle hooks were not imported; move what they do "
+            "into the recipe"
+        )
     return command
 
 
@@ -76,7 +79,10 @@ def _environment(command: DockerCommand, container: Node, maps: ConfigMaps) -> N
         elif name:
             raise source.where.error(_NOT_HERE.format(name))
         else:
-            command.warnings.append("list the variables of its `secretRef` under run.secrets")
+            command.warnings.append(
+                "the pod takes variables from a `secretRef`, whose names are not in this file; "
+                "list them under run.secrets"
+            )
     for entry in _items(container, "env"):
         name, source = _text(entry, "name"), _at(entry, "valueFrom")
         held = maps.get(_text(source, "configMapKeyRef", "name"), {})
@@ -93,7 +99,10 @@ def _environment(command: DockerCommand, container: Node, maps: ConfigMaps) -> N
 def _expanded(node: Node, command: DockerCommand) -> str:
     def value(found: re.Match[str]) -> str:
         if found[1] in command.env and command.env[found[1]] is None:
-            raise node.where.error(f"only the cluster knows {found[0]}; put its value in")
+            raise node.where.error(
+                f"only the cluster knows the value of {found[0]}; replace it with that value in "
+                "the file"
+            )
         return "$" if found[1] is None else command.env.get(found[1], found[0]) or ""
 
     return re.sub(r"\$\$|\$\(([\w.-]+)\)", value, node.text("this value"))

@@ -44,7 +44,7 @@ class PastedScript:
         docker, serve = _after(texts, ("docker", "podman"), "run"), serve_start(texts)
         if self.found is None and (start := docker or serve):
             if not is_certain:
-                raise first.needs_shell("tell whether this command runs", "give just it")
+                raise first.needs_shell("tell whether this command runs", "pass only that command")
             # Assignments in front of a command do not reach its own arguments.
             arguments = self._expand(words[start:])
             self.assign(words[:start], export=True)
@@ -70,7 +70,8 @@ class PastedScript:
                 rf"\$\{{?{re.escape(name)}(\}}|\b(?!:?[-=?]))", value
             ):
                 self.notes.append(
-                    f"left out {name}, which adds to the base's; do that in a serve.source script"
+                    f"left {name} out of the recipe, as it extends the base's own value; set it "
+                    "in a serve.source script"
                 )
                 self.is_inexact = True
                 continue
@@ -84,7 +85,7 @@ class PastedScript:
     def _value(self, word: Word) -> str | BadInput:
         """Return an assigned value, or an error that counts only if the value is used."""
         if word.text.startswith("("):
-            return word.needs_shell("work out an array", "put its items in the command")
+            return word.needs_shell("expand an array", "put its items in the command")
         try:
             return word.value(self.variables)
         except BadInput as error:
@@ -98,7 +99,7 @@ class PastedScript:
         self.skipped.append(texts[0])
         if texts[0] == "set" and (mode := re.search(r" ([-+])(\w*a|o allexport)", " ".join(texts))):
             self.exports_all = mode[1] == "-"
-        note = f"left out line {first.line}, which runs {first.text}"
+        note = f"line {first.line}, which starts with `{first.text}`, was not imported"
         if self.found is None and _may_set_anything(texts):
             self.variables.sourced, self.variables.set_since = first, set()
             note += "; the recipe lacks any variable that it sets or changes"

@@ -40,7 +40,10 @@ def fitting_flags(
     if sequences := estimate(flags).safe_sequences():
         flags = flags | {SEQUENCES: sequences}
     if doubt := _format_doubt(chip, model):
-        said = f"by its size alone, {said}. It is not known whether it starts, as {doubt}"
+        said = (
+            f"going by the model's size alone, {said}. It is not known whether vLLM starts with "
+            f"that, as {doubt}"
+        )
     return flags, said
 
 
@@ -55,27 +58,35 @@ def _smallest(
         if found.shortfall() <= 0 and found.lacks:
             return (
                 flags,
-                f"{size} is the smallest tensor-parallel-size that may fit, but that is not "
-                "certain: "
-                f"{found.line()}",
+                f"chose tensor-parallel-size {size}, the smallest at which the model may fit; "
+                f"run `verify` to be sure: {found.line()}",
             )
         if found.shortfall() <= 0:
-            return flags, f"{size} is the smallest parallel size that fits: {found.line()}"
+            return flags, (
+                f"chose tensor-parallel-size {size}, the smallest at which the model fits: "
+                f"{found.line()}"
+            )
         is_last_here = size >= chip.per_node or size == sizes[-1]
         if is_last_here and (length := found.safe_length() or 0) >= _SHORTEST:
-            return flags | {LENGTH: length}, f"at a size of {size}, {length:,} tokens fit"
+            return flags | {LENGTH: length}, (
+                f"chose tensor-parallel-size {size}, and shortened max-model-len to the "
+                f"{length:,} tokens that fit"
+            )
     # The allowance is about the most that is reported, and published recipes start with less.
     bare = replace(found, overhead=0)
     if (length := bare.safe_length() or 0) >= _SHORTEST:
         length = min(length, found.length or length, _LONGEST_IF_TIGHT)
-        said = f"it may not fit, as activations and buffers may take {gib(found.overhead)} more"
-        return flags | {
-            LENGTH: length
-        }, f"{size} is the largest tensor-parallel-size available, and {said}: {found.line()}"
+        said = (
+            "the model may still not fit, as activations and buffers may take "
+            f"{gib(found.overhead)} more"
+        )
+        return flags | {LENGTH: length}, (
+            f"chose tensor-parallel-size {size}, the largest available, and {said}: {found.line()}"
+        )
     weights = gib(found.weights.likely if found.weights else 0)
     raise Failure(
-        f"it does not fit on {sizes[-1]}x {chip.name}: each GPU would hold {weights} of weights, "
-        f"and has {gib(found.budget or 0)}; take a quantised checkpoint"
+        f"the model does not fit on {sizes[-1]}x {chip.name}: each GPU would hold {weights} of "
+        f"weights, and has {gib(found.budget or 0)}; use a quantised checkpoint"
     )
 
 
@@ -106,8 +117,11 @@ def flags_by_total(chip: Chip, gigabytes: float) -> tuple[Flags, str]:
         if gigabytes <= size * chip.gib:
             return usual_flags(
                 chip, size
-            ), f"{size} is the smallest parallel size that holds {said}"
-    raise Failure(f"by {said}, it does not fit on {size}x {chip.name}; take a quantised checkpoint")
+            ), f"chose tensor-parallel-size {size}, the smallest that holds {said}"
+    raise Failure(
+        f"going by {said}, the model does not fit on {size}x {chip.name}; use a quantised "
+        "checkpoint"
+    )
 
 
 def _sizes(chip: Chip) -> list[int]:

@@ -41,7 +41,7 @@ class Word(NamedTuple):
     def error(self, cause: str) -> BadInput:
         return BadInput(f"--from-command, line {self.line}: {cause}")
 
-    def needs_shell(self, cause: str, remedy: str = "put its value in") -> BadInput:
+    def needs_shell(self, cause: str, remedy: str = "replace it with its value") -> BadInput:
         return self.error(f"this needs a shell to {cause}; {remedy}, or {USE_SCRIPT}")
 
     def expand(self, variables: ShellVariables) -> list[str]:
@@ -65,7 +65,7 @@ class Word(NamedTuple):
                 return match[0] if is_kept else escaped.strip("\n")
             name = match["braced"] or match["plain"]
             if match["other"] or (name[0].isdigit() and not match["operator"]):
-                raise self.needs_shell(f"work out {self.text}")
+                raise self.needs_shell(f"expand {self.text}")
             return self._look_up(name, match["operator"] or "", match["rest"], variables)
 
         return _SPECIAL.sub(replace, text)
@@ -130,9 +130,9 @@ def _tokens(text: str, first_line: int) -> Iterator[tuple[Word | None, str]]:
             yield from [(None, token["end"])] if token["end"] else []
             continue
         if token["redirect"] and (placeholder := _PLACEHOLDER.match(text, at)):
-            raise here.error(f"{placeholder[0]} is a placeholder; put its value in")
+            raise here.error(f"{placeholder[0]} is a placeholder; replace it with a real value")
         if re.match(r"<<(?!<)", token[0]):
-            raise here.needs_shell("read a here-document", "give just the command")
+            raise here.needs_shell("read a here-document", "pass only the serve command")
         end = _word_end(text, token.end(), here)
         word, at = text[at:end], end
         if word[0] in "“”‘’–—":
@@ -140,7 +140,10 @@ def _tokens(text: str, first_line: int) -> Iterator[tuple[Word | None, str]]:
         if not token["redirect"]:
             yield here._replace(text=word), ""
         elif re.search(r"[<>]\s*--?[A-Za-z]", word):
-            raise here.error(f"a shell would take `{word}` for a redirection, and lose the flag")
+            raise here.error(
+                f"a shell would read `{word}` as a redirection, and lose the flag; remove the < "
+                "or >"
+            )
 
 
 def _word_end(text: str, at: int, here: Word) -> int:

@@ -124,7 +124,7 @@ class Page(BaseModel):
         if self.omni:
             return "only vLLM-Omni serves it"
         return (
-            "vLLM's recipes site lists that as unsupported"
+            "the site lists this model as unsupported on that chip"
             if self.status(chip) == "unsupported"
             else None
         )
@@ -190,16 +190,19 @@ class Site:
         return found.model_copy(update={"hardware_profile": command.hardware_profile})
 
     def _read(self, path: str, shape: type[_Shape]) -> _Shape:
-        changed = f"{self.shown}{path[:200]} has a format that this vllm-images does not know"
         if not re.fullmatch(r"(/\w[\w.+-]*)+", path, re.ASCII):  # it must stay inside the site
-            raise BadInput(f"{changed}: that is not a valid path")
+            raise BadInput(
+                f"the recipes site at {self.shown} links to {path[:200]!r}, which is not a path "
+                "inside it; pass --recipes with another copy of the site"
+            )
+        changed = f"{self.shown}{path[:200]} has a format that this vllm-images does not know"
         is_web = re.match("https?://", self.location)
         try:
             return TypeAdapter(shape).validate_json((self._get if is_web else self._open)(path))
         except ValidationError as error:
             first = error.errors()[0]
             cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
-            raise BadInput(f"{changed} ({cause}); a later release may read it") from None
+            raise BadInput(f"{changed} ({cause}); try upgrading vllm-images") from None
 
     def _open(self, path: str) -> bytes:
         try:
@@ -220,7 +223,7 @@ class Site:
                 raise
             if not self._failure:
                 day = time.strftime("%Y-%m-%d", time.gmtime(int(kept_at)))
-                self.reporter.warn(f"{error}; its copy of {day} is used")
+                self.reporter.warn(f"{error}; using the copy that was cached on {day}")
             self._failure = error
             return kept
         with suppress(OSError):  # a cache that cannot be written only costs time
@@ -237,9 +240,9 @@ class Site:
 
         try:
             if not (done := in_background(get, [self.location + path], 1, DEADLINE_S)):
-                raise TimeoutError(f"no whole answer came in {DEADLINE_S} seconds")
+                raise TimeoutError(f"it did not answer fully within {DEADLINE_S} seconds")
         except (OSError, ValueError) as error:
-            advice = "--recipes names another copy"
+            advice = "pass --recipes with another copy of the site"
             raise Unreachable(
                 f"cannot reach {self.shown} ({root_cause(error)}); {advice}"
             ) from None

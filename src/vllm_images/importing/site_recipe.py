@@ -74,8 +74,8 @@ def serving_values(command: SiteCommand, chip: str, mode: Words | None = None) -
     mode = mode or Words()
     if command.argv[:2] != ["vllm", "serve"]:
         raise BadInput(
-            "the command on vLLM's recipes site is not `vllm serve`, but "
-            f"{shlex.join(command.argv[:3])}"
+            "cannot import the command on vLLM's recipes site, as it runs "
+            f"{shlex.join(command.argv[:3])} and not `vllm serve`; write the recipe yourself"
         )
     env = command.env | mode.env
     by_host = [name for name, value in env.items() if _PLACEHOLDER.fullmatch(value)]
@@ -128,7 +128,8 @@ def site_values(
             ways[_profile_name(strategy.removeprefix("single_node_"))] = way
         except BadInput as error:
             notes.append(
-                f"no profile was made for the layout {strategy} on vLLM's recipes site: {error}"
+                f"vLLM's recipes site also lists the layout {strategy}, but no profile was made "
+                f"for it: {error}"
             )
     is_the_sites = not base
     # As a reference, since a layout would be a folder of this machine.
@@ -194,8 +195,11 @@ def _packages(page: Page, command: SiteCommand) -> tuple[list[str], list[str]]:
             packages += plain
         else:
             how = "lists as optional" if extra.optional else "also asks for"
-            said = " ".join(f"`{extra.command}`, which is not in the recipe. {extra.note}".split())
-            notes.append(f"vLLM's recipes site {how} {said}")
+            note = (
+                f"vLLM's recipes site {how} `{extra.command}`. The recipe leaves that out; check "
+                f"whether the server needs it. {extra.note}"
+            )
+            notes.append(" ".join(note.split()))
     return list(dict.fromkeys(packages)), notes
 
 
@@ -245,13 +249,21 @@ def _notes(
 ) -> Iterator[str]:
     base, serve = values["base"], values["serve"]
     if serve["model"].lower() != entry.hf_id.lower():
-        yield f"for {entry.hf_id}, vLLM's recipes site serves {serve['model']}"
+        yield (
+            f"the recipe serves {serve['model']}, as that is the checkpoint that vLLM's recipes "
+            f"site uses for {entry.hf_id} on this chip"
+        )
     if values["ci"]:
         yield f"{base} is a moving tag: run `vllm-images lock` to pin it, and `bump` to follow it"
     if is_the_sites and not base.startswith(_MAKERS):
-        yield f"the base {base} is not from vLLM or the chip's maker"
+        yield (
+            f"the base {base} is not published by vLLM or the chip's maker; check that you trust it"
+        )
     if names := values["run"].get("host_env"):
-        yield f"on each node, export {', '.join(names)} for its network"
+        yield (
+            f"before you start this recipe, export {', '.join(names)} on each node, with that "
+            "node's own value"
+        )
     if said := page.hardware_notes.get(hardware_name(chip), {}).get("body"):
         yield f"vLLM's recipes site says: {' '.join(str(said).split())}"
     for name, value in serve["args"].items():

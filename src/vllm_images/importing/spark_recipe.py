@@ -63,7 +63,7 @@ class SparkRecipe:
             raise BadInput(f"--from-command, line {str(error).removeprefix('text:')}") from None
         self.keys = {key: node for key, node in self.root.mapping.items() if not node.is_null}
         self.notes = [
-            f"left out {key} (line {node.where.line}), which is not a key that is known here"
+            f"left out {key} (line {node.where.line}), as vllm-images does not know that key"
             for key, node in self.keys.items()
             if key not in _KEYS
         ]
@@ -85,8 +85,8 @@ class SparkRecipe:
         if "pre_exec" in self.keys:
             raise self.error(
                 "pre_exec",
-                "its commands change the container; put them in a mod's run.sh, and list that "
-                "under `mods`",
+                "these commands change the container, and cannot be imported from here; put "
+                "them in a mod's run.sh, and list that under `mods`",
             )
 
     def error(self, key: str, cause: str) -> BadInput:
@@ -101,7 +101,10 @@ class SparkRecipe:
             word = f'{name}="{value}"'
             if re.search(r'(?<!\\)"|(?<!\\)\\$', value):
                 word = f"{name}={shlex.quote(value)}"
-                note = f"{name} is kept as typed, though run-recipe.py drops its quotes"
+                note = (
+                    f"{name} keeps its quotes in the recipe, although spark-vllm-docker's "
+                    "run-recipe.py drops them; remove them if they are not part of the value"
+                )
                 self.notes += [] if self.is_sparkrun else [note]
             yield ShellCommand([_at(node, "export"), _at(node, word)], "", False)
         if not (template := self._text("command") or self._usual_command()):
@@ -130,8 +133,8 @@ class SparkRecipe:
         if args.get(_BACKEND) == "ray":
             del args[_BACKEND]
             self.notes.append(
-                f"left out --{_BACKEND} ray, as run-recipe.py does without --ray: Ray clusters "
-                "are out of scope, and vLLM joins its nodes itself"
+                f"left --{_BACKEND} ray out of the recipe. vllm-images starts no Ray cluster, "
+                "and uses vLLM's own multi-node mode, as run-recipe.py does by default"
             )
         nodes, run = self._nodes(args), values.get("run", {})
         if nodes > 1:
@@ -162,7 +165,8 @@ class SparkRecipe:
                 return match[0][0]
             if not (name := match[1]):
                 raise line.error(
-                    f"this {match[0]} does not start a {{placeholder}}; double it to keep it"
+                    f"this {match[0]} does not start a {{placeholder}}; write it twice to keep "
+                    "it as text"
                 )
             if name == "tensor_parallel" and self._is_set("solo_only") and not self.is_sparkrun:
                 return "1"  # whatever the default is
@@ -180,27 +184,33 @@ class SparkRecipe:
         named = container + (f" (built with {built_with})" if built_with else "")
         if given:
             if container and given != container:
-                self.notes.append(f"the command was written for {named}; `check` it on this base")
+                self.notes.append(
+                    f"the command was written for {named}; run `vllm-images check` to see "
+                    "whether it suits this base"
+                )
             elif "/" not in given:
                 self.notes.append(
-                    f"your engine must hold {named}; the recipe has Docker's full name for it, "
-                    f"{normal_base(given)}, and Docker Hub is asked only if the engine lacks it"
+                    f"the base {named} must be in your local engine. The recipe spells it "
+                    f"{normal_base(given)}, so Docker Hub is asked if the engine lacks it"
                 )
             return given
         if not container:
-            raise self.error("container", "the recipe names none, so --base is needed")
+            raise self.error("container", "the recipe names no container image, so pass --base")
         if "/" not in container or (built_with and not self.is_sparkrun):
             raise self.error(
                 "container",
-                f"{named} is an image that spark-vllm-docker builds, and no registry's, so --base "
-                f"is needed: an arm64 image of vLLM, or `--base {container}` if your engine has it",
+                f"{named} is an image that spark-vllm-docker builds locally, so pass --base: an "
+                f"arm64 image of vLLM, or `--base {container}` if your engine has it",
             )
         try:
             reference = Reference.parse(container)
         except BadInput as error:
             raise self.error("container", str(error)) from None
         if reference.registry == DOCKER_HUB and not container.startswith(DOCKER_HUB):
-            self.notes.append(f"the container is taken to be {reference}; --base names another")
+            self.notes.append(
+                f"assuming that the recipe's container is {reference}; pass --base to use "
+                "another image"
+            )
         return container
 
     def _nodes(self, args: dict[str, Any]) -> int:
@@ -211,13 +221,15 @@ class SparkRecipe:
         if nodes > 1 and self._is_set("solo_only"):
             raise self.error("solo_only", f"the command needs {nodes} GPUs, and a Spark has one")
         if nodes > 1:
-            note = f"it serves from {nodes} Sparks, which each set {', '.join(_OF_EACH_HOST)}"
+            note = (
+                f"the recipe serves from {nodes} Sparks; on each, export {', '.join(_OF_EACH_HOST)}"
+            )
             alone = "; for one Spark, remove `run` and make each parallel size 1"
             self.notes.append(note + ("" if self._is_set("cluster_only") else alone))
         elif self._is_set("cluster_only") or self._text("min_nodes") not in ("", "1"):
             self.notes.append(
-                "it is for a cluster, but the command does not say for how many Sparks; set "
-                "run.nodes and a parallel size"
+                "the recipe is for a cluster, but its command does not say for how many Sparks; "
+                "set run.nodes and a parallel size"
             )
         return nodes
 

@@ -57,7 +57,7 @@ def apply(
             stack.write(path, file)
     for volume in base.volumes:
         if hidden := next((each for each in stack.files if each.startswith(f"{volume}/")), None):
-            cause = f"{hidden} lies in the base's VOLUME {volume}, which would hide or drop it"
+            cause = f"{hidden} is inside the base's VOLUME {volume}, which would hide or drop it"
             raise Failure(f"{request.install.where}: {cause}")
 
     tops = {_top(path, site) for path in stack.changes}
@@ -132,7 +132,7 @@ def _surveyed(base: ImageFiles, settings: Mapping[str, Any], stack: Layered) -> 
     new = [*site.unknown_code, *(f"{each}/__init__.py" for each in copies)] & stack.files.keys()
     if site.unknown_code and copies and new and not site.doubts:
         code, others = ", ".join(site.unknown_code), ", ".join(sorted(copies))
-        return dataclasses.replace(site, doubts=[f"{code} runs code that may bring in {others}"])
+        return dataclasses.replace(site, doubts=[f"{code} runs code that may import {others}"])
     return site
 
 

@@ -54,7 +54,8 @@ def base_constraints(
             version = has[name].version if name in has and name not in listed else ""
             if parse_version(version) and applies(wanted, where) and not fits(wanted, version):
                 reason = (
-                    f"the base has {name} {version} on purpose, over {owner}'s {wanted.specifier}"
+                    f"the base chose {name} {version} over {owner}'s {wanted.specifier}, and the "
+                    "install would change it"
                 )
                 found.append(Constraint(name, f"{name}=={version}", reason))
     for owner, wanted in guarded_requirements(base.tree, platform):

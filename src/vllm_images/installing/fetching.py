@@ -70,7 +70,10 @@ class Fetcher:
             with path.open("rb") as file:
                 sha256 = hashlib.file_digest(file, "sha256").hexdigest()
             if offer.sha256 not in ("", sha256):
-                raise Failure(f"{offer.file} has the hash {sha256}, and {says} says {offer.sha256}")
+                raise Failure(
+                    f"{offer.file} has the hash {sha256}, but {says} expects {offer.sha256}; the "
+                    "file is damaged or was replaced"
+                )
             with self.cache.writing(_key(sha256)) as entry:
                 shutil.copyfile(path, entry)
         return Fetched(offer.file, sha256, self.cache.path(_key(sha256)))
@@ -81,7 +84,10 @@ class Fetcher:
         if content := dict(self.install.local.values()).get(wheel.file):
             if (found := self.local(wheel.file, content)).sha256 == wheel.sha256:
                 return found
-            raise Failure(f"{wheel.file} does not have the hash that {FILE_NAME} says")
+            raise Failure(
+                f"{wheel.file} does not have the hash that {FILE_NAME} records; if you changed "
+                "it on purpose, run `vllm-images lock --update`"
+            )
         return self.offered(self._offer(wheel)._replace(sha256=wheel.sha256), FILE_NAME)
 
     def _offer(self, wheel: LockedWheel) -> "Offer":
@@ -94,8 +100,9 @@ class Fetcher:
         if found := next((each for each in listed if each.file == wheel.file), None):
             return found
         raise Failure(
-            f"{self.install.where}: no index or link of the recipe's or of pip's settings has the "
-            f"locked {wheel.file}; `vllm-images lock --update` resolves again"
+            f"{self.install.where}: the locked {wheel.file} is not on any package index or link "
+            "that the recipe or pip's settings name; run `vllm-images lock --update` to resolve "
+            "again"
         )
 
 

@@ -52,7 +52,9 @@ def guarded_changes(base: Installed, built: Installed, platform: str) -> dict[st
         if name in changed and fits(wanted, before[name]) and not fits(wanted, after.get(name)):
             causes.setdefault(name, f"{owner} requires {wanted.name}{wanted.specifier}")
     return {
-        name: f"went from {before[name]} to {after.get(name, 'nothing')}, and {cause}"
+        name: f"went from {before[name]} to {after[name]}, but {cause}"
+        if name in after
+        else f"{before[name]} was removed, but {cause}"
         for name, cause in causes.items()
     }
 

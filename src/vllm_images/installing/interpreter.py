@@ -36,7 +36,9 @@ class Interpreter:
 def interpreter_of(filesystem: Filesystem, site: Site, platform: str) -> Interpreter:
     name, machine = _name(site), _MACHINES.get(platform, platform[6:])
     if not re.fullmatch(r"python3\.\d+", name):
-        raise NeedsDocker(f"only running {site.python} can show which wheels it takes")
+        raise NeedsDocker(
+            f"the base's {site.python} must be run to find out which wheels it accepts"
+        )
     settings = read_text(filesystem, f"{dirname(dirname(site.python))}/pyvenv.cfg")
     prefix = dirname(dirname(filesystem.realpath(site.python)))
     stated = settings + read_text(filesystem, f"{prefix}/include/{name}/patchlevel.h")
@@ -63,7 +65,9 @@ def scheme(filesystem: Filesystem, site: Site, distribution: str) -> dict[str, s
     """Return the folder for each kind of a wheel's files."""
     found = re.fullmatch(r"(.*)/lib(64)?/python3[\d.t]*/(site|dist)-packages", site.install_dir)
     if not found:
-        raise NeedsDocker(f"only running {site.python} can show where it installs scripts")
+        raise NeedsDocker(
+            f"the base's {site.python} must be run to find out where it installs scripts"
+        )
     prefix = found[1]
     include = "include/site" if filesystem.is_file(f"{prefix}/pyvenv.cfg") else "include"
     return {
@@ -85,4 +89,4 @@ def _glibc(filesystem: Filesystem, machine: str) -> int:
         for path in (f"/usr/{folder}/libc.so.6", f"/{folder}/libc.so.6"):
             if found := re.search(rb"release version 2\.(\d+)", filesystem.read(path) or b""):
                 return int(found[1])
-    raise NeedsDocker("the base has no glibc that shows which wheels it takes")
+    raise NeedsDocker("the base has no glibc to show which wheels it accepts")

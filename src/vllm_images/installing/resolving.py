@@ -127,7 +127,10 @@ def _wanted(
         url, local = wheel_url(package), install.local.get(package)
         if file := local[0] if local else url and offer_at(url).file:
             if not (re.fullmatch(WHEEL_NAME, file) and (name := project_of(file))):
-                raise install.where.error(f"{file} is not named as a wheel is")
+                raise install.where.error(
+                    f"{file} is not a valid file name for a wheel; keep the name that it was "
+                    "built with"
+                )
             wheel = fetcher.local(*local) if local else fetcher.offered(offer_at(url or ""))
             _require_no_urls(wheel, where)
             named = "" if local else package.removesuffix(url or "").strip(" @")

@@ -62,7 +62,9 @@ def solve(
         changes = json.loads(done.stdout)["changes"]
         return [(c["name"], c.get("version") or "") for c in changes if c["action"] == "installed"]
     except (ValueError, LookupError, TypeError):
-        raise Failure("this release of uv answers in a form that is not known here") from None
+        raise Failure(
+            "vllm-images cannot read the output of this release of uv; upgrade vllm-images"
+        ) from None
 
 
 def _index_table(origin: WheelSource) -> str:

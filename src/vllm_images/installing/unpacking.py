@@ -81,7 +81,7 @@ class _Destination(WheelDestination):
         if not place.startswith(join(self.scheme[scheme], "")):
             raise ValueError(f"{path} reaches outside its folder")
         if f"/{WHITEOUT_PREFIX}" in place:
-            raise ValueError(f"in an image, {path} would delete a file")
+            raise ValueError(f"{path} has a name that marks a deleted file in an image layer")
         digest, size = hashlib.sha256(), 0
         while chunk := stream.read(1 << 20):
             digest.update(chunk)

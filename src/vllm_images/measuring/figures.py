@@ -58,7 +58,8 @@ def measure(client: Client, model: str, workload: Workload, is_synthetic: bool =
     if refused:
         origin, reply = refused[0]
         lacks["prompts"] = (
-            f"{len(refused)} of {len(batch.replies)} were refused; for {origin}, {reply.complaint}"
+            f"the server refused {len(refused)} of {len(batch.replies)} prompts; for {origin}, "
+            f"{reply.complaint}"
         )
     if not answered:
         raise NothingAsked(f"no prompt was answered: {lacks['prompts']}")
@@ -73,14 +74,16 @@ def measure(client: Client, model: str, workload: Workload, is_synthetic: bool =
     )
     counted = after.since(before) if before and after else None
     if is_synthetic:
-        lacks["acceptance"] = "synthetic rejection sampling fakes it, and so the speed too"
+        lacks["acceptance"] = (
+            "synthetic rejection sampling fakes the acceptance rate, and so the speed too"
+        )
     elif counted and (counted.drafts or batch.speculates):
         if counted.requests == len(answered):
             figures = _with_acceptance(figures, counted)
         else:
             lacks["acceptance"] = (
-                f"the server counted {counted.requests} requests and {len(answered)} were "
-                "measured, so another client may have used it, which also costs speed"
+                f"the server counted {counted.requests} requests, but {len(answered)} were "
+                "answered; another client may have used it, so measure again when it is idle"
             )
     elif batch.speculates:
         lacks["acceptance"] = NO_COUNTERS

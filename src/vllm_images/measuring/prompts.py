@@ -59,13 +59,15 @@ def read_prompts(path: Path) -> tuple[Prompt, ...]:
     else:
         prompts = [_from_line(where, line) for where, line in lines if line]
     if not prompts:
-        raise BadInput(f"{shown(path)}: there is no prompt in it")
+        raise BadInput(f"{shown(path)} has no prompts; write one on each line")
     return tuple(prompts)
 
 
 def _from_line(where: Where, line: str) -> Prompt:
     if _LIKE_JSON.match(line) and '"messages"' in line:
-        raise where.error("this is JSON, but the lines above are plain; use one form in a file")
+        raise where.error(
+            "this line is JSON, but the lines above are plain text; use one format in a file"
+        )
     return plain(str(where), line)
 
 

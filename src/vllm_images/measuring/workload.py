@@ -21,7 +21,10 @@ class Workload:
 
     def __post_init__(self) -> None:
         if min(self.max_tokens, self.concurrency) < 1 or not 0 <= self.temperature <= 2:
-            raise BadInput("--max-tokens and --concurrency start at 1, and --temperature is 0 to 2")
+            raise BadInput(
+                "--max-tokens and --concurrency must be at least 1, and --temperature between 0 "
+                "and 2"
+            )
         if self.concurrency > len(self.prompts):
             # Sending a prompt twice would measure the prefix cache.
             raise BadInput(

@@ -61,7 +61,7 @@ class CacheShape(NamedTuple):
 def cache_shape(model: Layout, more_layers: int = 0) -> CacheShape:
     """Return it for the stage of a pipeline that has the most. `more_layers` are those of MTP."""
     if _may_have_no_cache(model):
-        raise CannotTell("a bidirectional model may have none")
+        raise CannotTell("a bidirectional model may have no KV cache")
     kinds = _layer_kinds(model)
     new = [
         key
@@ -70,12 +70,12 @@ def cache_shape(model: Layout, more_layers: int = 0) -> CacheShape:
         if not (_STATE in kinds and _OF_A_STATE.fullmatch(key)) and key not in model.outer_keys
     ]
     if new:
-        raise CannotTell(f"its {new[0]} may change its cache")
+        raise CannotTell(f"the model's {new[0]} setting may change it")
     full, windowed = kinds.count(_FULL) + more_layers, kinds.count(_WINDOW)
     if model.flags.get("disable-hybrid-kv-cache-manager") is True:
         full, windowed = full + windowed, 0
     if not full:
-        raise CannotTell("none of its layers has a cache that grows")
+        raise CannotTell("none of the model's layers has a cache that grows with each token")
     stages, shares = model.split("pipeline"), model.split("decode-context")
     window = model.size("sliding_window") or model.size("attention_chunk_size")
     window += model.flags.number("max-num-batched-tokens") or _USUAL_BATCH

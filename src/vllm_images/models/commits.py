@@ -53,9 +53,12 @@ def _newest(configs: ModelConfigs, roles: Mapping[str, set[str]], reporter: Repo
     for name, commit in heads.items():
         answer = answers.get(name, Answer({}))
         if answer.config is None and name in recorded:  # or the lock would lose its config
-            reporter.warn(f"{answer.cause}; it stays as it is locked")
+            reporter.warn(f"{answer.cause}; the lock keeps the commit that it has")
         elif "model" in roles[name] and "speculators_config" in (answer.config or {}):
-            reporter.warn(f"{name} is not pinned, as vLLM would look for its commit in its target")
+            reporter.warn(
+                f"{name} is not pinned to a commit, as vLLM would look for that commit in the "
+                "target model's repository"
+            )
         else:
             found[name] = {"revision": commit} | _code(configs, name, answer, reporter)
     return found
@@ -68,7 +71,9 @@ def _code(configs: ModelConfigs, name: str, answer: Answer, reporter: Reporter) 
     if not others or not isinstance(classes, dict):
         return {}
     if len(others) > 1 or any("--" not in json.dumps(each) for each in classes.values()):
-        reporter.warn(f"{name} has its code in several repositories, so {others[0]} is not pinned")
+        reporter.warn(
+            f"{name} loads code from several repositories, so {others[0]} is not pinned to a commit"
+        )
         return {}
     commit = configs.hub.commits(others, reporter).get(others[0])
     return {"code_revision": commit} if commit else {}

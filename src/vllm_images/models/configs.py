@@ -77,12 +77,21 @@ class ModelConfigs:
                 )
                 if cause := answer.damage or answer.cause:
                     lack = "list of tensors" if answer.files.weight_bytes else "size"
-                    reporter.warn(f"{cause}; no {lack} is recorded for it")
+                    reporter.warn(
+                        f"{cause}. The lock has no {lack} for that model; run `lock` again when "
+                        "it can be read"
+                    )
             elif place.key in models:
-                reporter.warn(f"{answer.cause}; its recorded config is kept")
+                reporter.warn(
+                    f"{answer.cause}; the lock keeps the config.json that it already has for "
+                    "that model"
+                )
             elif not place.is_optional:
                 severity = "unchecked" if answer.lack == "no answer" else "warning"
-                reporter.say(f"{severity}: {answer.cause}; no config is recorded for it")
+                reporter.say(
+                    f"{severity}: {answer.cause}. The lock has no config.json for that model; "
+                    "run `lock` again when it can be read"
+                )
         self.locked, self._answers = models, {}
         return models
 
@@ -128,7 +137,7 @@ class ModelConfigs:
             is_sized = locked.files.weight_bytes
             return _with_sizes(locked, None if is_sized else self._downloaded(place))
         if self._is_locked(place):
-            return no_answer(f"the lock holds no draft for {place.key.name}")
+            return no_answer(f"the lock has no config.json for the draft in {place.key.name}")
         return self._downloaded(place) or self._why_not_ask(place)
 
     def _in_lock(self, place: ConfigPlace) -> Answer | None:
@@ -173,7 +182,8 @@ class ModelConfigs:
         # The usual hub may lack the model, and this machine's token is not for the other one.
         if place.endpoint and place.endpoint.rstrip("/") != self.hub.settings.endpoint:
             cause = (
-                "comes from the recipe's HF_ENDPOINT; export the same HF_ENDPOINT here to read it"
+                "is on the hub that the recipe's HF_ENDPOINT names; export the same HF_ENDPOINT "
+                "here to read it"
             )
             return no_answer(f"{place.key.name} {cause}")
         return None
@@ -204,6 +214,7 @@ def with_statement(facts: ModelFacts, recipe: Recipe) -> ModelFacts:
         if said and real and said not in names:
             contradictions.append(
                 f"{recipe.origin.find('serve', key).where}: serve.{key} is {said}, but the "
-                f"config.json of {facts.name} says {', '.join(map(str, names))}, which is used"
+                f"config.json of {facts.name} says {', '.join(map(str, names))}, which is used; "
+                f"correct or remove serve.{key}"
             )
     return dataclasses.replace(facts, contradictions=tuple(contradictions))

@@ -80,8 +80,8 @@ def require_free_space(plans: Iterable[DownloadPlan]) -> None:
         wanted, free = sum(blobs[disk].values()), shutil.disk_usage(nearest).free
         if wanted > free:
             raise Failure(
-                f"{amount(wanted)} is still to be fetched, and {shown(cache)} has {amount(free)} "
-                "free; make room, or name another folder with --model-cache"
+                f"the download needs {amount(wanted)} more, but {shown(cache)} has only "
+                f"{amount(free)} free; make room, or name another folder with --model-cache"
             )
 
 

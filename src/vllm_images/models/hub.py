@@ -73,7 +73,10 @@ class Hub:
         commits = {name: each for name in names if isinstance(each := found.get(name), str)}
         for name in (name for name in names if name not in commits):
             cause = "HF_HUB_OFFLINE is set" if is_offline else found.get(name, self._late(name))
-            reporter.warn(f"cannot look up the commit of {name}: {cause}")
+            reporter.warn(
+                f"cannot look up the commit of {name}: {cause}. Its pin was not added or "
+                "updated; run `lock` again when the model can be read"
+            )
         return commits
 
     def _download(

@@ -48,7 +48,7 @@ class HubListing(NamedTuple):
 
 def list_files(hub: HubSettings, key: ModelKey, timeout: float) -> HubListing:
     if re.search(r"^/|\.\.", key.revision or ""):  # it becomes a path in the cache
-        raise BadInput(f"{key.revision} cannot be a revision of {key.name}")
+        raise BadInput(f"{key.revision} is not a valid revision for {key.name}")
     commit = fetch_commit(hub, key, timeout)
     path, query = f"api/models/{key.name}/tree/{commit}", "recursive=true&expand=false"
     try:
@@ -141,7 +141,7 @@ def _tree(
             return files
         # A mirror's link may lead to another host, which must not get the token.
         query = urlsplit(page.links["next"]["url"]).query
-    raise Unreachable(f"{hub.host} lists files of {key.name} without end")
+    raise Unreachable(f"{hub.host} sent an endless list of files for {key.name}")
 
 
 def require_access(hub: HubSettings, key: ModelKey, commit: str, path: str, timeout: float) -> None:
@@ -198,7 +198,10 @@ def _fetch_config(hub: HubSettings, key: ModelKey, timeout: float, name: str) ->
     except (OSError, ValueError) as error:  # only the kind, as its text may quote the token
         return no_answer(f"{hub.host} could not be reached for {key.name} ({type(error).__name__})")
     if content.lstrip().startswith(b"<"):  # a proxy's or a portal's
-        return no_answer(f"{hub.host} answered with a web page for {key.name}")
+        return no_answer(
+            f"{hub.host} sent a web page instead of the files of {key.name}; check HF_ENDPOINT "
+            "and your proxy"
+        )
     return parse(content, f"{key.name}/{file}")
 
 
@@ -230,5 +233,5 @@ def _refusal(hub: HubSettings, key: ModelKey, response: requests.Response, is_ow
         reader = "this token cannot see it" if hub.token else "no HF_TOKEN is set"
         return Answer(None, "missing", f"{name} is missing on {hub.host}, or private and {reader}")
     if status == 401 and is_own:
-        return no_answer(f"{hub.host} refused the token when asked for {name}")
+        return no_answer(f"{hub.host} refused the token when asked for {name}; check HF_TOKEN")
     return no_answer(answered)

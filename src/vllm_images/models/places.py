@@ -83,7 +83,10 @@ def _place(name: str, key: ModelKey, recipe: Recipe, server: Server, root: Path)
     if kind in ("store", "gguf"):
         return ConfigPlace(name, key, unreadable=_UNREADABLE[kind].format(source))
     if mount and mount.is_volume:
-        cause = f"{source} is in the volume {mount.host.partition('/')[0]}, which is not read"
+        cause = (
+            f"{source} is in the Docker volume {mount.host.partition('/')[0]}, which vllm-images "
+            "does not read"
+        )
         return ConfigPlace(name, key, unreadable=cause)
     # The key keeps its ~, so that the lock is the same for every user.
     path, here = (mount.host, mount.expanded().host) if mount else (source, source)

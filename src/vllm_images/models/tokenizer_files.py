@@ -58,7 +58,7 @@ def _from_hub(
     listed = cache.get(entry(commit, "")) if COMMIT.fullmatch(commit) else None
     if listed is None:
         if hub.is_offline:
-            raise Failure(f"that of {place.name} is not cached, and HF_HUB_OFFLINE is set")
+            raise Failure(f"the tokenizer of {place.name} is not cached, and HF_HUB_OFFLINE is set")
         commit, files = list_files(hub, place.key, _TIMEOUT_S)
         listed = json.dumps([k for k, each in files.items() if each.size <= _LARGEST]).encode()
         cache.put(entry(commit, ""), listed)

@@ -24,7 +24,7 @@ def body(response: requests.Response, what: str, piece: int = CHUNK) -> Iterator
     try:
         yield from response.raw.stream(piece, decode_content=False)
     except (urllib3.exceptions.HTTPError, OSError) as error:
-        raise TransientError(f"{what} broke off: {root_cause(error)}") from None
+        raise TransientError(f"the download of {what} broke off: {root_cause(error)}") from None
 
 
 def _resuming(

@@ -104,8 +104,8 @@ def _opened(path: Path, platform: str | None) -> Image:
             raise tarfile.ReadError("a layer is missing")
     except (tarfile.TarError, ValueError, LookupError, TypeError) as error:
         raise BadInput(
-            f"{shown(path)} is not a whole archive of one image ({error}). If it was cut short, "
-            "copy it again; if it is compressed, unpack it first"
+            f"{shown(path)} is not a complete archive of one image ({error}). If it was cut "
+            "short, copy it again; if it is compressed, unpack it first"
         ) from None
     return image
 

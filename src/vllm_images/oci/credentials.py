@@ -28,7 +28,10 @@ def find_login(reference: Reference) -> Login | None:
             if login := _login(json.loads(path.read_bytes().strip() or b"{}"), reference):
                 return login
         except (ValueError, AttributeError, KeyError):
-            raise BadInput(f"{path} or its credential helper gave something unreadable") from None
+            raise BadInput(
+                f"cannot read the registry login from {path} or its credential helper; run "
+                "`docker login` again"
+            ) from None
     return None
 
 

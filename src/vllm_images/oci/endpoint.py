@@ -74,7 +74,11 @@ class Endpoint:
                 faults.append(fault)
         if passing := [fault for fault in faults if not is_hopeless(fault)]:
             raise passing[0]
-        cause = str(faults[-1]) if faults else f"{host} is not a registry"
+        cause = (
+            str(faults[-1])
+            if faults
+            else f"{host} does not answer as a container registry; check the image's name"
+        )
         if "WRONG_VERSION_NUMBER" in cause and not is_loopback(f"//{host}"):
             cause += "; if it speaks plain HTTP, list it under insecure-registries in daemon.json"
         raise Unreachable(cause)

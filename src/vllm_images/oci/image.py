@@ -171,7 +171,10 @@ def verified(
         done += len(chunk)
         is_whole = done == blob.size and not offset
         if done > blob.size or (is_whole and digest.hexdigest() != blob.digest[7:]):
-            raise Failure(f"blob {blob.digest} is corrupt: its bytes do not match its digest")
+            raise Failure(
+                f"the image's blob {blob.digest} is corrupt: its bytes do not match its digest. "
+                "Copy or push that image again"
+            )
         reporter.transfer(label, done, blob.size)
         yield chunk
     if done < blob.size:

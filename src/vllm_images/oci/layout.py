@@ -54,6 +54,8 @@ def open_layout(
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise BadInput(f"{index_path} is not an OCI index") from None
     if (tag and tag not in tags) or (not tag and ambiguous):
-        raise NotFound(f"{base}: name one of its images as oci:PATH:TAG, from {', '.join(tags)}")
+        raise NotFound(
+            f"{base} does not select one image; name one as oci:PATH:TAG, from {', '.join(tags)}"
+        )
     chosen = [entry for entry, name in zip(entries, tags, strict=True) if not tag or name == tag]
     return resolve(base, json.dumps({"manifests": chosen}).encode(), platform, layout.read, layout)

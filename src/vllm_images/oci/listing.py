@@ -100,7 +100,10 @@ class Listing:
                     database.commit()
                 self._database = _open(temporary)  # before it has a name that could be evicted
             except sqlite3.Error as error:
-                raise Failure(f"cannot write to the cache in {self.cache.root}: {error}") from None
+                raise Failure(
+                    f"cannot write to the cache in {self.cache.root}: {error}; make room there, "
+                    "or name another folder in VLLM_IMAGES_CACHE"
+                ) from None
         return self._database
 
 

@@ -89,7 +89,10 @@ def headers(reader: ChunkReader) -> Iterator[Header]:
         header, flag = _header(block, extended)
         end = reader.tell() + header.size
         if end > MAX_UNPACKED_BYTES:
-            raise BadInput(f"unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GB")
+            raise BadInput(
+                f"unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GB, so this image "
+                "cannot be used"
+            )
         if flag == b"x":
             extended = _records(content(reader, header))
         elif flag in _LONG_FIELDS:
@@ -106,7 +109,10 @@ def headers(reader: ChunkReader) -> Iterator[Header]:
 
 def content(reader: ChunkReader, header: Header) -> bytes:
     if header.size > MAX_READ_BYTES:
-        raise BadInput(f"{header.name} is over the limit of {MAX_READ_BYTES >> 20} MB for reading")
+        raise BadInput(
+            f"the file {header.name} has to be read, but is over the limit of "
+            f"{MAX_READ_BYTES >> 20} MB; use an image in which it is smaller"
+        )
     return reader.read(header.size)
 
 

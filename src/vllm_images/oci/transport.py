@@ -65,7 +65,7 @@ class Transport:
             else:
                 return self.checked(response, key, allowed)
             response.close()
-        raise Refused(f"{self.registry} redirects in a circle")
+        raise Refused(f"{self.registry} redirects in a loop")
 
     def connect(self) -> str:
         """Return the registry's address, once it is known to answer."""

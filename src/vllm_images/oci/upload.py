@@ -74,7 +74,10 @@ class Upload:
         if opened.status_code == 201:
             return True
         if not opened.ok or "Location" not in opened.headers:
-            raise Unreachable(f"{self.http.repository.name} takes no uploads; does it exist?")
+            raise Unreachable(
+                f"{self.http.repository.name} does not accept uploads; check that the repository "
+                "exists"
+            )
         self._follow(opened)
         if (least := opened.headers.get("OCI-Chunk-Min-Length", "")).isdecimal():
             self.smallest = max(self.smallest, int(least))
@@ -169,7 +172,7 @@ class Upload:
         if not in_parts and self._is_in_parts:
             self.part, self.largest = self.blob.size, 0
             self.reporter.say(
-                f"{self.http.registry} did not take layer {self.blob.short} in parts; "
+                f"{self.http.registry} does not accept layer {self.blob.short} in chunks; "
                 "sending it in one request, which cannot resume"
             )
         return False

@@ -58,11 +58,14 @@ def build(
     plan.require_locked()
     output = Path(output) if output else None
     if output and output.is_dir():
-        raise BadInput(f"--output takes a file's name, and {output} is a folder")
+        raise BadInput(f"--output takes a file name, but {output} is a folder")
     if push and not tag:
         workspace.require_registry("push to")
     if push and tag and workspace.is_local_name(tag):
-        raise BadInput(f"{tag} is this project's local name; give it a registry with --registry")
+        raise BadInput(
+            f"cannot push {tag}, as that name has no registry; write --tag HOST/PREFIX/NAME:TAG, "
+            "or set a registry and leave out --tag"
+        )
     for note in plan.notes:
         workspace.reporter.say(note)
 
@@ -121,7 +124,10 @@ def _verified(
             say("\n".join(found.lines()))
             if failed := ", ".join(each.name for each in found.checks if not each.ok):
                 title = variant.recipe.title
-                raise Failure(f"{title} fails `verify`: {failed}. Nothing was tagged or pushed")
+                raise Failure(
+                    f"the image of {title} fails these checks of `verify`: {failed}. Nothing was "
+                    "tagged or pushed; fix the failure above, and build again"
+                )
     except BaseException:
         local.discard()
         raise
@@ -133,5 +139,5 @@ def _verified(
 def _whole_tag(typed: str) -> str:
     reference = Reference.parse(typed)
     if reference.digest:
-        raise BadInput(f"--tag takes a tag, not the digest in {typed}")
+        raise BadInput(f"--tag takes a name with a tag, but {typed} has a digest; leave that out")
     return typed if typed.endswith(f":{reference.tag}") else f"{typed}:{reference.tag}"

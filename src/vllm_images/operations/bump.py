@@ -39,7 +39,10 @@ def bump(
     moved, moves = move(workspace, named, base, only)
     listed = {patch["name"] for each in moves for patch in each.new.patches}
     for name in (each for each in drop if each not in listed):
-        raise BadInput(f"--drop: no target that moves lists {name}{suggestion(name, listed)}")
+        raise BadInput(
+            "--drop: none of the targets being bumped has the patch "
+            f"{name}{suggestion(name, listed)}"
+        )
     if not moves:
         return Bumped(base, [], [], [], [], written=False)
     old = OldBases(workspace, start)

@@ -31,10 +31,10 @@ def capture_patch(
 ) -> CapturedPatch:
     """Run a script on a base, and store its changes to packages and the files that it drops."""
     if not re.fullmatch(NAME, name):
-        raise BadInput(f"{name!r} is not a patch's name: {NAME_RULE}")
+        raise BadInput(f"{name!r} is not a valid name for a patch; use {NAME_RULE}")
     folder = workspace.files.own(f"recipes/patches/{name}")
     if folder.exists():
-        raise BadInput(f"{shown(folder)} exists; remove it first, or choose another name")
+        raise BadInput(f"{shown(folder)} exists already; remove it first, or choose another name")
     with captured(workspace, script, workspace.image_name(base), is_mod=True) as (run, _):
         parts = mod_parts(run, name, script.allow_partial)
     files, modes = stored_files(workspace, parts, description, upstream)

@@ -30,7 +30,10 @@ def check(
     if patches and targets:
         raise BadInput("--patch checks patches with no recipe, so name either targets or patches")
     if patches and not against:
-        raise BadInput("a patch has no base of its own, so add one such as --against 'vllm>=0.24'")
+        raise BadInput(
+            "a patch has no base of its own, so say what to check it against, such as --against "
+            "'vllm>=0.24'"
+        )
     plans = [_plan_of(workspace, patches)] if patches else workspace.plans(targets)
     for plan in () if against else plans:  # the lock has packages only for a recipe's own base
         plan.require_locked()

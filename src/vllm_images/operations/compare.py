@@ -69,7 +69,7 @@ def compare(
     Those that can have a speed-up are started `runs` times in turn, as a machine's speed drifts.
     """
     if runs < 2:
-        raise BadInput("a speed-up needs at least 2 runs, to show its spread")
+        raise BadInput("--runs must be at least 2, so that the speed-up has a range")
     runnable = Runnable.open(workspace, target)
     plan = runnable.launch
     variants: list[RunOptions] = [options | {"profile": name} for name in profiles]
@@ -78,7 +78,9 @@ def compare(
     # A wrong name must not wait until the models before it have loaded.
     services = list(map(runnable.service, variants))
     if any(name not in (each.profile, AUTO) for each, name in zip(services, profiles, strict=True)):
-        raise BadInput("a --profile after -- would replace each of those to compare; leave it out")
+        raise BadInput(
+            "a --profile after -- would override every profile being compared; leave it out"
+        )
     if serve and any(each.nodes > 1 for each in services):
         raise BadInput(
             "profiles cannot be compared on several nodes, as every node must restart for "

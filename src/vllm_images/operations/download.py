@@ -69,7 +69,7 @@ def download(
     plan, service = runnable.launch, runnable.service(options | {"env": env, "mounts": mounts})
     if (view := service.server_view) is None:
         raise BadInput(
-            f"{plan.name} would start a command, not a server, so its model is not known"
+            f"{plan.name} runs a command instead of `vllm serve`, so its model is not known"
         )
     hub = HubSettings.from_environment().at(view.env.get("HF_ENDPOINT"))
     own = replace(view, mounts=[*service.cache_mounts, *map(Mount.parse, mounts or ())])
@@ -132,7 +132,8 @@ def _fetch_all(hub: HubSettings, plans: list[DownloadPlan], reporter: Reporter) 
         folder = plan.snapshot / (checkpoint.key.subfolder or "")
         if checkpoint.load_format and (shard := lacking_shard(folder, checkpoint)):
             raise Failure(
-                f"{checkpoint.name} on {hub.host} lacks {shard}; an earlier copy still serves"
+                f"{checkpoint.name} on {hub.host} lacks {shard}; an earlier copy in the cache, "
+                "if there is one, stays in use"
             )
     for plan in plans:  # last, so that an older whole copy serves until the new one is whole
         transfer.point_at(plan)

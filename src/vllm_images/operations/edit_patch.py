@@ -32,14 +32,17 @@ def edit_patch(
     workspace.files.own(f"recipes/patches/{name}")
     stored, folder = workspace.catalog.find_patch(name), folder_for(workspace, name, directory)
     if stored and ("plugin" in stored.spec or "script" in stored.spec):
-        raise BadInput(f"{name} is a program; edit it in {shown(stored.manifest.parent)}")
+        raise BadInput(
+            f"{name} is a plugin or a script, not a change to vLLM's files; edit it directly in "
+            f"{shown(stored.manifest.parent)}"
+        )
     require_free(folder)
     target = target or (None if against else only_user(workspace, name, "--against"))
     wanted = [*map(import_name, packages), *filter(str.isidentifier, map(package_of, files))]
     stack = stack_for(workspace, name, target, wanted)
     patch_base = open_patch_base(workspace, stack, name, against, companions)
     if absent := [each for each in wanted if not patch_base.tree.has_package(each)]:
-        raise NotFound(f"{patch_base.source.label} does not hold {', '.join(absent)}")
+        raise NotFound(f"{patch_base.source.label} does not contain {', '.join(absent)}")
     if patch_base.source.image.doubt:
         workspace.reporter.warn(
             f"the server may import another copy of these files, as {patch_base.source.image.doubt}"
@@ -80,10 +83,11 @@ def _applied(workspace: Workspace, patch: Patch, patch_base: PatchBase) -> Verdi
         return verdict
     said = f"{verdict.name} is {verdict.state} on {patch_base.source.label}"
     if verdict.state not in ("drifted", "error"):
-        advice = "edit it against a source on which it is needed"
+        advice = "edit it against a base to which it still applies"
         raise Failure(f"{said}; {advice}\n{verdict.detail}".rstrip())
     workspace.reporter.warn(
-        f"{said}, so none of it is applied, and saving adds your edits as a new form. "
-        "`patch rebase` carries the fix over for you, and --target applies the patches before it"
+        f"{said}, so the files do not have the patch applied, and saving adds your edits as a "
+        "new form. To have the patch merged for you, use `patch rebase`. If it depends on "
+        "earlier patches, pass --target"
     )
     return None

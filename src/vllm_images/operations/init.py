@@ -109,7 +109,11 @@ def add_recipe(
     if not base:
         accelerator = first_known([accelerator, CUDA])
         base = accelerator.base
-        notes.append(Remark.note(f"the base is {base}; change it if you use another"))
+        notes.append(
+            Remark.note(
+                f"the recipe's base is {base}; change `base` in the recipe if you use another image"
+            )
+        )
     if values.get("platform") == "linux/amd64" and not accelerator.is_arm:
         del values["platform"]
     recipe = _recipe(values, normal_base(base), accelerator, chip)
@@ -147,7 +151,9 @@ def target_name(root: Path, name: str | None, model: str) -> str:
     if not re.fullmatch(NAME, target) or len(target) > 100:
         raise BadInput(f"--name takes a target's name, not {target!r}: up to 100 {NAME_RULE}")
     if (root / "recipes").is_dir() and target in ProjectFiles(root).targets:
-        raise BadInput(f"{shown(ProjectFiles(root).targets[target])} exists; choose another --name")
+        raise BadInput(
+            f"{shown(ProjectFiles(root).targets[target])} exists already; choose another --name"
+        )
     return target
 
 
@@ -187,7 +193,9 @@ def _write(
     written = [*missing, *(root / name for name in _GIT_LINES if _add_line(root / name))]
     workspace = Workspace(ProjectFiles(root))
     if (install := workspace.plan(new.target).install) and install.lack:
-        reporter.note("its packages are not pinned, so run `vllm-images lock`")
+        reporter.note(
+            "the recipe's packages are not pinned, so run `vllm-images lock` before you build"
+        )
         return new.target, written
     rendered = render(workspace, new.target)
     return new.target, written + [each.path for each in rendered if each.state != "orphaned"]
@@ -212,7 +220,11 @@ def _context_files(new: _New) -> Collection[str]:
             return Workspace(ProjectFiles(Path(scratch))).plan(new.target).files
         except BadInput as error:
             raise RefusedRecipe(
-                re.sub(r"(?m)^\S*recipes/\S+ ", "the recipe would be refused: ", str(error))
+                re.sub(
+                    r"(?m)^\S*recipes/\S+ ",
+                    "the new recipe would be invalid: ",
+                    str(error),
+                )
             ) from None
 
 

@@ -101,7 +101,7 @@ def _render(workspace: Workspace, before: Sequence[Plan], named: Sequence[str]) 
     try:
         written = render(workspace, *(e.name for e in plans if named and not _lacks_entry(e)))
     except BadInput as error:
-        workspace.reporter.warn(f"the lock is written, but images/ is not: {error}")
+        workspace.reporter.warn(f"the lock was written, but images/ could not be updated: {error}")
         return
     if written:
         workspace.reporter.say(f"updated images/; commit it together with {FILE_NAME}")

@@ -71,7 +71,10 @@ def _checkout(root: Path, ref: str, scratch: Path) -> Path:
         done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         if done.returncode:
             cause = done.stderr.strip().removeprefix("fatal: ")
-            raise BadInput(f"--changed-since {ref}: {cause} (a shallow clone may lack that commit)")
+            raise BadInput(
+                f"--changed-since {ref}: git cannot read that commit ({cause}); check its name, "
+                "or in a shallow clone, fetch it"
+            )
         return done.stdout.removesuffix("\n")
 
     git("read-tree", git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{tree}}"))

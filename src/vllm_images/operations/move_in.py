@@ -46,11 +46,14 @@ class MoveIn:
         if container.lacks_base and not self.base:
             raise container.error(container.lacks_base)
         if base and container.base and self.base not in (None, container.base):
-            container.notes.append(f"it was written for {container.base}; `check` it on this base")
+            container.notes.append(
+                f"the command was written for {container.base}; run `vllm-images check` to see "
+                "whether it suits this base"
+            )
         start = plain_start(container, {})
         if mounted or not start:
             if not base:
-                raise container.error("it names no image, so give --base")
+                raise container.error("the input names no image, so pass --base")
             base = self.workspace.image_name(base)
             parts = service_parts(self.workspace, container, mounted, base, self.how, self.name_for)
             return self._add(parts, base, f"What {container.name or 'the container'} changes.")

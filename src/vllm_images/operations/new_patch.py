@@ -39,10 +39,10 @@ def new_patch(
 ) -> Path:
     """Store diffs as a patch of the project, less their tests and docs, and return its folder."""
     if not re.fullmatch(NAME, name):
-        raise BadInput(f"{name!r} is not a patch's name: {NAME_RULE}")
+        raise BadInput(f"{name!r} is not a valid name for a patch; use {NAME_RULE}")
     folder = workspace.files.own(f"recipes/patches/{name}")
     if folder.exists():
-        raise BadInput(f"{shown(folder)} exists; remove it first, or choose another name")
+        raise BadInput(f"{shown(folder)} exists already; remove it first, or choose another name")
     if root is not None and not re.fullmatch(ROOT, root := root.rstrip("/")):
         raise BadInput(f"--root takes a folder such as vllm or vllm/v1, or a dot, not {root!r}")
     inputs = [source] if isinstance(source, str) else list(source)
@@ -66,7 +66,7 @@ def new_patch(
     else:
         content = selection.text
     if not content:
-        raise BadInput("together these diffs change nothing")
+        raise BadInput("these diffs cancel each other out, so there is no patch to store")
 
     lacks = ", ".join(selection.compiled)
     subject = re.search(r"(?m)^Subject: (?:\[PATCH[^]]*\] *)?(.+?)\s*$", given[0].text)
@@ -85,7 +85,10 @@ def new_patch(
     for note in selection.notes:
         workspace.reporter.note(note)
     if lacks:
-        workspace.reporter.warn(f"left out {lacks}; the base's kernels do not have those changes")
+        workspace.reporter.warn(
+            f"left the changes to {lacks} out of the patch, as they need a source build; check "
+            "that the Python part works without them"
+        )
     return folder
 
 
@@ -109,7 +112,9 @@ def _compared(
     else:
         diff = comparing.directories_diff(Path(original), edited)
     if not diff:
-        raise BadInput(f"{original} and {edited} hold the same files")
+        raise BadInput(
+            f"{original} and {edited} have the same files, so there is no patch to store"
+        )
     return GivenDiff(edited, text.decode(to_bytes(diff), edited)), root
 
 

@@ -32,7 +32,10 @@ def prune_patch(workspace: Workspace, name: str, *, keep: Sequence[str] = ()) ->
             folder.drop_form(number)
         changed = workspace.with_pending(folder.changes)
         if _results(changed.catalog.patch(name).spec, patch_bases) != wanted:
-            raise Failure(f"{name} would change with its forms dropped; prune it by hand")
+            raise Failure(
+                f"removing the unused forms of {name} would change what it does, so nothing was "
+                "removed; edit its patch.yaml instead"
+            )
         atomic.commit(workspace.files.root, changed.files.stages())
     return [title(forms, number) for number in dropped]
 
@@ -40,7 +43,10 @@ def prune_patch(workspace: Workspace, name: str, *, keep: Sequence[str] = ()) ->
 def _patch_bases(workspace: Workspace, name: str, keep: Sequence[str]) -> list[PatchBase]:
     users = users_of(workspace, name)
     if not (users or keep):
-        raise BadInput(f"no target lists {name}; say with --keep which sources it must still fit")
+        raise BadInput(
+            f"no target uses the patch {name}, so pass --keep with each release or image that it "
+            "must still apply to"
+        )
     patch_bases = [_fitting(workspace, name, target, None) for target in users]
     for typed in keep:
         # Which form a source needs may depend on the patches before this one, so try each user's.
@@ -63,7 +69,10 @@ def _fitting(workspace: Workspace, name: str, target: str | None, typed: str | N
     assert patch_base.verdict
     if patch_base.verdict.state not in ("needed", "present"):
         said = f"{name} is {patch_base.verdict.state} on {patch_base.source.label}"
-        raise Failure(f"{said}, so it is not known which form that needs")
+        raise Failure(
+            f"{said}, so it is not known which form of the patch to keep for that base; if it "
+            "has drifted, rebase it first"
+        )
     return patch_base
 
 

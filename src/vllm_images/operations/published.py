@@ -27,12 +27,20 @@ def promote(workspace: Workspace, target: str, *, image: str | None = None) -> s
     workspace.require_registry("promote in")
     *immutable, moving = map(Reference.parse, plan.locked_tags(workspace.repository))
     if not image and not immutable:
-        raise BadInput(f"{plan.name} is not locked, so name its image with --image")
+        raise BadInput(
+            f"{plan.name} is not locked, so its immutable tag is not known; name the image with "
+            "--image"
+        )
     source = Reference.parse(image) if image else immutable[0]
     if source.name != moving.name:
-        raise BadInput(f"{source} is not in {moving.name}")
+        raise BadInput(
+            f"{source} is not in the repository {moving.name}, and a tag can move only within "
+            "its repository"
+        )
     if workspace.open_image(str(source), None).labels.get(TARGET_LABEL) != plan.name:
-        raise Failure(f"{source} is not an image of {plan.name}")
+        raise Failure(
+            f"{source} was not built for the target {plan.name}; name an image of {plan.name}"
+        )
     move_tag(workspace, str(source), str(moving))
     return str(moving)
 
@@ -45,7 +53,7 @@ def pull(
     It goes into the engine, or with `output` into that archive, which needs no engine.
     """
     if output and os.path.isdir(output):
-        raise BadInput(f"--output takes a file's name, and {output} is a folder")
+        raise BadInput(f"--output takes a file name, but {output} is a folder")
     if not names_image(target):
         plan = workspace.plan(target)
         workspace.require_registry("pull from")
@@ -104,8 +112,8 @@ def inspect(workspace: Workspace, image: str, *, published: bool = False) -> Ins
         is_local = is_target and isinstance(found, LocalImage)
         if is_local and not is_of_recipe(workspace.plan(target), found):
             workspace.reporter.warn(
-                f"it was not built from {target} as it is now; `vllm-images pull "
-                f"{target}` fetches the published one"
+                f"this image does not match the recipe {target} and its base as they are now. "
+                f"`vllm-images pull {target}` fetches the published one"
             )
     recorded, record = named.recorded, named.record
     plan, has_evidence = recorded.launch, bool(label(EVIDENCE_LABEL))

@@ -13,10 +13,10 @@ from vllm_images.patchwork.rebasing import Outcome, described, rebase
 from vllm_images.workspace import Workspace
 
 _SUMMARIES = {
-    "unchanged": "{patch} fits {onto} as it is",
-    "carried": "{patch} has a new form for {onto}; review it",
+    "unchanged": "{patch} applies to {onto} unchanged, so no rebase is needed",
+    "carried": "{patch} was rebased onto {onto} as a new form; review it",
     "fixed": "{onto} has the fix, so a target on it can drop {patch}",
-    "conflict": "{patch} does not fit {onto}, and is left as it was",
+    "conflict": "{patch} does not apply to {onto}, and was not changed",
 }
 
 

@@ -83,7 +83,10 @@ def require_own(folder: Path, wanted: Collection[str]) -> set[str]:
     parents = {(folder / name).parent for name in (*wanted, *ours, _COPIES)}
     for place in sorted({p for each in parents for p in (each, *each.parents)}):
         if place.is_relative_to(folder.parent) and place.is_symlink():
-            raise BadInput(f"{shown(place)} is a link, and render would write through it")
+            raise BadInput(
+                f"{shown(place)} is a symbolic link, and `render` does not write through links; "
+                "remove it"
+            )
     for name in wanted:
         if name not in ours and os.path.lexists(folder / name):
             raise BadInput(

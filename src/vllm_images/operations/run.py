@@ -97,18 +97,21 @@ def deployment(
     ranks = service.ranks(rank)
     if service.holds_secret():
         raise BadInput(
-            "a secret's value would be printed; pass it by name, as in --env VLLM_API_KEY"
+            "the output would contain a secret's value; export the variable, and pass only its "
+            "name, as in --env VLLM_API_KEY"
         )
     text, notes = written(form, service, ranks), FORMATS[form].notes(service)
     if service.asks and options.get("trust") is not True:  # the text may go straight into a pipe
         notes.append(Remark.warning("\n".join(listed(service))))
     if detach and form != "docker":
-        notes.append(Remark.note(f"--detach changes nothing in the {form} format"))
+        notes.append(Remark.note(f"--detach has no effect on the {form} format; leave it out"))
     workspace.reporter.tell([*service.doubts(), *withheld(service), *notes])
     return text
 
 
 def _called(service: Service, name: str | None, detach: bool) -> Service:
     if name is not None and not re.fullmatch(_NAME, name):
-        raise BadInput(f"--name takes 2 to 49 letters and digits, joined by - _ or .; not {name!r}")
+        raise BadInput(
+            f"{name!r} is not a valid --name; use 2 to 49 letters and digits, joined by - _ or ."
+        )
     return dataclasses.replace(service, own_name=name, detaches=detach)

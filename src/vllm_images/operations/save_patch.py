@@ -50,19 +50,25 @@ def save_patch(
     work = WorkTree(folder_for(workspace, name, directory))
     origin = work.origin
     if origin.patch != name:
-        raise BadInput(f"{shown(work.folder)} holds the patch {origin.patch}, not {name}")
+        raise BadInput(
+            f"{shown(work.folder)} is the work tree of the patch {origin.patch}, not of {name}; "
+            "save that patch, or pass another --dir"
+        )
     patch_base = _reopened(workspace, origin)
     before = patch_base.tree
     if stored and work.takes_upstreams_side(before):
         workspace.reporter.note(
-            f"you took upstream's side of every conflict in the patch {name}, so a bump to that "
-            "base retires it"
+            f"you resolved every conflict in the patch {name} with upstream's code, so nothing "
+            f"of it is left for that base; remove it with `bump --drop {name}`"
         )
         return Saved(stored.manifest.parent, [], [])
     changes, left_out = _edits(workspace, work, before)
     if origin.conflicted and not (work.unsaved() or force):
         paths = ", ".join(dict.fromkeys(origin.conflicted))
-        raise BadInput(f"nothing was edited since the conflict in {paths}; --force saves it so")
+        raise BadInput(
+            f"the conflict in {paths} is not resolved, as nothing was edited; edit it, or pass "
+            "--force to save it as it is"
+        )
     _require_sound(before, changes, force)
 
     applied = judge(stored.spec, before) if stored else None
@@ -102,15 +108,19 @@ def save_patch(
     work.mark_saved(form_digest(form), left_out)
 
     if stored and stored.manifest != manifest:
-        workspace.reporter.note(f"the project's copy of {name} now takes the built-in one's place")
+        workspace.reporter.note(
+            f"{name} is now stored in this project, and that copy is used instead of the "
+            "built-in patch"
+        )
     if is_edit and not origin.conflicted and count > 1:
         workspace.reporter.warn(
-            f"only one of the {count} forms of {name} has this edit, until a bump"
+            f"{name} has {count} forms, one for each base, and only one has this edit; a bump "
+            "carries it to the others"
         )
     if stored and _count_edits(patch) < _count_edits(stored.spec):
         workspace.reporter.warn(
-            f"the `edits` of {name} became a diff, whose context may not fit the other "
-            "bases that they did; `patch rebase` adds a form for each"
+            f"{name} was stored as `edits`, and is now a diff, which may not apply to the same "
+            "other bases; use `patch rebase` for any that it no longer fits"
         )
     return Saved(manifest.parent, list(changes), sorted(changed.files.pending))
 
@@ -163,7 +173,9 @@ def _followers(workspace: Workspace, origin: Origin, edited: Verdict | None) -> 
                     workspace, stack_for(workspace, origin.patch, target), origin.patch, None, ()
                 ).verdict
             except Failure as error:
-                workspace.reporter.warn(f"the edit may not fit {target}: {error.cause}")
+                workspace.reporter.warn(
+                    f"cannot check whether the edit applies to the target {target}: {error.cause}"
+                )
             else:
                 yield from [target] if own and own.changes and own.form == edited.form else []
 
@@ -212,7 +224,10 @@ def _edits(workspace: Workspace, work: WorkTree, before: Tree) -> tuple[Changes,
         workspace.reporter.note(f"dropped {path}: {reason}")
     if not changes.keys() - left_out.keys():
         advice = "" if work.origin.is_new else "; if that has the fix, drop the patch"
-        raise BadInput(f"{shown(work.folder)} does not differ from {work.origin.source}{advice}")
+        raise BadInput(
+            f"nothing is saved, as {shown(work.folder)} does not differ from "
+            f"{work.origin.source}{advice}"
+        )
     kept = {path: content for path, content in changes.items() if path not in left_out}
     return kept, list(left_out)
 
@@ -223,8 +238,8 @@ def _require_sound(before: Tree, changes: Changes, force: bool) -> None:
     if not force and (findings := new_findings(before, Overlay(before, changes), changes)):
         listed = "\n".join(map(str, findings))
         raise Failure(
-            f"nothing is saved, as this does not resolve:\n{listed}\n"
-            "If `install` or a later patch supplies that, pass --force"
+            "nothing is saved, as the edit has an undefined name or a file that does not "
+            f"parse:\n{listed}\nIf `install` or a later patch supplies the name, pass --force"
         )
 
 
@@ -241,7 +256,8 @@ def _edited_form(stored: LoadedPatch, origin: Origin, before: Tree, force: bool)
     is_outdated = origin.carries is not None and origin.carries not in digests
     if (origin.is_new or origin.replaces or is_taken or is_outdated) and not force:
         raise BadInput(
-            f"{shown(stored.manifest.parent)} has changed since the work tree was written; "
-            "--force saves these edits without that change"
+            f"the patch in {shown(stored.manifest.parent)} has changed since this work tree was "
+            "made. Run `patch edit` with another --dir and redo your edits there, or pass "
+            "--force to overwrite that change"
         )
     return number

@@ -61,7 +61,9 @@ def search(
     if faults and not found:
         raise faults[0]
     if faults:
-        workspace.reporter.warn(f"{len(faults)} model(s) are left out; {faults[0]}")
+        workspace.reporter.warn(
+            f"{len(faults)} model(s) could not be read, and are not listed; {faults[0]}"
+        )
     if not found:
         workspace.reporter.say(
             f"vLLM's recipes site has no such command. {_advice(site, entries, chips)}"

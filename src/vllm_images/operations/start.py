@@ -50,7 +50,10 @@ def start(
     reporter.say(f"  log:     {client} logs --follow {server.name}")
     reporter.say(f"  stop:    {client} stop {server.name}")
     if wait and not port:
-        reporter.note("it has no HTTP server, so --wait has nothing to wait for")
+        reporter.note(
+            "this container has no HTTP server, as it runs a command or a headless rank; leave "
+            "out --wait"
+        )
     elif wait:
         is_healthy, detail = server.wait_for_health(timeout, reporter)
         if not is_healthy:

@@ -92,9 +92,12 @@ def verify(
     if serve and plan.recipe.values.command:
         raise BadInput(f"{plan.name} runs a command, not a server; leave out --serve")
     if options.get("arguments") and not serve:
-        raise BadInput("flags after -- are for the server; add --serve")
+        raise BadInput(
+            "flags after -- are for the server, which `verify` starts only with --serve; add "
+            "--serve"
+        )
     if workload and not serve:
-        raise BadInput("only a running server can be measured; add --serve")
+        raise BadInput("the options for measuring need a running server; add --serve")
     options, secrets = secrets_by_name(options)
     arguments = options.get("arguments") or []
     service = runnable.service(options)
@@ -168,7 +171,10 @@ def _dry_start(
         find(plan.recipe, server, workspace.files.root) for find in (model_place, draft_place)
     ]
     if not may_read and (folder := next((e.folder for e in places if e and e.folder), None)):
-        reason = f"the image would be handed the config.json in {folder}; --trust allows that"
+        reason = (
+            f"this check would give a published image the config.json in {folder}; pass --trust "
+            "to allow that"
+        )
         return [], [Untried(name, reason) for name in names], None
     served = workspace.served([plan.recipe])[plan.recipe.title]
     model, draft = served.model, served.draft

@@ -92,9 +92,14 @@ def open_source(
     opened = [sources.companion(each, request) for each in companions]
     source = source.with_companions(opened)
     if failure := source.install_failure:
-        workspace.reporter.warn(f"{source.label} is read without `install`: {failure}")
+        workspace.reporter.warn(
+            f"the patch is tried on {source.label} without the packages under `install`; if it "
+            f"uses them, confirm it with a build. They could not be installed: {failure}"
+        )
     if not any(map(source.tree.has_package, request.search.packages)):
-        raise BadInput(f"{source.label} holds no {' or '.join(sorted(request.search.packages))}")
+        raise BadInput(
+            f"{source.label} does not contain {' or '.join(sorted(request.search.packages))}"
+        )
     return source, [each.address for each in opened]
 
 
@@ -127,6 +132,9 @@ def only_user(workspace: Workspace, name: str, option: str) -> str:
     """Return the target whose base is meant when no source is named."""
     users = users_of(workspace, name)
     if len(users) != 1:
-        listed = f"; its users are {', '.join(users)}" if users else ""
-        raise BadInput(f"name a source with {option}, or a target's base with --target{listed}")
+        listed = f"; the patch is used by {', '.join(users)}" if users else ""
+        raise BadInput(
+            f"say which vLLM to work on: pass {option} with a release or image, or --target to "
+            f"use a target's base{listed}"
+        )
     return users[0]

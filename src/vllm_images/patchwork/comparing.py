@@ -58,6 +58,6 @@ def _package_name(original: Path, edited: Path) -> str:
     if shorter.isidentifier() and longer.startswith(shorter):  # as with yue2 and yue2.orig
         return shorter
     raise BadInput(
-        f"cannot tell which package {edited} is; give each copy the package's name, as in "
-        "a/NAME and b/NAME"
+        f"cannot tell which package the folder {edited} is a copy of; give both folders the "
+        "package's name, as in a/vllm and b/vllm"
     )

@@ -24,7 +24,7 @@ _WORK = ".work"
 
 def folder_for(workspace: Workspace, name: str, typed: Path | None) -> Path:
     if typed and typed.resolve().is_relative_to(workspace.files.root / "recipes/patches"):
-        raise BadInput(f"{typed} is where patches are stored; --dir names a folder to edit in")
+        raise BadInput(f"{typed} is where patches are stored; give --dir another folder to edit in")
     return typed.absolute() if typed else workspace.files.own(f"{_WORK}/{name}")
 
 
@@ -62,7 +62,7 @@ def lay_out(
     every = [path for package in packages for path in all_files(tree, package)] if patterns else []
     for pattern in patterns:
         if not (matches := fnmatch.filter(every, pattern)):
-            raise NotFound(f"{patch_base.source.label} has no file like {pattern}")
+            raise NotFound(f"no file of {patch_base.source.label} matches {pattern}")
         paths.update(matches)
     earlier = {path: new if new is None else to_text(new) for path, new in tree.changes.items()}
     target = stack.request.target

@@ -60,7 +60,10 @@ def _series(path: Path) -> list[Path]:
     else:
         return [path]
     if not paths:
-        raise BadInput(f"{path} has no diffs; if it is an original, name the edited one after it")
+        raise BadInput(
+            f"the folder {path} has no diffs; if it is the original source, name the edited copy "
+            "after it"
+        )
     return paths
 
 

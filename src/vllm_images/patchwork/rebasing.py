@@ -60,14 +60,18 @@ def rebase(
             raise
         if len(forms) == 1 and not stated:
             return _settled(verdict, new)
-        doubt = f"cannot confirm that all of its changes survive without --from, as {error.cause}"
+        doubt = (
+            f"cannot confirm that the whole patch is kept, as {error.cause}; pass --from with a "
+            "release or image to which it applies"
+        )
         return MergeAttempt("unchanged", [doubt], is_proven=False)
     before = ancestor.verdict
     assert before
     if before.state != "needed" and verdict.failed:
         raise BadInput(
-            f"a rebase starts where the patch applies, but on {ancestor.source.label} {name} is "
-            f"{before.state}\n{before.detail}".rstrip()
+            "a rebase must start from a base to which the patch applies, but on "
+            f"{ancestor.source.label} {name} is {before.state}; pass --from with "
+            f"one\n{before.detail}".rstrip()
         )
     if before.state != "needed":
         return _settled(verdict, new)
@@ -108,8 +112,9 @@ def rebase(
             return MergeAttempt("fixed", carried.notes)
         # `check` and a build have no old base to merge from, and all must give one answer.
         reason = (
-            "upstream seems to have the whole change, but in a place or form that a build cannot "
-            f"confirm. If it has, add a `fixed_when`, or retire the patch: bump --drop {name}"
+            "upstream seems to have the whole change, but written so differently that a build "
+            "cannot confirm it. Read upstream's code. If it has the fix, add a `fixed_when`, or "
+            f"remove the patch: bump --drop {name}"
         )
         return MergeAttempt("conflict", carried.notes, [Conflict("", 0, reason)])
     keys: dict[str, Any] = {"made_for": new.title}
@@ -122,7 +127,10 @@ def rebase(
         to_mend = (carried.changes, keys, form_digest(form))
         notes = carried.notes
         if is_same_form or not carried.undisputed:
-            notes = [*notes, f"if upstream's version is the fix, retire it: bump --drop {name}"]
+            notes = [
+                *notes,
+                f"if upstream's version is the fix, remove the patch: bump --drop {name}",
+            ]
         return MergeAttempt("conflict", notes, carried.conflicts, NOTHING, *to_mend)
     pending, _ = store(workspace, name, stored, new.tree, carried.changes, keys)
     return MergeAttempt("carried", carried.notes, pending=pending)
@@ -234,7 +242,10 @@ def _telling_apart(old: PatchBase, new: PatchBase, paths: list[str]) -> Conditio
     for each in candidates():
         if holds(each, new.tree) and holds(each, old.tree) is False:
             return each
-    raise Failure(f"no condition distinguishes {new.source.label} from {old.source.label}")
+    raise Failure(
+        f"the patch needs different forms for {new.source.label} and {old.source.label}, but no "
+        "`when` condition can tell those two apart"
+    )
 
 
 def _lines(content: bytes | None) -> set[str]:

@@ -64,8 +64,8 @@ def store(
             if kind == "files" and causes:
                 cause = re.sub(r"^\S+:\d+: ", "", causes[0]).removesuffix("; add it with `files`")
                 workspace.reporter.warn(
-                    f"{name} is stored as whole files, which fit only a base that has "
-                    f"these very files, as a diff cannot hold it: {cause}"
+                    f"{name} is stored as whole files, so it applies only to a base with exactly "
+                    f"the same originals. A diff cannot hold it: {cause}"
                 )
             return files.pending, forms_of(patch)[verdict.form]
         causes.append(f"it would be {verdict.state}: {verdict.detail or 'with another result'}")

@@ -50,7 +50,9 @@ class WorkTree:
         try:
             state = json.loads((folder / _STATE).read_bytes())
             if state["format"] != FORMAT:
-                raise BadInput(f"{shown(folder)} is from a newer vllm-images; upgrade")
+                raise BadInput(
+                    f"{shown(folder)} was written by a newer vllm-images; upgrade vllm-images"
+                )
             if state.get("unfinished"):
                 raise BadInput(
                     f"{shown(folder)} was left half written; remove it, or choose another --dir"
@@ -59,7 +61,10 @@ class WorkTree:
             self._original: dict[str, str] = state["original"]
             self.saved: dict[str, str | None] = state["saved"]
         except (OSError, ValueError, KeyError, TypeError):
-            raise BadInput(f"{shown(folder)} is not a folder that `patch edit` wrote") from None
+            raise BadInput(
+                f"{shown(folder)} is not a work tree of `patch edit`; run `patch edit` first, or "
+                "pass --dir"
+            ) from None
 
     @cached_property
     def differences(self) -> dict[str, str | None]:
@@ -123,8 +128,8 @@ class WorkTree:
             original = before.read(path)
             if path in self._original and content_hash(original) != self._original[path]:
                 raise BadInput(
-                    f"{path} has changed in {self.origin.source} since it was written here. "
-                    "Run `patch edit` into another folder, and bring your `git diff` over"
+                    f"{path} has changed in {self.origin.source} since this work tree was made. "
+                    "Run `patch edit` with another --dir, and apply your `git diff` there"
                 )
             content = read_edited(self.folder / path, original) if sha else None
             if content != original:
@@ -171,7 +176,7 @@ def write(folder: Path, origin: Origin, files: Mapping[str, bytes], changes: Cha
     packages = [*origin.packages, *(held.origin.packages if held else [])]
     there = [path for path in files_under(folder) if package_of(path) in packages] if held else []
     if held and (foreign := [p for p in there if package_of(p) not in held.origin.packages]):
-        raise BadInput(f"{shown(folder / foreign[0])} is in the way; move it")
+        raise BadInput(f"{shown(folder / foreign[0])} would be overwritten; move it first")
     # If this is interrupted, the old state would take the new source's files for edits.
     atomic.write(folder / _STATE, json.dumps({"format": FORMAT, "unfinished": True}).encode())
     _write_files(folder, dict.fromkeys(there) | files)

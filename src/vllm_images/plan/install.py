@@ -48,7 +48,9 @@ class PlannedInstall:
     def built_from_source(self) -> str:
         """Name a package that only the base's own installer can build, if there is one."""
         urls = (f"{each} is a git URL" for each in self.values.packages if is_git(each))
-        return next(urls, "") or next((f"{each} is a folder" for each in self.sources), "")
+        return next(urls, "") or next(
+            (f"{each} must be built from source" for each in self.sources), ""
+        )
 
     @property
     def needs_docker(self) -> list[DockerStep]:
@@ -131,7 +133,7 @@ def _lack(
     if locked and is_own_base:
         other = "another base" if locked.install == key else "another `install`"
         where = recipe.origin.find("install").where
-        return f"{where}: {FILE_NAME} has the packages of {recipe.name} for {other}; {advice}"
+        return f"{where}: {FILE_NAME} has the packages of {recipe.name} only for {other}; {advice}"
     for index, package in enumerate(values.packages):
         if not is_pinned(package):
             where = recipe.origin.find("install", "packages", index).where

@@ -156,7 +156,10 @@ class Planner:
         )
         for step in usual:
             if step.startswith(("FROM", "RUN", "ENTRYPOINT")) and step not in own:
-                raise where.error(f"templates/{name} must keep this built-in step: {step}")
+                raise where.error(
+                    f"templates/{name} leaves out a built-in step that the image needs; put it "
+                    f"back: {step}"
+                )
         return added_steps(identity.without_image_id(own), identity.without_image_id(usual))
 
 

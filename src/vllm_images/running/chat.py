@@ -87,7 +87,10 @@ def _files(
     }
     is_local = hosts or place.folder or model_place(recipe, server, root).folder
     if is_local and not may_read:
-        raise Failure("the image would be handed files of this machine; --trust allows that")
+        raise Failure(
+            "this check would give a published image files of this machine; pass --trust to "
+            "allow that"
+        )
     model = workspace.served([recipe])[recipe.title].model
     if model.config is None or model.lack:
         raise Failure(model.cause)

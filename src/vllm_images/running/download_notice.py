@@ -13,7 +13,7 @@ from vllm_images.progress import Remark, Reporter
 
 ALLOWED_S = 2.0  # for the model and the draft together
 WORTH_SAYING = 10**9
-_LATE = "the hub gave no answer in time"
+_LATE = "the Hugging Face Hub did not answer in time"
 
 
 def announce_download(service: Service, engine: Engine, reporter: Reporter) -> None:
@@ -34,8 +34,8 @@ def _notes(view: ServerView, service: Service) -> list[Remark]:
     lacking = {each: source for each, source in sources.items() if not whole_copy(each, source)}
     notes = [
         Remark.note(
-            f"vLLM will download {each.name}, unless it has a copy that is not seen from here. "
-            f"To fetch it first: {source.command}"
+            f"vLLM will download {each.name} when it starts, unless the container has its own "
+            f"copy. To fetch it first, run {source.command}"
         )
         for each, source in lacking.items()
         if isinstance(source, Elsewhere) and source.is_fetched_at_start and not each.is_optional
@@ -67,8 +67,8 @@ def _hub_notes(
     parts += [f"{each.name} (size not known: {answers.get(each, _LATE)})" for each in unknown]
     return [
         Remark.note(
-            f"vLLM will first download {' and '.join(parts)} into {cache}; "
-            f"{advice} that without holding the accelerators"
+            f"vLLM will first download {' and '.join(parts)} into {cache}; {advice} that without "
+            "keeping the GPUs idle"
         )
     ]
 

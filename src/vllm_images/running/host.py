@@ -27,8 +27,8 @@ def require_host(service: Service, rank: int | None, engine: Engine) -> None:
         rank is None or not (service.master or "master-addr" in service.flags)
     ):
         raise BadInput(
-            f"{service.name} serves from {service.nodes} nodes: on each, pass its --rank (from 0) "
-            "and --master-addr, the address of rank 0"
+            f"{service.name} serves from {service.nodes} nodes: run it on each, with that node's "
+            "--rank (from 0) and --master-addr, the address of rank 0"
         )
     engine.client()
     if not engine.is_local:
@@ -65,8 +65,8 @@ def start_command(
         # Only the user's own groups open the devices, and podman keeps those only when it is local.
         if not engine.is_local or client[0] != "podman":
             raise Failure(
-                "rootless podman can pass these devices only through the podman command on its "
-                "own machine; run this there, with podman installed"
+                "rootless podman can pass these devices only through the podman command; "
+                "install podman, and run this on the engine's own machine"
             )
         client, run = (
             ["podman", "--remote=false"],
@@ -80,8 +80,8 @@ def require_profile(service: Service, image: LocalImage) -> None:
     held = image.labels.get(PROFILES_LABEL, "").split(",")
     if service.profile and service.profile not in held:
         raise Failure(
-            f"this image was built without the profile {service.profile}; "
-            f"`vllm-images build {service.name}` makes one that has it"
+            f"this image was built without the profile {service.profile}; run `vllm-images build "
+            f"{service.name}` to add it"
         )
 
 

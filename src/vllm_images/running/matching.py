@@ -39,11 +39,12 @@ def image_to_run(workspace: Workspace, plan: Plan, named: str | None) -> tuple[s
             image = engine.pull(Reference.parse(named), None, reporter)
         if not accept(workspace, plan, image):
             reporter.warn(
-                f"{named} is out of date: the recipe {plan.name} has changed since it was built"
+                f"{named} is out of date: the recipe {plan.name} has changed since it was built. "
+                f"It is used as it is; `vllm-images build {plan.name}` makes a current one"
             )
         _warn_of_target(workspace, plan, named, image)
         return named, image
-    state = f"there is no image of {plan.name} here"
+    state = f"the local engine has no image of {plan.name}"
     for tag in plan.locked_tags(workspace.repository):
         if found := engine.find(tag):
             if accept(workspace, plan, found):
@@ -73,8 +74,8 @@ def _warn_of_target(
 ) -> None:
     if (target := image.labels.get(TARGET_LABEL) or plan.name) != plan.name:
         workspace.reporter.warn(
-            f"{named} is an image of {target}, but gets the devices, nodes and mounts of "
-            f"{plan.name}; `vllm-images run {named}` takes its own"
+            f"{named} was built for the target {target}, but is started with the devices, nodes "
+            f"and mounts of {plan.name}; to use its own, run `vllm-images run {named}`"
         )
 
 
@@ -135,7 +136,9 @@ def _from_another_release(
     try:
         listed = Repository(Reference.parse(moving), workspace.reporter).tags()
     except Unreachable as error:
-        workspace.reporter.warn(f"cannot look for an image of another release: {error}")
+        workspace.reporter.warn(
+            f"cannot look in the registry for an image that an earlier vllm-images built: {error}"
+        )
         return None
     immutable = re.compile(re.escape(plan.name) + "-[0-9a-f]{12}")
     tags = [f"{workspace.repository}:{tag}" for tag in sorted(listed) if immutable.fullmatch(tag)]
@@ -156,18 +159,20 @@ def accept(workspace: Workspace, plan: Plan, image: Image | LocalImage) -> bool:
         # The lock's packages are for the recipe's own base, so such an image has others.
         has_others = plan.install and plan.install.resolution
         if matches := not has_others and _has_recipe(as_built, image):
-            other = f"it was built on {base} ({platform}), not on the recipe's {plan.base}"
-            workspace.reporter.warn(f"another plan: {other}")
+            workspace.reporter.warn(
+                f"this image was built on {base} ({platform}), not on the recipe's {plan.base}"
+            )
     ours = as_built.config.labels
     if matches and any(image.labels.get(key, ours[key]) != ours[key] for key in ABOUT_LABELS):
         workspace.reporter.note(
-            "the image records other `run` settings, evidence or memory figures than the "
-            f"recipe has now; `vllm-images build {plan.name}` makes one with these"
+            "the recipe's `run` settings, evidence or memory figures have changed since this "
+            f"image was built; run `vllm-images build {plan.name}` to record the new ones"
         )
     elif matches and image.labels[PLAN_LABEL] != as_built.hash:
         workspace.reporter.note(
-            "another release of vllm-images built this image from the same recipe and base; "
-            f"`vllm-images build {plan.name}` makes one with this release's launcher and checks"
+            "this image was built from the same recipe and base by another release of "
+            f"vllm-images; run `vllm-images build {plan.name}` to get this release's launcher "
+            "and checks"
         )
     return matches
 

@@ -69,8 +69,9 @@ class NamedImage:
         lacks = self.recorded.lacks
         if RUN_LABEL not in self.image.labels:
             self.workspace.reporter.note(
-                f"{self.name} does not record its {', '.join(lacks)}. It gets what is usual "
-                "for its base's accelerator; pass any mount or variable that it needs"
+                f"{self.name} does not record its {', '.join(lacks)}. It is started with the "
+                "usual settings for its base's accelerator; pass any mount or variable that it "
+                "needs"
             )
         if self.entrypoint != ENTRYPOINT:
             self.workspace.reporter.warn(
@@ -78,7 +79,8 @@ class NamedImage:
             )
         if unknown := self.recorded.unknown:
             self.workspace.reporter.warn(
-                f"a newer vllm-images built it; this one ignores {'; '.join(unknown)}"
+                "a newer vllm-images built this image, and these of its settings are ignored "
+                f"until you upgrade: {'; '.join(unknown)}"
             )
 
     def pulled(self) -> LocalImage:

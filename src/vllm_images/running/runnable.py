@@ -55,7 +55,7 @@ class Runnable:
             _require_one_vendor(self.launch.recipe.with_profile(service.profile))
             return service
         if options.get("image"):
-            raise BadInput(f"{source.name} is an image already; leave out --image")
+            raise BadInput(f"{source.name} already names an image; leave out --image")
         service = make_service(self.launch, source.name, options)
         return replace(confined(service, options, self.cache), never_pull=source.is_only_local)
 
@@ -63,7 +63,10 @@ class Runnable:
         """Stop before the pull if it cannot start here, or if the user does not trust it."""
         engine = self.workspace.require_engine()
         if self.named and not engine.can_run(self.launch.platform):
-            raise Failure(f"{service.image} is for {self.launch.platform}, and this engine is not")
+            raise Failure(
+                f"{service.image} is for {self.launch.platform}, which is not this engine's "
+                "platform; run it on such a machine"
+            )
         # With no accelerator at all, naming the missing devices says more.
         if any(self._devices.values()) and (wrong := hardware.misfit(service, self._devices)):
             if wrong.is_sure or not self._is_pulled(service):
@@ -112,14 +115,17 @@ class Runnable:
         plain, say = self.service(options | {"profile": None}), self.workspace.reporter.say
         if plain.accelerator.device and self._devices.get(plain.accelerator.kind) is None:
             self.workspace.reporter.note(
-                "cannot detect this machine's GPUs, so no profile is chosen"
+                "cannot detect this machine's GPUs, so --profile auto has nothing to go by; "
+                "name a profile"
             )
             return plain
         best = next(iter(self._fitting(options)), plain)
         if (wrong := hardware.misfit(best, self._devices)) and wrong.is_sure:
             raise self._misfit(best, wrong, options)
         taken = f"the profile {best.profile}" if best.profile else "no profile"
-        say(f"this machine has {hardware.described(self._devices)}, so it takes {taken}")
+        say(
+            f"this machine has {hardware.described(self._devices)}, so --profile auto chose {taken}"
+        )
         return best
 
     def _misfit(self, service: Service, wrong: hardware.Misfit, options: RunOptions) -> Failure:

@@ -34,9 +34,12 @@ def vetted(
     copies = _other_copies(stack, site) if unsure or site.unknown_code or doubts else []
     others = ", ".join(copies)
     if others and site.unknown_code:
-        doubts.append(f"{', '.join(site.unknown_code)} runs code that may bring in {others}")
+        doubts.append(f"{', '.join(site.unknown_code)} runs code that may import {others}")
     if others and unsure:
-        cause = f"{unsure[0]} may change the import path unreadably, and there is {others}"
+        cause = (
+            f"{unsure[0]} may change the import path in a way that cannot be read, and there is "
+            f"{others}"
+        )
         remedy = _choices(site, copies)
         if search.sets_a_path:
             warnings.append(

@@ -213,7 +213,9 @@ def image_record(
 def _parse_record(content: bytes | None, label: str) -> Record | None:
     record: Record | None = json.loads(content) if content else None
     if record and record.get("format") != RECORD_FORMAT:
-        raise BadInput(f"{label} was built by a newer vllm-images; upgrade to read its record")
+        raise BadInput(
+            f"{label} was built by a newer vllm-images; upgrade to read its record of patches"
+        )
     return record
 
 

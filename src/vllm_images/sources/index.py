@@ -148,7 +148,10 @@ def download(wheel: Listed, path: Path, reporter: Reporter = SILENT) -> None:
             done += file.write(chunk)
             reporter.transfer(f"downloading {wheel['file']}", done, total)
         if wheel["sha256"] not in ("", digest.hexdigest()):
-            raise Failure(f"{wheel['file']} does not match the hash that the index gives")
+            raise Failure(
+                f"{wheel['file']} does not match the hash that the index gives; the download is "
+                "damaged, so try again"
+            )
 
 
 @contextmanager

@@ -80,8 +80,8 @@ class Releases:
         newest = _matching(known, SpecifierSet(prereleases=True), exact=False)[-1]
         if newest is not nightlies[-1]:
             self.reporter.note(
-                f"the newest nightly, {nightlies[-1]['version']}, is numbered below "
-                f"{newest['version']}"
+                f"the newest nightly, {nightlies[-1]['version']}, has a lower version than the "
+                f"release {newest['version']}, so it may be stale"
             )
         return nightlies[-1]
 
@@ -94,7 +94,7 @@ class Releases:
             except Unreachable as error:
                 if not fallback:
                     raise
-                self.reporter.warn(f"{error}; using the releases seen earlier")
+                self.reporter.warn(f"{error}; using the cached list of releases")
                 return fallback
             self.cache.put(key, json.dumps(self._fresh[project]).encode())
         return self._fresh[project]
@@ -175,7 +175,8 @@ class _RemoteWheel:
             )
             if self._archive is None:
                 self.reporter.say(
-                    f"the index refuses range requests; downloading {self.listed['file']}"
+                    "the package index does not support range requests, so all of "
+                    f"{self.listed['file']} is downloaded"
                 )
                 with self.cache.writing(self.key) as path:
                     index.download(self.listed, path, self.reporter)

@@ -113,7 +113,7 @@ class Summaries:
             return False
         except (Failure, ValueError, LookupError, TypeError, zstandard.ZstdError) as error:
             cause = f"{repository.reference} cannot be used ({error})"
-            self.reporter.note(f"{cause}, so the base's layers are read")
+            self.reporter.note(f"{cause}, so the base's layers are read, which is slower")
             return False
         return True
 

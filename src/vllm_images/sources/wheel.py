@@ -85,7 +85,9 @@ def open_zip(label: str, path: Path) -> zipfile.ZipFile:
     try:
         return zipfile.ZipFile(path)
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-        raise BadInput(f"{label} is not a wheel: {error}") from None
+        raise BadInput(
+            f"{label} is not a valid wheel ({error}); build or download it again"
+        ) from None
 
 
 def member_names(label: str, archive: zipfile.ZipFile) -> list[str]:
@@ -96,7 +98,10 @@ def member_names(label: str, archive: zipfile.ZipFile) -> list[str]:
 
 def read_member(label: str, archive: zipfile.ZipFile, name: str) -> bytes:
     if archive.getinfo(name).file_size > MAX_MEMBER_BYTES:
-        raise BadInput(f"{label}: {name} is over the limit of {MAX_MEMBER_BYTES >> 20} MB")
+        raise BadInput(
+            f"{label}: the file {name} in it is over the limit of {MAX_MEMBER_BYTES >> 20} MB, "
+            "so this wheel cannot be used"
+        )
     try:
         with archive.open(name) as member:
             return member.read(MAX_MEMBER_BYTES + 1)

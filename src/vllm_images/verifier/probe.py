@@ -70,7 +70,7 @@ def _chat(case: chat.Case) -> dict[str, Any]:
     untried = {"name": chat.NAME, "ok": None}
     if chat.settings(image["model"], image["flags"]) != case["settings"]:
         return untried | {
-            "detail": "the image has another model, template or parser than the recipe"
+            "detail": "the image has another model, template or parser than the recipe; rebuild it"
         }
     try:
         parsed = serve_parser().parse_args(image["command"][1:])

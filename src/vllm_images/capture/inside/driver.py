@@ -102,7 +102,10 @@ def _move_context(request: ScriptRequest) -> str:
             for name in os.listdir(CONTEXT):
                 shutil.move(f"{CONTEXT}/{name}", place)
             return os.path.realpath(place)
-    raise OSError(f"the base leaves no room for the script in {' or '.join(request['places'])}")
+    raise OSError(
+        "cannot copy the script into the container, as the base already uses "
+        f"{' or '.join(request['places'])}"
+    )
 
 
 def _sites(env: dict[str, str], python: str) -> list[str]:

@@ -54,13 +54,16 @@ class Checker:
                 yield Problem(
                     UNCHECKED,
                     name,
-                    f"this vLLM lacks {NPU.plugin}, which would read it",
+                    f"only {NPU.plugin} reads this variable, and this vLLM does not have that "
+                    "plugin",
                     "variable",
                 )
             else:
                 near = nearest(name, known, 0.85)
                 hint = f"; did you mean {near}?" if near else ""
-                yield Problem(WARNING, name, f"this vLLM does not read it{hint}", "variable")
+                yield Problem(
+                    WARNING, name, f"this vLLM does not read this variable{hint}", "variable"
+                )
 
     def connector(self, flags: Mapping[str, object]) -> Iterator[Problem]:
         given = flags.get("kv-transfer-config")
@@ -78,7 +81,7 @@ class Checker:
             return Problem(
                 WARNING,
                 subject,
-                f"works only as an abbreviation; write {longer[0]}",
+                f"this vLLM accepts it only as an abbreviation; write {longer[0]}",
                 "abbreviated-flag",
             )
         message = f"no such flag{suggestion(subject, known)}"
@@ -86,7 +89,10 @@ class Checker:
             message = f"no such flag; did you mean -{name}, which is --{ALIASES[f'-{name}']}?"
         if not self.serve_flags.complete:
             return Problem(
-                UNCHECKED, subject, f"{message} (some flags here could not be read)", "unknown-flag"
+                UNCHECKED,
+                subject,
+                f"{message} (some of this vLLM's flags could not be read, so it may exist)",
+                "unknown-flag",
             )
         return self._refusal("unknown-flag", subject, message, name)
 
@@ -109,7 +115,10 @@ class Checker:
                 )
             elif PARSER_PLUGIN_FLAGS[name] in flags:
                 yield Problem(
-                    UNCHECKED, subject, f"{value} must come from the parser plugin", "parser-plugin"
+                    UNCHECKED,
+                    subject,
+                    f"{value} is not built in, so the parser plugin must provide it",
+                    "parser-plugin",
                 )
             else:
                 yield self._refusal("unknown-name", subject, message, str(value))

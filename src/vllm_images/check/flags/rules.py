@@ -29,7 +29,12 @@ def unexpanded(env: Mapping[str, str]) -> Iterator[Problem]:
     for name, value in env.items():
         if re.search(rf"\$\{{?{name}\b", value):
             advice = "write the whole value, or extend it in a serve.source script"
-            yield Problem(WARNING, name, f"${name} is not expanded; {advice}", "variable")
+            yield Problem(
+                WARNING,
+                name,
+                f"${name} is not expanded, as values are plain text; {advice}",
+                "variable",
+            )
 
 
 def host_doubts(recipe: Recipe, base: str, platform: str) -> Iterator[Problem]:
@@ -37,11 +42,17 @@ def host_doubts(recipe: Recipe, base: str, platform: str) -> Iterator[Problem]:
     if foreign := foreign_setting(recipe):
         yield Problem(ERROR, *foreign, "host-setting")
     if chip and chip.platform not in ("", platform) and not recipe.inherits_chip:
-        cause = f"{chip.name} is always on {chip.platform}, and `platform` is {platform}"
+        cause = (
+            f"{chip.name} needs an image for {chip.platform}, but the recipe's `platform` is "
+            f"{platform}; change that"
+        )
         yield Problem(WARNING, "run.chip", cause, "host-setting")
     uses_rdma = run.nodes > 1 and any(each.startswith("/dev/infiniband") for each in run.devices)
     if uses_rdma and "memlock" not in run.ulimits and "IPC_LOCK" not in "".join(run.cap_add):
-        cause = "RDMA pins more memory than a container may; add `ulimits: {memlock: -1}`"
+        cause = (
+            "RDMA pins more memory than a container may by default; "
+            "add `ulimits: {memlock: -1}` under `run`"
+        )
         yield Problem(WARNING, "run.devices", cause, "host-setting")
 
 
@@ -65,7 +76,10 @@ def _too_few_accelerators(flags: Flags, run: Run, giver: str = "`run`") -> Itera
         sizes, available = flags.parallel_sizes(nodes), run.accelerators * nodes
         product = " x ".join(f"{name} {size}" for name, size in sizes.items())
         needed = flags.world_size(nodes)
-        message = f"{product} needs {needed} accelerators, and {giver} gives {available}"
+        message = (
+            f"{product} needs {needed} accelerators, but {giver} gives {available}; make the two "
+            "agree"
+        )
         yield Problem(ERROR, f"--{next(iter(sizes))}", message, "too-few-accelerators")
 
 
@@ -83,7 +97,10 @@ def _graphs(flags: Flags) -> Iterator[Problem]:
             sizes = value if isinstance(value, list) else [value]
             largest = max((each for each in sizes if type(each) is int), default=0)
             if 0 < largest < (needed := sequences * (tokens + 1)):
-                cause = f"{sequences} sequences with {tokens} draft tokens need a size of {needed}"
+                cause = (
+                    f"{sequences} sequences with {tokens} draft tokens need a CUDA graph capture "
+                    f"size of {needed}"
+                )
                 yield Problem(
                     WARNING,
                     subject,
@@ -105,7 +122,8 @@ def _speculation(flags: Flags, has_draft: bool) -> Iterator[Problem]:
         yield problem(
             "missing-draft",
             "model",
-            f"{method} needs a draft: set `model`, or `subfolder` if it is bundled",
+            f"the method {method} needs a draft model: set `model`, or `subfolder` if the draft "
+            "is in the model's own repository",
         )
     if tokens is not None and not (str(tokens).isdecimal() and int(tokens) >= 1):
         yield problem(
@@ -120,5 +138,6 @@ def _speculation(flags: Flags, has_draft: bool) -> Iterator[Problem]:
         yield problem(
             "synthetic-acceptance",
             "rejection_sample_method",
-            f"{OUR_RULE}with synthetic acceptance, {cause}; `accept` waives this",
+            f"{OUR_RULE}with synthetic acceptance, {cause}. For a benchmark, list this setting "
+            "under `accept`",
         )

@@ -81,7 +81,10 @@ def unfit_block_size(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
     if isinstance(backend, Class):
         sizes = machine.call(machine.attribute(backend, "get_supported_kernel_block_sizes"), [])
         if machine.call(machine.attribute(backend, "supports_block_size"), [size]) is False:
-            cause = f"{name}, the model's own attention backend, has only the sizes {sizes}"
+            cause = (
+                f"this model uses the attention backend {name}, which supports only the block "
+                f"sizes {sizes}"
+            )
             yield Problem(
                 ERROR, "--block-size", f"{cause} ({backend.frame.module.path})", "attention-backend"
             )

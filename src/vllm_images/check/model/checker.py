@@ -47,7 +47,7 @@ class ModelChecker:
             if not _errors(problems) or self._follower(False).refusal(there):
                 continue
             if not _errors(self._with_plugins(there)):
-                note = f"on {first}, but perhaps not on {other}; the recipe's `run` names neither"
+                note = f"on {first}, but perhaps not on {other}; set run.chip to say which you use"
                 problems = [softened(each, WARNING, note) for each in problems]
         return problems
 
@@ -143,7 +143,7 @@ class ModelChecker:
         """Say what a start that passed has not shown."""
         has_plugin = self.extensions.platform(set_up.accelerator)
         if not (has_platform := set_up.accelerator in PLATFORMS or has_plugin):
-            cause = "the platform's own checks are in its plugin, and were not applied"
+            cause = "this platform's own start-up checks are in its plugin, and were not applied"
             yield Problem(UNCHECKED, SETTINGS, cause, "not-followed")
         configs = set_up.configs()
         if None in configs.values() or set_up.served.model.is_stated:  # which is reported already
@@ -155,9 +155,12 @@ class ModelChecker:
             if not (parts := controls.unread_parts(refusal_of, set_up)):
                 break
         if parts:
-            cause = f"its config.json does not settle the model's {' or '.join(parts)}"
+            cause = f"its config.json does not give the model's {' or '.join(parts)}"
             yield Problem(
-                UNCHECKED, MODEL, f"{cause}, so no rule on that was applied", "not-followed"
+                UNCHECKED,
+                MODEL,
+                f"{cause}, so the settings that depend on that were not checked",
+                "not-followed",
             )
         elif start.lost_in and has_platform and not set_up.doubted:
             yield Problem(
@@ -198,7 +201,9 @@ class ModelChecker:
 
     def _ability(self, set_up: SetUp, problem: Problem) -> Problem:
         if set_up.accelerator not in PLATFORMS and not self.extensions.platform(set_up.accelerator):
-            return softened(problem, UNCHECKED, "but its platform's plugin, not here, may add it")
+            return softened(
+                problem, UNCHECKED, "but the platform's plugin, which was not read, may add it"
+            )
         if plugins := self.extensions.registering("register_model", set_up.architectures):
             return softened(problem, UNCHECKED, f"but {plugins} may have its own")
         return problem
@@ -206,12 +211,12 @@ class ModelChecker:
     def _unregistered(
         self, set_up: SetUp, start: FollowedStart, subject: str, name: str
     ) -> Problem:
-        said = f"this vLLM has no class for the architecture {name}"
+        said = f"this vLLM does not support the architecture {name}"
         if plugins := self.extensions.quoting(name):
             return Problem(
                 UNCHECKED,
                 subject,
-                f"{said}, but {plugins} may add one",
+                f"{said}, but {plugins} may add it",
                 "no-model-class",
                 about=name,
             )
@@ -253,7 +258,7 @@ def message(refusal: Raised) -> str:
     text = " ".join(refusal.error.message.encode(errors="replace").decode().split())
     text = text if len(text) <= _LONGEST else f"{text[:_LONGEST].rpartition(' ')[0]} …"
     if _is_of_draft(refusal):
-        text = f"for the draft: {text}"
+        text = f"for the draft model: {text}"
     return f"{text} ({refusal.place})" if refusal.place else text
 
 

@@ -85,7 +85,7 @@ def missing_layers(world: VllmWorld, set_up: SetUp) -> Iterator[Problem]:
         return
     if facts.files.has_mtp_layers is False and not Flags(set_up.flags).has_dummy_weights:
         cause = f"{facts.name} declares MTP layers, but its checkpoint has no weights for them"
-        yield Problem(ERROR, _METHOD, f"{cause}; use another method", "missing-draft")
+        yield Problem(ERROR, _METHOD, f"{cause}; use another speculative method", "missing-draft")
     if not facts.config or facts.is_stated or declares_mtp(set_up.config):
         return
     # For some types and architectures, vLLM knows of such layers by itself.

@@ -67,7 +67,8 @@ def prebuilt_problems(
             subject = ("patches", name)
             if source.image.packages is None:
                 cause = (
-                    f"only an image shows whether a prebuilt module hides its change to {own[0]}"
+                    "cannot tell whether a prebuilt kernel module overrides its change to "
+                    f"{own[0]}; check against the image to find out"
                 )
                 yield of_entry(UNCHECKED, subject, cause, "hidden-patch")
             elif env.get(library.rebuild, "0") in ("", "0"):

@@ -117,7 +117,7 @@ def _with_findings(
             verdict = refused(verdict, certain)
         elif found:
             fixes = " or ".join(dict.fromkeys(name for each in found.values() for name in each))
-            detail = f"may depend on {fixes}; without that: {_listed(list(found))}"
+            detail = f"this may be fixed by {fixes}; without that: {_listed(list(found))}"
             verdict = replace(verdict, state="unchecked", detail=detail)
         judged.append(verdict)
     return judged

@@ -62,7 +62,7 @@ class OldBases:
     def patch_base(self, plan: Plan, name: str) -> PatchBase:
         if isinstance(source := self.source(plan), Failure):
             cause = source.cause
-            advice = "name a source on which it applies with --from"
+            advice = "pass --from with a release or image to which the patch applies"
             raise BadInput(f"{cause}\nThe rebase of {name} starts from that base; {advice}")
         return patch_base_of(self.workspace, PatchStack.of(plan), name, source)
 
@@ -128,11 +128,15 @@ def _rebased(
             plan,
             name,
             "unchecked",
-            MergeAttempt("unchanged", [f"{verdict.detail}; the build will tell"]),
+            MergeAttempt(
+                "unchanged", [f"{verdict.detail}; only a build can show whether it applies"]
+            ),
             patch_base,
         )
     if blocker and (verdict.failed or len(forms_of(workspace.catalog.patch(name).spec)) > 1):
-        waiting = Conflict("", 0, f"it changes a file of {blocker}, and is rebased after that")
+        waiting = Conflict(
+            "", 0, f"it changes the same file as {blocker}, and is rebased once that is resolved"
+        )
         return RebaseResult(
             plan, name, "conflict", MergeAttempt("conflict", conflicts=[waiting]), patch_base
         )

@@ -24,10 +24,16 @@ def followed(recipes: Sequence[Recipe]) -> str:
     for recipe in recipes:
         base, tag = recipe.values.base, recipe.values.ci.follow
         if not tag or base.startswith(LAYOUT_PREFIX):
-            raise BadInput(f"name the new base with --to, as {recipe.name} follows no tag")
+            raise BadInput(
+                f"name the new base with --to, as the recipe {recipe.name} follows no registry "
+                "tag with `ci.follow`"
+            )
         images.add(f"{Reference.parse(base).name}:{tag}")
     if len(images) > 1:
-        raise BadInput(f"these targets follow {' and '.join(sorted(images))}; bump each alone")
+        raise BadInput(
+            f"these targets follow different tags, {' and '.join(sorted(images))}; bump them one "
+            "at a time"
+        )
     return images.pop()
 
 

@@ -50,7 +50,9 @@ def _has_fix(
     try:
         source, _ = open_source(workspace, plan.request, None, ())
     except (BadInput, Unreachable) as error:
-        workspace.reporter.warn(f"{target} may still need {patch}: {error.cause}")
+        workspace.reporter.warn(
+            f"the patch {patch} is kept, as {target} may still need it: {error.cause}"
+        )
         return False
     verdict = patch_base_of(workspace, PatchStack.of(plan), patch, source).verdict
     return bool(verdict and verdict.retire)

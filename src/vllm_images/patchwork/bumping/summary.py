@@ -7,7 +7,7 @@ from vllm_images.check.markdown import as_text, item, table
 
 _TELLING = ("vllm", "torch", "transformers", "triton", "flashinfer", "aiter", "amd_aiter", "ray")
 _OUTCOMES = {
-    "unchanged": "fits as it is",
+    "unchanged": "applies unchanged",
     "carried": "rebased; review its new form",
     "fixed": "the new base has the fix",
     "conflict": "**conflict**",
@@ -217,7 +217,7 @@ def _folded(title: str, body: str) -> list[str]:
 def _outcome(patch: PatchOutcome) -> str:
     said = _OUTCOMES[patch.outcome]
     if patch.outcome == "unchanged" and patch.details:
-        return "fits; **review it with the note below**"
+        return "applies; **review it with the note below**"
     if patch.outcome not in ("fixed", "dropped"):
         return said
     others = [each for each in patch.listed_by if each not in patch.targets]

@@ -25,7 +25,11 @@ def faults_of_merging(search: MoveSearch, path: str, texts: Texts, text: str) ->
     if not (old and upstream and patched and merged):
         return
     for line, thing in doubled(old, upstream, patched, merged):
-        yield path, line, f"upstream and the patch both add {thing}, so it is there twice"
+        yield (
+            path,
+            line,
+            f"upstream and the patch both add {thing}, so the merged file has it twice",
+        )
     for name in sorted(_members(texts.old) - _members(text)):
         use = re.compile(rf"\bself\.{name}\b")
         is_upstreams = name not in _members(texts.upstream)

@@ -33,7 +33,7 @@ def companions(
         if lines and (imports := _imports(module)):
             # The last of the first run, since later ones may follow code that needs these.
             last = next((each for each in imports if not _is_followed(module, each)), imports[-1])
-            note = f"brought the imports that the patch's lines need from {path}"
+            note = f"copied the imports that the patch needs from {path}"
             text = spliced(module, [(last, last.text + lines)])
             versions.append((there, MergedText(text, (note,))))
     spare = taken - used_names(rest) - {*touched(old.nodes[0])}

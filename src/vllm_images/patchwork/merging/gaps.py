@@ -60,7 +60,10 @@ def _merge_unordered(
     if all(each.kind == "import" for each in added):
         added = list(heapq.merge(their.after, our.after, key=place_in_order))
     place = f" at upstream's line {upstream[0].start + 1}" if upstream else ""
-    return MergedText(joined(added), (f"took what each side added or removed{place}",))
+    return MergedText(
+        joined(added),
+        (f"applied the additions and removals of both upstream and the patch{place}",),
+    )
 
 
 def _change(old: Sequence[Unit], new: Sequence[Unit]) -> Effect | None:

@@ -45,7 +45,7 @@ def merge_units(old: Unit, upstream: Unit, patched: Unit) -> MergedText:
     if has_change(old, upstream, patched):
         return MergedText(upstream.text, (already(upstream),))
     if upstream.code == old.code and _comments(upstream) == _comments(old):
-        note = f"upstream changed only the layout at its line {upstream.start + 1}"
+        note = f"upstream changed only the formatting at its line {upstream.start + 1}"
         return MergedText(patched.text, (note,))
     if old.kind != "module" and not (old.parts and upstream.parts and patched.parts):
         return merge_lines(old.text, upstream.text, patched.text)

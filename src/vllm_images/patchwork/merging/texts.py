@@ -47,11 +47,14 @@ def merge_file(search: MoveSearch, old_path: str, path: str, texts: Texts) -> li
         merged = merged._replace(text=merged.text.removesuffix("\n"))
     if by_git.is_clean and by_git.text != merged.text:
         note = (
-            "git would put a change into another function or add a thing twice, so it was not used"
+            "git's merge was not used, as it would put a change into another function or add "
+            "something twice"
         )
         merged = merged._replace(notes=(*merged.notes, note))
     elif merged.is_clean and not (by_git.is_clean or merged.notes or elsewhere):
-        merged = MergedText(merged.text, ("merged each definition by itself, where git conflicts",))
+        merged = MergedText(
+            merged.text, ("git found a conflict, so each definition was merged separately",)
+        )
     return [(path, merged), *elsewhere]
 
 
@@ -79,7 +82,7 @@ def _with_plain_ends(search: MoveSearch, old_path: str, path: str, texts: Texts)
     if elsewhere or not merged.is_clean:
         return []
     end = "\r\n" if (ours if had == theirs else theirs) else "\n"
-    notes = ("merged the lines apart from their ends",) * (len({had, theirs, ours}) > 1)
+    notes = ("merged the lines without regard to their line ends",) * (len({had, theirs, ours}) > 1)
     return [(path, MergedText(merged.text.replace("\n", end), notes + merged.notes))]
 
 

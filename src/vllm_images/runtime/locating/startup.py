@@ -39,7 +39,7 @@ def doubts(code: dict[str, str], packages: Iterable[str]) -> list[str]:
     """Say which of that code looks as if it decides where one of the packages comes from."""
     telling = re.compile(rf"\b({'|'.join(map(re.escape, packages))})\b|\.(zip|egg|whl)[\"'/]")
     found = ((path, telling.search(text)) for path, text in code.items())
-    return [f"{path} runs code that names {match[0]}" for path, match in found if match]
+    return [f"{path} runs code that mentions {match[0]}" for path, match in found if match]
 
 
 def _with_imports(filesystem: Filesystem, paths: ImportPaths, code: str) -> str:

@@ -61,7 +61,9 @@ def survey(
     roots: dict[str, str | None] = {}
     warnings = [] if command else ["there is no `vllm` command on PATH"]
     if not certain:
-        warnings.append(f"{command} hides which Python it runs; assuming {python}, so confirm that")
+        warnings.append(
+            f"cannot read from {command} which Python it runs; assuming {python}, so confirm that"
+        )
     for name in sorted({*packages, *plugins}):
         roots[name] = root = next(iter(copies_on(filesystem, paths, name)), None)
         copies = {

@@ -20,7 +20,7 @@ _INSTALLED = re.compile(
     r"|/lib(64)?/python3[\d.t]*/(?!(site|dist)-packages/)"
 )
 _AT_START = re.compile(r"-packages/[^/]*\.pth$|/(site|user)customize(/__init__)?\.py$")
-_IS_A_PATCH = "a change there is a patch"
+_IS_A_PATCH = "use a patch to change it"
 
 
 def forbidden(path: str) -> str:
@@ -28,7 +28,7 @@ def forbidden(path: str) -> str:
     if _INSTALLED.search(path):
         return f"is inside an installed package; {_IS_A_PATCH}"
     if _is_under(path, [IMAGE_DIR]) or _is_under(IMAGE_DIR, [path]):
-        return f"would disturb {IMAGE_DIR}, which holds the launcher"
+        return f"would overwrite {IMAGE_DIR}, which holds the launcher"
     return "is provided by the engine at each start" if _is_under(path, _ENGINES) else ""
 
 
@@ -56,7 +56,7 @@ def misplaced(
         if real in commands or (is_on_path and basename(path) in ("vllm", "python3")):
             reason = "would take the place of the program that serves the patched vLLM"
         elif _is_under(real, volumes):
-            reason = "lies in a VOLUME of the base, which would hide or drop it"
+            reason = "is inside a VOLUME of the base, which would hide or drop it"
         elif (other := seen.setdefault(real, path)) != path:
             reason = f"is the same file as {other}"
         else:
@@ -101,7 +101,7 @@ def _in_the_way(path: str, addition: Addition, filesystem: Filesystem) -> str:
         return (
             ""
             if is_welcome
-            else "is in the base; to replace it, write {from: ..., overwrite: true}"
+            else "exists in the base; to replace it, write {from: ..., overwrite: true}"
         )
     while (path := dirname(path)) != "/":
         if filesystem.is_file(path):

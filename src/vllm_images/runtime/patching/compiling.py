@@ -13,7 +13,7 @@ def compile_error(changes: Changes, before: Changes) -> str | None:
         error = _syntax_error(path, content)
         # A file that this Python could not parse before is written for a newer one.
         if error and not _syntax_error(path, before[path] or b""):
-            return f"the result does not compile: {error}"
+            return f"the patched file does not compile: {error}"
     return None
 
 

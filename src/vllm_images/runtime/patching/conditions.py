@@ -48,7 +48,7 @@ def describe(condition: Condition) -> str:
 
 def cannot_tell(conditions: Iterable[Condition], tree: Tree) -> str:
     unknown = [describe(each) for each in conditions if holds(each, tree) is None]
-    return f"this source does not show whether {'; '.join(unknown)}"
+    return f"cannot tell from this release or image whether {'; '.join(unknown)}"
 
 
 def flattened(conditions: Iterable[Condition]) -> Iterator[Condition]:

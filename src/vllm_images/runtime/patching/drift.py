@@ -36,6 +36,6 @@ class HunksDrift(Drift):
     """Some of a file's hunks fail, or only some are there. They are numbered from 1."""
 
     def __init__(self, path: str, faults: dict[int, Drift], there: list[int]) -> None:
-        super().__init__(path, "does not fit the diff")
+        super().__init__(path, "does not match the diff")
         self.faults = faults
         self.there = there

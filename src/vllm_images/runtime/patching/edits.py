@@ -59,7 +59,7 @@ def span_to_replace(
         first_line = old.strip().partition("\n")[0]
         raise Drift(path, f"has the text to replace {len(anchors)} times, not once: {first_line}")
     if evidence.looks_fixed(split_lines(text), split_lines(old), split_lines(new)):
-        fault = "has the added lines among others"
+        fault = "has the added lines, but mixed with others"
         raise Drift(path, fault, lambda: nearest_source(path, text, new), looks_fixed=True)
     raise Drift(
         path,

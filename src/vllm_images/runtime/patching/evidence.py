@@ -53,7 +53,7 @@ def rival(lines: Lines, old: Lines, new: Lines, found: Span, section: str = "") 
     places = _unfixed_places(lines, old, new, found)
     if (at := next((at for at in places if is_in_section(lines, section, at)), None)) is None:
         return None
-    return f"line {at + 1} may be the patch's own place, and lacks the change"
+    return f"line {at + 1} may be the code that the patch is meant for, and it lacks the change"
 
 
 def names_section(section: str) -> bool:

@@ -39,12 +39,14 @@ def choose(patch: Patch, tree: Tree, judge: Callable[[Patch], Verdict]) -> Verdi
             if "when" in form:
                 break
     if not verdicts:
-        return Verdict(name, "blocked", "no form of the patch has a `when` that matches")
+        return Verdict(
+            name, "blocked", "no form of the patch is meant for this base, as no `when` matches"
+        )
     fitting = [each for each in verdicts if not each.failed]
     if not fitting:
         # The newest form is most like what comes next, unless it is not meant for this base.
         nearest = max(verdicts, key=lambda each: (each.state != "blocked", each.form))
-        heading = f"no form fits; {title(forms, nearest.form)} is {nearest.state}"
+        heading = f"no form of the patch applies; {title(forms, nearest.form)} is {nearest.state}"
         return replace(nearest, detail=f"{heading}\n{nearest.detail}")
     other = next((each for each in fitting if each.state != "present"), None)
     if fitting[0].state != "present" or other is None:

@@ -128,7 +128,10 @@ def _side_at_stated_lines(part: DiffPart, lines: list[str]) -> Side | None:
     if len(sides) == 2 and part["hunks"]:
         sides = [side for side in sides if _stated(part["hunks"][-1], side)[1] == len(lines)]
         if len(sides) != 1:
-            raise Drift(part["file"], "fits the diff both before and after; add context lines")
+            raise Drift(
+                part["file"],
+                "matches both the old and the new text of the diff; add context lines to the diff",
+            )
     return sides[-1] if sides else None
 
 
@@ -210,7 +213,9 @@ def _require_own_anchor(path: str, hunk: Hunk, span: Span, lines: list[str]) -> 
         is_apart = end <= span[0] or span[1] <= start
         if is_apart and (not is_placed or evidence.is_in_section(lines, section, start)):
             result = f"the result at line {start + 1}"
-            raise Drift(path, f"{found} and {result}; either may be the hunk's own")
+            raise Drift(
+                path, f"{found} and {result}; either may be the code that the hunk is meant for"
+            )
 
 
 def _require_own_result(path: str, hunk: Hunk, span: Span, lines: list[str]) -> None:

@@ -88,7 +88,12 @@ def judge_conditions(patch: Patch, tree: Tree, record: Record | None = None) -> 
     """Return the verdict, if it is settled before looking at the change itself."""
     name = patch["name"]
     if unknown := sorted(patch.keys() - _KINDS.keys() - _OTHER_KEYS):
-        return Verdict(name, "error", f"this vllm-images knows no patch with {', '.join(unknown)}")
+        return Verdict(
+            name,
+            "error",
+            f"this patch uses {', '.join(unknown)}, which this release of vllm-images does not "
+            "know; upgrade it",
+        )
     if record and (recorded := _recorded(patch, tree, record)):
         return recorded
     fixed = conditions.all_hold(patch["fixed_when"], tree) if patch.get("fixed_when") else False
@@ -103,7 +108,9 @@ def judge_conditions(patch: Patch, tree: Tree, record: Record | None = None) -> 
         (path for path in changed_paths(patch) if _is_inside_vllm(path, tree)), None
     ):
         advice = "paths start with the package's name, or for a diff set `root: vllm`"
-        return Verdict(name, "error", f"there is no {misplaced}, but vllm/{misplaced}; {advice}")
+        return Verdict(
+            name, "error", f"there is no {misplaced}, but there is vllm/{misplaced}; {advice}"
+        )
     required = patch.get("requires", [])
     unmet = [each for each in required if conditions.holds(each, tree) is False]
     unmet += [each for each in touched if tree.has_package(each["package"]) is False]
@@ -177,7 +184,10 @@ def _judge_steps(patch: Patch, steps: list[Step], tree: Tree) -> Verdict:
         error = "the plugin defines no register()"
     again, _, unseen = _run(steps, Overlay(tree, changes))
     if not error and (again or not all(each.is_unproven for each in unseen.values())):
-        error = "once applied it is not `present`: each replacement must occur exactly once"
+        error = (
+            "a build could not confirm this patch after applying it: the new text of each edit "
+            "or hunk must occur exactly once in the file, so add a neighbouring line"
+        )
     if error:
         return Verdict(name, "error", error)
     return Verdict(name, "needed", changes=changes, before=before)

@@ -126,7 +126,7 @@ def guard_file(record: Record, site: Site) -> dict[str, bytes]:
 
 def retire_advice(upstream: str | None) -> str:
     link = f" ({upstream})" if upstream else ""
-    return f"the base has this fix, so the patch can be retired{link}"
+    return f"the base has this fix, so you can remove the patch from the recipe{link}"
 
 
 def outcome(entry: RecordedPatch) -> str:
@@ -143,7 +143,14 @@ def explain(verdict: Verdict, patch: Patch) -> str:
 def refusal(verdicts: Sequence[Verdict], allowed: Sequence[State] = ()) -> str:
     """Say why these verdicts forbid a build. The text is empty if they allow it."""
     good = ("needed", "present", *allowed)
-    return ", ".join(f"{each.name} is {each.state}" for each in verdicts if each.state not in good)
+    causes = {
+        "drifted": "has drifted and no longer applies; rebase it with `vllm-images patch rebase`",
+        "blocked": "is blocked, as the base lacks what it requires; use another base",
+        "error": "has an error, which you must fix",
+        "unchecked": "cannot be checked on this base",
+    }
+    refused = (each for each in verdicts if each.state not in good)
+    return "; and ".join(f"the patch {each.name} {causes[each.state]}" for each in refused)
 
 
 def report(patches: Sequence[Patch], verdicts: Sequence[Verdict]) -> str:

@@ -39,11 +39,14 @@ def run_script(patch: Patch, folder: str, tree: Installed) -> Verdict:
         old = _snapshot(tree, {})
         code, log = _run(patch, "apply", folder, tree)
         if code:
-            raise _Crash(f"apply exited {code}\n{log}")
+            raise _Crash(f"the script failed to apply the patch, with exit code {code}\n{log}")
         if can_check:
             state, output = _check(patch, folder, tree)
             if state != "present":
-                raise _Crash(f"after apply, check says `{state}`, not `present`\n{output}")
+                raise _Crash(
+                    f"the script applied the patch, but its own check then says `{state}`, not "
+                    f"`present`\n{output}"
+                )
     except _Crash as crash:
         return Verdict(name, "error", str(crash).strip())
     new = _snapshot(tree, old)
@@ -56,7 +59,9 @@ def run_script(patch: Patch, folder: str, tree: Installed) -> Verdict:
                 before[path], changes[path] = was, now
     if not changes:
         doubt = "" if can_check else f". {_CANNOT_TELL}\n{log}".rstrip()
-        return Verdict(name, "error", f"apply exited 0 and changed no installed package{doubt}")
+        return Verdict(
+            name, "error", f"the script succeeded, but changed no installed package{doubt}"
+        )
     error = compile_error(changes, before)
     rejects = [path for path, new in changes.items() if new and path.endswith(".rej")]
     if rejects and not can_check and "partial" not in patch:
@@ -70,11 +75,13 @@ def _check(patch: Patch, folder: str, tree: Installed) -> tuple[State, str]:
     before = _identities(tree)
     code, output = _run(patch, "check", folder, tree)
     if written := sorted({place for place, _ in before ^ _identities(tree)}):
-        raise _Crash(f"check must change nothing, and it wrote {', '.join(written[:5])}")
+        raise _Crash(
+            f"the script's check must change nothing, but it wrote {', '.join(written[:5])}"
+        )
     states = {number: state for state, number in patch["script"]["exit"].items()}
     # Python exits 1 on an uncaught exception, which many scripts also use for "needed".
     if code not in states or (code == 1 and (_TRACEBACK in output or "SyntaxError: " in output)):
-        raise _Crash(f"check crashed with exit code {code}\n{output}")
+        raise _Crash(f"the script's check crashed with exit code {code}\n{output}")
     return states[code], output
 
 

@@ -102,7 +102,7 @@ def confirm(patches: list[Patch]) -> None:
     if lost:
         raise StepFailed(f"these patched files were changed by a later step: {', '.join(lost)}")
     if lost := lost_additions(record, Disk()):
-        raise StepFailed(f"these files are no longer as `files` added them: {', '.join(lost)}")
+        raise StepFailed(f"these files were changed after `files` added them: {', '.join(lost)}")
     places = {name: place for name, place in module_places(record).items() if "." in name}
     for name, origin in origins(places).items() if places else ():
         if origin and os.path.realpath(origin) != os.path.realpath(places[name]):

@@ -9,8 +9,8 @@ from .drift import Drift, HunksDrift
 from .model import DiffPart
 
 MAY_HAVE_LANDED = (
-    "Every line that the whole patch adds is there, so the fix may have landed in another form. "
-    "If you find that it has, say so with `fixed_when`."
+    "Every line that the patch adds is already there, so upstream may have the fix in another "
+    "form. If it has, add a `fixed_when` to the patch, or remove the patch."
 )
 _HINTS = 8  # for each patch; one with more failures needs writing anew, not resolving
 _NEAREST = "; nearest:"
@@ -45,14 +45,14 @@ def of_diff(parts: Sequence[DiffPart], there: Collection[int], drifts: Mapping[i
         count_there += len(found)
         present += [f"{_title(part, each)}: already there" for each in found]
         if number in there and not every:
-            present.append(f"{part['file']} is already as the diff leaves it")
+            present.append(f"{part['file']} already has this change")
     summary = _summary(sum(len(part["hunks"]) for part in parts), failing, count_there)
     return "\n".join([*summary, *_with_hints(said), *present])
 
 
 def gist(detail: str) -> str:
     """Return a drifted patch's detail as one line, without its hints and single hunks."""
-    lines = detail.replace(MAY_HAVE_LANDED, "the fix may have landed").split("\n")
+    lines = detail.replace(MAY_HAVE_LANDED, "upstream may have the fix").split("\n")
     kept = (line for line in lines if line and not _PARTICULAR.match(line))
     return "; ".join(line.removesuffix(_NEAREST) for line in kept)
 
@@ -98,6 +98,6 @@ def _with_hints(said: Iterable[tuple[str, Drift]]) -> Iterator[str]:
         elif hint := drift.hint():
             yield f"{line}{_NEAREST}\n{hint}"
         else:
-            yield f"{line}, and has nothing like it"
+            yield f"{line}, and has no similar code"
     if wanted > _HINTS:
         yield f"  (the nearest source is shown for the first {_HINTS} only)"

@@ -37,7 +37,10 @@ def make_folder(
     if not env.get(ROOT):
         return None
     if "sha256:" not in env.get(IMAGE_ID, ""):
-        note("warning: compile caches are not kept, as this image does not know its base's digest")
+        note(
+            "warning: compile caches are not kept between starts, as this image does not record "
+            "its base's digest"
+        )
         return None
     identity = json.dumps([env[IMAGE_ID], image, record, _packages()], sort_keys=True)
     root = os.path.abspath(env[ROOT])
@@ -54,7 +57,10 @@ def make_folder(
         if os.access(folder, os.W_OK):
             note(f"compile caches are kept in {folder}")
             return folder
-    note(f"warning: compile caches are not kept, as {root} is not writable; set {ROOT} to another")
+    note(
+        f"warning: compile caches are not kept between starts, as {root} is not writable; set "
+        f"{ROOT} to a writable folder"
+    )
     return None
 
 

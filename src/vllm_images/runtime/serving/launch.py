@@ -76,7 +76,10 @@ def plugins(image: Mapping[str, Any], record: Mapping[str, Any]) -> list[str]:
 def _with_profile(image: dict[str, Any], name: str | None, env: dict[str, str]) -> dict[str, Any]:
     chosen = profiles.with_profile(image, name)
     for variable in profiles.set_variables(image, name, env):
-        note(f"{variable} was set for this container, so the profile {name} does not change it")
+        note(
+            f"{variable} was set for this container, so that value is used and not the one in "
+            f"the profile {name}"
+        )
     return chosen
 
 

@@ -191,11 +191,15 @@ def _unset(spelling: str, flags: dict[str, Any], from_file: Mapping[str, Any]) -
     name, keys = flag_name(spelling)
     name = name.removeprefix("no-")
     if name in from_file and name not in flags:
-        raise UsageError(f"--unset {spelling}: the --config file sets it; remove it there")
+        raise UsageError(
+            f"--unset {spelling}: the --config file sets this flag; remove it from that file"
+        )
     holder, path = flags, [name, *keys]
     for key in path[:-1]:
         holder[key] = _mapping(key, holder.get(key))
         holder = holder[key]
     if holder.pop(path[-1], None) is None:
         known = ", ".join(holder) or "nothing"
-        raise UsageError(f"--unset {spelling}: it is not set. What is set: {known}")
+        raise UsageError(
+            f"--unset {spelling}: the command has no such flag or key. It has: {known}"
+        )

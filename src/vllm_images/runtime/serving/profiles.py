@@ -22,7 +22,7 @@ def split(arguments: Sequence[str], only_leading: bool = False) -> tuple[str | N
         # With JSON, it is vLLM's abbreviation of --profiler-config.
         if option == OPTION and not value.lstrip().startswith("{"):
             if name not in (None, value):
-                raise UsageError(f"{OPTION} is given as both {name} and {value}; a server has one")
+                raise UsageError(f"{OPTION} is given as both {name} and {value}; choose one")
             name, pending = value, pending if equals else pending[1:]
         else:
             rest.append(word)

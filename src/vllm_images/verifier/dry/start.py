@@ -35,7 +35,7 @@ def dry_start(
 
     def whole(attempt: Attempt) -> None:
         if named_models(image["model"], image["flags"]) != request["models"]:
-            raise NotTried("the image names another model or draft than the recipe")
+            raise NotTried("the image has another model or draft than the recipe; build it again")
         vars(attempt).update(vars(judged(set_up, prepare(request, make_parser))))
         attempt.is_judged = True
 
