@@ -185,8 +185,8 @@ class SparkRecipe:
         if given:
             if container and given != container:
                 self.notes.append(
-                    f"the command was written for {named}; run `vllm-images check` to see "
-                    "whether it suits this base"
+                    f"the command was written for the image {named}; run `vllm-images check` to "
+                    "see whether it suits this base"
                 )
             elif "/" not in given:
                 self.notes.append(

@@ -47,8 +47,8 @@ class MoveIn:
             raise container.error(container.lacks_base)
         if base and container.base and self.base not in (None, container.base):
             container.notes.append(
-                f"the command was written for {container.base}; run `vllm-images check` to see "
-                "whether it suits this base"
+                f"the command was written for the image {container.base}; run `vllm-images "
+                "check` to see whether it suits this base"
             )
         start = plain_start(container, {})
         if mounted or not start:
