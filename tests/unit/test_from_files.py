@@ -246,3 +246,25 @@ def test_a_shell_as_the_entrypoint_is_read(project):
 )
 def test_another_format_is_refused_by_name(project, name, text, kind):
     assert kind in imported(project, {name: text}, code=2)
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "https://hooks.slack.com/services/T0/B0/madeupmadeupmadeup",
+        "https://chat.example.invalid/api/webhooks/1/madeupmadeupmadeup",
+    ],
+)
+def test_a_webhooks_address_is_passed_by_name(project, address):
+    service = {"image": "a/vllm", "command": "m", "environment": {"ALERTS": address}}
+    imported(project, {"compose.yaml": json.dumps({"services": {"llm": service}})})
+    assert "ALERTS" in project.plan().recipe.values.run.secrets
+    assert "madeup" not in (project.root / "recipes/t.yaml").read_text()
+
+
+def test_a_default_that_is_baked_in_place_of_a_hosts_variable_is_named(project):
+    service = {"image": "a/vllm", "entrypoint": ["bash", "-c"], "environment": ["LEN", "OF_HOST"]}
+    service["command"] = ["vllm serve m --max-model-len $${LEN:-64}"]
+    said = imported(project, {"compose.yaml": json.dumps({"services": {"llm": service}})})
+    assert project.plan().command[-2:] == ["--max-model-len", "64"]
+    assert "the command reads LEN" in said and "reads OF_HOST" not in said

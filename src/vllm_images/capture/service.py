@@ -116,7 +116,7 @@ def service_parts(
     needed = {path for path in needed if start or not path.endswith(_ONLY_AT_START)}
     binds = container.binds.items()
     kept = {path: e for path, e in binds if path not in mounted or needed & mounted[path].keys()}
-    values, notes = with_host(head | parts.values, replace(container, binds=kept))
+    values, notes = with_host(head | parts.values, replace(container, binds=kept), run.source)
     return replace(parts, values=values, notes=[*parts.notes, *notes])
 
 

@@ -92,9 +92,9 @@ def plain_values(container: DockerCommand, start: Started) -> tuple[dict[str, An
 
 
 def with_host(
-    values: dict[str, Any], container: DockerCommand
+    values: dict[str, Any], container: DockerCommand, scripts: str = ""
 ) -> tuple[dict[str, Any], list[Remark]]:
-    """Add the container's base and what it needs of its host."""
+    """Add the container's base and what it needs of its host. `scripts` are those that it ran."""
     served = json.dumps(values["serve"])
     if SECRET in served:
         raise container.error(
@@ -123,7 +123,14 @@ def with_host(
         for option in dict.fromkeys(container.left_out)
     ]
     run = _filled(container.run | {"mounts": mounts}) | values.get("run", {})
-    said = [*map(Remark.warning, container.warnings), *map(Remark.note, notes)]
+    read = re.findall(r"\$\{?(\w+)", " ".join([*container.words, scripts]))
+    frozen = [
+        f"the command reads {name}, which was not set, so the recipe has the result for an unset "
+        f"{name}. Setting it at the start no longer changes the flags; use a profile for that"
+        for name in by_name
+        if name in read and name not in secrets
+    ]
+    said = [*map(Remark.warning, [*container.warnings, *frozen]), *map(Remark.note, notes)]
     return _filled({"base": container.base, **values, "run": run}), said
 
 

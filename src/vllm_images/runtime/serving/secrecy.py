@@ -39,6 +39,7 @@ _IN_A_VALUE = (
     r"|(^|[?&,; ])([\w-]*(api[-_]?key|password|secret|authorization)|(access_)?token)"
     r"=[\w.~+/%-]{6,}"
     r"|^(sk-[\w-]{20,}|AKIA\w{16})$"
+    r"|://(hooks\.slack\.com/|[^/\s]+/api/webhooks/|[^/\s]+\.webhook\.office\.com/)\S{16,}"
 )
 _MAYBE_SECRET = r"(?i)(?<!public)(?<!cache)(?<!sort)(?<!hash)_(key|pass|pwd|pw|auth|credentials?)$"
 _PLAIN_VALUE = r"(?i)|true|false|on|off|yes|no|none|auto|\d{1,3}|/.*"
