@@ -35,7 +35,7 @@ def problems(project, chip, model, args=None, against=None, **recipe):
     run = {"chip": chip, "mounts": f"{models}:/models"} | recipe.pop("run", {})
     recipe = {"platform": "linux/arm64"} | recipe if chip == "gb10" else recipe
     serve = {"model": f"/models/{model}", "args": args or {}}
-    project.recipe(serve=serve, run={key: v for key, v in run.items() if v}, **recipe)
+    project.recipe(serve=serve, run={key: v for key, v in run.items() if v is not None}, **recipe)
     sources = [] if "base" in recipe else against or [wheels.source("vllm", "0.36.0")]
     names = list(map(str, sources))
     (result,) = open_project(project.root).check(against=names[:1], companions=names[1:]).results
@@ -144,6 +144,8 @@ def test_what_the_host_lacks_is_a_warning(project):
     assert problems(project, "gb10", "qwen", args, run=run | {"ulimits": {"memlock": "-1"}}) == []
     (problem,) = problems(project, "gb10", "qwen", platform="linux/amd64")
     assert problem.startswith("warning run.chip")
+    found = problems(project, "gb10", "qwen", run={"accelerators": 0, "gpus": True})
+    assert any(each.startswith("warning run.gpus") for each in found)
 
 
 @pytest.fixture(scope="module")

@@ -71,6 +71,13 @@ def test_init_says_what_it_could_not_carry_over(tmp_path):
     )
 
 
+def test_init_says_when_only_the_bases_name_asks_for_gpus(tmp_path):
+    base = ["--base", "example.invalid/vllm/vllm-openai:v0.30.0"]
+    assert "NVIDIA GPUs" in cli("init", tmp_path, "--from-command", "vllm serve m", *base).stderr
+    own = ["--from-command", f"docker run --gpus all {base[1]} other"]
+    assert "NVIDIA GPUs" not in cli("init", tmp_path, *own).stderr
+
+
 def test_branches_that_do_not_decide_the_command_are_left_out(tmp_path):
     command = (
         "if [ -d /x ]; then UNUSED=1; fi\ncd /w && export A=1 && N=2 && vllm serve m -tp $N &\n"

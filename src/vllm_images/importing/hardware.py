@@ -54,6 +54,11 @@ def guess(values: dict[str, Any], base: str | None) -> tuple[Accelerator, list[s
         mixed = "they belong to different accelerators"
         cause = f"the recipe is for {found.kind}" if found.kind else mixed
         return found, [f"check {' and '.join(others)}, as {cause}"]
+    if found == CUDA and not (run or "extends" in values):
+        return found, [
+            "the recipe asks for NVIDIA GPUs, going by the base's name; for a CPU, replace its "
+            "`run` with `{accelerators: 0}`"
+        ]
     return found, []
 
 

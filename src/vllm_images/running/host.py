@@ -41,7 +41,8 @@ def require_host(service: Service, rank: int | None, engine: Engine) -> None:
     if missing:
         raise Failure(
             f"{service.name} cannot start, as this machine does not have: {'; '.join(missing)}. "
-            "Check the driver and the mounts. A recipe that needs no GPU sets `run.accelerators: 0`"
+            "Check the driver and the mounts. To run with no GPU, build it from a recipe whose "
+            f"`run` is `{{accelerators: 0}}`"
         )
     for mount in service.cache_mounts:  # or the engine would make these, as root's
         os.makedirs(mount.host, exist_ok=True)

@@ -47,6 +47,11 @@ def host_doubts(recipe: Recipe, base: str, platform: str) -> Iterator[Problem]:
             f"{platform}; change that"
         )
         yield Problem(WARNING, "run.chip", cause, "host-setting")
+    if run.accelerators == 0 and run.gpus:
+        cause = (
+            "`run.accelerators` is 0, but this still asks for all NVIDIA GPUs; remove one of them"
+        )
+        yield Problem(WARNING, "run.gpus", cause, "host-setting")
     uses_rdma = run.nodes > 1 and any(each.startswith("/dev/infiniband") for each in run.devices)
     if uses_rdma and "memlock" not in run.ulimits and "IPC_LOCK" not in "".join(run.cap_add):
         cause = (
