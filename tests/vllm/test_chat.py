@@ -144,5 +144,5 @@ ToolParserManager.register_module("mine", module=ToolParserManager.get_tool_pars
     assert "<tool_call>" in wrong["detail"] and re.search(
         r"parser .*hermes.* reads", wrong["detail"]
     )
-    assert waived["ok"] and "accepted: Known." in waived["detail"]
+    assert waived["ok"] and "accepts this: Known." in waived["detail"]
     assert lacking["ok"] and "has no tokenizer" in str(lacking["not_tried"])

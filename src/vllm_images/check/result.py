@@ -145,7 +145,8 @@ def with_accepted(problems: list[Problem], recipe: Recipe) -> list[Problem]:
     reasons = {_plain(subject): reason for subject, reason in recipe.values.accept.items()}
     found = [
         each._replace(
-            severity=WARNING, message=f"{each.message} (accepted: {' '.join(reason.split())})"
+            severity=WARNING,
+            message=f"{each.message} (the recipe accepts this: {' '.join(reason.split())})",
         )
         if each.severity == ERROR and (reason := reasons.get(_plain(each.subject)))
         else each

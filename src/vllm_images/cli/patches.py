@@ -184,8 +184,10 @@ def save(
     print(shown(saved.folder))
     if saved.files:
         say(f"{'saved' if saved.written else 'unchanged'}: {', '.join(saved.files)}")
-        say("Next: with it in a recipe's `patches`, run `vllm-images check` and `render`.")
-        say("If this resolves a conflict from `bump`, run that bump again instead.")
+        if saved.resolves_conflict:
+            say("Next: if this conflict came from `bump`, run the same bump again.")
+        else:
+            say("Next: with it in a recipe's `patches`, run `vllm-images check` and `render`.")
 
 
 @patch.command()

@@ -75,7 +75,7 @@ class Hub:
             cause = "HF_HUB_OFFLINE is set" if is_offline else found.get(name, self._late(name))
             reporter.warn(
                 f"cannot look up the commit of {name}: {cause}. Its pin was not added or "
-                "updated; run `lock` again when the model can be read"
+                "updated; run `lock` again with access to it on the Hub"
             )
         return commits
 

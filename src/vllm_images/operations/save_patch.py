@@ -34,6 +34,7 @@ class Saved:
     folder: Path  # the patch's
     files: list[str]  # that the patch changes
     written: list[Path]  # none if it already made these very changes
+    resolves_conflict: bool = False
 
 
 def save_patch(
@@ -119,10 +120,12 @@ def save_patch(
         )
     if stored and _count_edits(patch) < _count_edits(stored.spec):
         workspace.reporter.warn(
-            f"{name} was stored as `edits`, and is now a diff, which may not apply to the same "
-            "other bases; use `patch rebase` for any that it no longer fits"
+            f"the patch {name} is now a diff, as saving replaced its `edits`. A diff needs more "
+            "of the code around it to match, so run `vllm-images check` on every target that "
+            "uses it"
         )
-    return Saved(manifest.parent, list(changes), sorted(changed.files.pending))
+    written = sorted(changed.files.pending)
+    return Saved(manifest.parent, list(changes), written, bool(origin.conflicted))
 
 
 def _had(work: WorkTree, applied: Verdict | None, changes: Changes) -> Changes:

@@ -94,7 +94,10 @@ def rebase(
         if not carried.conflicts:
             return MergeAttempt("unchanged")
     elif verdict.state == "needed":  # in another form, which may lack a later edit of this one
-        own = f"{title(forms, verdict.form)} applies there, and not the one used so far; review it"
+        own = (
+            f"{title(forms, verdict.form)} is now used, in place of the earlier version of this "
+            "patch; review it"
+        )
         if carried.changes == verdict.changes:
             return MergeAttempt("unchanged", [own] if carried.conflicts else [])
         rest = merge(Overlay(new.tree, verdict.changes))

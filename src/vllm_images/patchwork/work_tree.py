@@ -158,12 +158,15 @@ def require_free(folder: Path) -> WorkTree | None:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return None
     if not (folder / _STATE).is_file():
-        raise BadInput(f"{shown(folder)} is not empty; choose another --dir")
+        raise BadInput(
+            f"{shown(folder)} is not empty; move it away, or give `patch edit` or `patch rebase` "
+            "another --dir"
+        )
     held = WorkTree(folder)
     if unsaved := held.unsaved():
         raise BadInput(
             f"{shown(folder)} has unsaved edits in {', '.join(unsaved[:5])}. Keep them with "
-            f"`patch save {held.origin.patch}`, move or undo them, or choose another --dir"
+            f"`patch save {held.origin.patch}`, or move or undo them"
         )
     return held
 

@@ -40,7 +40,12 @@ class ChatRequest:
                 not_tried.append(each._replace(reason=self.about(recipe, each.reason)))
                 continue
             if not each.ok and (reason := recipe.values.accept.get(NAME)):
-                each = Finding(NAME, True, f"accepted: {reason}", warnings=[each.detail])
+                each = Finding(
+                    NAME,
+                    True,
+                    f"the recipe accepts this: {reason}",
+                    warnings=[each.detail],
+                )
             checks.append(each._replace(detail=self.about(recipe, each.detail)))
         return checks, not_tried
 

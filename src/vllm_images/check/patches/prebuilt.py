@@ -97,7 +97,8 @@ def _hidden(
         f" and {len(places) - _SHOWN} more" * bool(places[_SHOWN:])
     )
     remedy = (
-        "delete that in a template's `before_patches` block, so that it is compiled at the start"
+        "delete that module in a template's `before_patches` block, so that it is compiled at "
+        "the start"
     )
     if library.rebuild:
         remedy += f", or set {library.rebuild}=1 under `env` to compile every module again"
