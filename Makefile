@@ -61,7 +61,7 @@ lint: $(VENV)/.ready-dev ## ruff, mypy, import-linter and render --check
 	$(BIN)/lint-imports
 	$(CLI) render --check
 
-bench: $(VENV)/.ready-dev ## the benchmarks, or some: ARGS='launcher scale check reports published dry_start embedded builders'
+bench: $(VENV)/.ready-dev ## the benchmarks, or some: ARGS='launcher scale check reports dry_start published inspection embedded builders'
 	$(BIN)/python -m benchmarks $(ARGS)
 
 dist: $(VENV)/.ready-dev ## build the wheel and the source archive into dist/

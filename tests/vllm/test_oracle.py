@@ -9,6 +9,7 @@ from tests.standins import environments
 from tests.support.project import REPO, run
 from vllm_images.check.flags.checker import Checker
 from vllm_images.check.flags.serve_flags import ServeFlags
+from vllm_images.check.plugins.extensions import Extensions
 from vllm_images.check.python.outline import make_outline
 from vllm_images.check.python.symbols import Symbols
 from vllm_images.runtime.serving.argv import ALIASES
@@ -28,7 +29,7 @@ def test_nothing_real_is_rejected_and_misspellings_are_caught(version, tmp_path)
     )
     oracle = json.loads((tmp_path / "oracle.json").read_text())
     serve_flags = ServeFlags(Symbols(Directory(environments.site_packages(python)), make_outline))
-    checker = Checker(serve_flags)
+    checker = Checker(serve_flags, Extensions())
 
     def rejected(settings):
         ((name, value),) = settings.items()

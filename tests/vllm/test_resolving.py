@@ -8,6 +8,7 @@ from tests.support.project import REPO
 from tests.support.trees import MemoryTree
 from vllm_images import open_project
 from vllm_images.check.patches.findings import new_findings
+from vllm_images.sources.browsing import python_files
 from vllm_images.sources.directory import open_directory
 
 pytestmark = pytest.mark.vllm
@@ -44,7 +45,7 @@ def test_vllm_ascend_fits_the_newest_vllm_that_it_was_made_for():
 
 def test_a_whole_release_taken_as_new_shows_only_upstreams_own_fault():
     source = open_directory("0.18.0", wheels.source("vllm", "0.18.0"))
-    paths = source.python_files("vllm")
+    paths = list(python_files(source.tree, "vllm"))
     assert len(paths) > 1500
     found = new_findings(MemoryTree({}), source.tree, paths)
     assert [each.name for each in found] == ["vllm._custom_ops.poly_norm"]
