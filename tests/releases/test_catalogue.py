@@ -155,6 +155,15 @@ def test_the_reader_works_on_every_release_from_0_11(project, releases, count):
         assert sorted(each[0] for each in settings(result)) == sorted(expected), result
 
 
+def test_a_rule_that_an_unread_platform_plugin_lifts_is_no_error():
+    def about_the_method(*companion):
+        (result,) = check("ascend-stable", "--against", "vllm==0.18.0", *companion)
+        return [each[0] for each in settings(result) if each[1] == "--speculative-config.method"]
+
+    assert about_the_method() == ["unchecked"]
+    assert about_the_method("--with", "vllm-ascend==0.18.0") == ["warning"]
+
+
 # A built-in server may need a flag, a parser, a method or a class that an older release lacks.
 LACKED = re.compile(
     r"no such (flag|key)|no parser named|is not a choice|EAGLE3 interface.*lacks it"

@@ -434,7 +434,9 @@ def test_spark_fails_without_its_patch_and_where_the_patch_does_not_reach(projec
 
 def test_ascend_is_not_ok_without_its_patch(project):
     unpatched, patched = without_patches(project, "ascend", version="0.18.0")
-    assert "eagle3 is only supported for" in unpatched.errors[0].message and patched.ok
+    (problem,) = eagle3_problems(unpatched)
+    assert problem.severity == "unchecked" and "eagle3 is only supported for" in problem.message
+    assert "plugin, which was not read" in problem.message and patched.ok
     plugin = [str(wheels.source("vllm-ascend", "0.18.0"))]
     unpatched, patched = without_patches(project, "ascend", version="0.18.0", companions=plugin)
     (problem,) = eagle3_problems(unpatched)

@@ -61,6 +61,9 @@ class ModelChecker:
     def _with_plugins(self, set_up: SetUp) -> list[Problem]:
         """Check vLLM alone, and again with its plugins' changes if it finds an error."""
         problems = self._problems(set_up, False)
+        if not self._has_platform(set_up):
+            note = "but the platform's plugin, which was not read, may change that"
+            return [softened(each, UNCHECKED, note) for each in problems]
         if not (_errors(problems) and self.extensions.names):
             return problems
         names = self.extensions.names
@@ -81,6 +84,9 @@ class ModelChecker:
             if doubted & {each.subject, SETTINGS} or each.code != "missing-ability"
         )
         return extended + [softened(each, WARNING, note) for each in lifted]
+
+    def _has_platform(self, set_up: SetUp) -> bool:
+        return set_up.accelerator in PLATFORMS or bool(self.extensions.platform(set_up.accelerator))
 
     def _problems(self, set_up: SetUp, extended: bool) -> list[Problem]:
         follower = self._follower(extended)
@@ -141,8 +147,7 @@ class ModelChecker:
 
     def _unjudged(self, set_up: SetUp, start: FollowedStart) -> Iterator[Problem]:
         """Say what a start that passed has not shown."""
-        has_plugin = self.extensions.platform(set_up.accelerator)
-        if not (has_platform := set_up.accelerator in PLATFORMS or has_plugin):
+        if not (has_platform := self._has_platform(set_up)):
             cause = "this platform's own start-up checks are in its plugin, and were not applied"
             yield Problem(UNCHECKED, SETTINGS, cause, "not-followed")
         configs = set_up.configs()
@@ -200,10 +205,6 @@ class ModelChecker:
         )
 
     def _ability(self, set_up: SetUp, problem: Problem) -> Problem:
-        if set_up.accelerator not in PLATFORMS and not self.extensions.platform(set_up.accelerator):
-            return softened(
-                problem, UNCHECKED, "but the platform's plugin, which was not read, may add it"
-            )
         if plugins := self.extensions.registering("register_model", set_up.architectures):
             return softened(problem, UNCHECKED, f"but {plugins} may have its own")
         return problem
