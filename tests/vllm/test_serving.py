@@ -91,7 +91,7 @@ def test_the_cpu_recipe_with_a_newer_transformers_verifies_and_speculates(
 ):
     upgrade_transformers(docker, project, base)
     found = project.json("verify", "t", env={"HF_HOME": str(wheels.CACHE / "huggingface")})
-    assert [each["name"] for each in found["checks"][3:]] == ["config", "model", "cache"], found
+    assert list(named(found))[3:] == ["config", "model", "cache", "chat"], found
     assert "135M parameters" in named(found)["model"]["detail"]
     estimate = project.json("show", "t", env={"HF_HOME": str(wheels.CACHE / "huggingface")})[
         "memory"
