@@ -58,6 +58,7 @@ def official_base(image: Official, more: Mapping[str, str]) -> str:
     python, site = official(image.version), image.site
     has = {_project(each.name) for each in site_packages(python).iterdir()}
     has |= set(map(_project, _compiled(image)))  # which would break whatever tries to import them
+    has |= {"flashinfer_cubin", "flashinfer_jit_cache"}  # whose builds are not on the index
     files = {
         path: item
         for path, item in image.package_files().items()
