@@ -18,8 +18,10 @@ pytestmark = pytest.mark.vllm
 VERSIONS = ["0.27.1", "latest"]
 COUNT = int(os.environ.get("VLLM_IMAGES_SET_UPS", 120))
 IN_CONTAINERS = int(os.environ.get("VLLM_IMAGES_CONTAINERS", 12))
-# The reference makes no worker, so it does not come to these rules.
-OF_THE_WORKER = re.compile("flex_attn_kv_block_size must be a power of 2")
+# The reference makes no worker and runs no layer, so it does not come to these rules.
+OF_THE_WORKER = re.compile(
+    "flex_attn_kv_block_size must be a power of 2|indexer ROCm path is only supported on AITER"
+)
 
 
 def runnable(docker, folder, kind, version):
@@ -93,6 +95,10 @@ def test_verify_gives_the_same_verdicts_in_a_container(docker, project, tmp_path
     finally:
         docker("rmi", "--force", *tags, base)
     print(*zip(cases, found, strict=True), sep="\n")
+    truths = [
+        truth or OF_THE_WORKER.search(repr(own.checks))
+        for truth, own in zip(truths, found, strict=True)
+    ]
     assert [not each.ok for each in found] == list(map(bool, truths))
     assert [each.not_tried for each in found if each.ok and each.not_tried] == []
     assert 0 < sum(map(bool, truths)) < len(cases)
