@@ -73,6 +73,15 @@ def test_a_library_that_did_not_load_excuses_its_own_refusals(
     assert bool(lack(error_of(tmp_path, NO_KERNEL, KERNEL))) == is_excused
 
 
+@pytest.mark.parametrize(("module", "is_excused"), [("dateutil.tz.win", False), ("fla", True)])
+def test_a_short_module_name_inside_a_word_excuses_nothing(
+    tmp_path, monkeypatch, module, is_excused
+):
+    monkeypatch.setitem(UNLOADABLE, module, ImportError())
+    source = "raise ValueError('No valid backend for has_sliding_window: FLA_ATTN')"
+    assert bool(lack(error_of(tmp_path, source, KERNEL))) == is_excused
+
+
 @pytest.mark.parametrize(
     ("source", "path", "is_refusal"),
     [

@@ -20,7 +20,7 @@ COUNT = int(os.environ.get("VLLM_IMAGES_SET_UPS", 120))
 IN_CONTAINERS = int(os.environ.get("VLLM_IMAGES_CONTAINERS", 12))
 # The reference makes no worker and runs no layer, so it does not come to these rules.
 OF_THE_WORKER = re.compile(
-    "flex_attn_kv_block_size must be a power of 2|indexer ROCm path is only supported on AITER"
+    "flex_attn_kv_block_size must be a power of 2|Sparse attention indexer ROCm path"
 )
 
 

@@ -109,7 +109,9 @@ def _may_mean(error: BaseException, module: str, is_of_chip: bool) -> bool:
     names = [each.replace("_", "") for each in module.lower().split(".") if each != "vllm"]
     is_vague = isinstance(error, ImportError) or re.match(r"no .* supports(?!.*reason)", message)
     is_core = is_of_chip and re.match(r"vllm\._\w*C", module)
-    return bool(is_vague or is_core) or any(each in message for each in names)
+    # A short name counts only as a word, or dateutil.tz.win would excuse a "sliding_window".
+    words = re.findall(r"[a-z\d]+", str(error).lower())
+    return bool(is_vague or is_core) or any(e in (message if len(e) > 3 else words) for e in names)
 
 
 def _is_absent(module: str) -> bool:
