@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from vllm_images.bases.job import Job
 from vllm_images.building.builder import Builder
-from vllm_images.errors import Failure, Unreachable
+from vllm_images.errors import BadInput, Failure, Unreachable
 from vllm_images.oci.archive import write_archive
 from vllm_images.oci.hosts import unconnected
 from vllm_images.oci.image import Image
@@ -173,3 +173,9 @@ def _only_warning(job: Job) -> Iterator[None]:
             f"could not publish the summary of the base {job.plan.base}, so later builds may be "
             f"slower: {error}"
         )
+
+
+def check_output(output: Path | str | None) -> None:
+    """Refuse an archive's path before the long work that would end there."""
+    if output and Path(output).is_dir():
+        raise BadInput(f"--output takes a file name, but {output} is a folder")

@@ -95,11 +95,8 @@ def stored_files(
     """Return the patch's files and the shipped ones, with their modes. None may exist yet."""
     recipes = workspace.files.own("recipes")
     folders = {"files": parts.contents, "patches": parts.edits.changes}
-    for folder in (recipes / kind / parts.name for kind, used in folders.items() if used):
-        if folder.exists():
-            raise BadInput(
-                f"{shown(folder)} exists already; remove it first, or choose another name"
-            )
+    for kind in filter(folders.get, folders):
+        workspace.files.new_folder(kind, parts.name)
     files: dict[Path, bytes | None] = {recipes / p: new for p, new in parts.contents.items()}
     if changes := parts.edits.changes:
         values = {"description": description or usual_description(changes), "upstream": upstream}

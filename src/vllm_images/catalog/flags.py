@@ -8,7 +8,7 @@ from typing import Any
 from vllm_images.catalog.document import Node, add_key
 from vllm_images.catalog.flag_view import JSON_FLAG_ENDINGS, full_name
 from vllm_images.catalog.merge import ADDS
-from vllm_images.catalog.yaml_tree import MAX_DEPTH
+from vllm_images.catalog.yaml_tree import MAX_DEPTH, TOO_DEEP
 from vllm_images.errors import Where
 from vllm_images.runtime.serving.argv import SPECULATIVE, flag_name
 from vllm_images.runtime.serving.secrecy import is_secret, is_secret_key
@@ -77,9 +77,7 @@ def _args(args: Node) -> Node:
             name, node = name[3:], node._replace(value=json.dumps(not _BOOLEANS[str(node.value)]))
         node = _unpasted(node, is_json=not keys and name.endswith(JSON_FLAG_ENDINGS))
         if len(keys) > MAX_DEPTH:
-            raise node.where.error(
-                f"this value is nested deeper than the limit of {MAX_DEPTH} levels"
-            )
+            raise node.where.error(TOO_DEEP)
         for key in reversed(keys):
             node = Node({key: node}, node.where)
         (_combine if keys else add_key)(flags, name, node)
@@ -130,15 +128,13 @@ def _unpasted(node: Node, is_json: bool) -> Node:
         near = node.value[max(error.pos - 15, 0) : error.pos + 15].strip()
         raise node.where.error(f"broken JSON: {error.msg}, near {near!r}{hint}") from None
     except RecursionError:
-        raise node.where.error(
-            f"this value is nested deeper than the limit of {MAX_DEPTH} levels"
-        ) from None
+        raise node.where.error(TOO_DEEP) from None
     return from_json(parsed, node.where)._replace(replace=node.replace)
 
 
 def from_json(value: Any, where: Where, depth: int = 0) -> Node:
     if depth > MAX_DEPTH:
-        raise where.error(f"this value is nested deeper than the limit of {MAX_DEPTH} levels")
+        raise where.error(TOO_DEEP)
     if isinstance(value, Node):
         return value
     if isinstance(value, dict):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -67,6 +68,16 @@ class ProjectFiles:
                 "`vllm-images init`, or pass -C DIR"
             )
         return self.root / path
+
+    def new_folder(self, kind: str, name: str) -> Path:
+        """Return the folder for a new patch, or for its files. It must not exist yet."""
+        require_patch_name(name)
+        folder = self.own(f"recipes/{kind}/{name}")
+        if folder.exists():
+            raise BadInput(
+                f"{shown(folder)} exists already; remove it first, or choose another name"
+            )
+        return folder
 
     def with_pending(self, changes: Pending) -> ProjectFiles:
         """Return the project as it would be with these recipes and patches' files changed."""
@@ -143,3 +154,8 @@ def yaml_file(path: Path, pending: Pending = NOTHING) -> Path | None:
     if len(found) > 1:
         raise BadInput(f"both {shown(found[0])} and {shown(found[1])} exist; keep one")
     return found[0] if found else None
+
+
+def require_patch_name(name: str, error: Callable[[str], BadInput] = BadInput) -> None:
+    if not re.fullmatch(NAME, name):
+        raise error(f"{name!r} is not a valid name for a patch; use {NAME_RULE}")

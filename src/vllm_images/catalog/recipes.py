@@ -17,9 +17,9 @@ from vllm_images.catalog.merge import merge
 from vllm_images.catalog.packages import is_path
 from vllm_images.catalog.process import Program, Server
 from vllm_images.catalog.profiles import PROFILES, profile_trees
-from vllm_images.catalog.project import ProjectFiles, yaml_file
+from vllm_images.catalog.project import ProjectFiles, require_patch_name, yaml_file
 from vllm_images.catalog.recipe_schema import SHORT_FORMS, RecipeFile
-from vllm_images.catalog.validation import NAME, NAME_RULE, validate
+from vllm_images.catalog.validation import validate
 from vllm_images.errors import BadInput, NotFound, Where, shown, suggestion
 from vllm_images.runtime.locating.distributions import import_name
 from vllm_images.runtime.locating.interpreter import SEARCH_VARIABLES
@@ -154,8 +154,7 @@ class Catalog:
         if name in self._patches:
             return self._patches[name]
         error = where.error if where else BadInput
-        if not re.fullmatch(NAME, name):
-            raise error(f"{name!r} is not a valid name for a patch; use {NAME_RULE}")
+        require_patch_name(name, error)
         for root in self.project.roots:
             folder = root / "recipes/patches" / name
             if manifest := yaml_file(folder / "patch", self.project.pending):

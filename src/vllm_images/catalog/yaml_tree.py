@@ -13,6 +13,7 @@ import yaml
 from vllm_images.errors import BadInput, Where
 
 MAX_DEPTH = 32
+TOO_DEEP = f"this value is nested deeper than the limit of {MAX_DEPTH} levels; simplify it"
 MAX_VALUES = 50_000
 MAX_EXPANDED_BYTES = 4 << 20
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -139,9 +140,7 @@ class _Reader:
         self.size += size
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise self.error(
-                span, f"the YAML is nested deeper than the limit of {MAX_DEPTH} levels; simplify it"
-            )
+            raise self.error(span, TOO_DEEP)
         if self.values > MAX_VALUES or self.size > self.most:
             limits = f"{MAX_VALUES} values or {self.most >> 20} MB"
             raise self.error(
@@ -172,7 +171,7 @@ def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> BadInput:
     here = "\n".join(lines[opened.line : mark.line + 1][-3:])
     cause = str(getattr(error, "problem", error))
     if "nesting depth" in cause:  # libyaml looks ahead, and may get there first
-        cause = f"the YAML is nested deeper than the limit of {MAX_DEPTH} levels; simplify it"
+        cause = TOO_DEEP
     elif re.search(r"(?m)^ *\t", here):
         cause = "a tab indents this line; YAML needs spaces"
     elif re.search("[“”‘’]", here):

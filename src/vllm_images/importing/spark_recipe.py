@@ -15,6 +15,7 @@ from vllm_images.catalog.flag_view import Flags
 from vllm_images.errors import BadInput, shown, suggestion
 from vllm_images.importing.hardware import SPARK_CLUSTER
 from vllm_images.importing.shell import ShellCommand, Word, commands
+from vllm_images.importing.starting import other_base_note
 from vllm_images.oci.reference import DOCKER_HUB, Reference, normal_base
 
 _KEYS = {"recipe_version", "name", "description", "model", "container", "build_args", "mods"}
@@ -184,10 +185,7 @@ class SparkRecipe:
         named = container + (f" (built with {built_with})" if built_with else "")
         if given:
             if container and given != container:
-                self.notes.append(
-                    f"the command was written for the image {named}; run `vllm-images check` to "
-                    "see whether it suits this base"
-                )
+                self.notes.append(other_base_note(named))
             elif "/" not in given:
                 self.notes.append(
                     f"the base {named} must be in your local engine. The recipe spells it "

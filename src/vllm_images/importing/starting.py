@@ -74,3 +74,10 @@ def _with_arguments(word: Word, arguments: list[str]) -> list[Word]:
     if word.text not in _ALL_ARGUMENTS:
         return [word]
     return [word._replace(text=shlex.quote(each)) for each in arguments]
+
+
+def other_base_note(image: str) -> str:
+    return (
+        f"the command was written for the image {image}; run `vllm-images check` to see whether "
+        "it suits this base"
+    )

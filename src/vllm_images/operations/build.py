@@ -12,7 +12,7 @@ from vllm_images.bases.resolving import resolve_base
 from vllm_images.building.builder import BuilderName
 from vllm_images.building.choosing import Choice, choose_builder, may_use_docker
 from vllm_images.building.gate import Gate
-from vllm_images.building.publishing import Destination, move_tag, sharing_summary
+from vllm_images.building.publishing import Destination, check_output, move_tag, sharing_summary
 from vllm_images.check.context import make_context
 from vllm_images.errors import BadInput, Failure
 from vllm_images.oci.image import Image
@@ -57,8 +57,7 @@ def build(
     plan, tag = workspace.plan(target, base, platform), tag and _whole_tag(tag)
     plan.require_locked()
     output = Path(output) if output else None
-    if output and output.is_dir():
-        raise BadInput(f"--output takes a file name, but {output} is a folder")
+    check_output(output)
     if push and not tag:
         workspace.require_registry("push to")
     if push and tag and workspace.is_local_name(tag):

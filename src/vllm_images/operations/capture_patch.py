@@ -1,6 +1,5 @@
 """Make a patch from what a mod's script really changes."""
 
-import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +8,6 @@ from vllm_images.capture.capturing import captured, stored_files
 from vllm_images.capture.parts import mod_parts
 from vllm_images.capture.script import Script
 from vllm_images.catalog import yaml_file
-from vllm_images.catalog.validation import NAME, NAME_RULE
-from vllm_images.errors import BadInput, shown
 from vllm_images.workspace import Workspace
 
 
@@ -30,11 +27,7 @@ def capture_patch(
     upstream: str | None = None,
 ) -> CapturedPatch:
     """Run a script on a base, and store its changes to packages and the files that it drops."""
-    if not re.fullmatch(NAME, name):
-        raise BadInput(f"{name!r} is not a valid name for a patch; use {NAME_RULE}")
-    folder = workspace.files.own(f"recipes/patches/{name}")
-    if folder.exists():
-        raise BadInput(f"{shown(folder)} exists already; remove it first, or choose another name")
+    folder = workspace.files.new_folder("patches", name)
     with captured(workspace, script, workspace.image_name(base), is_mod=True) as (run, _):
         parts = mod_parts(run, name, script.allow_partial)
     files, modes = stored_files(workspace, parts, description, upstream)

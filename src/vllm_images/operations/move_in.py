@@ -18,6 +18,7 @@ from vllm_images.catalog.project import ProjectFiles
 from vllm_images.errors import BadInput
 from vllm_images.importing.from_command import Given, plain_start, plain_values, read_container
 from vllm_images.importing.spark_recipe import lacking_files
+from vllm_images.importing.starting import other_base_note
 from vllm_images.operations.changes import compared
 from vllm_images.operations.init import Draft, RefusedRecipe, add_recipe, target_name
 from vllm_images.plan.request import BaseRequest
@@ -46,10 +47,7 @@ class MoveIn:
         if container.lacks_base and not self.base:
             raise container.error(container.lacks_base)
         if base and container.base and self.base not in (None, container.base):
-            container.notes.append(
-                f"the command was written for the image {container.base}; run `vllm-images "
-                "check` to see whether it suits this base"
-            )
+            container.notes.append(other_base_note(container.base))
         start = plain_start(container, {})
         if mounted or not start:
             if not base:

@@ -10,8 +10,7 @@ from vllm_images.catalog import text
 from vllm_images.catalog.diff_paths import require_rooted, select
 from vllm_images.catalog.diffs import parse_diff
 from vllm_images.catalog.patch_schema import ROOT
-from vllm_images.catalog.validation import NAME, NAME_RULE
-from vllm_images.errors import BadInput, shown
+from vllm_images.errors import BadInput
 from vllm_images.patchwork import comparing, series
 from vllm_images.patchwork.base import open_packages
 from vllm_images.patchwork.given_diffs import GivenDiff, is_url, read_diffs
@@ -38,11 +37,7 @@ def new_patch(
     python_only: bool = False,
 ) -> Path:
     """Store diffs as a patch of the project, less their tests and docs, and return its folder."""
-    if not re.fullmatch(NAME, name):
-        raise BadInput(f"{name!r} is not a valid name for a patch; use {NAME_RULE}")
-    folder = workspace.files.own(f"recipes/patches/{name}")
-    if folder.exists():
-        raise BadInput(f"{shown(folder)} exists already; remove it first, or choose another name")
+    folder = workspace.files.new_folder("patches", name)
     if root is not None and not re.fullmatch(ROOT, root := root.rstrip("/")):
         raise BadInput(f"--root takes a folder such as vllm or vllm/v1, or a dot, not {root!r}")
     inputs = [source] if isinstance(source, str) else list(source)

@@ -1,11 +1,10 @@
 """Promote, pull and inspect published images."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vllm_images.building.publishing import move_tag
+from vllm_images.building.publishing import check_output, move_tag
 from vllm_images.catalog.project import names_image
 from vllm_images.containers.image import LocalImage
 from vllm_images.errors import BadInput, Failure
@@ -52,8 +51,7 @@ def pull(
 
     It goes into the engine, or with `output` into that archive, which needs no engine.
     """
-    if output and os.path.isdir(output):
-        raise BadInput(f"--output takes a file name, but {output} is a folder")
+    check_output(output)
     if not names_image(target):
         plan = workspace.plan(target)
         workspace.require_registry("pull from")

@@ -42,7 +42,7 @@ def require_host(service: Service, rank: int | None, engine: Engine) -> None:
         raise Failure(
             f"{service.name} cannot start, as this machine does not have: {'; '.join(missing)}. "
             "Check the driver and the mounts. To run with no GPU, build it from a recipe whose "
-            f"`run` is `{{accelerators: 0}}`"
+            "`run` is `{accelerators: 0}`"
         )
     for mount in service.cache_mounts:  # or the engine would make these, as root's
         os.makedirs(mount.host, exist_ok=True)
