@@ -37,12 +37,15 @@ def refusal(stages):
     return next((detail for ok, detail in stages.values() if ok is False), "")
 
 
+def with_worker_rules(truths, refusals):
+    pairs = zip(truths, refusals, strict=True)
+    return [bool(truth or OF_THE_WORKER.search(said)) for truth, said in pairs]
+
+
 def compare(project, version, cases, truths, found):
     """Hold both judges to the goals, and print their figures."""
     by_start = [refusal(each["stages"]) for each in found]
-    truths = [
-        truth or OF_THE_WORKER.search(own) for truth, own in zip(truths, by_start, strict=True)
-    ]
+    truths = with_worker_rules(truths, by_start)
     refused = [number for number, truth in enumerate(truths) if truth]
     shares = {}
     on_base, on_wheel = zip(*chips.errors_on_official(project, version, cases), strict=True)
@@ -95,13 +98,11 @@ def test_verify_gives_the_same_verdicts_in_a_container(docker, project, tmp_path
     finally:
         docker("rmi", "--force", *tags, base)
     print(*zip(cases, found, strict=True), sep="\n")
-    truths = [
-        truth or OF_THE_WORKER.search(repr(own.checks))
-        for truth, own in zip(truths, found, strict=True)
-    ]
-    assert [not each.ok for each in found] == list(map(bool, truths))
+    said = ["\n".join(check.detail for check in each.checks if not check.ok) for each in found]
+    truths = with_worker_rules(truths, said)
+    assert [not each.ok for each in found] == truths
     assert [each.not_tried for each in found if each.ok and each.not_tried] == []
-    assert 0 < sum(map(bool, truths)) < len(cases)
+    assert 0 < sum(truths) < len(cases)
 
 
 @pytest.mark.parametrize("version", ["latest"])
